@@ -1,0 +1,43 @@
+"""The errors that a caller can cause."""
+
+from collections.abc import Iterable
+
+
+class CaseloreError(Exception):
+    """Base of every error that caselore raises on purpose."""
+
+
+class InputError(CaseloreError, ValueError):
+    """A value, name, filter or file is not acceptable. Nothing was written."""
+
+
+class NotFoundError(CaseloreError, LookupError):
+    """No such case, key or decision."""
+
+
+class StoreError(CaseloreError):
+    """The database could not be opened, read or written."""
+
+
+def shown(value: object) -> str:
+    """A caller's value as it appears in a message: quoted, escaped and short."""
+    if isinstance(value, str):
+        return f'"{repr(value[:60])[1:-1]}{"…" if len(value) > 60 else ""}"'
+    if isinstance(value, int) and value.bit_length() > 200:
+        return "a huge number"
+    from reprlib import repr as short
+
+    return short(value)
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The sentence that follows "no such name": the nearest known name, or the list of them."""
+    from difflib import get_close_matches
+
+    folded = {option.casefold(): option for option in known}
+    if close := get_close_matches(str(name)[:200].casefold(), folded, n=1):
+        return f"Did you mean {shown(folded[close[0]])}?"
+    if not folded:
+        return "There are none yet."
+    names = list(folded.values())
+    return f"Choose from: {', '.join(map(shown, names[:12]))}{', …' if len(names) > 12 else ''}."

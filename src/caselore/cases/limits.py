@@ -1,0 +1,12 @@
+"""Sizes past which input is refused. docs/limits.md lists them for users."""
+
+CASE_BYTES = 4_000_000
+TEXT_CHARS = 1_000_000
+NAME_CHARS = 1_000
+NESTING = 32
+FEATURES = 2_000
+SET_MEMBERS = 100_000
+VECTOR_LENGTH = 16_384
+FILTER_VALUES = 100_000
+K = 10_000
+MAGNITUDE = 1e100

@@ -1,0 +1,168 @@
+"""Checks for the plain values that records are made of. Each returns the value as it is stored."""
+
+import math
+from collections.abc import Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from caselore.cases import limits
+from caselore.cases.errors import InputError, shown
+from caselore.cases.times import iso
+
+_encoder = msgspec.json.Encoder()
+_sorting_encoder = msgspec.json.Encoder(order="sorted")
+decode = msgspec.json.Decoder().decode
+
+
+def encode(value: Any, *, canonical: bool = False) -> bytes:
+    """JSON bytes. With `canonical`, keys are sorted, so that equal content gives equal bytes."""
+    try:
+        return (_sorting_encoder if canonical else _encoder).encode(value)
+    except UnicodeEncodeError as error:
+        raise _not_unicode("Text", error) from None
+
+
+def plain(value: Any, what: str, depth: int = 0) -> Any:
+    """A copy of `value` made of JSON types only. Sets become sorted lists, and times ISO 8601 text."""
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if kind is float or kind is int:
+        if -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
+            return value
+        raise InputError(f"{what} must be finite and within ±1e100, not {shown(value)}. Use None for a missing value.")
+    if depth >= limits.NESTING:
+        raise InputError(f"{what} is nested more than {limits.NESTING} levels deep.")
+    if kind is list or isinstance(value, list | tuple | set | frozenset):
+        _fits(value, what)
+        items = [item if type(item) is str else plain(item, what, depth + 1) for item in value]
+        return sorted(items, key=token) if kind is not list and isinstance(value, set | frozenset) else items
+    if kind is dict or isinstance(value, Mapping):
+        _fits(value, what)
+        return {_key(key, what): plain(item, what, depth + 1) for key, item in value.items()}
+    return plain(_converted(value, what), what, depth + 1)
+
+
+def _fits(items: Any, what: str) -> None:
+    if len(items) > limits.CASE_BYTES // 2:
+        raise InputError(f"{what} has {len(items):,} items, more than fit in a case of {limits.CASE_BYTES:,} bytes.")
+
+
+def _key(key: Any, what: str) -> str:
+    if not isinstance(key, str):
+        raise InputError(f"{what} has the key {shown(key)}; keys must be text.")
+    return str.__str__(key)
+
+
+def _converted(value: Any, what: str) -> Any:
+    if isinstance(value, datetime):
+        return iso(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, str):
+        return "".join(value)
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, float | Decimal):
+        return float(value)
+    raise InputError(f"{what} must be a JSON value (text, number, bool, list or mapping), not {type(value).__name__}.")
+
+
+def token(value: Any) -> str:
+    """A key that is equal only for equal JSON values: `True`, `1` and `"1"` differ, `1` and `1.0` do not."""
+    if type(value) is str and not value.startswith("\0"):
+        return value
+    if type(value) is float and value.is_integer():
+        value = int(value)
+    return "\0" + encode(value, canonical=True).decode()
+
+
+def from_token(key: str) -> Any:
+    return decode(key[1:]) if key.startswith("\0") else key
+
+
+def is_number(value: Any) -> bool:
+    return type(value) is float or type(value) is int
+
+
+def number(value: Any, what: str, low: float = -math.inf, high: float = math.inf) -> float:
+    checked: float = plain(value, what)
+    if not is_number(checked):
+        raise InputError(f"{what} must be a number, not {shown(value)}.")
+    if not low <= checked <= high:
+        bounds = f"{low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{what} must be {bounds}, not {shown(value)}.")
+    return checked
+
+
+def whole(value: Any, what: str, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= value <= high:
+        raise InputError(f"{what} must be a whole number from {low:,} to {high:,}, not {shown(value)}.")
+    return int(value)
+
+
+def verdict(value: Any, what: str) -> bool | float:
+    """A bool, or a degree from 0 to 1."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) or value is None:
+        raise InputError(f"{what} must be true, false or a number from 0 to 1, not {shown(value)}.")
+    return number(value, what, 0, 1)
+
+
+def text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{what} must be text, not {shown(value)}.")
+    if len(value) > limits.TEXT_CHARS:
+        raise InputError(f"{what} has {len(value):,} characters; the limit is {limits.TEXT_CHARS:,}.")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise _not_unicode(what, error) from None
+    return value if type(value) is str else "".join(value)
+
+
+def _not_unicode(what: str, error: UnicodeEncodeError) -> InputError:
+    return InputError(f"{what} holds {error.object[error.start]!a}, half of a surrogate pair, which is not Unicode.")
+
+
+def name(value: Any, what: str) -> str:
+    """An id, key or name. A whole number is taken as its digits."""
+    if type(value) is not str and isinstance(value, int | np.integer) and not isinstance(value, bool):
+        value = str(plain(value, what))
+    checked = text(value, what)
+    if not checked or checked.isspace() or "\0" in checked:
+        raise InputError(f"{what} must not be empty or hold a NUL character, but is {shown(value)}.")
+    if len(checked) > limits.NAME_CHARS:
+        raise InputError(f"{what} has {len(checked):,} characters; the limit is {limits.NAME_CHARS:,}.")
+    return checked
+
+
+def names(values: Any, what: str) -> list[str]:
+    """Distinct names, in order, from one name or several."""
+    if isinstance(values, str | int):
+        values = [values]
+    return list(dict.fromkeys(name(value, what) for value in items(values, what)))
+
+
+def items(value: Any, what: str) -> Any:
+    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__iter__"):
+        raise InputError(f"{what} must be a list, not {shown(value)}.")
+    return value
+
+
+def mapping(value: Any, what: str) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if type(value) is not dict and not isinstance(value, Mapping):
+        raise InputError(f"{what} must be a mapping of names to values, not {shown(value)}.")
+    return value
