@@ -1,0 +1,25 @@
+"""A file that has been examined and is ready to be read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from caselore.cases.schema import Schema
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Source:
+    """The cases of a file as interchange mappings, read afresh each time they are iterated.
+
+    `count` leaves out an export's header. `columns` gives each column's role ("id", "result", "ignored"…)
+    or, for a feature, its type. `notes` are sentences for the user about what was assumed.
+    """
+
+    schema: Schema = field(repr=False)
+    count: int
+    columns: dict[str, str]
+    notes: tuple[str, ...]
+    _records: Callable[[], Iterator[dict[str, Any]]] = field(repr=False)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return self._records()

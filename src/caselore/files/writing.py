@@ -1,0 +1,5 @@
+from typing import Any
+
+
+def write(records: Any, path: Any, *, format: str | None = None) -> int:
+    raise NotImplementedError
