@@ -1,30 +1,107 @@
-from typing import Any
+"""Opening a file of cases, whatever its format."""
 
+import os
+from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import PurePath
+
+from caselore.cases import values
+from caselore.cases.errors import InputError, shown
+from caselore.cases.schema import Schema
+from caselore.files import delimited, sheets
+from caselore.files.dates import ORDERS
+from caselore.files.grids import Grid
+from caselore.files.jsonlines import read_json_lines
+from caselore.files.options import TYPES, Options, checked_delimiter, checked_encoding, choice, load_schema
 from caselore.files.source import Source
+from caselore.files.streams import Progress, Stream
+from caselore.files.tables import read_table
+
+_WORKBOOKS = ("xlsx", "xls", "ods")
+_FORMATS = ("csv", "tsv", "jsonl", *_WORKBOOKS)
 
 
 def read(
-    path: Any,
+    path: str | os.PathLike[str],
     *,
-    id: Any = None,
-    problem: Any = None,
-    solution: Any = None,
-    date: Any = None,
-    agent: Any = None,
-    success: Any = None,
-    results: Any = (),
-    meta: Any = (),
-    ignore: Any = (),
-    types: Any = None,
-    weights: Any = None,
-    schema: Any = None,
-    known: Any = None,
-    decimal: Any = None,
-    date_order: Any = None,
-    encoding: Any = None,
-    delimiter: Any = None,
-    sheet: Any = None,
-    format: Any = None,
-    progress: Any = None,
+    id: str | None = None,
+    problem: str | None = None,
+    solution: str | None = None,
+    date: str | None = None,
+    agent: str | None = None,
+    success: str | None = None,
+    results: Iterable[str] | None = (),
+    meta: Iterable[str] | None = (),
+    ignore: Iterable[str] | None = (),
+    types: Mapping[str, str] | None = None,
+    weights: Mapping[str, float] | None = None,
+    schema: Schema | str | os.PathLike[str] | None = None,
+    known: Schema | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    sheet: str | int | None = None,
+    format: str | None = None,
+    progress: Progress | None = None,
 ) -> Source:
-    raise NotImplementedError
+    """Examine a CSV, TSV, spreadsheet or JSON Lines file ("-" is standard input) and infer its schema.
+
+    `id` to `ignore` name the columns that are not features. `types` and `weights` override what is inferred for a
+    column, and `schema` replaces inference for the features that it has. `known` is the schema of the casebook
+    that the cases are for, whose features keep their spelling and settings. `progress(done, total)` is called
+    while the file is examined.
+
+    A fault in the file is an `InputError` that names its place, raised here or when iteration reaches it.
+    """
+    single = {"id": id, "problem": problem, "solution": solution, "date": date, "agent": agent, "success": success}
+    roles = [(role, values.name(name, f"--{role}")) for role, name in single.items() if name is not None]
+    for role, names in (("result", results), ("meta", meta), ("ignore", ignore)):
+        roles += [(role, name) for name in values.names(names or (), f"--{role}")]
+    if known is not None and not isinstance(known, Schema):
+        raise InputError(f"known must be a Schema, not {shown(known)}.")
+    options = Options(
+        roles=roles,
+        types={
+            values.name(name, "--type"): choice(kind, "--type", TYPES)
+            for name, kind in values.mapping(types, "types").items()
+        },
+        weights={
+            values.name(name, "--weight"): values.number(weight, f"The weight of {shown(name)}", 0)
+            for name, weight in values.mapping(weights, "weights").items()
+        },
+        schema=None if schema is None else load_schema(schema),
+        known=known,
+        decimal=None if decimal is None else choice(decimal, "--decimal", (".", ",")),
+        date_order=None if date_order is None else choice(date_order, "--date-order", ORDERS),
+        progress=progress,
+    )
+    delimiter = None if delimiter is None else checked_delimiter(delimiter)
+    stream = Stream(path, None if encoding is None else checked_encoding(encoding))
+    format = _detected(stream) if format is None else choice(format, "--format", _FORMATS)
+    if format in _WORKBOOKS:
+        return read_table(stream, Grid(stream, sheets.Sheet(stream, sheet).rows), options)
+    if sheet is not None:
+        raise stream.error("--sheet is for workbooks, and this is a text file.")
+    if format == "jsonl":
+        return read_json_lines(stream, options)
+    delimiter = delimiter or ("\t" if format == "tsv" else delimited.find_delimiter(stream))
+    return read_table(stream, Grid(stream, partial(delimited.rows, stream, delimiter)), options)
+
+
+def _detected(stream: Stream) -> str:
+    """The format by content, since files get renamed. The name only settles what the content leaves open."""
+    head = stream.head()
+    if head.startswith(sheets.SIGNATURES):
+        return "xlsx"
+    if head.startswith((b"%PDF", b"PAR1", b"SQLite format", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")):
+        raise stream.error("this kind of file cannot be read. Give CSV, TSV, a workbook or JSON Lines, or gzip one.")
+    first = next((line.strip() for line in stream.lines() if line.strip()), "")
+    if not first:
+        raise stream.error("the file is empty.")
+    if first == "[" or first.replace(" ", "").startswith("[{"):
+        raise stream.error("this is one JSON array. Put each object on its own line, as jq -c '.[]' does.")
+    if first.lower().startswith(("<!doctype", "<html", "<?xml", "<table")):
+        raise stream.error("this is HTML or XML. Open it in a spreadsheet and save it as CSV or xlsx.")
+    is_named_json = {".jsonl", ".ndjson"} & set(PurePath(stream.name.lower()).suffixes)
+    return "jsonl" if first.startswith("{") or (is_named_json and not set(first) & set(",;\t")) else "csv"

@@ -1,0 +1,196 @@
+"""JSON Lines, holding either interchange records or flat objects that are rows of a table."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from caselore.cases import interchange, values
+from caselore.cases.errors import InputError, shown
+from caselore.cases.infer import infer_feature
+from caselore.cases.records import plain_features
+from caselore.cases.schema import Schema
+from caselore.files import bounds
+from caselore.files.cells import as_cell, folded
+from caselore.files.delimited import Row
+from caselore.files.grids import Grid
+from caselore.files.ids import NO_IDS, Ids, clash_message
+from caselore.files.options import Options, named
+from caselore.files.source import Source
+from caselore.files.streams import Progress, Stream
+from caselore.files.tables import read_table
+
+_NESTED = {"features": dict, "meta": dict, "outcomes": list, "plan": list, "feedback": list, "citations": list}
+_FIELDS = {*_NESTED, "id", "problem", "solution", "created_at"}
+
+
+def read_json_lines(stream: Stream, options: Options) -> Source:
+    if _is_interchange(stream, options):
+        return _Records(stream, options).source()
+    return read_table(stream, _flat_grid(stream), options)
+
+
+def _objects(stream: Stream, progress: Progress | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+    for line, text in enumerate(stream.lines(progress), 1):
+        if not (text := text.strip()):
+            continue
+        try:
+            try:
+                found = values.decode(text)
+            except ValueError:
+                # The standard parser says where the fault is, and takes the NaN that pandas writes for a gap.
+                found = json.loads(text)
+                json.dumps(found, ensure_ascii=False).encode()
+        except json.JSONDecodeError as error:
+            reason = f"not valid JSON at character {error.pos + 1} ({error.msg})"
+            raise stream.error(f"{reason}. Each line must hold one whole object.", line) from None
+        except (ValueError, RecursionError):
+            raise stream.error("the JSON is nested too deeply, or holds a huge number or bad Unicode.", line) from None
+        if not isinstance(found, dict):
+            raise stream.error(f"each line must hold one JSON object, not {shown(found)}.", line)
+        yield line, found
+
+
+def _is_header(found: dict[str, Any]) -> bool:
+    return "caselore" in found and "features" not in found
+
+
+def _is_interchange(stream: Stream, options: Options) -> bool:
+    for _, found in _objects(stream):
+        if _is_header(found) or any(isinstance(found.get(key), _NESTED[key]) for key in ("features", "outcomes")):
+            return True
+        if not found.keys() <= _FIELDS:
+            return False
+    return not (options.roles or options.types)
+
+
+def _flat_grid(stream: Stream) -> Grid:
+    headers: list[str] = []
+    places: dict[str, int] = {}
+    by_spelling: dict[str, int] = {}
+    for line, found in _objects(stream):
+        for key in [key for key in found if key not in places]:
+            places[key] = by_spelling.setdefault(folded(key), len(headers))
+            if places[key] == len(headers):
+                headers.append(key.replace("\0", "").strip() or f"column {len(headers) + 1}")
+            if len(places) > bounds.COLUMNS:
+                raise stream.error(f"the objects have more than {bounds.COLUMNS:,} different keys.", line)
+
+    def rows(progress: Progress | None) -> Iterator[Row]:
+        yield 0, headers
+        for line, found in _objects(stream, progress):
+            cells = [""] * len(headers)
+            for key, value in found.items():
+                try:
+                    if cells[places[key]]:
+                        raise InputError("the object has this key twice, in different spellings. Rename one.")
+                    cells[places[key]] = as_cell(value)
+                except InputError as error:
+                    raise stream.error(error, line, key) from None
+            yield line, cells
+
+    return Grid(stream, rows, framed=False)
+
+
+class _Records:
+    """Interchange records, which are passed on as they are but for features that the caller ignores."""
+
+    def __init__(self, stream: Stream, options: Options) -> None:
+        self.stream, self.options = stream, options
+        for role, _ in options.roles:
+            if role != "ignore":
+                raise stream.error(f"--{role} is for tables. These records already say what each part is.")
+        self.ignored = {folded(name) for _, name in options.roles}
+        self.header: dict[str, Any] | None = None
+        self.count = 0
+        self.names: dict[str, None] = {}
+        self.results: dict[str, None] = {}
+        self.has_ids = True
+
+    def source(self) -> Source:
+        stream = self.stream
+        with closing(Ids()) as ids:
+            inferred = self._inferred(ids)
+            if clash := ids.clash():
+                raise stream.error(clash_message(*clash), clash[2])
+        for _, name in self.options.roles:
+            named(name, self.names, "--ignore", stream)
+        self.schema = self._schema(inferred)
+        if not self.has_ids:
+            stream.notes.append(NO_IDS.replace("id column", "id").replace(" and pass --id", ""))
+        features = self.schema.features
+        columns = {name: features[name].kind if name in features else "ignored" for name in self.names}
+        columns |= dict.fromkeys(self.results, "result")
+        return Source(
+            schema=self.schema, count=self.count, columns=columns, notes=tuple(stream.notes), _records=self.records
+        )
+
+    def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
+        if self.ignored and isinstance(features := record.get("features"), dict):
+            record["features"] = {name: value for name, value in features.items() if folded(name) not in self.ignored}
+        return record
+
+    def _surveyed(self, ids: Ids) -> Iterator[dict[str, Any]]:
+        for line, record in _objects(self.stream, self.options.progress):
+            try:
+                if _is_header(record) and not self.count and self.header is None:
+                    self.header = _checked_header(record)
+                    continue
+                interchange.parse(record)
+                if record.get("id") is None:
+                    self.has_ids = False
+                else:
+                    ids.add(str(record["id"]), line, values.encode(record, canonical=True))
+                self.names.update(dict.fromkeys(record.get("features") or ()))
+                for outcome in record.get("outcomes") or ():
+                    self.results.update(dict.fromkeys(outcome.get("results") or ()))
+                if len(self.names) + len(self.results) > 2 * bounds.COLUMNS:
+                    raise InputError(f"the records have more than {bounds.COLUMNS:,} different features or results.")
+            except InputError as error:
+                raise self.stream.error(error, line) from None
+            self.count += 1
+            yield self._kept(record)
+
+    def _inferred(self, ids: Ids) -> Schema:
+        surveyed = self._surveyed(ids)
+        try:
+            return Schema.infer(surveyed)
+        except InputError as error:
+            raise error if str(error).startswith(self.stream.name) else self.stream.error(error) from None
+
+    def _schema(self, inferred: Schema) -> Schema:
+        options, stream = self.options, self.stream
+        exported = Schema.from_dict(self.header["schema"]) if self.header and self.header.get("schema") else None
+        features = {**inferred.features, **options.declared(exported)}
+        for given, kind in options.types.items():
+            name = named(given, features, "--type", stream)
+            if features[name].kind != kind:
+                if options.known and name in options.known.features:
+                    raise stream.error(f"the casebook stores {shown(name)} as a {features[name].kind}. Drop --type.")
+                found = (record.get("features") or {} for _, record in _objects(stream))
+                sample = list(islice((each[name] for each in found if each.get(name) is not None), 4096))
+                features[name] = infer_feature(name, sample, kind)
+        for given, weight in options.weights.items():
+            name = named(given, features, "--weight", stream)
+            features[name] = replace(features[name], weight=weight)
+        return options.completed(features, exported or inferred)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        if self.header:
+            yield {**self.header, "schema": self.schema.to_dict()}
+        for line, record in islice(_objects(self.stream), bool(self.header), None):
+            try:
+                self.schema.check(plain_features(self._kept(record).get("features")))
+            except InputError as error:
+                raise self.stream.error(error, line) from None
+            yield record
+
+
+def _checked_header(header: dict[str, Any]) -> dict[str, Any]:
+    if header["caselore"] != 1:
+        raise InputError(f"the export has format {shown(header['caselore'])}, and this reads 1. Upgrade caselore.")
+    if header.get("schema"):
+        Schema.from_dict(header["schema"])
+    return header

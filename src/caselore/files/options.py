@@ -1,0 +1,98 @@
+"""What the caller says about a file, checked before the file is opened."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from caselore.cases import values
+from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases.features import Feature
+from caselore.cases.schema import Schema
+from caselore.files import bounds
+from caselore.files.cells import folded
+from caselore.files.streams import Progress, Stream
+
+TYPES = ("category", "number", "date", "set", "text", "vector")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """`roles` pairs a role with the column that was named for it."""
+
+    roles: list[tuple[str, str]]
+    types: dict[str, str]
+    weights: dict[str, float]
+    schema: Schema | None
+    known: Schema | None
+    decimal: str | None
+    date_order: str | None
+    progress: Progress | None
+
+    def declared(self, *others: Schema | None) -> dict[str, Feature]:
+        """The features that need no inference. A schema that the caller gives wins over the stored one."""
+        schemas = (*others, self.known, self.schema)
+        return {name: feature for schema in schemas if schema for name, feature in schema.features.items()}
+
+    def completed(self, features: Mapping[str, Feature], inferred: Schema) -> Schema:
+        """The schema of these features together with those that the casebook or the caller already has."""
+        base = self.schema or self.known or inferred
+        return replace(base, features={**self.declared(), **features})
+
+
+def choice(value: Any, flag: str, allowed: Iterable[str]) -> str:
+    if not isinstance(value, str) or value.strip().lower() not in allowed:
+        raise InputError(f"{flag} cannot be {shown(value)}. {suggestion(value, allowed)}")
+    return value.strip().lower()
+
+
+def named(name: str, among: Iterable[str], flag: str, stream: Stream) -> str:
+    """The column that the caller means by `name`."""
+    names = list(among)
+    if name in names:
+        return name
+    for column in names:
+        if folded(column) == folded(name):
+            return column
+    raise stream.error(f"{flag} names {shown(name)}, but there is no such column. {suggestion(name, names)}")
+
+
+def checked_encoding(encoding: Any) -> str:
+    try:
+        "a".encode(values.name(encoding, "--encoding"))
+    except (LookupError, UnicodeError):
+        raise InputError(f"--encoding cannot be {shown(encoding)}. Try utf-8, utf-16 or cp1252.") from None
+    return str(encoding)
+
+
+def checked_delimiter(delimiter: Any) -> str:
+    if delimiter in ("tab", "\\t"):
+        return "\t"
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
+        raise InputError(f'--delimiter must be one character or "tab", not {shown(delimiter)}.')
+    return delimiter
+
+
+def load_schema(given: Schema | str | os.PathLike[str]) -> Schema:
+    if isinstance(given, Schema):
+        return given
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    stream = Stream(given)
+    if sum(map(len, stream.blocks())) > bounds.SCHEMA_BYTES:
+        raise stream.error(f"a schema file may have at most {bounds.SCHEMA_BYTES:,} bytes.")
+    text = "".join(stream.lines())
+    try:
+        content = values.decode(text)
+    except (ValueError, RecursionError):
+        try:
+            content = YAML(typ="safe", pure=True).load(text)
+        except (YAMLError, ValueError, TypeError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            reason = getattr(error, "problem", None) or type(error).__name__
+            raise stream.error(f"not valid JSON or YAML: {reason}.", mark and mark.line + 1) from None
+    try:
+        return Schema.from_dict(content)
+    except InputError as error:
+        raise stream.error(error) from None

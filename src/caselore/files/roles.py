@@ -1,0 +1,82 @@
+"""Which columns are not features: the id, the problem, the outcome and so on."""
+
+from caselore.cases.errors import InputError, shown
+from caselore.files.cells import folded
+from caselore.files.columns import Column
+from caselore.files.options import Options, named
+from caselore.files.streams import Stream
+
+_BY_NAME = {name: name for name in ("id", "problem", "solution", "agent", "success")} | {"created_at": "date"}
+_BY_PREFIX = {"result.": "result", "meta.": "meta", "feature.": "feature"}
+_EXPORTED = {f"case.{part}": part for part in ("status", "plan")} | {
+    f"outcome.{part}": part for part in ("note", "key", "at")
+}
+
+
+def feature_header(name: str) -> str:
+    """The header under which a feature is read back as that feature."""
+    key = folded(name)
+    return f"feature.{name}" if key in _BY_NAME or key in _EXPORTED or key.startswith(tuple(_BY_PREFIX)) else name
+
+
+def assign_named(columns: list[Column], options: Options, stream: Stream) -> None:
+    """Give each column the role that the caller, or its own prefix, names."""
+    by_header = {column.header: column for column in columns}
+    for column in columns:
+        for prefix, role in _BY_PREFIX.items():
+            if column.header.lower().startswith(prefix) and column.header[len(prefix) :].strip():
+                column.role, column.name = role, column.header[len(prefix) :]
+        if column.exported and column.header in _EXPORTED:
+            column.role = _EXPORTED[column.header]
+    given: dict[str, str] = {}
+    for role, name in options.roles:
+        column = by_header[named(name, by_header, f"--{role}", stream)]
+        if given.setdefault(column.header, role) != role:
+            raise stream.error(f"it is given to both --{given[column.header]} and --{role}.", column=column.header)
+        column.role = "ignored" if role == "ignore" else role
+
+
+def candidates(columns: list[Column], options: Options) -> dict[str, Column]:
+    """The columns whose names suggest a role that is still free."""
+    taken = {column.role for column in columns}
+    features = {folded(name) for name in (*options.types, *options.weights, *options.declared())} - {"problem"}
+    return {
+        role: column
+        for column in columns
+        if column.role == "feature"
+        and (role := _BY_NAME.get(folded(column.header)))
+        and role not in taken
+        and (column.exported or folded(column.header) not in features)
+    }
+
+
+def assign_guessed(guesses: dict[str, Column], stream: Stream) -> None:
+    """Give each candidate its role if its values fit."""
+    taken = []
+    for role, column in guesses.items():
+        if column.exported or _fits(role, column):
+            column.role = role
+            taken.append(f"{shown(column.header)} as the {role}")
+        else:
+            stream.notes.append(
+                f"Column {shown(column.header)} is a feature, because not all of it reads as a {role}. "
+                f"Pass --{role} to see which row does not."
+            )
+    if taken:
+        stream.notes.append(f"Going by their names, took {', '.join(taken)}.")
+
+
+def _fits(role: str, column: Column) -> bool:
+    profile = column.profile
+    if role == "date":
+        return profile.mostly("date") or not profile.filled
+    if role != "success":
+        return True
+    # A few cells that do not fit are slips, to be reported with their lines rather than hidden in a feature.
+    convert, misfits = column.converter("verdict"), 0
+    for cell in profile.sample:
+        try:
+            convert(cell)
+        except InputError:
+            misfits += 1
+    return 10 * misfits <= len(profile.sample)
