@@ -43,6 +43,10 @@ SAME = {
     "padding": CLEAN.replace(",", " , "),
     "role headers in capitals": CLEAN.replace("id,problem", "ID,Problem"),
     "category in another case": CLEAN.replace("tap,plumbing", "tap,Plumbing"),
+    "units row": CLEAN.replace("cost\n", "cost\n,,,m2,£\n"),
+    "markdown fence": f"```csv\n{CLEAN}```\n",
+    "full-width digits": CLEAN.replace("12.5", "１２．５"),
+    "full stop after a category": CLEAN.replace("tap,plumbing", "tap,plumbing."),
     "total row": CLEAN + "Total,,,24.75,1400\n",
     "remark below": CLEAN + "\nExported from the ledger\n",
     "repeated header": CLEAN.replace("b,Dead", "id,problem,trade,area,cost\nb,Dead"),
@@ -160,6 +164,17 @@ def test_row_numbers_get_no_weight(file, rows):
     source = read(file("num,size\n" + "".join(f"{number + 1},{number * 7 % 23}\n" for number in range(rows))))
     assert source.schema.features["num"].weight == 0
     assert source.schema.features["size"].weight > 0
+
+
+def test_spreadsheet_day_counts_are_dates_only_in_a_date_column(file):
+    (case,) = read(file("Start date,cost to date\n46115,46115\n"))
+    assert case["features"] == {"Start date": "2026-04-03", "cost to date": 46115}
+
+
+def test_header_in_words_matches_a_name_with_underscores(file):
+    path = file("Area m2,Total cost\n4,5\n")
+    (case,) = read(path, known=Schema({"area_m2": Number()}), ignore=["total_cost"])
+    assert case == {"features": {"area_m2": 4}}
 
 
 def test_known_features_keep_their_spelling_and_type(file):

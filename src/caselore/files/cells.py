@@ -7,11 +7,13 @@ its JSON, so that no guess about spelling is applied to it.
 import re
 import unicodedata
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from caselore.cases import values
 from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Feature
+from caselore.cases.times import iso
 from caselore.files.dates import date_orders, read_date
 from caselore.files.numerals import decimal_marks, is_code, read_number
 
@@ -29,12 +31,20 @@ _VERDICTS = (
     | dict.fromkeys(["t", "ok", "pass", "passed", "success", "succeeded", "successful", "✓", "✔"], True)
     | dict.fromkeys(["f", "fail", "failed", "failure", "unsuccessful", "✗", "✘"], False)
 )
+# A date that has lost its format in a spreadsheet is a count of days. These span 1954 to 2064.
+_SERIAL = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?", re.ASCII).fullmatch
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 _SPACED = re.compile(r"[\s,;]+")
 
 
 def folded(text: str) -> str:
     """A key that is equal for spellings that differ only in case, padding or Unicode form."""
     return " ".join((text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold().split())
+
+
+def name_key(name: str) -> str:
+    """A key that is equal for "Area m2" and "area_m2"."""
+    return folded(name.replace("_", " ").replace("-", " "))
 
 
 def as_cell(value: Any) -> str:
@@ -111,6 +121,9 @@ def to_number(cell: str, decimal: str | None, way_out: str = "Pass --decimal . o
 
 
 def to_date(cell: str, order: str | None, way_out: str = "Pass --date-order dmy or --date-order mdy") -> str:
+    if serial := _SERIAL(cell.removeprefix(TYPED)):
+        moment = _SPREADSHEET_EPOCH + timedelta(seconds=round(float(serial[0].replace(",", ".")) * 86_400))
+        return iso(moment).removesuffix("T00:00:00Z")
     order = order or date_orders(cell) or "dmy"
     if order == "?":
         raise InputError(f"{display(cell)} could be {read_date(cell, 'dmy')} or {read_date(cell, 'mdy')}. {way_out}")
@@ -119,6 +132,10 @@ def to_date(cell: str, order: str | None, way_out: str = "Pass --date-order dmy 
         in_order = f" in the order {order}" if date_orders(cell) else " such as 2026-03-01"
         raise InputError(f"{display(cell)} is not a date{in_order}.")
     return day
+
+
+def is_serial(cell: str) -> bool:
+    return _SERIAL(cell.removeprefix(TYPED)) is not None
 
 
 def to_verdict(cell: str) -> bool | float:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from caselore.files import cells
-from caselore.files.cells import FLAGS, MISSING, PLACEHOLDERS, TYPED, folded
+from caselore.files.cells import FLAGS, MISSING, PLACEHOLDERS, TYPED, folded, name_key
 from caselore.files.profiles import Profile
 
 Convert = Callable[[str], Any]
 _ABSENT = MISSING | PLACEHOLDERS
+_DATE_NAME = re.compile(r"^date\b|(?<!to )\bdate$|^created at$")
 _LIST_NAME = re.compile(r"(tags|labels|keywords|categories|skills|topics)$", re.IGNORECASE)
 
 
@@ -35,12 +36,18 @@ class Column:
             return next((kind for kind in ("number", "date") if 0 < profile.kinds[kind] == profile.filled), None)
         if profile.kinds["code"] and not profile.hints["number ."] + profile.hints["number ,"]:
             return "category" if profile.kinds["code"] + profile.kinds["number"] == profile.filled else None
+        if self.has_serial_dates():
+            return "date"
         for kind in ("number", "date"):
             if profile.mostly(kind):
                 return kind
         if profile.kinds["list"] == profile.filled:
             return None
         return "set" if 2 * profile.kinds["list"] > profile.filled or self._looks_like_set() else None
+
+    def has_serial_dates(self) -> bool:
+        sample = self.profile.sample
+        return bool(sample and _DATE_NAME.search(name_key(self.name))) and all(map(cells.is_serial, sample))
 
     def _separators(self) -> str:
         sample = self.profile.sample
@@ -100,7 +107,7 @@ class Column:
             members = cells.to_members(cell, separators)
             if cell[0] in (TYPED, "["):
                 return members
-            return list(dict.fromkeys(usual.get(folded(member), member) for member in members))
+            return list(dict.fromkeys(usual.get(_spelling_key(member), member) for member in members))
 
         return convert
 
@@ -122,7 +129,7 @@ class Column:
                 return None if cell.lower() in PLACEHOLDERS else cells.to_members(cell)
             if cell[0] == TYPED and cell[1] in "[{":
                 return cells.json_in(cell)
-            return cells.to_text(usual.get(folded(cell), cell) if len(cell) <= 200 else cell)
+            return cells.to_text(usual.get(_spelling_key(cell), cell) if len(cell) <= 200 else cell)
 
         return convert
 
@@ -143,10 +150,14 @@ class Column:
         return None if kind == "missing" else FLAGS[cell.lower()] if kind == "flag" else cell
 
 
+def _spelling_key(text: str) -> str:
+    return folded(text).removesuffix(".")
+
+
 def _usual(spellings: Counter[str]) -> dict[str, str]:
     """The commonest spelling of each value. Single letters keep their case, which often matters in codes."""
     usual: dict[str, str] = {}
     for spelling, _ in spellings.most_common():
         if len(spelling) > 1:
-            usual.setdefault(folded(spelling), spelling)
+            usual.setdefault(_spelling_key(spelling), spelling)
     return usual

@@ -37,6 +37,10 @@ class Grid:
         self.headers = [name or f"column {number}" for number, name in enumerate(names, 1)]
         self.unnamed = {header for header, name in zip(self.headers, names, strict=True) if not name}
         self._check_header()
+        below = [row for row in top if row[0] > self._line]
+        if framed and not self.exported and _is_units(below):
+            self._line = below[0][0]
+            self._note(f"Skipped line {self._line}, which gives units.")
 
     def _note(self, note: str) -> None:
         if note not in self._stream.notes:
@@ -96,14 +100,26 @@ def _unpadded(cell: str) -> str:
 
 
 def _is_footer(cells: list[str], set_apart: object) -> bool:
-    if cells[0] and cells[1] and not _TOTAL(cells[0]):
+    if all(cells[:2]) and cells[1:] and not _TOTAL(cells[0]):
         return False
     first, *rest = filter(None, cells)
-    return bool(_TOTAL(first)) if rest else bool(set_apart) or first.startswith("#")
+    return bool(_TOTAL(first)) and _values(rest) == len(rest) if rest else bool(set_apart) or first[0] in "#`"
 
 
 def _values(cells: list[str]) -> int:
     return sum(classify(cell)[0] in ("number", "date", "code") for cell in cells)
+
+
+def _is_units(rows: list[Row]) -> bool:
+    """Whether the first row has only short labels, such as "$" or "(days)", and only above numbers and dates."""
+    if len(rows) < 3:
+        return False
+    first, second = rows[0][1], rows[1][1]
+    labels = [(label, cell) for label, cell in zip(first, second, strict=False) if label]
+    over_values = sum(_values([cell]) for _, cell in labels)
+    is_wordy = all(len(label) <= 12 and classify(label)[0] in ("text", "missing") for label, _ in labels)
+    has_units = sum(classify(label)[0] == "text" and _values([cell]) for label, cell in labels) > 1
+    return is_wordy and has_units and over_values >= sum(classify(label)[0] == "text" for label, _ in labels)
 
 
 def _header_row(top: list[Row]) -> Row:

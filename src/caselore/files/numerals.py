@@ -17,7 +17,7 @@ _DIGITS = {
     )
     for mark, group, lakh in ((".", ",", r"|[1-9]\d?(?:,\d\d)+,\d{3}"), (",", ".", ""))
 }
-_PLAIN_SIGNS = str.maketrans("−–’\u00a0\u202f\u2009％０１２３４５６７８９", "--'   %0123456789")
+_PLAIN_SIGNS = str.maketrans("−–’\u00a0\u202f\u2009％－．，０１２３４５６７８９", "--'   %-.,0123456789")
 _CODE = re.compile(r"0\d+|\d{16,}|\+\d[\d ]{9,}", re.ASCII)
 # What nearly every cell of a numeric column is, and what needs none of the work below.
 WHOLE = re.compile(r"-?[1-9]\d{0,14}|0", re.ASCII).fullmatch

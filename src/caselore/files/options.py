@@ -10,7 +10,7 @@ from caselore.cases.errors import InputError, shown, suggestion
 from caselore.cases.features import Feature
 from caselore.cases.schema import Schema
 from caselore.files import bounds
-from caselore.files.cells import folded
+from caselore.files.cells import folded, name_key
 from caselore.files.streams import Progress, Stream
 
 TYPES = ("category", "number", "date", "set", "text", "vector")
@@ -51,9 +51,10 @@ def named(name: str, among: Iterable[str], flag: str, stream: Stream) -> str:
     names = list(among)
     if name in names:
         return name
-    for column in names:
-        if folded(column) == folded(name):
-            return column
+    for key in (folded, name_key):
+        for column in names:
+            if key(column) == key(name):
+                return column
     raise stream.error(f"{flag} names {shown(name)}, but there is no such column. {suggestion(name, names)}")
 
 

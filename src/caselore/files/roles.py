@@ -1,12 +1,12 @@
 """Which columns are not features: the id, the problem, the outcome and so on."""
 
 from caselore.cases.errors import InputError, shown
-from caselore.files.cells import folded
+from caselore.files.cells import name_key
 from caselore.files.columns import Column
 from caselore.files.options import Options, named
 from caselore.files.streams import Stream
 
-_BY_NAME = {name: name for name in ("id", "problem", "solution", "agent", "success")} | {"created_at": "date"}
+_BY_NAME = {name: name for name in ("id", "problem", "solution", "agent", "success")} | {"created at": "date"}
 _BY_PREFIX = {"result.": "result", "meta.": "meta", "feature.": "feature"}
 _EXPORTED = {f"case.{part}": part for part in ("status", "plan")} | {
     f"outcome.{part}": part for part in ("note", "key", "at")
@@ -15,7 +15,7 @@ _EXPORTED = {f"case.{part}": part for part in ("status", "plan")} | {
 
 def feature_header(name: str) -> str:
     """The header under which a feature is read back as that feature."""
-    key = folded(name)
+    key = name_key(name)
     return f"feature.{name}" if key in _BY_NAME or key in _EXPORTED or key.startswith(tuple(_BY_PREFIX)) else name
 
 
@@ -39,14 +39,14 @@ def assign_named(columns: list[Column], options: Options, stream: Stream) -> Non
 def candidates(columns: list[Column], options: Options) -> dict[str, Column]:
     """The columns whose names suggest a role that is still free."""
     taken = {column.role for column in columns}
-    features = {folded(name) for name in (*options.types, *options.weights, *options.declared())} - {"problem"}
+    features = {name_key(name) for name in (*options.types, *options.weights, *options.declared())} - {"problem"}
     return {
         role: column
         for column in columns
         if column.role == "feature"
-        and (role := _BY_NAME.get(folded(column.header)))
+        and (role := _BY_NAME.get(name_key(column.header)))
         and role not in taken
-        and (column.exported or folded(column.header) not in features)
+        and (column.exported or name_key(column.header) not in features)
     }
 
 
@@ -69,7 +69,7 @@ def assign_guessed(guesses: dict[str, Column], stream: Stream) -> None:
 def _fits(role: str, column: Column) -> bool:
     profile = column.profile
     if role == "date":
-        return profile.mostly("date") or not profile.filled
+        return profile.mostly("date") or column.has_serial_dates() or not profile.filled
     if role != "success":
         return True
     # A few cells that do not fit are slips, to be reported with their lines rather than hidden in a feature.

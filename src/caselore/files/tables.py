@@ -12,7 +12,7 @@ from caselore.cases.features import Feature
 from caselore.cases.infer import infer_feature
 from caselore.cases.schema import Schema
 from caselore.files import conventions, roles
-from caselore.files.cells import TYPED, folded, json_in, to_text
+from caselore.files.cells import TYPED, json_in, name_key, to_text
 from caselore.files.columns import Column, Convert
 from caselore.files.delimited import Row
 from caselore.files.grids import Grid
@@ -129,7 +129,8 @@ class _Table:
     def _feature(self, column: Column) -> Convert | None:
         declared = self.options.declared()
         if column.name not in declared:
-            column.name = next((name for name in declared if folded(name) == folded(column.name)), column.name)
+            free = declared.keys() - {other.name for other in self.columns}
+            column.name = min((name for name in free if name_key(name) == name_key(column.name)), default=column.name)
         feature, forced = declared.get(column.name), self.types.get(column.header)
         if column.name == "problem" or column.name.startswith(("meta.", "case.")):
             raise self.stream.error("no feature may have this name. Rename it, or pass --ignore.", column=column.header)
