@@ -1,0 +1,55 @@
+"""The feature type for prose, and its keyword measure."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from caselore.cases import values, words
+from caselore.cases.features.base import Feature, Rarity
+
+_K1, _B = 1.5, 0.75
+_KNEE = 0.8
+_EVEN = Rarity()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Text(Feature):
+    """BM25, divided by what the query would score against itself. The same words score 1, and no shared word 0.
+
+    >>> Text().similarity("entity manager", "EntityManager is closed") > 0.7
+    True
+    """
+
+    def check(self, value: Any) -> None:
+        values.text(value, "it")
+
+    def similarity(self, query: Any, case: Any, rarity: Rarity = _EVEN) -> float:
+        asked, found = words.bag(query), words.bag(case)
+        weights, own = term_weights(asked, rarity)
+        score = sum(weight * saturation(found.counts[term], found.length, rarity) for term, weight in weights.items())
+        if not score:
+            return 0.0
+        same = found.length == asked.length and all(found.counts[term] == asked.counts[term] for term in weights)
+        return 1.0 if same else float(bounded(np.array([score / own]))[0])
+
+
+def saturation(count: Any, length: Any, rarity: Rarity) -> Any:
+    """BM25's credit for a word that occurs `count` times in a text of `length` words."""
+    return count / (count + _K1 * (1 - _B) + _K1 * _B / (rarity.mean_length or 10.0) * length)
+
+
+def term_weights(asked: words.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
+    """What each word of a query is worth, and the score of the query against itself."""
+    counts = asked.telling()
+    weights = {term: rarity(term) * (1 + math.log(count)) for term, count in counts.items()}
+    return weights, sum(weights[term] * saturation(count, asked.length, rarity) for term, count in counts.items())
+
+
+def bounded(shares: Any) -> Any:
+    """Bend an array's high values below 1, in place and keeping their order: a text can outscore the query itself."""
+    high = np.flatnonzero(shares > _KNEE)
+    over = shares[high] - _KNEE
+    shares[high] = _KNEE + (1 - _KNEE) * over / (over + 1 - _KNEE)
+    return shares

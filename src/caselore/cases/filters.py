@@ -1,0 +1,139 @@
+"""`where`: its parsing, and what each condition means for one value."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from caselore.cases import limits, values
+from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases.features import Date, Number, Set, Vector
+from caselore.cases.interchange import STATUSES
+from caselore.cases.results import Entry
+from caselore.cases.schema import Schema
+from caselore.cases.times import instant, micros
+from caselore.cases.values import is_number, token
+
+STANDING = ("confidence", "outcome_count", "usefulness", "feedback_count")
+ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_BUILT_IN = ("id", "created_at", "status", *STANDING)
+_OPERATORS = ("eq", "ne", "in", *ORDERINGS, "any", "all")
+_LISTS = ("in", "any", "all")
+
+
+class Field(NamedTuple):
+    """Something to filter or order by. Times are compared as numbers, so as instants."""
+
+    source: Literal["feature", "meta", "case"]
+    name: str
+    kind: Literal["number", "date", "time", "set", "other"] = "other"
+
+    def of(self, entry: Entry) -> Any:
+        """This field's value in `entry`, or None."""
+        if self.source == "case":
+            value = getattr(entry.case if self.name in ("id", "created_at") else entry, self.name)
+        else:
+            value = (entry.case.meta if self.source == "meta" else entry.case.features).get(self.name)
+        return self.comparable(value)
+
+    def comparable(self, value: Any) -> Any:
+        if value is None or self.kind == "other":
+            return value
+        if self.kind == "set":
+            return sorted({token(member): member for member in value}.values(), key=token)
+        if self.kind == "number":
+            return float(value)
+        return Date.days(value) if self.kind == "date" else micros(instant(value))
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One test of one field. `operands` has one value, or several for "in", "any" and "all"."""
+
+    field: Field
+    operator: str
+    operands: tuple[Any, ...]
+
+    @cached_property
+    def tokens(self) -> frozenset[str]:
+        return frozenset(map(token, self.operands))
+
+    def holds(self, value: Any) -> bool:
+        """Whether a case with this value passes. None is a missing value, which only None equals."""
+        if self.operator in ("eq", "in", "ne"):
+            return (token(value) in self.tokens) != (self.operator == "ne")
+        if value is None:
+            return False
+        if self.operator in ORDERINGS:
+            (bound,) = self.operands
+            comparable = is_number(value) if is_number(bound) else type(value) is str
+            return comparable and bool(ORDERINGS[self.operator](value, bound))
+        members = set(map(token, value if type(value) is list else [value]))
+        return self.tokens <= members if self.operator == "all" else not self.tokens.isdisjoint(members)
+
+
+def field(name: Any, schema: Schema, owner: str) -> Field:
+    """What a name in `where` or `order_by` refers to. A feature wins over a built-in, which `case.<name>` reaches."""
+    name = values.text(name, "A filter's name")
+    if (feature := schema.features.get(name)) is not None:
+        if isinstance(feature, Vector):
+            raise InputError(f"Feature {shown(name)} is a vector, which cannot be filtered or ordered.")
+        if isinstance(feature, Number | Date):
+            return Field("feature", name, "number" if isinstance(feature, Number) else "date")
+        return Field("feature", name, "set" if isinstance(feature, Set) else "other")
+    if name.startswith("meta."):
+        return Field("meta", name.removeprefix("meta."))
+    if (own := name.removeprefix("case.")) in _BUILT_IN:
+        return Field("case", own, "time" if own == "created_at" else "number" if own in STANDING else "other")
+    known = [*schema.features, *_BUILT_IN, "meta.<key>"]
+    raise InputError(f"{owner} has no feature {shown(name)} to filter or order by. {suggestion(name, known)}")
+
+
+def parse(where: Any, schema: Schema, owner: str) -> tuple[Condition, ...]:
+    """The conditions of `where`, all of which must hold."""
+    conditions = []
+    given = values.mapping(where, "where")
+    if len(given) > limits.FEATURES:
+        raise InputError(f"where has {len(given):,} names; the limit is {limits.FEATURES:,}.")
+    for name, test in given.items():
+        target = field(name, schema, owner)
+        try:
+            if isinstance(test, Mapping) and not test:
+                raise InputError("give a value or an operator.")
+            for kind, operand in test.items() if isinstance(test, Mapping) else [("eq", test)]:
+                conditions.append(_condition(target, kind, values.plain(operand, "the value")))
+        except InputError as error:
+            raise InputError(f"Filter on {shown(name)}: {error}") from None
+    return tuple(conditions)
+
+
+def _condition(target: Field, kind: Any, operand: Any) -> Condition:
+    if kind not in _OPERATORS:
+        raise InputError(f"there is no operator {shown(kind)}. {suggestion(kind, _OPERATORS)}")
+    if kind in _LISTS and type(operand) is not list:
+        raise InputError(f"{shown(kind)} takes a list, not {shown(operand)}.")
+    operands = operand if kind in _LISTS else [operand]
+    if len(operands) > limits.FILTER_VALUES:
+        raise InputError(f"{len(operands):,} values were given; the limit is {limits.FILTER_VALUES:,}.")
+    if kind in ("any", "all"):
+        if target.kind not in ("set", "other") or target.source == "case":
+            raise InputError(f'{shown(kind)} is for sets and lists. Use "in" for one of several values.')
+        return Condition(target, kind, tuple(operands))
+    if kind in ORDERINGS and (target.kind == "set" or not (is_number(operand) or type(operand) is str)):
+        raise InputError(f"{shown(kind)} compares one number, time or text with another, not with {shown(operand)}.")
+    return Condition(target, kind, tuple(_operand(target, value) for value in operands))
+
+
+def _operand(target: Field, value: Any) -> Any:
+    if value is None:
+        return None
+    if target.kind == "number":
+        values.number(value, "the value")
+    elif target.kind == "set" and type(value) is not list:
+        raise InputError(f'it is a set. Use {{"any": [{shown(value)}]}} for the cases that have this member.')
+    elif target.kind == "other" and target.source == "case":
+        value = values.name(value, "the value")
+        if target.name == "status" and value not in STATUSES:
+            raise InputError(f"there is no status {shown(value)}. {suggestion(value, STATUSES)}")
+    return target.comparable(value)

@@ -1,0 +1,142 @@
+"""Feature types and scales, chosen from sample values."""
+
+import random
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from caselore.cases import limits, values
+from caselore.cases.errors import InputError, shown
+from caselore.cases.features import Category, Date, Feature, Number, Set, Text, Vector, feature_from_dict
+from caselore.cases.records import Case
+from caselore.cases.times import instant
+
+_SAMPLE = 2000
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:)")
+_ID_LIKE = re.compile(r"(?i:^|[\W_])(?i:id|key|code|no|num|number|index|row|record\w*|project)$|[a-z](Id|ID|Code)$|^#$")
+
+
+def infer_features(records: Iterable[Any]) -> dict[str, Feature]:
+    """A type for every feature that has a value in `records`, from a bounded sample of each."""
+    samples: dict[str, list[Any]] = {}
+    seen: dict[str, int] = {}
+    chance = random.Random(0).random
+    for record in values.items(records, "records"):
+        if not isinstance(record, Case | Mapping):
+            raise InputError(f"A record must be a Case or a mapping, not {shown(record)}.")
+        given = record.features if isinstance(record, Case) else values.mapping(record.get("features"), "features")
+        for name, value in given.items():
+            if value is None:
+                continue
+            count = seen[name] = seen.get(name, 0) + 1
+            if count <= _SAMPLE:
+                samples.setdefault(name, []).append(value)
+            elif (place := int(chance() * count)) < _SAMPLE:
+                samples[name][place] = value
+        if len(seen) > limits.FEATURES:
+            raise InputError(f"The records have more than {limits.FEATURES:,} features, which is the limit.")
+    return {name: infer_feature(values.name(name, "A feature's name"), sample) for name, sample in samples.items()}
+
+
+def infer_feature(name: str, sample: Sequence[Any], kind: str | None = None) -> Feature:
+    """The feature that suits `sample`. Naming its `kind` settles the type and keeps the weight at 1."""
+    sample = [value for value in values.plain(list(sample), f"Feature {shown(name)}") if value is not None]
+    feature = feature_from_dict(kind or _kind(name, sample))
+    for value in sample:
+        try:
+            feature.check(value)
+        except ValueError as error:
+            raise InputError(f"Feature {shown(name)}: {error}") from None
+    if not sample:
+        return feature
+    if type(feature) is Number:
+        feature = _number(np.array(sample, float))
+    elif type(feature) is Date:
+        feature = Date(
+            scale=_rounded(float(np.std([Date.days(value) for value in sample])) or 365), curve="exponential"
+        )
+    elif type(feature) is Vector:
+        feature = Vector(dimensions=len(sample[0]))
+    return replace(feature, weight=0.0) if kind is None and _useless(name, feature, sample) else feature
+
+
+def _kind(name: str, sample: list[Any]) -> str:
+    if not sample:
+        return Category.kind
+    if all(map(values.is_number, sample)):
+        return Number.kind
+    if any(type(value) is dict for value in sample):
+        raise InputError(f"Feature {shown(name)} holds mappings, which no built-in type compares. Put them in meta.")
+    if any(type(value) is list for value in sample):
+        lists = [value for value in sample if type(value) is list]
+        members = [member for value in lists for member in value]
+        dense = all(map(values.is_number, members)) and any(type(member) is float for member in members)
+        return Vector.kind if dense and len({len(value) for value in lists}) == 1 else Set.kind
+    if not all(type(value) is str for value in sample):
+        return Category.kind
+    if all(map(_is_date, sample)):
+        return Date.kind
+    distinct = set(sample)
+    # A script without spaces takes about two characters, or six bytes, a word.
+    words = np.mean(
+        [max(len(value.split()), (len(value.encode(errors="replace")) - len(value)) / 4) for value in distinct]
+    )
+    varied = len(distinct) > 0.5 * len(sample) or len(distinct) > 200
+    return Text.kind if words >= 8 or (words >= 3 and varied) else Category.kind
+
+
+def _is_date(value: str) -> bool:
+    try:
+        return bool(_ISO_DATE.match(value) and instant(value))
+    except InputError:
+        return False
+
+
+def _number(sample: Any) -> Number:
+    """Plain distance where the numbers are spread evenly, log space where they are skewed, and else their ranks."""
+    if len(sample) < 5 or np.ptp(sample) < 1e-20:
+        return Number(curve="exponential")
+    lopsided = _lopsidedness(sample)
+    if sample.min() >= 0 and lopsided > 0.25:
+        unit = _rounded(max(float(np.quantile(sample[sample > 0], 0.02)), 1e-20))
+        logs = np.log1p(sample / unit)
+        if _lopsidedness(logs) < min(lopsided, 0.5):
+            return Number(scale=_spread(logs), curve="exponential", log=True, unit=unit)
+    if lopsided < 0.5 or len(sample) < 30:
+        return Number(scale=_spread(sample), curve="exponential")
+    marks = np.quantile(sample, np.linspace(0, 1, 21), method="nearest")
+    return Number(scale=0.5, curve="exponential", quantiles=marks.tolist())
+
+
+def _lopsidedness(sample: Any) -> float:
+    """How badly plain distance tells these numbers apart: 0 when it follows their ranks, near 1 when outliers rule."""
+    _, place, repeats = np.unique(sample, return_inverse=True, return_counts=True)
+    if len(repeats) < 2:
+        return 1.0
+    ranks = (np.cumsum(repeats) - repeats / 2)[place]
+    return float(1 - np.corrcoef(ranks, sample / np.ptp(sample))[0, 1] ** 2)
+
+
+def _spread(sample: Any) -> float:
+    return _rounded(1.5 * float(np.std(sample)))
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.3g}")
+
+
+def _useless(name: str, feature: Feature, sample: list[Any]) -> bool:
+    """Whether the feature is the same in every case, or merely numbers them."""
+    if len(sample) < 10 or isinstance(feature, Vector):
+        return False
+    distinct = len(set(map(values.token, sample)))
+    if distinct == 1:
+        return True
+    if distinct < len(sample) or isinstance(feature, Text | Set | Date):
+        return False
+    if isinstance(feature, Category):
+        return True
+    return all(type(value) is int for value in sample) and bool(_ID_LIKE.search(name))
