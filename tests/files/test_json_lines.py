@@ -1,10 +1,10 @@
 import json
 
 import pytest
-from caselore.cases.features import Category, Number
-from caselore.cases.schema import Schema
 
 from caselore.cases.errors import InputError
+from caselore.cases.features import Category, Number
+from caselore.cases.schema import Schema
 from caselore.files import read
 
 CASE = {"id": "a", "problem": "Leak", "features": {"rooms": 1}, "outcomes": [{"success": True, "results": {"cost": 3}}]}
@@ -67,6 +67,11 @@ def test_flat_objects_are_rows(file):
 def test_bad_record_is_named_by_its_line(file, bad, message):
     with pytest.raises(InputError, match=f"cases.jsonl, line 3: .*{message}"):
         list(read(file(lines(HEADER, CASE, bad), "cases.jsonl")))
+
+
+def test_value_that_defeats_inference_is_named_by_its_line(file):
+    with pytest.raises(InputError, match=r"line 2: .*tags"):
+        read(file(lines({"features": {"tags": ["a"]}}, {"features": {"tags": {"a": 1}}})))
 
 
 def test_newer_export_is_refused(file):

@@ -5,10 +5,10 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from caselore.cases.features import Category, Number
-from caselore.cases.schema import Schema
 
 from caselore.cases.errors import InputError
+from caselore.cases.features import Category, Number
+from caselore.cases.schema import Schema
 from caselore.files import bounds, read
 
 CLEAN = """id,problem,trade,area,cost
@@ -43,7 +43,7 @@ SAME = {
     "padding": CLEAN.replace(",", " , "),
     "role headers in capitals": CLEAN.replace("id,problem", "ID,Problem"),
     "category in another case": CLEAN.replace("tap,plumbing", "tap,Plumbing"),
-    "units row": CLEAN.replace("cost\n", "cost\n,,,m2,£\n"),
+    "units row": CLEAN.replace("cost\n", "cost\n,,,-,£\n"),
     "markdown fence": f"```csv\n{CLEAN}```\n",
     "full-width digits": CLEAN.replace("12.5", "１２．５"),
     "full stop after a category": CLEAN.replace("tap,plumbing", "tap,plumbing."),

@@ -2,12 +2,12 @@ import csv
 import gzip
 
 import pytest
-from caselore.cases.features import Set
-from caselore.cases.schema import Schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from caselore.cases.errors import InputError
+from caselore.cases.features import Set
+from caselore.cases.schema import Schema
 from caselore.files import read, write
 
 HEADER = {"caselore": 1, "schema": Schema({"tags": Set()}).to_dict()}
@@ -27,6 +27,9 @@ CASES = [
         "problem": "N/A",
         "features": {"tags": [], "code": "a; b", "size": 2, "agent": "No", "paid": False, "day": "2026-04-03"},
         "solution": "12",
+        "status": "superseded",
+        "superseded_by": "1234567890123456789",
+        "reason": "no",
         "outcomes": [{"success": 0.5}],
     },
 ]

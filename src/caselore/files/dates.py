@@ -65,6 +65,10 @@ def _day(match: re.Match[str], order: str) -> date | None:
 
 def date_orders(text: str) -> str | None:
     """What a date shows of its order: "dmy", "mdy", "" if it does not matter, "?" if it is ambiguous."""
+    if _ISO_DAY(text):
+        return "" if read_date(text, "ymd") else None
+    if not _SHAPE.fullmatch(" ".join(text.lower().split())):
+        return None
     day_first, month_first = read_date(text, "dmy"), read_date(text, "mdy")
     if day_first is None or month_first is None:
         return "dmy" if day_first else "mdy" if month_first else None

@@ -14,9 +14,9 @@ from caselore.files.grids import EXPORT_MARK
 from caselore.files.roles import feature_header
 
 # Columns that are always text, so that a digit or a word such as "no" in them needs no guard.
-_TEXTUAL = frozenset({"id", "problem", "agent", "outcome.key", "outcome.note"})
+_TEXTUAL = frozenset({"id", "problem", "agent", "outcome.key", "outcome.note", "case.reason", "case.superseded_by"})
 _LEADING = ("id", "problem")
-_TRAILING = ("solution", "agent", "success", "created_at", "outcome.note", "outcome.key", "outcome.at", "case.plan")
+_TRAILING = ("solution", "agent", "success", "created_at", "outcome.note", "outcome.key", "outcome.at")
 
 
 def write_table(records: Iterable[Mapping[str, Any]], out: IO[bytes], delimiter: str, *, marked: bool) -> int:
@@ -47,7 +47,7 @@ def _place(header: str) -> float:
         return -1
     if header.startswith(("result.", "meta.")):
         return 2.5 if header.startswith("result.") else 3.5
-    return _TRAILING.index(header) if header in _TRAILING else len(_TRAILING) if header == EXPORT_MARK else -0.5
+    return _TRAILING.index(header) if header in _TRAILING else len(_TRAILING) if header.startswith("case.") else -0.5
 
 
 def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -58,7 +58,9 @@ def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
     row |= {f"outcome.{name}": outcome.get(name) for name in ("note", "key", "at")}
     row |= {f"result.{name}": value for name, value in (outcome.get("results") or {}).items()}
     row |= {f"meta.{name}": value for name, value in (record.get("meta") or {}).items()}
-    return row | {"case.plan": record.get("plan") or None, EXPORT_MARK: record.get("status")}
+    return row | {
+        f"case.{name}": record.get(name) or None for name in ("plan", "status", "reason", "superseded_by", "status_at")
+    }
 
 
 def _cell(header: str, value: Any) -> str:

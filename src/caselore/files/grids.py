@@ -114,12 +114,15 @@ def _is_units(rows: list[Row]) -> bool:
     """Whether the first row has only short labels, such as "$" or "(days)", and only above numbers and dates."""
     if len(rows) < 3:
         return False
-    first, second = rows[0][1], rows[1][1]
-    labels = [(label, cell) for label, cell in zip(first, second, strict=False) if label]
-    over_values = sum(_values([cell]) for _, cell in labels)
-    is_wordy = all(len(label) <= 12 and classify(label)[0] in ("text", "missing") for label, _ in labels)
-    has_units = sum(classify(label)[0] == "text" and _values([cell]) for label, cell in labels) > 1
-    return is_wordy and has_units and over_values >= sum(classify(label)[0] == "text" for label, _ in labels)
+    labels = [pair for pair in zip(rows[0][1], rows[1][1], strict=False) if classify(pair[0])[0] != "missing"]
+    return (
+        bool(labels)
+        and all(
+            len(label) <= 12 and not label[0].isdigit() and classify(label)[0] == "text" and _values([cell])
+            for label, cell in labels
+        )
+        and sum(map(bool, rows[1][1])) > len(labels)
+    )
 
 
 def _header_row(top: list[Row]) -> Row:

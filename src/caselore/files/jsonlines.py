@@ -53,13 +53,9 @@ def _objects(stream: Stream, progress: Progress | None = None) -> Iterator[tuple
         yield line, found
 
 
-def _is_header(found: dict[str, Any]) -> bool:
-    return "caselore" in found and "features" not in found
-
-
 def _is_interchange(stream: Stream, options: Options) -> bool:
     for _, found in _objects(stream):
-        if _is_header(found) or any(isinstance(found.get(key), _NESTED[key]) for key in ("features", "outcomes")):
+        if "caselore" in found or any(isinstance(found.get(key), _NESTED[key]) for key in ("features", "outcomes")):
             return True
         if not found.keys() <= _FIELDS:
             return False
@@ -104,6 +100,8 @@ class _Records:
                 raise stream.error(f"--{role} is for tables. These records already say what each part is.")
         self.ignored = {folded(name) for _, name in options.roles}
         self.header: dict[str, Any] | None = None
+        self.exported: Schema | None = None
+        self.declared = options.declared()
         self.count = 0
         self.names: dict[str, None] = {}
         self.results: dict[str, None] = {}
@@ -121,7 +119,8 @@ class _Records:
         if not self.has_ids:
             stream.notes.append(NO_IDS.replace("id column", "id").replace(" and pass --id", ""))
         features = self.schema.features
-        columns = {name: features[name].kind if name in features else "ignored" for name in self.names}
+        columns = {name: features[name].kind if name in features else "empty" for name in self.names}
+        columns |= {name: "ignored" for name in self.names if folded(name) in self.ignored}
         columns |= dict.fromkeys(self.results, "result")
         return Source(
             schema=self.schema, count=self.count, columns=columns, notes=tuple(stream.notes), _records=self.records
@@ -135,8 +134,11 @@ class _Records:
     def _surveyed(self, ids: Ids) -> Iterator[dict[str, Any]]:
         for line, record in _objects(self.stream, self.options.progress):
             try:
-                if _is_header(record) and not self.count and self.header is None:
-                    self.header = _checked_header(record)
+                if interchange.is_header(record) and not self.count and self.header is None:
+                    self.header = record
+                    if record.get("schema") is not None:
+                        self.exported = Schema.from_dict(record["schema"], lenient=True)
+                        self.declared = self.options.declared(self.exported)
                     continue
                 interchange.parse(record)
                 if record.get("id") is None:
@@ -151,19 +153,34 @@ class _Records:
             except InputError as error:
                 raise self.stream.error(error, line) from None
             self.count += 1
-            yield self._kept(record)
+            yield {"features": self._undeclared(record)}
 
     def _inferred(self, ids: Ids) -> Schema:
-        surveyed = self._surveyed(ids)
         try:
-            return Schema.infer(surveyed)
+            return Schema.infer(self._surveyed(ids))
         except InputError as error:
-            raise error if str(error).startswith(self.stream.name) else self.stream.error(error) from None
+            if str(error).startswith(self.stream.name):
+                raise
+            self._find_misfit()
+            raise self.stream.error(error) from None
+
+    def _undeclared(self, record: dict[str, Any]) -> dict[str, Any]:
+        features = self._kept(record).get("features") or {}
+        return {name: value for name, value in features.items() if name not in self.declared and value is not None}
+
+    def _find_misfit(self) -> None:
+        """Inference works on a sample, so the line of a value that it refuses takes another pass."""
+        first: dict[str, Any] = {}
+        for line, record in _objects(self.stream):
+            for name, value in self._undeclared(record).items():
+                try:
+                    infer_feature(name, [first.setdefault(name, value), value])
+                except InputError as error:
+                    raise self.stream.error(error, line) from None
 
     def _schema(self, inferred: Schema) -> Schema:
         options, stream = self.options, self.stream
-        exported = Schema.from_dict(self.header["schema"]) if self.header and self.header.get("schema") else None
-        features = {**inferred.features, **options.declared(exported)}
+        features = {**inferred.features, **self.declared}
         for given, kind in options.types.items():
             name = named(given, features, "--type", stream)
             if features[name].kind != kind:
@@ -175,22 +192,17 @@ class _Records:
         for given, weight in options.weights.items():
             name = named(given, features, "--weight", stream)
             features[name] = replace(features[name], weight=weight)
-        return options.completed(features, exported or inferred)
+        return options.completed(features, self.exported or inferred)
 
     def records(self) -> Iterator[dict[str, Any]]:
         if self.header:
             yield {**self.header, "schema": self.schema.to_dict()}
         for line, record in islice(_objects(self.stream), bool(self.header), None):
             try:
-                self.schema.check(plain_features(self._kept(record).get("features")))
+                features = plain_features(self._kept(record).get("features"))
+                self.schema.check(features)
+                if self.ignored:
+                    interchange.parse(record)
             except InputError as error:
                 raise self.stream.error(error, line) from None
             yield record
-
-
-def _checked_header(header: dict[str, Any]) -> dict[str, Any]:
-    if header["caselore"] != 1:
-        raise InputError(f"the export has format {shown(header['caselore'])}, and this reads 1. Upgrade caselore.")
-    if header.get("schema"):
-        Schema.from_dict(header["schema"])
-    return header

@@ -22,6 +22,7 @@ _CODE = re.compile(r"0\d+|\d{16,}|\+\d[\d ]{9,}", re.ASCII)
 # What nearly every cell of a numeric column is, and what needs none of the work below.
 WHOLE = re.compile(r"-?[1-9]\d{0,14}|0", re.ASCII).fullmatch
 POINTED = re.compile(r"-?(?:0\.\d{1,40}|[1-9]\d{0,14}\.(?:\d\d?|\d{4,40}))", re.ASCII).fullmatch
+AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}", re.ASCII).fullmatch
 
 
 def is_code(text: str) -> bool:
@@ -37,7 +38,7 @@ def read_number(text: str, decimal: str) -> int | float | None:
     """
     if WHOLE(text):
         return int(text)
-    if decimal == "." and POINTED(text):
+    if decimal == "." and (POINTED(text) or AMBIGUOUS(text)):
         return float(text)
     text = text if text.isascii() else text.translate(_PLAIN_SIGNS)
     bracketed = text[:1] == "(" and text[-1:] == ")"
@@ -57,6 +58,8 @@ def read_number(text: str, decimal: str) -> int | float | None:
 
 def decimal_marks(text: str) -> str | None:
     """What a number shows of its decimal mark: ".", ",", "" if it does not matter, "?" if it is ambiguous."""
+    if text.isascii() and text[:1].islower() and not text.startswith("kr"):
+        return None
     point, comma = read_number(text, "."), read_number(text, ",")
     if point is None or comma is None:
         return "." if point is not None else "," if comma is not None else None

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from caselore.files.cells import classify
-from caselore.files.numerals import POINTED, WHOLE
+from caselore.files.numerals import AMBIGUOUS, POINTED, WHOLE
 
 _SAMPLE_CHARS = 1_000_000
 
@@ -37,6 +37,8 @@ class Profile:
                 kind, hint = "number", ""
             elif POINTED(cell):
                 kind, hint = "number", "."
+            elif AMBIGUOUS(cell):
+                kind, hint = "number", "?"
             else:
                 kind, hint = self._classified.get(cell) or self._classify(cell)
             self.kinds[kind] += count

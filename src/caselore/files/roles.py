@@ -8,7 +8,7 @@ from caselore.files.streams import Stream
 
 _BY_NAME = {name: name for name in ("id", "problem", "solution", "agent", "success")} | {"created at": "date"}
 _BY_PREFIX = {"result.": "result", "meta.": "meta", "feature.": "feature"}
-_EXPORTED = {f"case.{part}": part for part in ("status", "plan")} | {
+_EXPORTED = {f"case.{part}": part for part in ("status", "plan", "reason", "superseded_by", "status_at")} | {
     f"outcome.{part}": part for part in ("note", "key", "at")
 }
 
@@ -16,7 +16,7 @@ _EXPORTED = {f"case.{part}": part for part in ("status", "plan")} | {
 def feature_header(name: str) -> str:
     """The header under which a feature is read back as that feature."""
     key = name_key(name)
-    return f"feature.{name}" if key in _BY_NAME or key in _EXPORTED or key.startswith(tuple(_BY_PREFIX)) else name
+    return f"feature.{name}" if key in _BY_NAME or name in _EXPORTED or key.startswith(tuple(_BY_PREFIX)) else name
 
 
 def assign_named(columns: list[Column], options: Options, stream: Stream) -> None:

@@ -23,7 +23,7 @@ from caselore.files.source import Source
 from caselore.files.streams import Stream
 
 _KINDS = {"id": "name", "key": "name", "problem": "text", "note": "text", "success": "verdict", "result": "number"}
-_KINDS |= {"date": "date", "at": "date"}
+_KINDS |= {"date": "date", "at": "date", "status_at": "date", "reason": "text", "superseded_by": "name"}
 _CASE, _FEATURES, _META, _OUTCOME, _RESULTS = range(5)
 _PARTS = {"feature": _FEATURES, "meta": _META, "result": _RESULTS}
 _PARTS |= dict.fromkeys(["agent", "success", "note", "key", "at"], _OUTCOME)
@@ -159,13 +159,16 @@ class _Table:
             with suppress(InputError):  # It is reported with its line when the rows are converted.
                 if (value := convert(cell)) is not None:
                     sample.append(value)
-        try:
-            feature = infer_feature(column.name, sample, kind)
-            if kind is None and feature.kind == "date" and not column.exported:
-                feature = infer_feature(column.name, sample, "category")
-        except InputError as error:
-            raise self.stream.error(error, column=column.header) from None
-        return feature
+        # Where the sample is at odds with itself, its first value sets the type and the odd row is named later.
+        for evidence in (sample, sample[:1]):
+            try:
+                feature = infer_feature(column.name, evidence, forced)
+                wanted = kind or ("category" if feature.kind == "date" and not column.exported else feature.kind)
+                return feature if feature.kind == wanted else infer_feature(column.name, evidence, wanted)
+            except InputError as error:
+                fault = f"{error} --meta or --ignore keeps the column out of the features."
+        line = min(line for found, (line, _) in column.profile.first.items() if found != "missing")
+        raise self.stream.error(fault, line, column.header)
 
     def _check_result_names(self) -> None:
         for column in self.columns:
@@ -200,11 +203,13 @@ class _Table:
     def _value(self, column: Column, convert: Convert, cell: str, line: int) -> Any:
         try:
             value = convert(cell if column.exported or "\r" not in cell else cell.replace("\r\n", "\n"))
+            if type(value) is list or type(value) is dict:
+                value = values.plain(value, "The value")
             if value is not None and column.role == "feature":
-                self.schema.check({column.name: value})
+                self.features[column.name].check(value)
             elif value is not None and column.role in ("id", "agent", "key"):
                 return values.name(value, f"The {column.role}")
-        except InputError as error:
+        except (ValueError, TypeError) as error:
             raise self.stream.error(f"{error}{self._way_out(column, str(error))}", line, column.header) from None
         return value
 
