@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ class Column:
     role: str = "feature"
     decimal: str | None = None
     date_order: str | None = None
+    stored: Sequence[str] = ()
     # In caselore's own CSV every cell says what it is, so nothing is tidied or guessed.
     exported: bool = False
 
@@ -99,7 +100,7 @@ class Column:
         counts: Counter[str] = Counter()
         for cell, count in self.profile.spellings.items():
             counts.update({each: count for each in cells.to_members(cell, separators) if isinstance(each, str)})
-        usual = _usual(counts)
+        usual = _usual(counts, self.stored)
 
         def convert(cell: str) -> Any:
             if cell.lower() in MISSING or cell == "NA":
@@ -117,7 +118,7 @@ class Column:
         # A column of nothing but "n" is more likely a code, such as nominal or north, than a no.
         if profile.kinds["flag"] == profile.filled > 0 and words - PLACEHOLDERS != {"n"}:
             return lambda cell: FLAGS.get(cell.lower())
-        usual = _usual(profile.spellings)
+        usual = _usual(profile.spellings, self.stored)
         # R writes a missing value as NA, which beside other two-letter codes is Namibia or North America.
         has_codes = any(len(cell) in (2, 3, 4) and cell.isupper() and cell != "NA" for cell in profile.spellings)
         has_lists = profile.kinds["list"] == profile.filled
@@ -154,10 +155,10 @@ def _spelling_key(text: str) -> str:
     return folded(text).removesuffix(".")
 
 
-def _usual(spellings: Counter[str]) -> dict[str, str]:
-    """The commonest spelling of each value. Single letters keep their case, which often matters in codes."""
+def _usual(spellings: Counter[str], stored: Sequence[str]) -> dict[str, str]:
+    """Each value's stored spelling, else its commonest. Single letters keep their case, which matters in codes."""
     usual: dict[str, str] = {}
-    for spelling, _ in spellings.most_common():
+    for spelling in (*stored, *(each for each, _ in spellings.most_common())):
         if len(spelling) > 1:
             usual.setdefault(_spelling_key(spelling), spelling)
     return usual

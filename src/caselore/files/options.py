@@ -25,6 +25,7 @@ class Options:
     weights: dict[str, float]
     schema: Schema | None
     known: Schema | None
+    spellings: dict[str, list[str]]
     decimal: str | None
     date_order: str | None
     progress: Progress | None

@@ -37,6 +37,7 @@ def read(
     weights: Mapping[str, float] | None = None,
     schema: Schema | str | os.PathLike[str] | None = None,
     known: Schema | None = None,
+    spellings: Mapping[str, Iterable[object]] | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
     encoding: str | None = None,
@@ -49,8 +50,9 @@ def read(
 
     `id` to `ignore` name the columns that are not features. `types` and `weights` override what is inferred for a
     column, and `schema` replaces inference for the features that it has. `known` is the schema of the casebook
-    that the cases are for, whose features keep their spelling and settings. `progress(done, total)` is called
-    while the file is examined.
+    that the cases are for, whose features keep their spelling and settings. `spellings` gives the values that it
+    stores for each feature, which a table's categories and set members then follow. `progress(done, total)` is
+    called while the file is examined.
 
     A fault in the file is an `InputError` that names its place, raised here or when iteration reaches it.
     """
@@ -72,6 +74,10 @@ def read(
         },
         schema=None if schema is None else load_schema(schema),
         known=known,
+        spellings={
+            name: [each for each in values.items(stored, "spellings") if isinstance(each, str)]
+            for name, stored in values.mapping(spellings, "spellings").items()
+        },
         decimal=None if decimal is None else choice(decimal, "--decimal", (".", ",")),
         date_order=None if date_order is None else choice(date_order, "--date-order", ORDERS),
         progress=progress,

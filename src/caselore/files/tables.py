@@ -131,6 +131,7 @@ class _Table:
         if column.name not in declared:
             free = declared.keys() - {other.name for other in self.columns}
             column.name = min((name for name in free if name_key(name) == name_key(column.name)), default=column.name)
+        column.stored = self.options.spellings.get(column.name, ())
         feature, forced = declared.get(column.name), self.types.get(column.header)
         if column.name == "problem" or column.name.startswith(("meta.", "case.")):
             raise self.stream.error("no feature may have this name. Rename it, or pass --ignore.", column=column.header)
