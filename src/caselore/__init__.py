@@ -1,0 +1,36 @@
+"""Experience memory for agents: what was tried on each problem, how it turned out, and what that means for the next."""
+
+from caselore.casebook import Casebook
+from caselore.cases.errors import CaseloreError, InputError, NotFoundError, StoreError
+from caselore.cases.features import Category, Date, Feature, Number, Set, Text, Vector
+from caselore.cases.records import Case, Feedback, Outcome, Step
+from caselore.cases.results import Entry, Match, Retrieval
+from caselore.cases.schema import Schema
+from caselore.lore import Lore, open
+from caselore.reuse.calibrate import Calibration
+
+__all__ = [
+    "Calibration",
+    "Case",
+    "Casebook",
+    "CaseloreError",
+    "Category",
+    "Date",
+    "Entry",
+    "Feature",
+    "Feedback",
+    "InputError",
+    "Lore",
+    "Match",
+    "NotFoundError",
+    "Number",
+    "Outcome",
+    "Retrieval",
+    "Schema",
+    "Set",
+    "Step",
+    "StoreError",
+    "Text",
+    "Vector",
+    "open",
+]

@@ -1,10 +1,11 @@
 """What every feature type has, and the registry that turns a stored schema back into types."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
+
+import numpy as np
 
 from caselore.cases import values
 from caselore.cases.errors import InputError, shown, suggestion
@@ -88,6 +89,9 @@ class Rarity:
     mean_length: float = 0.0
 
     def __call__(self, token: str) -> float:
+        return float(self.of_count(self.holding(token)))
+
+    def of_count(self, holding: Any) -> Any:
+        """BM25's inverse document frequency, for a token that so many cases hold."""
         # An unseen token counts like one seen once: in a young casebook it would otherwise drown all the others.
-        holding = max(self.holding(token), 1)
-        return math.log(1 + (max(self.cases, 1) - holding + 0.5) / (holding + 0.5))
+        return np.log((max(self.cases, 1) + 1) / (holding + (holding == 0) + 0.5))

@@ -1,0 +1,276 @@
+"""The casebook: every public operation, each a few lines that call the packages below."""
+
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager
+from datetime import date, datetime
+from typing import Any
+
+from caselore.cases import filters, interchange, limits, times, values
+from caselore.cases.errors import NotFoundError, StoreError, shown
+from caselore.cases.interchange import Status
+from caselore.cases.query import Query, query
+from caselore.cases.records import Case, Citation, Feedback, Outcome, records
+from caselore.cases.results import Entry, Match, Retrieval
+from caselore.cases.schema import Schema
+from caselore.retain import citations, decisions, entries, erasure, logs, scanning, upsert, versions
+from caselore.retain.books import Book, Session
+from caselore.retain.decisions import Decision
+from caselore.retain.state import State
+from caselore.retain.tracker import Tracker
+from caselore.retrieve import explaining
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.index import Index, LocalIndex
+from caselore.retrieve.view import View
+from caselore.reuse import brief, calibrate
+from caselore.reuse.calibrate import Calibration
+
+Named = Mapping[str, Any] | None
+Time = datetime | date | str | None
+
+
+class Casebook:
+    """Cases of one kind, with their logs. Get one from `Lore.casebook`.
+
+    A query is a `problem` text, `features`, or both. `where` filters, `as_of` asks as at a past time, and
+    `track=False` keeps it out of the retrieval log. `like` starts from a stored case, and leaves that case out.
+    """
+
+    def __init__(self, name: str, book: Book) -> None:
+        self.name = name
+        self._book = book
+        self._index: Index = LocalIndex(book)
+        self._tracker = Tracker(book)
+
+    @property
+    def schema(self) -> Schema:
+        with self._book.reading() as session:
+            return session.settings.schema
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """The names of the results that outcomes have reported."""
+        with self._book.reading() as session:
+            return session.settings.results
+
+    @property
+    def state(self) -> MutableMapping[str, Any]:
+        """A small stored mapping of JSON values, for applications."""
+        return State(self._book)
+
+    def retain(self, case: Case | Mapping[str, Any], outcomes: Iterable[Outcome | Mapping[str, Any]] = ()) -> str:
+        """Store a case, or a new revision of it, and give its id."""
+        record = interchange.parse(case)
+        record = record._replace(outcomes=[*record.outcomes, *records(Outcome, outcomes, "outcomes")])
+        return upsert.retain(self._book, [record])[1]
+
+    def retain_many(self, records: Iterable[Case | Mapping[str, Any]]) -> int:
+        """Store cases or interchange mappings, all or none, and give their count."""
+        return upsert.retain(self._book, records)[0]
+
+    def get(self, id: str) -> Entry:
+        with self._book.reading() as session:
+            return entries.entries(session, [session.slot(values.name(id, "id"))])[0]
+
+    def scan(self, where: Named = None, order_by: str | None = None) -> Iterator[Entry]:
+        """Every case that passes `where`, hidden ones too, as stored or by a field. "-name" orders descending."""
+        with self._book.reading() as session:
+            schema, end = session.settings.schema, session.slots
+        conditions = filters.parse(where, schema, self._book.label)
+        if order_by is None:
+            return (entry for _, entry in scanning.in_stored_order(self._book, conditions, end))
+        descending = values.text(order_by, "order_by").startswith("-") and order_by not in schema.features
+        field = filters.field(order_by[descending:], schema, self._book.label)
+        return scanning.in_order_of(field, descending, self._book, conditions, end)
+
+    def export(self) -> Iterator[dict[str, Any]]:
+        """A header and then each case, as interchange mappings from which `retain_many` restores the casebook."""
+        return scanning.export(self._book)
+
+    def __len__(self) -> int:
+        with self._book.reading() as session:
+            return session.slots - session.erased
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, id: object) -> bool:
+        with self._book.reading() as session:
+            return bool(session.find([values.name(id, "id")]))
+
+    def retrieve(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        k: int = 5,
+        min_similarity: float = 0,
+    ) -> Retrieval:
+        """The `k` most similar cases, each with the breakdown of its similarity."""
+        k, floor = values.whole(k, "k", 1, limits.K), values.number(min_similarity, "min_similarity", 0, 1)
+        with self._view(problem, features, where, as_of, like) as view:
+            found = view.nearest(k, floor=floor)
+            return self._retrieval(view, found.rows, view.matches(found), track)
+
+    def brief(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        max_chars: int = 4000,
+    ) -> str:
+        """The most useful precedents as text for a prompt, in at most `max_chars` characters."""
+        max_chars = values.whole(max_chars, "max_chars", 1, limits.TEXT_CHARS)
+        with self._view(problem, features, where, as_of, like) as view:
+            text, rows, matches = brief.brief(view, max_chars)
+            self._retrieval(view, rows, matches, track)
+            return text
+
+    def calibrate(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        k: int | None = None,
+        agent: str | None = None,
+        coverage: float = 0.8,
+    ) -> Calibration:
+        """Estimate each result and numeric feature, with an interval meant to hold it `coverage` of the time."""
+        k = None if k is None else values.whole(k, "k", 1, limits.K)
+        agent = None if agent is None else values.name(agent, "agent")
+        coverage = values.number(coverage, "coverage", 0.01, 0.999)
+        with self._view(problem, features, where, as_of, like) as view:
+            calibration, rows = calibrate.calibrate(view, k, agent, coverage)
+            self._retrieval(view, rows, calibration.precedents, track)
+            return calibration
+
+    def record_outcome(
+        self,
+        case_id: str,
+        success: bool | float | None = None,
+        *,
+        agent: str | None = None,
+        results: Mapping[str, float] | None = None,
+        note: str | None = None,
+        key: str | None = None,
+        at: Time = None,
+    ) -> Entry:
+        """Record how the work on a case went. Repeating a `key` is a retry, or with other content a correction."""
+        given: dict[str, Any] = {"agent": agent, "results": results, "note": note, "key": key, "at": at}
+        outcome = Outcome(success=success, **given)
+        with self._book.writing() as session:
+            slot = session.slot(values.name(case_id, "case_id"))
+            session.settings = session.settings.with_results(outcome.results)
+            logs.append(session, logs.OUTCOMES, slot, logs.line(outcome), session.now)
+            return entries.entries(session, [slot])[0]
+
+    def record_feedback(
+        self,
+        case_id: str,
+        helped: bool | float,
+        *,
+        context: str | None = None,
+        retrieval: str | None = None,
+        source: str | None = None,
+        note: str | None = None,
+        key: str | None = None,
+        at: Time = None,
+    ) -> Entry:
+        """Record whether a case helped with another problem: `context`, or the query of `retrieval`."""
+        given: dict[str, Any] = {"context": context, "retrieval": retrieval, "source": source, "note": note}
+        feedback = Feedback(helped=helped, **given, key=key, at=None if at is None else times.instant(at, "at"))
+        waiting = self._tracker.waiting(feedback.retrieval) if feedback.retrieval else None
+        with self._book.writing() as session:
+            slot = session.slot(values.name(case_id, "case_id"))
+            decisions.rate(session, slot, feedback, waiting)
+            return entries.entries(session, [slot])[0]
+
+    def retract(self, case_id: str, key: str) -> Entry:
+        """Withdraw the outcome or feedback with this key."""
+        with self._book.writing() as session:
+            logs.retract(session, case_id := values.name(case_id, "case_id"), values.name(key, "key"))
+            return entries.entries(session, [session.slot(case_id)])[0]
+
+    def cite(self, case_ids: Iterable[str] | str, source: str, by: str | None = None) -> int:
+        """Record that these cases were consulted for the work item `source`, and give how many were not yet."""
+        citation, ids = Citation(source=source, by=by), values.names(case_ids, "A case id")
+        with self._book.writing() as session:
+            return sum(citations.cite(session, session.slot(case_id), citation) for case_id in ids)
+
+    def retire(self, id: str, reason: str | None = None) -> Entry:
+        """Hide a case from queries until it is reinstated."""
+        return self._set_status(id, Status(interchange.RETIRED, reason))
+
+    def supersede(self, old: str, new: str, reason: str | None = None) -> Entry:
+        """Hide the case `old` in favour of `new`."""
+        return self._set_status(old, Status(interchange.SUPERSEDED, reason, values.name(new, "new")))
+
+    def reinstate(self, id: str) -> Entry:
+        return self._set_status(id, Status(interchange.ACTIVE))
+
+    def erase(self, id: str | Iterable[str]) -> None:
+        """Remove cases for good, from the files too. This rewrites the database, so give many ids at once."""
+        ids = values.names(id, "id")
+        self._tracker.flush(wait=None)
+        with self._book.writing() as session:
+            for case_id in ids:
+                erasure.erase(session, case_id)
+        try:
+            self._index.forget()
+            self._book.store.scrub()
+        except StoreError as error:
+            raise StoreError(f"Erased, but traces remain in the files. Erase again to remove them. {error}") from error
+
+    def explain(self, id: str) -> Retrieval:
+        """A past retrieval, with its cases as they were then."""
+        waiting = self._tracker.waiting(id := values.name(id, "id"))
+        with self._book.reading() as session:
+            if (decision := waiting or decisions.read(session, id)) is None:
+                raise NotFoundError(f"{session.label} has no retrieval {shown(id)}. Untracked queries are not kept.")
+            return explaining.retrieval(session, decision)
+
+    def _set_status(self, case_id: str, status: Status) -> Entry:
+        if status.reason is not None:
+            values.text(status.reason, "reason")
+        with self._book.writing() as session:
+            slot = versions.change_status(session, values.name(case_id, "id"), status)
+            return entries.entries(session, [slot])[0]
+
+    def _view(self, problem: Any, features: Any, where: Any, as_of: Any, like: Any) -> AbstractContextManager[View]:
+        def ask(session: Session) -> Query:
+            text, given, origin = problem, features, None if like is None else values.name(like, "like")
+            if origin is not None:
+                case = entries.entries(session, [session.slot(origin)])[0].case
+                text, given = (
+                    case.problem if problem is None else problem,
+                    {**case.features, **values.mapping(features, "features")},
+                )
+            return query(session.settings.schema, session.label, text, given, where, as_of, origin)
+
+        return self._index.view(ask)
+
+    def _retrieval(self, view: View, rows: Array, matches: Sequence[Match], track: bool) -> Retrieval:
+        now = times.now()
+        found = Retrieval(
+            id=decisions.new_id(now), matches=tuple(matches), query=view.query.asked, at=times.from_micros(now)
+        )
+        if track:
+            self._tracker.add(
+                Decision(found.id, "retrieval", now, dict(found.query), explaining.logged(view, rows, matches))
+            )
+        return found
+
+    def _close(self) -> None:
+        self._tracker.close()
+        self._index.close()

@@ -1,0 +1,78 @@
+"""Opening a database."""
+
+import atexit
+import os
+import threading
+from typing import Self
+
+from caselore.casebook import Casebook
+from caselore.cases import values
+from caselore.cases.errors import InputError, shown
+from caselore.cases.schema import Schema
+from caselore.retain import books, logs
+from caselore.retain.sqlite import SQLiteStore
+from caselore.retain.store import Store
+
+
+def open(location: str | os.PathLike[str], *, tenant: str = "default", timeout: float = 120) -> "Lore":
+    """Open a SQLite file, creating it if it is new, or ":memory:". A write waits `timeout` seconds for another.
+
+    >>> with open(":memory:") as lore:
+    ...     lore.casebook("jobs").retain({"id": "j1", "problem": "Leak under the sink"})
+    'j1'
+    """
+    tenant = values.name(tenant, "tenant")
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f'The database must be a path or ":memory:", not {shown(location)}.')
+    target = os.fspath(location)
+    if not target or "\0" in target or "://" in target:
+        raise InputError('The database must be the path of a file, or ":memory:".')
+    return Lore(SQLiteStore(target, values.number(timeout, "timeout", 0, 86_400)), tenant)
+
+
+class Lore:
+    """One tenant's casebooks in one database. It may be shared between threads."""
+
+    def __init__(self, store: Store, tenant: str) -> None:
+        self.tenant = tenant
+        self._store = store
+        self._casebooks: dict[str, Casebook] = {}
+        self._lock = threading.Lock()
+        atexit.register(self.close)
+
+    def casebook(self, name: str, schema: Schema | None = None) -> Casebook:
+        """The casebook of this name, created if it is new. One that was never given a schema infers its features."""
+        name = values.name(name, "A casebook's name")
+        if schema is not None and not isinstance(schema, Schema):
+            raise InputError(f"schema must be a Schema, such as Schema({{...}}), not {shown(schema)}.")
+        with self._lock:
+            if name not in self._casebooks:
+                self._casebooks[name] = Casebook(name, books.Book(self._store, self.tenant, name))
+        book = self._casebooks[name]._book
+        if schema is not None:
+            book.reload()
+            with book.reading() as session:
+                stored = session.settings
+            if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
+                with book.writing() as session:
+                    logs.use_schema(session, schema, declared=True)
+        return self._casebooks[name]
+
+    def casebooks(self) -> list[str]:
+        """The names of this tenant's casebooks."""
+        return books.names(self._store, self.tenant)
+
+    def close(self) -> None:
+        """Flush the retrieval log and save the indexes. A program that forgets to has it done as it exits."""
+        atexit.unregister(self.close)
+        try:
+            while self._casebooks:
+                self._casebooks.popitem()[1]._close()
+        finally:
+            self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Keeping cases and their logs. The rules are written once, in SQL that every `Store` runs."""

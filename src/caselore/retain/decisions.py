@@ -1,0 +1,79 @@
+"""The retrieval log: what was asked, and what was found or decided."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from caselore.cases import values
+from caselore.cases.records import Feedback
+from caselore.retain import logs
+from caselore.retain.books import Session
+from caselore.retain.erasure import ERASED_QUERY
+from caselore.retain.store import among
+
+
+class Decision(NamedTuple):
+    """`answer` holds no case's content: under "cases" it lists each one shown, as its slot, version and revision."""
+
+    id: str
+    kind: str
+    at: int
+    query: Mapping[str, Any]
+    answer: Mapping[str, Any]
+
+
+def new_id(at: int) -> str:
+    """Ids sort by time, so the log only ever grows at its end."""
+    return f"{at // 1000:011x}{os.urandom(5).hex()}"
+
+
+def write(session: Session, decisions: Sequence[Decision]) -> None:
+    origins = list({each.query["like"] for each in decisions if "like" in each.query})
+    buried = among(session.tx, "SELECT id FROM tombstones WHERE book = ? AND id IN ({})", (session.book,), origins)
+    erased = {case_id for (case_id,) in buried} - session.find(origins).keys()
+    rows, problems = [], {}
+    for each in decisions:
+        origin, problem = each.query.get("like"), each.query.get("problem")
+        problems[each.id] = problem.encode() if problem and origin not in erased else None
+        query = ERASED_QUERY if origin in erased else values.encode(each.query)
+        rows.append(
+            (session.book, each.id, each.kind, each.at, origin, problems[each.id], query, values.encode(each.answer))
+        )
+    session.tx.executemany("INSERT INTO retrievals VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    _tally(session, [each for each in decisions if each.kind == "retrieval"])
+    early = "SELECT DISTINCT retrieval FROM feedback WHERE book = ? AND asked IS NULL AND retrieval IN ({})"
+    for (named,) in list(among(session.tx, early, (session.book,), [key for key in problems if problems[key]])):
+        sql = "UPDATE feedback SET asked = ?, seq = ? WHERE book = ? AND retrieval = ?"
+        session.change(sql, problems[named], session.seq, session.book, named)
+
+
+def _tally(session: Session, retrievals: Sequence[Decision]) -> None:
+    times = Counter(shown[0] for each in retrievals for shown in each.answer["cases"])
+    last = {shown[0]: each.at for each in retrievals for shown in each.answer["cases"]}
+    session.tx.executemany(
+        "INSERT INTO tallies SELECT book, slot, ?, ? FROM cases WHERE book = ? AND slot = ? "
+        "ON CONFLICT (book, slot) DO UPDATE SET times = tallies.times + excluded.times, last_at = excluded.last_at",
+        [(times[slot], last[slot], session.book, slot) for slot in sorted(times)],
+    )
+
+
+def read(session: Session, decision_id: str) -> Decision | None:
+    for kind, at, query, answer in session.rows(
+        "SELECT kind, at, query, answer FROM retrievals WHERE book = ? AND id = ?", decision_id
+    ):
+        return Decision(decision_id, kind, at, values.decode(query), values.decode(answer))
+    return None
+
+
+def rate(session: Session, slot: int, feedback: Feedback, waiting: Decision | None) -> None:
+    """Store feedback. If its retrieval is still in another process's buffer, the query is filled in on arrival."""
+    decision = waiting or (read(session, feedback.retrieval) if feedback.retrieval else None)
+    line, asked = logs.line(feedback), None
+    if decision is not None:
+        asked = decision.query.get("problem")
+        feedback = replace(
+            feedback, revision=next((shown[2] for shown in decision.answer["cases"] if shown[0] == slot), None)
+        )
+    logs.rate(session, slot, feedback, line, session.now, asked)

@@ -1,0 +1,138 @@
+"""Reading cases with their logs: as they are, as of a time, or as a past decision saw them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from caselore.cases import values
+from caselore.cases.interchange import stored_case
+from caselore.cases.records import Case, Feedback, Outcome, stored
+from caselore.cases.results import Entry
+from caselore.cases.standing import drift
+from caselore.cases.times import FOREVER, from_micros
+from caselore.retain.books import Session
+from caselore.retain.logs import FEEDBACK, OUTCOMES, Log
+from caselore.retain.store import Row, among
+
+ERASED = "erased"
+
+
+class Moment(NamedTuple):
+    """A view of the past: `as_of` a time, or just after the write `seq` when the logs had `lines` lines, or both."""
+
+    as_of: int | None = None
+    seq: int | None = None
+    lines: int | None = None
+
+    def lines_in_force(self) -> tuple[str, tuple[Any, ...]]:
+        if self.seq is None:
+            if self.as_of is None:
+                return "until = ?", (FOREVER,)
+            return "since <= ? AND until > ?", (self.as_of, self.as_of)
+        if self.as_of is None:
+            return "line < ? AND (until = ? OR seq > ?)", (self.lines, FOREVER, self.seq)
+        return "line < ? AND since <= ? AND (until > ? OR seq > ?)", (self.lines, self.as_of, self.as_of, self.seq)
+
+
+NOW = Moment()
+
+
+def fields(
+    session: Session, slots: Sequence[int], versions: Sequence[int] = (), when: Moment = NOW
+) -> list[dict[str, Any]]:
+    """The fields of an `Entry` for each slot, at the given versions or else the current ones."""
+    sql = (
+        "SELECT slot, id, created_at, confidence, outcome_count, usefulness, feedback_count, "
+        "version, revision, status, reason, successor, body FROM cases WHERE book = ? AND slot IN ({})"
+    )
+    rows = {row[0]: row for row in among(session.tx, sql, (session.book,), slots)}
+    outcomes = _lines(session, OUTCOMES, "key, at, body", slots, when) if session.lines else {}
+    past = None if when == NOW else standings(session, slots, when)
+    found = []
+    for place, slot in enumerate(slots):
+        if slot not in rows:
+            found.append(_erased(session, slot))
+            continue
+        _, case_id, created_at, *standing, version, revision, status, reason, successor, body = rows[slot]
+        if versions and versions[place] != version:
+            sql = "SELECT revision, status, reason, successor, body FROM history WHERE book = ? AND slot = ? AND version = ?"
+            ((revision, status, reason, successor, body),) = session.rows(sql, slot, versions[place])
+        confidence, outcome_count, usefulness, feedback_count = standing if past is None else past[place]
+        found.append(
+            {
+                "case": stored_case(case_id, body, from_micros(created_at)),
+                "status": status,
+                "outcomes": tuple([_outcome(*row) for row in outcomes.get(slot, ())]),
+                "confidence": confidence,
+                "outcome_count": outcome_count,
+                "usefulness": usefulness,
+                "feedback_count": feedback_count,
+                "revision": revision,
+                "reason": None if reason is None else reason.decode(),
+                "superseded_by": successor,
+            }
+        )
+    return found
+
+
+def entries(session: Session, slots: Sequence[int], versions: Sequence[int] = (), when: Moment = NOW) -> list[Entry]:
+    return [Entry(**each) for each in fields(session, slots, versions, when)]
+
+
+def bodies(session: Session, slots: Sequence[int], versions: Sequence[int]) -> list[dict[str, Any]]:
+    """The content of these versions, as JSON."""
+    sql = "SELECT slot, version, body FROM {} WHERE book = ? AND slot IN ({{}})"
+    found = {row[:2]: row[2] for row in among(session.tx, sql.format("cases"), (session.book,), slots)}
+    past = [key[0] for key in zip(slots, versions, strict=True) if key not in found]
+    found |= {row[:2]: row[2] for row in among(session.tx, sql.format("history"), (session.book,), past)}
+    return [values.decode(found[key]) for key in zip(slots, versions, strict=True)]
+
+
+def standings(session: Session, slots: Sequence[int], when: Moment) -> list[tuple[float, int, float, int]]:
+    """Confidence and usefulness with their counts, from the logs as they were."""
+    schema = session.settings.schema
+
+    def standing(rows: Sequence[Row]) -> tuple[float, int]:
+        observed = [value for (value,) in rows if value is not None]
+        return drift(observed, schema.prior, schema.learning_rate), len(observed)
+
+    outcomes, ratings = (_lines(session, log, "value", slots, when) for log in (OUTCOMES, FEEDBACK))
+    return [(*standing(outcomes.get(slot, ())), *standing(ratings.get(slot, ()))) for slot in slots]
+
+
+def feedback(session: Session, slots: Sequence[int]) -> dict[int, list[Feedback]]:
+    found = _lines(session, FEEDBACK, "key, at, body, revision, asked", slots, NOW)
+    return {slot: [_feedback(*row) for row in found.get(slot, ())] for slot in slots}
+
+
+def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when: Moment) -> dict[int, list[Row]]:
+    condition, parameters = when.lines_in_force()
+    sql = f"SELECT slot, {columns} FROM {log.table} WHERE book = ? AND {condition} AND slot IN ({{}}) ORDER BY slot, at, line"
+    found: dict[int, list[Row]] = {}
+    for row in among(session.tx, sql, (session.book, *parameters), slots):
+        found.setdefault(row[0], []).append(row[1:])
+    return found
+
+
+def _outcome(key: str, at: int, body: bytes) -> Outcome:
+    get = values.decode(body).get
+    return stored(Outcome, get("success"), get("agent"), get("results", {}), get("note"), key, from_micros(at))
+
+
+def _feedback(key: str, at: int, body: bytes, revision: int, asked: bytes | None) -> Feedback:
+    get = values.decode(body).get
+    context = get("context", asked.decode() if asked else None)
+    return stored(
+        Feedback, get("helped"), context, get("retrieval"), get("source"), get("note"), key, from_micros(at), revision
+    )
+
+
+def _erased(session: Session, slot: int) -> dict[str, Any]:
+    ((case_id,),) = session.rows("SELECT id FROM tombstones WHERE book = ? AND slot = ?", slot)
+    prior = session.settings.schema.prior
+    standing = {"confidence": prior, "outcome_count": 0, "usefulness": prior, "feedback_count": 0}
+    return {
+        "case": stored(Case, case_id, None, {}, None, (), {}, None),
+        "status": ERASED,
+        "outcomes": (),
+        "revision": 0,
+    } | standing

@@ -1,0 +1,31 @@
+"""Lets objects that hold locks, threads or connections survive `os.fork`."""
+
+import os
+from typing import Protocol
+from weakref import WeakSet
+
+
+class Forkable(Protocol):
+    def before_fork(self) -> None: ...
+
+    def after_fork(self, child: bool) -> None: ...
+
+
+_watched: WeakSet[Forkable] = WeakSet()
+_paused: list[Forkable] = []
+watch = _watched.add
+
+
+def _pause() -> None:
+    for each in list(_watched):
+        each.before_fork()
+        _paused.append(each)
+
+
+def _resume(child: bool) -> None:
+    while _paused:
+        _paused.pop().after_fork(child)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause, after_in_parent=lambda: _resume(False), after_in_child=lambda: _resume(True))

@@ -1,0 +1,145 @@
+"""Checking and encoding records before the write lock is taken, so a slow or faulty source holds nobody up."""
+
+import pickle
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
+
+from caselore.cases import interchange, values
+from caselore.cases.errors import InputError, StoreError, shown
+from caselore.cases.features import Vector
+from caselore.cases.infer import infer_features
+from caselore.cases.interchange import Parsed
+from caselore.cases.schema import Schema
+from caselore.cases.times import micros
+from caselore.retain import logs
+from caselore.retain.settings import Settings
+
+_BATCH = 500
+_BATCH_BYTES = 8_000_000
+
+
+class Ready(NamedTuple):
+    """A record as it will be stored. `rest` is there only if it has more than outcomes."""
+
+    id: str
+    created_at: int | None
+    body: bytes
+    outcomes: list[logs.Line]
+    rest: Parsed | None
+
+
+class Intake:
+    """Records on their way in, spilled to a temporary file when there are many, and what they add to the settings."""
+
+    def __init__(self, settings: Settings, label: str) -> None:
+        self.settings, self._label = settings, label
+        self.header: dict[str, Any] = {}
+        self.settled: set[str] = set()
+        self.count = 0
+        self.last_id = ""
+        self._spool = SpooledTemporaryFile(max_size=_BATCH_BYTES)  # noqa: SIM115
+        self._batches = 0
+        self._repeats: sqlite3.Connection | None = None
+
+    def take(self, records: Iterable[Any]) -> None:
+        batch: list[tuple[Parsed, bytes]] = []
+        size = 0
+        for record in values.items(records, "records"):
+            if interchange.is_header(record):
+                self._take_header(record)
+                continue
+            try:
+                parsed = record if type(record) is Parsed else interchange.parse(record)
+                batch.append((parsed, interchange.body(interchange.content(parsed.case))))
+            except InputError as error:
+                raise _located(error, self.count + len(batch), record) from None
+            size += len(batch[-1][1])
+            if len(batch) == _BATCH or size > _BATCH_BYTES:
+                self._spill(batch)
+                batch, size = [], 0
+        if batch:
+            self._spill(batch)
+
+    def _take_header(self, header: Any) -> None:
+        for name in ("state", "tuning"):
+            self.header[name] = values.plain(values.mapping(header.get(name), name), name)
+        if header.get("schema") is not None:
+            self.header["schema"] = Schema.from_dict(header["schema"], lenient=True)
+            self.settings = replace(self.settings.with_schema(self.header["schema"]), declared=self.settings.declared)
+
+    def _spill(self, batch: list[tuple[Parsed, bytes]]) -> None:
+        self._settle_features([parsed for parsed, _ in batch])
+        ready, results = [], {}
+        for parsed, body in batch:
+            try:
+                self.settings.schema.check(parsed.case.features, self._label)
+                ready.append(self._ready(parsed, body))
+            except InputError as error:
+                raise _located(error, self.count, parsed) from None
+            for outcome in parsed.outcomes:
+                results |= outcome.results
+            self.count += 1
+        self.settings = self.settings.with_results(results)
+        self.last_id = ready[-1].id
+        try:
+            pickle.dump(ready, self._spool, pickle.HIGHEST_PROTOCOL)
+        except OSError as error:
+            raise StoreError(
+                f"The records do not fit in the temporary folder: {error}. Nothing was written."
+            ) from error
+        self._batches += 1
+
+    def _settle_features(self, batch: list[Parsed]) -> None:
+        """Infer the features that an undeclared schema lacks, and the length of vectors seen for the first time."""
+        schema, found = self.settings.schema, {}
+        if not self.settings.declared:
+            unknown = ({n: v for n, v in each.case.features.items() if n not in schema.features} for each in batch)
+            found = infer_features({"features": features} for features in unknown)
+        for name, feature in schema.features.items():
+            if isinstance(feature, Vector) and feature.dimensions is None:
+                given = (each.case.features.get(name) for each in batch)
+                if vector := next((value for value in given if type(value) is list), None):
+                    found[name] = replace(feature, dimensions=len(vector))
+        if found:
+            self.settled |= found.keys()
+            self.settings = replace(self.settings, schema=schema.updated(replace(schema, features=found)))
+
+    def _ready(self, parsed: Parsed, body: bytes) -> Ready:
+        case = parsed.case
+        more = parsed.feedback or parsed.citations or parsed.status or parsed.revision != 1
+        return Ready(
+            case.id or self._distinct(interchange.content_id(parsed)),
+            None if case.created_at is None else micros(case.created_at),
+            body,
+            [logs.line(outcome, str(place)) for place, outcome in enumerate(parsed.outcomes)],
+            parsed if more else None,
+        )
+
+    def _distinct(self, case_id: str) -> str:
+        """Number identical records, so that they stay separate cases. The tally spills to disk as it grows."""
+        if self._repeats is None:
+            self._repeats = sqlite3.connect("")
+            self._repeats.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+        sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
+        ((times,),) = self._repeats.execute(sql, (case_id,))
+        return case_id if times == 1 else f"{case_id}-{times}"
+
+    def batches(self) -> Iterator[list[Ready]]:
+        self._spool.seek(0)
+        return (pickle.load(self._spool) for _ in range(self._batches))
+
+    def close(self) -> None:
+        self._spool.close()
+        if self._repeats is not None:
+            self._repeats.close()
+
+
+def _located(error: InputError, place: int, record: Any) -> InputError:
+    record = record.case if type(record) is Parsed else record
+    case_id = record.get("id") if isinstance(record, dict) else getattr(record, "id", None)
+    if case_id is not None:
+        return InputError(f"Case {shown(case_id)}: {error}")
+    return InputError(f"Record {place + 1}: {error}") if place else error

@@ -1,0 +1,136 @@
+"""The outcome and feedback logs: retries, corrections and retractions, and the standing that follows from them."""
+
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+from caselore.cases import interchange, values
+from caselore.cases.errors import NotFoundError, shown, suggestion
+from caselore.cases.records import Feedback, Outcome
+from caselore.cases.schema import Schema
+from caselore.cases.standing import drift, memory
+from caselore.cases.times import FOREVER, micros
+from caselore.retain.books import Session
+from caselore.retain.store import first
+
+
+class Log(NamedTuple):
+    """A table, and the columns of `cases` that summarise it."""
+
+    table: str
+    standing: str
+    tally: str
+
+
+OUTCOMES = Log("outcomes", "confidence", "outcome_count")
+FEEDBACK = Log("feedback", "usefulness", "feedback_count")
+COLUMNS = "book, line, slot, key, at, since, until, seq, value, body"
+
+
+class Line(NamedTuple):
+    """An outcome or feedback, ready to store. `at` is None if the caller gave no time."""
+
+    key: str
+    at: int | None
+    value: float | None
+    body: bytes
+
+
+def line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
+    value = report.success if isinstance(report, Outcome) else report.helped
+    if isinstance(report, Outcome):
+        content = {"success": value, "agent": report.agent, "results": report.results or None, "note": report.note}
+    else:
+        content = {name: getattr(report, name) for name in ("helped", "context", "retrieval", "source", "note")}
+    return Line(
+        report.key or default_key or os.urandom(8).hex(),
+        None if report.at is None else micros(report.at),
+        None if value is None else float(value),
+        interchange.body({name: given for name, given in content.items() if given is not None}),
+    )
+
+
+def append(session: Session, log: Log, slot: int, new: Line, default_at: int) -> bool:
+    """Store `new` unless it is a retry, and say whether it was stored. Under a known key it is a correction."""
+    lookup = f"SELECT at, since, value, body FROM {log.table} WHERE book = ? AND slot = ? AND key = ? AND until = ?"
+    old = first(session.rows(lookup, slot, new.key, FOREVER))
+    if old and new.at in (None, old[0]) and values.decode(old[3]) == values.decode(new.body):
+        return False
+    since = at = default_at if new.at is None else new.at
+    past = f"SELECT MAX(until) FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
+    # What was believed before a correction stays visible to `as_of`, unless the correction is dated later anyway.
+    if old is None:
+        since = max(at, session.rows(past, slot, new.key)[0][0] or at)
+    elif at <= old[1]:
+        since = session.now
+    if old:
+        _close(session, log, slot, new.key, since)
+    row = (session.book, session.lines, slot, new.key, at, since, FOREVER, session.seq, new.value, new.body)
+    session.change(f"INSERT INTO {log.table} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+    session.lines += 1
+    _restand(session, log, slot, (new.value is not None) - (old is not None and old[2] is not None))
+    return True
+
+
+def rate(session: Session, slot: int, feedback: Feedback, new: Line, default_at: int, asked: str | None = None) -> None:
+    """Store feedback with the revision it was about, and the query of the retrieval that it names."""
+    if feedback.retrieval and feedback.context:
+        # An export spells out the context that a retrieval implied; taking it back in is no correction.
+        sql = "SELECT asked FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
+        if session.rows(sql, slot, new.key, FOREVER) == [(feedback.context.encode(),)]:
+            asked, new = feedback.context, line(replace(feedback, context=None), new.key)
+    if append(session, FEEDBACK, slot, new, default_at):
+        ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
+        session.change(
+            "UPDATE feedback SET revision = ?, retrieval = ?, asked = ? WHERE book = ? AND seq = ? AND line = ?",
+            *(min(feedback.revision or current, current), feedback.retrieval, asked and asked.encode()),
+            *(session.book, session.seq, session.lines - 1),
+        )
+
+
+def retract(session: Session, case_id: str, key: str) -> None:
+    slot, known = session.slot(case_id), False
+    for log in (OUTCOMES, FEEDBACK):
+        rows = session.rows(f"SELECT until, value FROM {log.table} WHERE book = ? AND slot = ? AND key = ?", slot, key)
+        known = known or bool(rows)
+        for until, value in rows:
+            if until == FOREVER:
+                _close(session, log, slot, key, session.now)
+                _restand(session, log, slot, -(value is not None))
+    if not known:
+        sql = "SELECT key FROM {} WHERE book = ? AND slot = ? AND until = ? LIMIT 100"
+        keys = [row[0] for log in (OUTCOMES, FEEDBACK) for row in session.rows(sql.format(log.table), slot, FOREVER)]
+        raise NotFoundError(
+            f"Case {shown(case_id)} has no outcome or feedback with key {shown(key)}. {suggestion(key, keys)}"
+        )
+
+
+def _close(session: Session, log: Log, slot: int, key: str, until: int) -> None:
+    sql = f"UPDATE {log.table} SET until = ?, seq = ? WHERE book = ? AND slot = ? AND key = ? AND until > ?"
+    session.change(sql, until, session.seq, session.book, slot, key, until)
+
+
+def _restand(session: Session, log: Log, slot: int, added: int) -> None:
+    schema = session.settings.schema
+    latest = session.rows(
+        f"SELECT value FROM {log.table} WHERE book = ? AND slot = ? AND until = ? AND value IS NOT NULL "
+        "ORDER BY at DESC, line DESC LIMIT ?",
+        *(slot, FOREVER, memory(schema.learning_rate)),
+    )
+    standing = drift((value for (value,) in reversed(latest)), schema.prior, schema.learning_rate)
+    session.change(
+        f"UPDATE cases SET {log.standing} = ?, {log.tally} = {log.tally} + ?, seq = ? WHERE book = ? AND slot = ?",
+        *(standing, added, session.seq, session.book, slot),
+    )
+
+
+def use_schema(session: Session, schema: Schema, *, declared: bool) -> None:
+    """Change the schema, and with it every standing if its prior or learning rate is new."""
+    old = session.settings
+    session.settings = replace(old.with_schema(schema), declared=declared or old.declared)
+    if (schema.prior, schema.learning_rate) != (old.schema.prior, old.schema.learning_rate):
+        reset = "UPDATE cases SET confidence = ?, usefulness = ?, seq = ? WHERE book = ?"
+        session.change(reset, schema.prior, schema.prior, session.seq, session.book)
+        for log in (OUTCOMES, FEEDBACK):
+            for (slot,) in session.rows(f"SELECT slot FROM cases WHERE book = ? AND {log.tally} > 0"):
+                _restand(session, log, slot, 0)

@@ -1,0 +1,150 @@
+"""The SQLite store: one file in write-ahead mode, or memory."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from caselore.cases.errors import StoreError
+from caselore.retain import layout
+from caselore.retain.pool import Pool
+from caselore.retain.store import Transaction
+
+MEMORY = ":memory:"
+_APPLICATION_ID = int.from_bytes(b"lore")
+_ADVICE = {
+    "SQLITE_BUSY": "Another process has held it for too long; try again when that has finished.",
+    "SQLITE_READONLY": "It is read-only; make the file and its folder writable.",
+    "SQLITE_CANTOPEN": "Check that it is a file, and that its folder exists and is writable.",
+    "SQLITE_FULL": "The disk is full; free some space. Nothing was half written.",
+    "SQLITE_IOERR": "The disk may be full or failing. Nothing was half written.",
+    "SQLITE_NOTADB": "It is not a caselore database; to read cases from a file, import it.",
+    "SQLITE_CORRUPT": "It is damaged; restore a backup.",
+}
+
+
+class SQLiteStore:
+    def __init__(self, location: str, timeout: float) -> None:
+        self.path = None if location == MEMORY else Path(os.path.realpath(os.path.expanduser(location)))
+        self._name = "The in-memory database" if self.path is None else f"The database {location}"
+        self._timeout = timeout
+        self._read_only = False
+        self._pool = Pool(self._connect, single=self.path is None)
+        try:
+            self._prepare()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def index_folder(self) -> Path | None:
+        return self.path and self.path.with_name(self.path.name + "-index")
+
+    def _connect(self) -> sqlite3.Connection:
+        target = MEMORY
+        if self.path is not None:
+            # With no write-ahead log, SQLite would have to create one just to read, which a read-only folder forbids.
+            mode = "?mode=ro" if self._has_log() else "?immutable=1"
+            target = self.path.as_uri() + (mode if self._read_only else "")
+        connection = sqlite3.connect(target, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+        try:
+            connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _has_log(self) -> bool:
+        return os.path.exists(f"{self.path}-wal")
+
+    def _prepare(self) -> None:
+        if self.path is not None:
+            with suppress(OSError):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            exists = os.path.isfile(self.path)
+            writable = all(os.access(each, os.W_OK) for each in (self.path, self.path.parent))
+            # Looked at read-only first: closing a writable connection would fold a newer version's log into its file.
+            self._read_only = exists and (not writable or self._has_log())
+            with self.read() as tx:
+                statements = self._pending(tx)
+            self._read_only = exists and not writable
+            if not statements:
+                return
+            self._use_write_ahead_log()
+        with self.write(None) as tx:
+            for statement in self._pending(tx):
+                tx.execute(statement)
+            tx.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            tx.execute(f"PRAGMA user_version = {layout.current()}")
+
+    def _pending(self, tx: Transaction) -> list[str]:
+        ((owner,),), ((version,),) = tx.execute("PRAGMA application_id"), tx.execute("PRAGMA user_version")
+        if owner != _APPLICATION_ID and (version or list(tx.execute("SELECT 1 FROM sqlite_master LIMIT 1"))):
+            raise StoreError(f"{self._name} belongs to another program, so it was left alone. Choose another path.")
+        return layout.pending(version, self._name)
+
+    def _use_write_ahead_log(self) -> None:
+        # SQLite does not wait for locks when it changes mode, and several processes may be creating the file at once.
+        deadline = time.monotonic() + self._timeout
+        with self._connection() as connection:
+            while True:
+                try:
+                    connection.execute("PRAGMA journal_mode = WAL").fetchall()
+                    return
+                except sqlite3.OperationalError as error:
+                    if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+
+    @contextmanager
+    def _connection(self, begin: str | None = None) -> Iterator[sqlite3.Connection]:
+        try:
+            connection = self._pool.take()
+            try:
+                if begin:
+                    connection.execute(begin)
+                yield connection
+            finally:
+                try:
+                    connection.rollback()
+                finally:
+                    self._pool.give_back(connection, reuse=not self._read_only)
+        except sqlite3.Error as error:
+            kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+            raise StoreError(f"{self._name} cannot be used: {error}. {_ADVICE.get(kind, '')}".strip()) from error
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        return self._connection("BEGIN")
+
+    @contextmanager
+    def write(self, book: int | None, wait: float | None = None) -> Iterator[Transaction]:
+        # Threads queue here, because SQLite's own waiting is by polling, and can starve one of them.
+        writer = self._pool.writer
+        if not writer.acquire(timeout=self._timeout if wait is None else wait):
+            raise StoreError(f"{self._name} is busy with another thread's write; try again when that has finished.")
+        try:
+            with self._connection() as connection:
+                connection.execute(f"PRAGMA busy_timeout = {int(1000 * (self._timeout if wait is None else wait))}")
+                try:
+                    connection.execute("BEGIN IMMEDIATE")
+                finally:
+                    connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
+                yield connection
+                connection.commit()
+        finally:
+            writer.release()
+
+    def scrub(self) -> None:
+        # secure_delete would be cheaper, but it misses the copies that a row leaves when pages are rebalanced.
+        deadline = time.monotonic() + self._timeout
+        with self._connection() as connection:
+            connection.execute("VACUUM")
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    raise StoreError(f"{self._name} has a reader that keeps its old pages alive.")
+                time.sleep(0.01)
+
+    def close(self) -> None:
+        self._pool.close()

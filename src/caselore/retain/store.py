@@ -1,0 +1,46 @@
+"""What a database engine must provide. tests/retain holds the contract that each one passes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+Row = tuple[Any, ...]
+
+
+class Transaction(Protocol):
+    """Runs portable SQL with `?` placeholders."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Iterable[Row]: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
+
+
+class Store(Protocol):
+    """A transactional SQL database in caselore's layout. Engine failures surface as `StoreError`."""
+
+    @property
+    def index_folder(self) -> Path | None:
+        """Where indexes may be saved, if anywhere."""
+
+    def read(self) -> AbstractContextManager[Transaction]:
+        """One consistent view of what is committed. It never waits for a writer."""
+
+    def write(self, book: int | None, wait: float | None = None) -> AbstractContextManager[Transaction]:
+        """An all-or-nothing, durable change, serialised with other writes to `book`. `wait` is in seconds."""
+
+    def scrub(self) -> None:
+        """Remove what deleted rows have left behind in the engine's files."""
+
+    def close(self) -> None: ...
+
+
+def first(rows: Iterable[Row]) -> Row | None:
+    return next(iter(list(rows)), None)
+
+
+def among(tx: Transaction, sql: str, parameters: Sequence[Any], keys: Sequence[Any]) -> Iterator[Row]:
+    """Run `sql`, whose last placeholder is `IN ({})`, over any number of keys."""
+    for start in range(0, len(keys), 500):
+        some = keys[start : start + 500]
+        yield from tx.execute(sql.format(",".join("?" * len(some))), (*parameters, *some))

@@ -1,0 +1,108 @@
+"""Writing records: new cases in bulk, known ones as revisions."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from caselore.cases import values
+from caselore.cases.interchange import ACTIVE, Parsed
+from caselore.cases.standing import drift
+from caselore.cases.times import FOREVER
+from caselore.retain import citations, logs, state, versions
+from caselore.retain.books import Book, Session
+from caselore.retain.intake import Intake, Ready
+from caselore.retain.store import among
+
+
+def retain(book: Book, records: Iterable[Any]) -> tuple[int, str]:
+    """Store all of `records` or none, and give their count and the last one's id."""
+    with book.reading() as session:
+        intake = Intake(session.settings, book.label)
+    with closing(intake):
+        intake.take(records)
+        if intake.count or intake.header:
+            with book.writing() as session:
+                _adopt_settings(session, intake)
+                for batch in intake.batches():
+                    _write(session, batch)
+    return intake.count, intake.last_id
+
+
+def _adopt_settings(session: Session, intake: Intake) -> None:
+    if "schema" in intake.header:
+        logs.use_schema(session, intake.header["schema"], declared=False)
+    if tuning := intake.header.get("tuning"):
+        session.settings = replace(session.settings, tuning={**session.settings.tuning, **tuning})
+    for key, value in intake.header.get("state", {}).items():
+        state.put(session, key, value)
+    if intake.settled:
+        schema, found = session.settings.schema, intake.settings.schema.features
+        added = replace(schema, features={name: found[name] for name in found if name in intake.settled})
+        session.settings = replace(session.settings, schema=schema.updated(added))
+    session.settings = session.settings.with_results(intake.settings.results)
+
+
+def _write(session: Session, batch: list[Ready]) -> None:
+    new: dict[str, Ready] = {}
+    known = session.find([record.id for record in batch])
+    later = []
+    for record in batch:
+        is_new = record.id not in known and record.id not in new
+        plain = len(record.outcomes) < 2 or len({line.key for line in record.outcomes}) == len(record.outcomes)
+        if is_new:
+            new[record.id] = record if plain else record._replace(outcomes=[])
+        if not is_new or not plain or record.rest:
+            later.append(record)
+    _insert(session, new.values())
+    sql = "SELECT id, slot, created_at, body FROM cases WHERE book = ? AND id IN ({})"
+    held = {row[0]: row[1:] for row in among(session.tx, sql, (session.book,), [record.id for record in later])}
+    for record in later:
+        slot, created_at, body = held[record.id]
+        if body != record.body and _canonical(body) != _canonical(record.body):
+            versions.revise(session, slot, record.body)
+            held[record.id] = (slot, created_at, record.body)
+        # Of several outcomes under one key only the last counts, and writing the others would never settle.
+        for line in {line.key: line for line in record.outcomes}.values():
+            logs.append(session, logs.OUTCOMES, slot, line, created_at)
+        if record.rest:
+            _write_rest(session, slot, created_at, record.rest)
+
+
+def _canonical(body: bytes) -> bytes:
+    return values.encode(values.decode(body), canonical=True)
+
+
+def _insert(session: Session, records: Iterable[Ready]) -> None:
+    book, seq, schema = session.book, session.seq, session.settings.schema
+    cases, outcomes = [], []
+    for case_id, created_at, body, lines, rest in records:
+        slot, created_at = session.slots, session.now if created_at is None else created_at
+        judged = []
+        for key, at, value, content in lines:
+            at = created_at if at is None else at
+            outcomes.append((book, session.lines, slot, key, at, at, FOREVER, seq, value, content))
+            if value is not None:
+                judged.append((at, session.lines, value))
+            session.lines += 1
+        confidence = drift([value for *_, value in sorted(judged)], schema.prior, schema.learning_rate)
+        revision = rest.revision if rest else 1
+        cases.append(
+            (book, slot, case_id, created_at, revision, created_at, seq, confidence, len(judged), schema.prior, body)
+        )
+        session.slots += 1
+    if cases:
+        session.changed = True
+        session.tx.executemany(
+            f"INSERT INTO cases VALUES (?, ?, ?, ?, 1, ?, '{ACTIVE}', NULL, NULL, ?, ?, ?, ?, ?, 0, ?)", cases
+        )
+        session.tx.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
+
+
+def _write_rest(session: Session, slot: int, created_at: int, record: Parsed) -> None:
+    for place, feedback in enumerate(record.feedback):
+        logs.rate(session, slot, feedback, logs.line(feedback, f"feedback-{place}"), created_at)
+    for citation in record.citations:
+        citations.cite(session, slot, citation)
+    if record.status:
+        versions.set_status(session, slot, record.status)

@@ -1,0 +1,1 @@
+"""Finding similar cases. The store is the truth; all that is here can be rebuilt from it."""

@@ -1,0 +1,120 @@
+"""The default index: NumPy columns in memory, brought up to date a changed case at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from caselore.cases import values
+from caselore.cases.interchange import ACTIVE
+from caselore.cases.schema import PROBLEM, Schema
+from caselore.cases.times import FOREVER
+from caselore.retain import feed
+from caselore.retain.books import Session
+from caselore.retrieve.arrays import Array, Growing, Recent, Saved, Strings
+from caselore.retrieve.columns import Column, Meta, Population, column_for
+from caselore.retrieve.outcomes import Outcomes
+
+
+class ColumnarIndex(Saved):
+    """A row for each active version of each case, so that `as_of` is only a mask. Rows are added, never moved."""
+
+    def __init__(self) -> None:
+        self.seq = self.stamp = self.erased = 0
+        self.unsaved = 0
+        self.holds_erased = False
+        self.population = Population()
+        self.slots, self.versions, self.ids = Growing(np.int32), Growing(np.int32), Strings()
+        self.created, self.since, self.until = Growing(np.int64), Growing(np.int64), Growing(np.int64)
+        self.meta, self.outcomes = Meta(), Outcomes()
+        self.columns: dict[str, Column] = {}
+        # These go by slot. `current` is the slot's live row, or -1.
+        self.current = Growing(np.int32)
+        self.confidence, self.outcome_count = Growing(np.float64), Growing(np.int32)
+        self.usefulness, self.feedback_count = Growing(np.float64), Growing(np.int32)
+        self.fits = Recent(256)
+        self._schema: Schema | None = None
+
+    def __len__(self) -> int:
+        return len(self.slots.data)
+
+    def use(self, schema: Schema) -> None:
+        if schema is self._schema:
+            return
+        for name, feature in schema.parts.items():
+            if name not in self.columns:
+                self.columns[name] = column_for(feature, self.population)
+                self.columns[name].extend([None] * len(self))
+            self.columns[name].feature = feature
+        self._schema = schema
+        self.fits.clear()
+        self.population.memo.clear()
+
+    def catch_up(self, session: Session) -> None:
+        self.use(session.settings.schema)
+        if session.seq == self.seq:
+            return
+        self.population.memo.clear()
+        self.current.pad(session.slots, -1)
+        standing = (self.confidence, self.outcome_count, self.usefulness, self.feedback_count)
+        for column in standing:
+            column.pad(session.slots, 0)
+        if session.erased != self.erased and self.seq:
+            self._forget(feed.erased_slots(session, self.seq))
+        for batch in feed.replaced_versions(session, self.seq):
+            self._take(batch)
+        for batch in feed.current_versions(session, self.seq):
+            self._take(batch)
+            slots = [row[0] for row in batch]
+            for place, column in enumerate(standing, 8):
+                column.data[slots] = [row[place] for row in batch]
+        for batch in feed.outcomes(session, self.seq):
+            self.outcomes.take(batch)
+        self.seq, self.stamp, self.erased = session.seq, session.stamp, session.erased
+
+    def _forget(self, slots: list[int]) -> None:
+        gone = np.isin(self.slots.data, slots)
+        self.until.data[gone], self.population.live.data[gone], self.current.data[slots] = -FOREVER, False, -1
+        self.holds_erased = True
+        self.fits.clear()
+
+    def _take(self, batch: Sequence[tuple[Any, ...]]) -> None:
+        self.unsaved += len(batch)
+        new = []
+        for version, row in zip(batch, self.current.data[[version[0] for version in batch]].tolist(), strict=True):
+            slot, number, status, _, until = version[:5]
+            if row < 0 or self.versions.data[row] != number:
+                if status == ACTIVE:
+                    new.append(version)
+            elif until != FOREVER:
+                self.until.data[row], self.population.live.data[row], self.current.data[slot] = until, False, -1
+        if new:
+            self._append(new)
+
+    def _append(self, new: Sequence[tuple[Any, ...]]) -> None:
+        start = len(self)
+        slots, versions, _, since, until, ids, created, bodies, *_ = zip(*new, strict=True)
+        cases = list(map(values.decode, bodies))
+        features = [case.get("features", {}) for case in cases]
+        for name, column in self.columns.items():
+            column.extend([each.get(name) for each in (cases if name == PROBLEM else features)])
+        self.meta.extend(start, [case.get("meta") for case in cases])
+        self.ids.extend(ids)
+        self.slots.extend(slots)
+        self.versions.extend(versions)
+        self.created.extend(created)
+        self.since.extend(since)
+        self.until.extend(until)
+        live = self.until.data[start:] == FOREVER
+        self.population.live.extend(live)
+        self.current.data[self.slots.data[start:][live]] = start + live.nonzero()[0]
+
+    def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
+        yield from super().arrays(path)
+        for place, column in enumerate(self.columns.values()):
+            yield from column.arrays(f"{path}/{place}")
+
+    def restore(self, arrays: dict[str, Array], path: str = "") -> None:
+        super().restore(arrays, path)
+        for place, column in enumerate(self.columns.values()):
+            column.restore(arrays, f"{path}/{place}")

@@ -1,0 +1,24 @@
+"""One column for each feature type. Each scores many cases at once, equal to the type's pairwise measure."""
+
+from caselore.cases.features import Category, Date, Feature, Number, Set, Text, Vector
+from caselore.retrieve.columns.base import Column, Population, Scores
+from caselore.retrieve.columns.labels import Categories, Labels, Meta
+from caselore.retrieve.columns.numbers import Dates, Numbers, Vectors
+from caselore.retrieve.columns.sets import Sets
+from caselore.retrieve.columns.texts import Texts
+
+__all__ = ["Categories", "Column", "Meta", "Numbers", "Population", "Scores", "column_for"]
+
+_COLUMNS: dict[type, type[Column]] = {
+    Category: Categories,
+    Date: Dates,
+    Number: Numbers,
+    Set: Sets,
+    Text: Texts,
+    Vector: Vectors,
+}
+
+
+def column_for(feature: Feature, population: Population) -> Column:
+    """Any other type, a subclass of a built-in one too, is scored by calling its pairwise measure."""
+    return _COLUMNS.get(type(feature), Labels)(feature, population)

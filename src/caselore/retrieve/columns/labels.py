@@ -1,0 +1,123 @@
+"""Columns that store each distinct value once: categories, feature types of the user's own, and `meta`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from caselore.cases.errors import InputError, shown
+from caselore.cases.filters import Condition
+from caselore.cases.values import from_token, token
+from caselore.retrieve.arrays import Array, Growing, Saved, Vocabulary
+from caselore.retrieve.columns.base import Column, Population, Rows, Scores
+from caselore.retrieve.postings import Postings
+
+MISSING = 0
+
+
+def _is_lookup(condition: Condition) -> bool:
+    return condition.operator in ("eq", "in", "ne") and condition.field.kind == "other"
+
+
+class Labels(Column):
+    """Scores by calling the feature's pairwise measure, once for each distinct value that a query reaches."""
+
+    def __init__(self, feature: Any, population: Population) -> None:
+        super().__init__(feature, population)
+        self.vocabulary, self.codes = Vocabulary(), Growing(np.uint16)
+        self.vocabulary.add([token(None)])
+
+    def extend(self, values: Sequence[Any]) -> None:
+        codes = self.vocabulary.add(map(token, values))
+        if len(self.vocabulary.tokens) > 1 << 16 and self.codes.data.dtype == np.uint16:
+            self.codes.replace(self.codes.data.astype(np.int32))
+        self.codes.extend(codes)
+
+    def scores(self, value: Any) -> Scores:
+        tokens, codes = self.vocabulary.tokens, self.codes.data
+        known = np.full(len(tokens), np.nan)
+        known[MISSING] = 0
+
+        def at(rows: Rows) -> Array:
+            wanted = codes[rows]
+            for code in np.unique(wanted[np.isnan(known[wanted])]).tolist():
+                likeness = self.feature.similarity(value, from_token(tokens[code]))
+                if not isinstance(likeness, int | float | np.number) or not 0 <= likeness <= 1 + 1e-9:
+                    raise InputError(
+                        f"The feature type {shown(self.feature.kind)} gave the similarity {shown(likeness)}, not 0 to 1."
+                    )
+                known[code] = min(1.0, float(likeness))
+            return np.asarray(known[wanted])
+
+        return Scores(at)
+
+    def passing(self, condition: Condition) -> Array:
+        if not _is_lookup(condition):
+            values = map(condition.field.comparable, map(from_token, self.vocabulary.tokens))
+            return np.asarray(np.fromiter(map(condition.holds, values), bool)[self.codes.data])
+        codes = [code for code in map(self.vocabulary.code, condition.tokens) if code is not None]
+        equal = self.codes.data == codes[0] if len(codes) == 1 else np.isin(self.codes.data, codes)
+        return np.asarray(~equal if condition.operator == "ne" else equal)
+
+
+class Categories(Labels):
+    def scores(self, value: Any) -> Scores:
+        codes = self.codes.data
+        likes = [(self.vocabulary.code(label), likeness) for label, likeness in self.feature.likes(value).items()]
+        likes = [(code, float(likeness)) for code, likeness in likes if code is not None]
+
+        def at(rows: Rows) -> Array:
+            held = codes[rows]
+            return sum(((held == code) * likeness for code, likeness in likes), np.zeros(len(held)))
+
+        def add(total: Array, weight: float) -> None:
+            for code, likeness in likes:
+                equal = codes == code
+                if np.count_nonzero(equal) * 16 < len(codes):
+                    total[equal.nonzero()[0]] += weight * likeness
+                else:
+                    total += equal * np.float32(weight * likeness)
+
+        return Scores(at, add)
+
+    def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
+        if self.feature.table:
+            return super().between(ours, theirs, values)
+        asked = self.codes.data[ours, None]
+        return ((asked == self.codes.data[theirs]) & (asked != MISSING)).astype(np.float32), asked[:, 0] != MISSING
+
+
+class Meta(Saved):
+    """Every case's `meta`, as inverted lists of key and value, since any case may have any key."""
+
+    def __init__(self) -> None:
+        self.vocabulary, self.postings = Vocabulary(), Postings()
+
+    @staticmethod
+    def _prefix(key: str) -> str:
+        return f"{len(key)}:{key}"
+
+    def extend(self, start: int, metas: Sequence[Mapping[str, Any] | None]) -> None:
+        pairs = [
+            (self._prefix(key) + token(value), row)
+            for row, meta in enumerate(metas, start)
+            if meta
+            for key, value in meta.items()
+            if value is not None
+        ]
+        self.postings.add(self.vocabulary.add(pair for pair, _ in pairs), [row for _, row in pairs])
+
+    def passing(self, condition: Condition, size: int) -> Array:
+        prefix, without = self._prefix(condition.field.name), condition.holds(None)
+        if _is_lookup(condition) and None not in condition.operands:
+            found = (self.vocabulary.code(prefix + each) for each in condition.tokens)
+            differing = [code for code in found if code is not None]
+        else:
+            differing = [
+                code
+                for code, pair in enumerate(self.vocabulary.tokens)
+                if pair.startswith(prefix) and condition.holds(from_token(pair[len(prefix) :])) != without
+            ]
+        passes = np.full(size, without)
+        passes[self.postings.of_each(np.array(differing, np.int64))[1]] = not without
+        return passes

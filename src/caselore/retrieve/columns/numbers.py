@@ -1,0 +1,146 @@
+"""Columns of numbers, dates and vectors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from caselore.cases.features import Date, Number
+from caselore.cases.filters import ORDERINGS, Condition
+from caselore.retrieve.arrays import Array, Growing
+from caselore.retrieve.columns.base import Column, Population, Rows, Scores
+
+
+def passing(numbers: Array, condition: Condition) -> Array:
+    """Which of `numbers` pass, where NaN is a missing value."""
+    if condition.operator in ORDERINGS:
+        return np.asarray(ORDERINGS[condition.operator](numbers, condition.operands[0]))
+    equal = np.isin(numbers, [operand for operand in condition.operands if operand is not None])
+    if None in condition.operands:
+        equal |= np.isnan(numbers)
+    return ~equal if condition.operator == "ne" else equal
+
+
+class Numbers(Column):
+    def __init__(self, feature: Any, population: Population) -> None:
+        super().__init__(feature, population)
+        self.numbers = Growing(np.float64)
+        self._placed: tuple[Number | None, Growing] = (None, Growing(np.float64))
+
+    @property
+    def measure(self) -> Number:
+        measure: Number = self.feature
+        return measure
+
+    @staticmethod
+    def number(value: Any) -> float:
+        return float(value)
+
+    def extend(self, values: Sequence[Any]) -> None:
+        self.numbers.extend(np.array(values, np.float64))
+
+    def _positions(self) -> Array:
+        measure, numbers = self.measure, self.numbers.data
+        if not measure.log and not measure.quantiles:
+            return numbers
+        if self._placed[0] is not measure:
+            self._placed = (measure, Growing(np.float64))
+        positions = self._placed[1]
+        if len(positions.data) < len(numbers):
+            positions.extend(measure.position(numbers[len(positions.data) :]))
+        return positions.data
+
+    def scores(self, value: Any) -> Scores:
+        positions, asked = self._positions(), float(self.measure.position(self.number(value)))
+        return Scores(lambda rows: _likeness(self.measure, asked, positions[rows]))
+
+    def passing(self, condition: Condition) -> Array:
+        return passing(self.numbers.data, condition)
+
+    def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
+        if self.measure.curve == "ratio":
+            return super().between(ours, theirs, values)
+        positions = self._positions()
+        centre = np.nan_to_num(positions[ours[:1]])
+        asked, held = (
+            np.clip((positions[rows] - centre) / self.measure.scale, -1e18, 1e18).astype(np.float32)
+            for rows in (ours, theirs)
+        )
+        return _falloff(self.measure.curve, asked[:, None] - held, 1.0), ~np.isnan(asked)
+
+
+def _likeness(measure: Number, asked: float, held: Array) -> Array:
+    if measure.scale is not None and measure.curve != "ratio":
+        return _falloff(measure.curve, held - asked, measure.scale)
+    if asked == 0:
+        return np.asarray(held == 0, np.float64)
+    if asked < 0:
+        asked, held = -asked, -held
+    # Clipped first, so that a number of the other sign, and a missing one, come to 0.
+    ratio: Array = np.fmax(held, 0)
+    larger = np.maximum(ratio, asked)
+    np.minimum(ratio, asked, out=ratio)
+    ratio /= larger
+    return ratio
+
+
+def _falloff(curve: str, apart: Array, scale: float) -> Array:
+    """The curve over differences, in place. A missing value comes to 0."""
+    if curve == "gaussian":
+        apart *= apart
+        apart *= -0.5 / scale**2
+    else:
+        np.abs(apart, out=apart)
+        apart *= -1 / scale
+    if curve == "linear":
+        apart += 1
+    else:
+        np.exp(apart, out=apart)
+    np.fmax(apart, 0, out=apart)
+    return apart
+
+
+class Dates(Numbers):
+    @property
+    def measure(self) -> Number:
+        line: Number = self.feature.line
+        return line
+
+    number = staticmethod(Date.days)
+
+    def extend(self, values: Sequence[Any]) -> None:
+        super().extend([None if value is None else Date.days(value) for value in values])
+
+
+class Vectors(Column):
+    """Unit vectors, end to end. A row with no value has none, and its place is -1."""
+
+    def __init__(self, feature: Any, population: Population) -> None:
+        super().__init__(feature, population)
+        self.places, self.flat = Growing(np.int32), Growing(np.float32)
+
+    def extend(self, values: Sequence[Any]) -> None:
+        given = np.array([value is not None for value in values], bool)
+        places = np.full(len(values), -1)
+        if given.any():
+            vectors = np.array([value for value in values if value is not None], np.float64)
+            places[given] = len(self.flat.data) // vectors.shape[1] + np.arange(len(vectors))
+            self.flat.extend((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).ravel())
+        self.places.extend(places)
+
+    def scores(self, value: Any) -> Scores:
+        asked = np.array(value, np.float64)
+        asked /= np.linalg.norm(asked)
+        held, places = self.flat.data.reshape(-1, len(asked)), self.places.data
+
+        def at(rows: Rows) -> Array:
+            if not len(held):
+                return np.zeros(len(places[rows]))
+            # Unlike a matrix product, einsum adds up each row alike, so equal vectors tie exactly.
+            cosines = np.einsum("ij,j->i", held[places[rows]], asked.astype(np.float32))
+            return np.where(places[rows] < 0, 0, cosines.clip(0, 1).astype(np.float64))
+
+        def add(total: Array, weight: float) -> None:
+            total += np.append((held @ asked.astype(np.float32)).clip(0, 1) * weight, np.float32(0))[places]
+
+        return Scores(at, add)

@@ -1,0 +1,127 @@
+"""One query's view of a casebook: its neighbours, and the cases and outcomes behind them."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from caselore.cases import values
+from caselore.cases.query import Query, given_parts, shares
+from caselore.cases.results import Match, Part
+from caselore.retain import entries
+from caselore.retain.books import Session
+from caselore.retrieve import ranking, visibility
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.columnar import ColumnarIndex
+from caselore.retrieve.columns import Scores
+
+T = TypeVar("T")
+Weights = Mapping[str, float] | None
+
+
+class Found(NamedTuple):
+    """Rows of the index, the most similar first."""
+
+    rows: Array
+    similarities: Array
+
+    def part(self, which: Any) -> "Found":
+        return Found(self.rows[which], self.similarities[which])
+
+
+class View:
+    def __init__(self, index: ColumnarIndex, session: Session, query: Query) -> None:
+        self.index, self.session, self.query = index, session, query
+        self.schema = session.settings.schema
+        self._scope = (values.encode(query.asked.get("where")), query.as_of, query.origin)
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, which must not depend on the query's values, kept until the next write."""
+        return self.index.population.memo.made((self._scope, key), make)
+
+    @cached_property
+    def visible(self) -> Array:
+        return self.remembered("visible", lambda: visibility.visible(self.index, self.session, self.query))
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        return {name: self.index.columns[name].scores(value) for name, value in self.query.parts.items()}
+
+    def leaders(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
+        """The `k` most similar rows and all that tie with them, in no order. `among` is a mask within `visible`."""
+        among = self.visible if among is None else among
+        everything = among is self.index.population.live.data and self.index.population.all_live
+        parts = [(share, self.scores[name]) for name, share in shares(self.query.parts, self.schema, weights).items()]
+        return Found(*ranking.leaders(parts, len(self.index), None if everything else among, k, floor))
+
+    def nearest(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
+        found = self.leaders(k, among, weights, floor)
+        return found.part(self.ranked(found.rows, found.similarities, k))
+
+    def ranked(self, rows: Array, scores: Array, k: int) -> Array:
+        """The places of the `k` highest scores, in order. Ties go to the newer case, then the lower id."""
+        places, created = np.arange(len(rows)), self.index.created.data[rows]
+        if len(rows) > k + 200:
+            chosen = []
+            for key in (scores, created):
+                cut = np.sort(key[places])[-k]
+                chosen.append(places[key[places] > cut])
+                places, k = places[key[places] == cut], k - len(chosen[-1])
+            lowest = self.index.ids.lowest(rows[places], k)
+            places = np.concatenate([*chosen, places[np.isin(rows[places], lowest)]])
+            k = len(places)
+        keys = zip(
+            (-scores[places]).tolist(),
+            (-created[places]).tolist(),
+            self.ids(rows[places]),
+            places.tolist(),
+            strict=True,
+        )
+        return np.array([key[-1] for key in sorted(keys)[:k]], np.int64)
+
+    def ids(self, rows: Array) -> list[str]:
+        return self.index.ids.get(rows)
+
+    def stored(self, rows: Array) -> tuple[list[int], list[int]]:
+        """The slots and versions by which the store knows these rows."""
+        return self.index.slots.data[rows].tolist(), self.index.versions.data[rows].tolist()
+
+    def bodies(self, rows: Array) -> list[dict[str, Any]]:
+        return entries.bodies(self.session, *self.stored(rows))
+
+    def matches(
+        self, found: Found, weights: Weights = None, scores: Sequence[float] | None = None
+    ) -> tuple[Match, ...]:
+        parts = [
+            (name, share, self.scores[name].at(found.rows).tolist())
+            for name, share in shares(self.query.parts, self.schema, weights).items()
+        ]
+        similarities = [round(each, 12) or each for each in found.similarities.tolist()]
+        matches = []
+        for place, fields in enumerate(
+            entries.fields(self.session, *self.stored(found.rows), entries.Moment(self.query.as_of))
+        ):
+            has = given_parts(self.schema, fields["case"].problem, fields["case"].features)
+            breakdown = {
+                name: Part(similarity=each[place], weight=share, missing=name not in has) for name, share, each in parts
+            }
+            score = similarities[place] if scores is None else scores[place]
+            matches.append(Match(**fields, similarity=similarities[place], score=score, breakdown=breakdown))
+        return tuple(matches)
+
+    def observed(self, result: str | None, agent: str | None = None) -> Array:
+        """For each row, its case's mean of a result, or with None of success. NaN if there is none, or it is not visible."""
+
+        def averaged() -> Array:
+            outcomes, slots = self.index.outcomes, len(self.index.current.data)
+            amounts = outcomes.amounts(result)
+            counted = outcomes.in_force(self.query.as_of) & ~np.isnan(amounts)
+            if agent is not None:
+                counted &= outcomes.agents.data == outcomes.agent_names.code(agent)
+            owners = outcomes.slots.data[counted]
+            with np.errstate(invalid="ignore"):
+                means = np.bincount(owners, amounts[counted], slots) / np.bincount(owners, minlength=slots)
+            return np.where(self.visible, means[self.index.slots.data], np.nan)
+
+        return self.remembered(("observed", result, agent), averaged)

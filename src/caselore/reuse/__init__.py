@@ -1,0 +1,1 @@
+"""Answers built from the neighbours of a query. Nothing here writes."""

@@ -1,0 +1,122 @@
+"""How a result changes with the features: a ridge regression, used to adjust each precedent to the query."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from caselore.cases.values import token
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.columns import Categories, Numbers
+from caselore.retrieve.view import View
+
+_MOST_LEVELS = 250
+_PENALTIES = np.logspace(-3, 4, 22)
+
+
+class Scale(NamedTuple):
+    """Log space for amounts that are never negative, where differences are ratios; else the numbers as they are."""
+
+    logged: bool = False
+    offset: float = 0.0
+
+    @classmethod
+    def suiting(cls, numbers: Array) -> "Scale":
+        if not len(numbers) or numbers.min() < 0 or numbers.max() == 0:
+            return cls()
+        return cls(True, 0.0 if numbers.min() > 0 else float(np.quantile(numbers[numbers > 0], 0.1)))
+
+    def forward(self, numbers: Any) -> Any:
+        return np.log(np.maximum(numbers + self.offset, 1e-300)) if self.logged else numbers
+
+    def back(self, position: float) -> float:
+        return max(0.0, float(np.exp(min(position, 700))) - self.offset) if self.logged else float(position)
+
+
+class _Slope(NamedTuple):
+    """One number as a regressor: standardised, and held near the range that was seen."""
+
+    scale: Scale
+    mean: float
+    deviation: float
+    low: float
+    high: float
+
+    def of(self, numbers: Any) -> Any:
+        return np.nan_to_num((np.clip(self.scale.forward(numbers), self.low, self.high) - self.mean) / self.deviation)
+
+
+def _slope(numbers: Array, targets: Array) -> _Slope | None:
+    known = ~np.isnan(numbers)
+    numbers, targets = numbers[known], targets[known]
+    if len(numbers) < 3 or np.ptp(numbers) <= 1e-12 * np.abs(numbers).max() or not np.ptp(targets):
+        return None
+
+    def misfit(scale: Scale) -> float:
+        return float(len(numbers) * np.log(1 + 1e-9 - np.corrcoef(scale.forward(numbers), targets)[0, 1] ** 2))
+
+    # Costs mostly go as a power of size, so log space stays unless the plain numbers fit clearly better.
+    scale = Scale.suiting(numbers)
+    if misfit(Scale()) < misfit(scale) - 6:
+        scale = Scale()
+    placed = scale.forward(numbers)
+    reach = float(np.ptp(placed)) * (1 if scale.logged else 0.5)
+    return _Slope(scale, placed.mean(), placed.std(), placed.min() - reach, placed.max() + reach)
+
+
+class Trend:
+    """Fitted on the numbers and categories among `names`. With neither, it is just the mean."""
+
+    def __init__(self, view: View, names: Sequence[str], rows: Array, targets: Array) -> None:
+        self._slopes: list[tuple[str, Numbers, _Slope]] = []
+        self._levels: list[tuple[str, Categories, Array]] = []
+        columns = {name: view.index.columns[name] for name in names}
+        room = _MOST_LEVELS // max(1, sum(isinstance(column, Categories) for column in columns.values()))
+        for name, column in columns.items():
+            if isinstance(column, Numbers) and (slope := _slope(column.numbers.data[rows], targets)):
+                self._slopes.append((name, column, slope))
+            elif isinstance(column, Categories):
+                codes, first, counts = np.unique(column.codes.data[rows], return_index=True, return_counts=True)
+                common = np.lexsort((first, -counts))[: max(room, 8) * 2]
+                self._levels.append((name, column, codes[common[counts[common] > 1]]))
+        self._centre: Any = 0.0
+        design = self.design(rows)
+        self._centre, self.mean, self._count = design.mean(axis=0), float(targets.mean()), len(rows)
+        self._solve(design - self._centre, targets - self.mean)
+
+    def _solve(self, design: Array, targets: Array) -> None:
+        """Choose the penalty by leave-one-out error, which has a closed form."""
+        spectrum, axes = np.linalg.eigh(design.T @ design)
+        turned = design @ axes
+        gains = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
+        fitted = turned @ (gains * (turned.T @ targets)[:, None])
+        leverage = turned**2 @ gains + 1 / len(targets)
+        errors = (((targets[:, None] - fitted) / np.maximum(1 - leverage, 1e-9)) ** 2).mean(axis=0)
+        self._inverse = (axes * gains[:, errors.argmin()]) @ axes.T
+        self.coefficients = self._inverse @ (design.T @ targets)
+
+    def design(self, rows: Array) -> Array:
+        blocks = [slope.of(column.numbers.data[rows])[:, None] for _, column, slope in self._slopes]
+        blocks += [column.codes.data[rows, None] == codes for _, column, codes in self._levels]
+        return np.asarray(np.hstack([np.empty((len(rows), 0)), *blocks]) - self._centre)
+
+    def at_rows(self, rows: Array) -> Array:
+        return np.asarray(self.design(rows) @ self.coefficients)
+
+    def at_query(self, parts: Mapping[str, Any]) -> float:
+        """How far above the mean the trend puts the query."""
+        line = [[slope.of(column.number(parts[name]))] for name, column, slope in self._slopes]
+        line += [codes == column.vocabulary.code(token(parts[name])) for name, column, codes in self._levels]
+        return float((np.concatenate([[], *line]) - self._centre) @ self.coefficients)
+
+    def without_each(self, rows: Array, targets: Array, neighbours: Array) -> tuple[Array, Array]:
+        """Had each of `rows` been left out of the fit: the trend at that row, and at each of its neighbours."""
+        own = self.design(rows)
+        distinct, places = np.unique(neighbours, return_inverse=True)
+        theirs, places = self.design(distinct), places.reshape(neighbours.shape)
+        reach = own @ self._inverse
+        leverage = (reach * own).sum(axis=1) + 1 / self._count
+        fitted = own @ self.coefficients
+        pull = (targets - self.mean - fitted) / np.maximum(1 - leverage, 1e-9)
+        influence = np.stack([(theirs[column] * reach).sum(axis=1) for column in places.T], axis=1) + 1 / self._count
+        return fitted - leverage * pull, (theirs @ self.coefficients)[places] - influence * pull[:, None]
