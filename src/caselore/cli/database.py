@@ -1,0 +1,75 @@
+"""Which database and casebook a command is about."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+import caselore
+from caselore.casebook import Casebook
+from caselore.cases.errors import InputError, NotFoundError, shown, suggestion
+from caselore.cli.commands import UsageError
+from caselore.lore import Lore
+
+FIRST_BOOK = "cases"
+_HOW_TO_START = "Start one with: caselore import FILE"
+
+
+def default_location() -> str:
+    from platformdirs import user_data_dir
+
+    return os.path.join(user_data_dir("caselore", appauthor=False), "lore.db")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Database:
+    """The options that choose a casebook."""
+
+    book: Annotated[
+        str | None, typer.Option("--book", "-b", metavar="NAME", help="The casebook, if there are several.")
+    ] = None
+    db: Annotated[
+        str | None,
+        typer.Option("--db", metavar="PATH", help="The database. Else CASELORE_DB, else the one in caselore --help."),
+    ] = None
+    tenant: Annotated[str, typer.Option("--tenant", metavar="NAME", help="Whose casebooks to use.")] = "default"
+
+    @property
+    def location(self) -> str:
+        if self.db is not None and not self.db.strip():
+            # Most likely an unset shell variable, and falling back would write to the wrong database.
+            raise UsageError("--db is empty. Give a path, or leave it out.")
+        return os.path.expanduser(self.db or os.environ.get("CASELORE_DB") or default_location())
+
+    @property
+    def exists(self) -> bool:
+        return self.location == ":memory:" or "://" in self.location or os.path.exists(self.location)
+
+    def open(self, *, create: bool = False) -> Lore:
+        if not self.exists:
+            if not create:
+                raise NotFoundError(f"There is no database at {self.location}. Check --db. {_HOW_TO_START}")
+            os.makedirs(os.path.dirname(os.path.abspath(self.location)), exist_ok=True)
+        return caselore.open(self.location, tenant=self.tenant)
+
+    @contextmanager
+    def casebook(self, *, create: bool = False) -> Iterator[Casebook]:
+        with self.open(create=create) as lore:
+            yield lore.casebook(self.chosen(lore.casebooks(), create=create))
+
+    def chosen(self, names: list[str], *, create: bool = False) -> str:
+        """The casebook meant, among the `names` that exist unless it may be created."""
+        if self.book is not None and (create or self.book in names):
+            return self.book
+        if not names:
+            if create:
+                return FIRST_BOOK
+            raise NotFoundError(f"The database has no casebook for tenant {shown(self.tenant)}. {_HOW_TO_START}")
+        if self.book is not None:
+            raise NotFoundError(f"There is no casebook {shown(self.book)}. {suggestion(self.book, names)}")
+        if len(names) > 1:
+            raise InputError(f"There are several casebooks: {', '.join(map(shown, names))}. Choose one with --book.")
+        return names[0]

@@ -1,0 +1,70 @@
+"""The options that say how to read a file, which `import` and `--from` share."""
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from caselore.casebook import Casebook
+from caselore.cli import progress
+from caselore.cli.spellings import Spellings
+from caselore.cli.words import numbers, pairs
+
+if TYPE_CHECKING:
+    from caselore.files import Source
+
+
+def _option(flag: str, help: str, metavar: str = "COLUMN") -> Any:
+    return typer.Option(flag, metavar=metavar, help=help)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """The flags for the arguments of `caselore.files.read`."""
+
+    id: Annotated[str | None, _option("--id", "The file's column of case ids.")] = None
+    problem: Annotated[str | None, _option("--problem", "Its column of problem text.")] = None
+    solution: Annotated[str | None, _option("--solution", "Its column of what was done.")] = None
+    date: Annotated[str | None, _option("--date", "Its column of when each case arose.")] = None
+    agent: Annotated[str | None, _option("--agent", "Its column of who did the work.")] = None
+    success: Annotated[str | None, _option("--success", "Its column of whether that worked.")] = None
+    result: Annotated[list[str] | None, _option("--result", "A number to estimate, such as cost. Repeatable.")] = None
+    meta: Annotated[list[str] | None, _option("--meta", "A column to filter on but not score. Repeatable.")] = None
+    ignore: Annotated[list[str] | None, _option("--ignore", "A column to drop. Repeatable.")] = None
+    type: Annotated[
+        list[str] | None, _option("--type", "category, number, date, set, text or vector.", "COLUMN=TYPE")
+    ] = None
+    weight: Annotated[list[str] | None, _option("--weight", "How much a feature counts.", "COLUMN=N")] = None
+    schema: Annotated[str | None, _option("--schema", "A schema in JSON or YAML.", "FILE")] = None
+    decimal: Annotated[str | None, _option("--decimal", "The decimal mark: . or ,", "MARK")] = None
+    date_order: Annotated[str | None, _option("--date-order", "dmy, mdy or ymd.", "ORDER")] = None
+    encoding: Annotated[str | None, _option("--encoding", "The file's encoding, such as cp1252.", "NAME")] = None
+    delimiter: Annotated[str | None, _option("--delimiter", 'What parts the cells, or "tab".', "MARK")] = None
+    sheet: Annotated[str | None, _option("--sheet", "A workbook's sheet, by name or position.", "SHEET")] = None
+    format: Annotated[str | None, _option("--format", "csv, tsv, jsonl, xlsx, xls or ods.", "FORMAT")] = None
+
+    @property
+    def flags(self) -> list[str]:
+        """The flags that were given."""
+        return [f"--{each.name.replace('_', '-')}" for each in fields(self) if getattr(self, each.name)]
+
+    def read(self, path: str, into: Casebook | None = None) -> "Source":
+        from caselore.files import read
+
+        options = {each.name: getattr(self, each.name) for each in fields(self)}
+        with progress.bar("Examining") as report:
+            return read(
+                path,
+                results=options.pop("result"),
+                types=pairs(options.pop("type"), "--type"),
+                weights=numbers(options.pop("weight"), "--weight"),
+                known=None if into is None else into.schema,
+                spellings=None if into is None else Spellings(into).by_feature(),
+                progress=report,
+                **options,
+            )
+
+
+def load(source: "Source", book: Casebook) -> None:
+    with progress.bar("Importing") as report:
+        book.retain_many(progress.counted(source, source.count, report))

@@ -1,0 +1,56 @@
+"""The spellings that a casebook stores, so that "Plumbing" as typed finds "plumbing"."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from caselore.casebook import Casebook
+from caselore.cases.features import Feature
+from caselore.cases.records import Case
+from caselore.files.cells import parse_value
+
+SAMPLE = 2000
+
+
+class Spellings:
+    """Values of features and `meta.<key>` in a sample of cases, which is read only as far as it is needed."""
+
+    def __init__(self, book: Casebook) -> None:
+        self._book = book
+        self._unread: Iterator[Case] | None = None
+        self._seen: dict[str, Counter[Any]] = {}
+        self._spelled = [name for name, each in book.schema.features.items() if each.kind in ("category", "set")]
+
+    def value(self, name: str, text: str, feature: Feature) -> Any:
+        """The value of `feature` that someone means by `text`."""
+        value = parse_value(text, feature)
+        if feature.kind not in ("category", "set") or value is None:
+            return value
+        seen = self._seen.setdefault(name, Counter())
+        while not all(member in seen for member in _members(value)) and self._read_more():
+            pass
+        return parse_value(text, feature, _commonest_first(seen))
+
+    def by_feature(self) -> Mapping[str, list[Any]]:
+        while self._spelled and self._read_more():
+            pass
+        return {name: _commonest_first(seen) for name, seen in self._seen.items() if name in self._spelled}
+
+    def _read_more(self) -> bool:
+        if self._unread is None:
+            self._unread = (entry.case for entry in islice(self._book.scan(), SAMPLE))
+        if (case := next(self._unread, None)) is None:
+            return False
+        found = {name: case.features.get(name) for name in self._spelled}
+        for name, value in (found | {f"meta.{key}": each for key, each in case.meta.items()}).items():
+            self._seen.setdefault(name, Counter()).update(_members(value))
+        return True
+
+
+def _members(value: Any) -> list[Any]:
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str | int | float)]
+
+
+def _commonest_first(seen: Counter[Any]) -> list[Any]:
+    return [value for value, _ in seen.most_common()]

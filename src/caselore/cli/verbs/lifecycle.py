@@ -1,0 +1,60 @@
+"""Verbs that hide, restore and erase cases."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from caselore.cli.database import Database
+from caselore.cli.terminal import Output, harmless
+from caselore.cli.verbs.logs import CaseId, CaseIds
+from caselore.cli.views.phrases import count
+
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
+
+
+def retire(case_id: CaseId, database: Database, output: Output, reason: Reason = None) -> None:
+    """Hide a case from queries, reversibly."""
+    with database.casebook() as book:
+        entry = book.retire(case_id, reason)
+    output.show(entry, f"Case {case_id} is retired. caselore reinstate brings it back.")
+
+
+def supersede(
+    old: Annotated[str, typer.Argument(help="The id of the case to hide.")],
+    new: Annotated[str, typer.Argument(help="The id of the case that replaces it.")],
+    database: Database,
+    output: Output,
+    reason: Reason = None,
+) -> None:
+    """Hide a case in favour of another, reversibly."""
+    with database.casebook() as book:
+        entry = book.supersede(old, new, reason)
+    output.show(entry, f"Case {old} is superseded by {new}. caselore reinstate brings it back.")
+
+
+def reinstate(case_id: CaseId, database: Database, output: Output) -> None:
+    """Bring back a retired or superseded case."""
+    with database.casebook() as book:
+        entry = book.reinstate(case_id)
+    output.show(entry, f"Case {case_id} is active.")
+
+
+def erase(
+    case_ids: CaseIds,
+    database: Database,
+    output: Output,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Remove cases and their history for good."""
+    ids = list(dict.fromkeys(case_ids))
+    with database.casebook() as book:
+        if not yes and sys.stdin.isatty():
+            for case_id in ids:
+                book.get(case_id)
+            sys.stderr.write(harmless(f'Erase {", ".join(ids)} from "{book.name}" for good? [y/N] '))
+            sys.stderr.flush()
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                raise typer.Abort
+        book.erase(ids)
+    output.show({"erased": ids}, f"Erased {count(len(ids), 'case')}.")

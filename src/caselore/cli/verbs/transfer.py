@@ -1,0 +1,113 @@
+"""Verbs that move cases between a casebook and a file."""
+
+import os
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from caselore.cases.errors import shown
+from caselore.cli import progress, terminal
+from caselore.cli.asking import book_name
+from caselore.cli.commands import UsageError
+from caselore.cli.database import Database
+from caselore.cli.reading import Reading, load
+from caselore.cli.terminal import Output
+from caselore.cli.views.phrases import count
+from caselore.cli.views.schemas import show_import
+from caselore.files.cells import name_key
+from caselore.lore import Lore
+
+if TYPE_CHECKING:
+    from caselore.files import Source
+
+
+def import_file(
+    file: Annotated[str, typer.Argument(help="CSV, TSV, a workbook or JSON Lines; - is standard input.")],
+    reading: Reading,
+    database: Database,
+    output: Output,
+) -> None:
+    """Import a file of cases, inferring the schema.
+
+    The casebook is --book, else the one named like the file, else the only one whose features fit, else a new one.
+    """
+    name, source, is_settled = _examined(file, reading, database)
+    if not is_settled:
+        # A bad row must not leave a casebook or a stored type behind, since neither can be taken back.
+        with progress.bar("Checking") as report:
+            deque(progress.counted(source, source.count, report), maxlen=0)
+    with database.open(create=True) as lore:
+        book = lore.casebook(name, source.schema)
+        before = len(book)
+        load(source, book)
+        total, schema = len(book), book.schema
+    notes = list(source.notes)
+    if database.book is None and name != book_name(file):
+        notes.append(f"The file fits casebook {shown(name)}, so it went there. --book NAME chooses another.")
+    summary = {"casebook": name, "count": source.count, "added": total - before, "total": total}
+    summary |= {"columns": source.columns, "schema": schema.to_dict(), "notes": notes}
+    output.show(summary, lambda: show_import(summary, schema))
+
+
+def _examined(file: str, reading: Reading, database: Database) -> tuple[str, "Source", bool]:
+    """The casebook's name, the file as read for it, and whether it has that schema already."""
+    name = book_name(file) if database.book is None else database.book
+    if not database.exists:
+        return name, reading.read(file), False
+    with database.open() as lore:
+        names = lore.casebooks()
+        if name not in names:
+            source = reading.read(file)
+            fitting = _fitting(source, lore) if database.book is None else []
+            if len(fitting) != 1:
+                return name, source, False
+            (name,) = fitting
+            if not os.path.isfile(file):
+                raise UsageError(f"These cases fit casebook {shown(name)}. Say where they go with --book NAME.")
+        book = lore.casebook(name)
+        source = reading.read(file, book)
+        return name, source, source.schema == book.schema
+
+
+def _fitting(source: "Source", lore: Lore) -> list[str]:
+    """The casebooks that have all of the file's features, and few others."""
+    given = set(map(name_key, source.schema.features))
+    stored = {name: set(map(name_key, lore.casebook(name).schema.features)) for name in lore.casebooks()}
+    return [name for name, features in stored.items() if given <= features and 2 * len(given) > len(features)]
+
+
+def export(
+    database: Database,
+    output: Output,
+    file: Annotated[str, typer.Argument(help="Where to write: .jsonl, .csv or .tsv, with or without .gz.")] = "-",
+    format: Annotated[str | None, typer.Option("--format", metavar="FORMAT", help="jsonl, csv or tsv.")] = None,
+) -> None:
+    """Write a casebook to a file or to standard output."""
+    from caselore.files import write
+
+    with database.casebook() as book:
+        if file == "-" and sys.stdout.isatty():
+            _to_terminal(book.export(), format)
+            return
+        if os.path.realpath(file) == os.path.realpath(database.location):
+            raise UsageError(f"{file} is the database itself. Export to another file.")
+        with progress.bar("Exporting") as report:
+            written = write(progress.counted(book.export(), len(book), report), file, format=format)
+    if file != "-":
+        output.show({"file": file, "count": written}, f"Exported {count(written, 'case')} to {file}.")
+
+
+def _to_terminal(records: Iterable[Mapping[str, Any]], format: str | None) -> None:
+    """An export keeps control characters, which only a terminal must not be given."""
+    from caselore.files import write
+
+    with tempfile.TemporaryDirectory() as folder:
+        write(records, draft := Path(folder, "export"), format=format)
+        with draft.open(encoding="utf-8-sig") as lines:
+            for line in lines:
+                terminal.say(line.removesuffix("\n"))

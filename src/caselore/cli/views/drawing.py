@@ -1,0 +1,61 @@
+"""The only door to Rich. Everything passes as `Text`, so nothing stored is ever read as markup."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from caselore.cli.terminal import harmless
+from caselore.cli.views.phrases import phrase
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.text import Text
+
+BAR = 10
+
+
+def console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def draw(*blocks: "RenderableType") -> None:
+    screen = console()
+    with screen.capture() as captured:
+        for block in blocks:
+            screen.print(block)
+    # Rich pads every row to the table's width, which is noise in a file or a pipe.
+    sys.stdout.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+
+
+def text(value: Any, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return value if isinstance(value, Text) else Text(harmless(phrase(value)), style, overflow="fold")
+
+
+def clipped(value: Any, width: int, style: str = "") -> "Text":
+    """`value` on one line of at most `width` cells."""
+    line = text(" ".join(phrase(value)[: 8 * width].split()), style)
+    line.truncate(width, overflow="ellipsis")
+    return line
+
+
+def bar(share: float) -> "Text":
+    filled = round(BAR * share)
+    colour = "green" if share >= 0.7 else "yellow" if share >= 0.3 else "red"
+    return text("").append("█" * filled, colour).append("░" * (BAR - filled), "dim").append(f" {share:.2f}")
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, indent: int = 0) -> "RenderableType":
+    """Aligned columns. A header that starts with ">" aligns to the right, and empty headers take no line."""
+    from rich.padding import Padding
+    from rich.table import Table
+
+    grid = Table(box=None, pad_edge=False, show_header=any(headers), header_style="dim")
+    for header in headers:
+        grid.add_column(text(header.removeprefix(">")), justify="right" if header.startswith(">") else "left")
+    for row in rows:
+        grid.add_row(*map(text, row))
+    return Padding(grid, (0, 0, 0, indent), expand=False)

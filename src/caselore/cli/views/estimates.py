@@ -1,0 +1,55 @@
+"""A calibration: the estimates, then the cases behind them."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from caselore.cli.views.drawing import draw, table, text
+from caselore.cli.views.matches import precedents
+from caselore.cli.views.phrases import count, rounded
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from caselore import Calibration
+
+
+def show_calibration(
+    answer: "Calibration",
+    asked: Mapping[str, Any],
+    wanted: Sequence[str],
+    coverage: float,
+    *,
+    cases: int,
+    all_parts: bool,
+) -> None:
+    notes = [text(f"Note: {note}") for note in answer.notes]
+    if not answer.count:
+        draw(text("No case matches, so there is nothing to estimate from."), *notes)
+        return
+    # The estimate of a feature that the query gives is only that value again.
+    names = list(dict.fromkeys(wanted)) or [name for name in answer.stats if name not in asked]
+    summary = f"From {count(answer.count, 'similar case')}"
+    if answer.mean_similarity is not None:
+        summary += f" (mean similarity {answer.mean_similarity:.2f})"
+    if answer.success_rate is not None:
+        summary += f", with {answer.success_rate:.0%} success"
+    blocks: list[RenderableType] = [text(f"{summary}:"), ""]
+    if names:
+        headers = ["", ">estimate", f">{coverage * 100:g}% interval", ">median", ">range seen", ">cases"]
+        blocks.append(table(headers, [_row(name, answer) for name in names]))
+    else:
+        blocks.append(text("No number is left to estimate. Name one with --result NAME."))
+    if notes:
+        blocks += ["", *notes]
+    if shown := answer.precedents[:cases]:
+        blocks += ["", text(f"The most similar ({len(shown)} of {answer.count:,}):")]
+        blocks += precedents(shown, asked, all_parts=all_parts, featured=names)
+    draw(*blocks)
+
+
+def _row(name: str, answer: "Calibration") -> list[Any]:
+    if (stat := answer.stats.get(name)) is None:
+        return [name, "unknown", "", "", "", 0]
+    interval = "too few cases" if stat.low is None else f"{rounded(stat.low)} to {rounded(stat.high)}"
+    seen = f"{rounded(stat.min)} to {rounded(stat.max)}"
+    return [name, text(rounded(stat.estimate), "bold"), interval, rounded(stat.median), seen, stat.count]

@@ -1,0 +1,101 @@
+"""Problem text, `name=value` words and single values, as they are typed."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from caselore.cases import values
+from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases.features import Feature, Number
+from caselore.cases.schema import PROBLEM
+from caselore.cli.commands import UsageError
+from caselore.cli.spellings import Spellings
+from caselore.files.cells import FLAGS, name_key, parse_value, to_verdict
+
+_NEW = "feature."
+
+
+def stored_name(name: str, known: Iterable[str]) -> str | None:
+    """The known name that differs from `name` at most in case and in how its words are joined."""
+    names = list(known)
+    return name if name in names else next((each for each in names if name_key(each) == name_key(name)), None)
+
+
+def parse_words(
+    words: Iterable[str], known: Mapping[str, Feature], spellings: Spellings, owner: str, *, open_ended: bool = False
+) -> tuple[str | None, dict[str, Any]]:
+    """The problem and features in `words`. With `open_ended`, a name unlike any known one is a new feature."""
+    text: list[str] = []
+    features: dict[str, Any] = {}
+    for word in words:
+        typed, equals, value = word.partition("=")
+        typed = typed.strip()
+        name = stored_name(typed.removeprefix(_NEW), known) if equals else None
+        if equals and typed.lower() == PROBLEM:
+            text.append(value)
+        elif not equals or (name is None and _is_prose(typed, known)):
+            text.append(word)
+        elif (name or typed) in features:
+            raise UsageError(f"{shown(name or typed)} is given twice. For a set, write {typed}=a,b")
+        elif name is not None:
+            try:
+                features[name] = spellings.value(name, value, known[name])
+            except InputError as error:
+                raise InputError(f"Feature {shown(name)}: {error}") from None
+        elif open_ended and (typed.startswith(_NEW) or not _resembles(typed, known)):
+            features[typed.removeprefix(_NEW)] = guessed(value) if value else None
+        else:
+            way_out = f"To add it, write {_NEW}{typed}=…" if open_ended else 'For problem text, write problem="…"'
+            raise InputError(f"{owner} has no feature {shown(typed)}. {suggestion(typed, known)} {way_out}")
+    return " ".join(text) if text else None, features
+
+
+def _is_prose(before_equals: str, known: Iterable[str]) -> bool:
+    is_one_word = len(before_equals.split()) == 1 and not set(before_equals) & set("?<>!")
+    return not is_one_word and not _resembles(before_equals, known)
+
+
+def _resembles(name: str, known: Iterable[str]) -> bool:
+    from difflib import get_close_matches
+
+    return bool(get_close_matches(name_key(name[:200]), map(name_key, known), n=1, cutoff=0.8))
+
+
+def pairs(words: Iterable[str] | None, flag: str) -> dict[str, str]:
+    found = {}
+    for word in words or ():
+        name, equals, value = word.partition("=")
+        if not (equals and name.strip()):
+            raise UsageError(f"{flag} takes NAME=VALUE, not {shown(word)}.")
+        found[name.strip()] = value
+    return found
+
+
+def numbers(words: Iterable[str] | None, flag: str, known: Iterable[str] = ()) -> dict[str, Any]:
+    """The numbers of `name=number` words, each under its known name if it has one."""
+    found, names = {}, list(known)
+    for name, text in pairs(words, flag).items():
+        try:
+            found[stored_name(name, names) or name] = parse_value(text, Number())
+        except InputError as error:
+            raise InputError(f"{flag} {shown(name)}: {error}") from None
+    return found
+
+
+def verdict(text: str) -> bool | float:
+    return to_verdict(text.strip())
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return values.decode(values.text(text, "The value"))
+    except (ValueError, RecursionError):
+        return text
+
+
+def guessed(text: str) -> Any:
+    """A value whose type nothing declares.
+
+    >>> [guessed(text) for text in ("2", "007", "yes", '["a"]', "north")]
+    [2, '007', True, ['a'], 'north']
+    """
+    return FLAGS[text.lower()] if len(text) > 1 and text.lower() in FLAGS else json_or_text(text)

@@ -1,0 +1,48 @@
+import json
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from caselore.cli import main
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "jobs.csv"
+
+
+@dataclass
+class Command:
+    """Runs the real entry point in this process."""
+
+    capture: pytest.CaptureFixture
+
+    def __call__(self, line, *words, code=0):
+        """Standard output, or standard error if a failure is expected."""
+        ended = main([*shlex.split(line), *words])
+        out, err = self.capture.readouterr()
+        assert ended == code, out + err
+        assert not (out if code else err)
+        return err if code else out
+
+    def json(self, line, *words):
+        return json.loads(self(line, *words, "--json"))
+
+    def ids(self, line, *words):
+        return [json.loads(each)["case"]["id"] for each in self(f"scan --json {line}", *words).splitlines()]
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    shutil.copy(EXAMPLE, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CASELORE_DB", str(tmp_path / "lore.db"))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    return Command(capsys)
+
+
+@pytest.fixture
+def jobs(cli):
+    cli("import jobs.csv --date date --result cost --result days")
+    return cli

@@ -1,0 +1,141 @@
+import io
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+ROLES = "--date date --result cost --result days"
+
+
+def test_import_says_what_it_inferred(cli):
+    out = cli(f"import jobs.csv {ROLES}")
+    assert 'Imported 60 cases into "jobs"' in out
+    assert ["tags", "set"] in [line.split()[:2] for line in out.splitlines()]
+    assert "Note: " in out
+
+
+def test_importing_twice_changes_nothing_and_a_correction_doubles_nothing(jobs):
+    before = jobs("export")
+    assert jobs.json(f"import jobs.csv {ROLES}")["added"] == 0
+    assert jobs("export") == before
+    Path("jobs.csv").write_text(Path("jobs.csv").read_text().replace("washers,195", "washers,205"))
+    jobs(f"import jobs.csv {ROLES}")
+    assert [each["results"]["cost"] for each in jobs.json("get j01")["outcomes"]] == [205]
+
+
+def test_second_file_joins_the_casebook_that_fits_and_takes_its_spelling(jobs):
+    Path("more.csv").write_text("id;Trade;Rooms;Tags\nm1;PLUMBING;2;Leak|Urgent\n", encoding="utf-16")
+    assert jobs.json("import more.csv")["casebook"] == "jobs"
+    assert jobs.json("get m1")["case"]["features"] == {"trade": "plumbing", "rooms": 2, "tags": ["leak", "urgent"]}
+
+
+def test_unrelated_file_starts_a_casebook(jobs):
+    Path("cars.csv").write_text("make,year\nfiat,2001\nsaab,1999\n")
+    jobs("import cars.csv")
+    assert [each["name"] for each in jobs.json("casebooks")] == ["cars", "jobs"]
+    assert '"cars", "jobs"' in jobs("scan", code=1)
+    assert 'Did you mean "jobs"?' in jobs("scan -b job", code=1)
+    assert "j01" in jobs("-b jobs get j01")
+
+
+def test_bad_row_is_named_and_leaves_nothing(cli):
+    Path("jobs.csv").write_text(Path("jobs.csv").read_text().replace("washers,195", "washers,19S"))
+    assert 'jobs.csv, line 2, column "cost"' in cli(f"import jobs.csv {ROLES}", code=1)
+    assert os.listdir() == ["jobs.csv"]
+
+
+def test_ambiguous_date_names_the_flag(cli):
+    Path("one.csv").write_text("problem,day\nLeak,03/04/2026\n")
+    assert "--date-order" in cli("import one.csv --date day", code=1)
+    cli("import one.csv --date day --date-order dmy")
+    assert "2026-04-03" in cli("scan")
+
+
+def test_export_restores_the_casebook(jobs):
+    jobs("record-feedback j01 yes")
+    jobs("retire j02")
+    assert jobs.json("export all.jsonl.gz")["count"] == 60
+    jobs("--db other.db import all.jsonl.gz")
+    assert jobs("export --db other.db") == jobs("export")
+    jobs("export lore.db", code=2)
+
+
+def test_formula_stays_text_in_csv(jobs):
+    jobs("retain =1+1")
+    assert "'=1+1" in jobs("export --format csv")
+
+
+def test_retain_starts_a_casebook_and_infers_types(cli):
+    for _ in range(2):
+        assert cli("retain Leak rooms=2 zip=01234 --id a --success yes --result cost=£1,250.00") == "a\n"
+    entry = cli.json("get a")
+    assert entry["case"]["features"] == {"rooms": 2, "zip": "01234"}
+    assert [each["results"] for each in entry["outcomes"]] == [{"cost": 1250}]
+    assert 'Did you mean "rooms"?' in cli("retain Drip room=1", code=1)
+    cli("retain Drip feature.room=hall")
+
+
+def test_keyed_outcome_counts_once_and_can_be_retracted(jobs):
+    for _ in range(2):
+        assert jobs.json("record-outcome j01 no --key again --result cost=5")["outcome_count"] == 2
+    assert jobs.json("retract j01 again")["outcome_count"] == 1
+
+
+def test_feedback_does_not_move_confidence(jobs):
+    before = jobs.json("get j02")["confidence"]
+    entry = jobs.json("record-feedback j02 yes --context drip")
+    assert (entry["confidence"], entry["feedback_count"]) == (before, 1)
+    assert [jobs.json("cite j01 j02 --source t#1")["count"] for _ in range(2)] == [2, 0]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["record-outcome j01 1.5", "record-outcome nope yes", "retrieve rooms=inf", "import jobs.csv --weight rooms=-1"],
+)
+def test_bad_value_is_refused(jobs, line):
+    jobs(line, code=1)
+
+
+def test_hidden_cases_come_back(jobs):
+    jobs("retire j01 --reason old")
+    jobs("supersede j02 j03")
+    assert jobs.ids("-w status!=active") == ["j01", "j02"]
+    assert "superseded by j03" in jobs("get j02")
+    assert jobs.json("reinstate j01")["status"] == "active"
+
+
+def test_erase_asks_on_a_terminal_and_leaves_no_trace(jobs, monkeypatch):
+    class Keyboard(io.StringIO):
+        def isatty(self):
+            return True
+
+    jobs("retain 'Zanzibar secret' --id s")
+    jobs("retrieve leak")
+    monkeypatch.setattr("sys.stdin", Keyboard("n\n"))
+    assert "for good?" in jobs("erase s", code=1)
+    jobs("get s")
+    jobs("erase s --yes")
+    assert not any(b"anzibar" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
+
+
+def test_tenants_see_only_their_own(cli):
+    tenants = ["acme", "acme-2", "acme%", "ACME"]
+    for tenant in tenants:
+        cli("retain Leak --id", tenant, "--tenant", tenant)
+    assert [cli.ids("--tenant", tenant) for tenant in tenants] == [[tenant] for tenant in tenants]
+
+
+def test_schema_is_set_from_its_own_json(jobs):
+    schema = jobs.json("schema")
+    schema["features"]["trade"]["weight"] = 3
+    Path("schema.json").write_text(json.dumps(schema))
+    assert "trade" in jobs("schema schema.json")
+    assert jobs.json("schema") == schema
+
+
+def test_state_keeps_json(jobs):
+    jobs("state cursor", '{"page": 2}')
+    assert jobs.json("state") == {"cursor": {"page": 2}}
+    jobs("state cursor --delete")
+    jobs("state cursor", code=1)
