@@ -135,7 +135,7 @@ def stored_case(case_id: str, encoded: bytes, created_at: datetime) -> Case:
 
 
 def content_id(record: Parsed) -> str:
-    """The id of a case that has none. Outcomes count, so that rows which differ only in them do not overwrite each other."""
+    """The id of a case that has none. Outcomes count, so rows that differ only in them stay apart."""
     created_at = record.case.created_at and iso(record.case.created_at)
     identity = [content(record.case), created_at, [compact(outcome) for outcome in record.outcomes]]
     return blake2b(values.encode(identity, canonical=True), digest_size=8).hexdigest()

@@ -1,6 +1,6 @@
 """The records that callers write. Each checks itself when it is made, so one that exists is valid."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cache
@@ -14,9 +14,7 @@ _set = object.__setattr__
 R = TypeVar("R", bound="Record")
 
 
-@cache
-def field_names(kind: type) -> tuple[str, ...]:
-    return tuple(each.name for each in fields(kind))
+field_names: Callable[[Any], tuple[str, ...]] = cache(lambda kind: tuple(each.name for each in fields(kind)))
 
 
 class Value:

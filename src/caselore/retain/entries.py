@@ -14,6 +14,7 @@ from caselore.retain.logs import FEEDBACK, OUTCOMES, Log
 from caselore.retain.store import Row, among
 
 ERASED = "erased"
+_VERSION = "revision, status, reason, successor, body"
 
 
 class Moment(NamedTuple):
@@ -42,7 +43,7 @@ def fields(
     """The fields of an `Entry` for each slot, at the given versions or else the current ones."""
     sql = (
         "SELECT slot, id, created_at, confidence, outcome_count, usefulness, feedback_count, "
-        "version, revision, status, reason, successor, body FROM cases WHERE book = ? AND slot IN ({})"
+        f"version, {_VERSION} FROM cases WHERE book = ? AND slot IN ({{}})"
     )
     rows = {row[0]: row for row in among(session.tx, sql, (session.book,), slots)}
     outcomes = _lines(session, OUTCOMES, "key, at, body", slots, when) if session.lines else {}
@@ -54,7 +55,7 @@ def fields(
             continue
         _, case_id, created_at, *standing, version, revision, status, reason, successor, body = rows[slot]
         if versions and versions[place] != version:
-            sql = "SELECT revision, status, reason, successor, body FROM history WHERE book = ? AND slot = ? AND version = ?"
+            sql = f"SELECT {_VERSION} FROM history WHERE book = ? AND slot = ? AND version = ?"
             ((revision, status, reason, successor, body),) = session.rows(sql, slot, versions[place])
         confidence, outcome_count, usefulness, feedback_count = standing if past is None else past[place]
         found.append(
@@ -106,7 +107,8 @@ def feedback(session: Session, slots: Sequence[int]) -> dict[int, list[Feedback]
 
 def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when: Moment) -> dict[int, list[Row]]:
     condition, parameters = when.lines_in_force()
-    sql = f"SELECT slot, {columns} FROM {log.table} WHERE book = ? AND {condition} AND slot IN ({{}}) ORDER BY slot, at, line"
+    sql = f"SELECT slot, {columns} FROM {log.table} WHERE book = ? AND {condition} AND slot IN ({{}})"
+    sql += " ORDER BY slot, at, line"
     found: dict[int, list[Row]] = {}
     for row in among(session.tx, sql, (session.book, *parameters), slots):
         found.setdefault(row[0], []).append(row[1:])

@@ -72,7 +72,8 @@ class Intake:
 
     def _spill(self, batch: list[tuple[Parsed, bytes]]) -> None:
         self._settle_features([parsed for parsed, _ in batch])
-        ready, results = [], {}
+        ready: list[Ready] = []
+        results: dict[str, float] = {}
         for parsed, body in batch:
             try:
                 self.settings.schema.check(parsed.case.features, self._label)

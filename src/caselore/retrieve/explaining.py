@@ -14,7 +14,7 @@ from caselore.retrieve.view import View
 
 def logged(view: View, rows: Array, matches: Sequence[Match]) -> dict[str, Any]:
     """Enough to show these matches again as they are now, with none of their content."""
-    cases = [
+    cases: list[list[Any]] = [
         [slot, version, match.revision, match.similarity, match.score, match.confidence, match.usefulness]
         + [None if part.missing else part.similarity for part in match.breakdown.values()]
         for slot, version, match in zip(*view.stored(rows), matches, strict=True)

@@ -111,7 +111,7 @@ class View:
         return tuple(matches)
 
     def observed(self, result: str | None, agent: str | None = None) -> Array:
-        """For each row, its case's mean of a result, or with None of success. NaN if there is none, or it is not visible."""
+        """For each row, its case's mean of a result, or with None of success. NaN if hidden or there is none."""
 
         def averaged() -> Array:
             outcomes, slots = self.index.outcomes, len(self.index.current.data)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
@@ -155,7 +156,7 @@ def _estimator(view: View, name: str, agent: str | None, eligible: Array, amount
     return view.remembered(("estimator", name, agent, names, k), fitted)
 
 
-def _summary(amounts: Array) -> dict[str, float]:
+def _summary(amounts: Array) -> dict[str, Any]:
     ordered = np.sort(amounts)
     marks = np.interp(np.linspace(0, len(ordered) - 1, 5), np.arange(len(ordered)), ordered).tolist()
     return {"count": len(ordered)} | dict(zip(("min", "p25", "median", "p75", "max"), marks, strict=True))

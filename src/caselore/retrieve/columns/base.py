@@ -35,7 +35,8 @@ class Column(Saved):
 
     def __init__(self, feature: Any, population: Population) -> None:
         self.feature = feature
-        self._population = lambda: population
+        # Behind a function, so that it is not saved once for each column.
+        self._population: Callable[[], Population] = lambda: population
 
     def extend(self, values: Sequence[Any]) -> None:
         """Add rows. None is a missing value."""

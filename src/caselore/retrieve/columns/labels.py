@@ -44,7 +44,7 @@ class Labels(Column):
                 likeness = self.feature.similarity(value, from_token(tokens[code]))
                 if not isinstance(likeness, int | float | np.number) or not 0 <= likeness <= 1 + 1e-9:
                     raise InputError(
-                        f"The feature type {shown(self.feature.kind)} gave the similarity {shown(likeness)}, not 0 to 1."
+                        f"The type {shown(self.feature.kind)} gave the similarity {shown(likeness)}, not 0 to 1."
                     )
                 known[code] = min(1.0, float(likeness))
             return np.asarray(known[wanted])
