@@ -28,7 +28,17 @@ def test_help_names_the_default_database(cli):
 
 def test_usage_errors_exit_with_2(cli):
     assert 'Did you mean "retrieve"?' in cli("retreive", code=2)
-    for line in ("get", "retrieve --nope", "retrieve -k 0", "scan --db ''", "--db"):
+    for line in (
+        "get",
+        "retrieve --nope",
+        "retrieve -k 0",
+        "retrieve -k x",
+        "erase",
+        "cite a",
+        "retrieve --min-similarity 2",
+        "scan --db ''",
+        "--db",
+    ):
         cli(line, code=2)
 
 
@@ -106,4 +116,4 @@ def test_database_is_the_flag_then_the_variable_then_the_default(cli, monkeypatc
 def test_json_query_loads_neither_rich_nor_the_file_readers(jobs):
     script = "import sys, caselore.cli as c; c.main(['retrieve', 'rooms=1', '--json']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()
-    assert not {"rich", "caselore.files.reading"} & set(loaded)
+    assert not {"rich", "pydantic", "caselore.files.reading"} & set(loaded)

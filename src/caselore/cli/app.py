@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +12,7 @@ from caselore.cases.errors import CaseloreError, shown, suggestion
 from caselore.cli import terminal
 from caselore.cli.commands import UsageError, command
 from caselore.cli.database import default_location
+from caselore.cli.shortcuts import skip_help_conversion, take_shortcuts
 
 # A verb's module is imported only when it runs, so that no verb slows the start of another.
 VERBS = {
@@ -76,14 +77,21 @@ def _run(words: list[str]) -> int:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback(epilog=None if verb in VERBS else _epilog())(_root)
-    for name in [verb] if verb in VERBS else VERBS:
-        module, _, function = VERBS[name].rpartition(".")
-        app.command(name)(command(getattr(import_module(f"caselore.cli.verbs.{module}"), function)))
+    functions = {name: app.command(name)(_loaded(name)) for name in ([verb] if verb in VERBS else VERBS)}
+    group: Any = typer.main.get_command(app)
+    skip_help_conversion(group)
+    for name, function in functions.items():
+        take_shortcuts(group.commands[name], function)
     try:
-        typer.main.get_command(app).main(words, prog_name="caselore")
+        group.main(words, prog_name="caselore")
     except SystemExit as stop:
         return int(stop.code or 0)
     return 0
+
+
+def _loaded(verb: str) -> Callable[..., None]:
+    module, _, function = VERBS[verb].rpartition(".")
+    return command(getattr(import_module(f"caselore.cli.verbs.{module}"), function))
 
 
 def _epilog() -> str:

@@ -20,7 +20,7 @@ from caselore.cli.words import parse_words
 
 Words = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[PROBLEM] [NAME=VALUE]...", help="The problem text and features.", show_default=False),
+    typer.Argument(metavar="WORDS", help="The problem text, and features as NAME=VALUE.", show_default=False),
 ]
 
 

@@ -17,7 +17,11 @@ _NEW = "feature."
 def stored_name(name: str, known: Iterable[str]) -> str | None:
     """The known name that differs from `name` at most in case and in how its words are joined."""
     names = list(known)
-    return name if name in names else next((each for each in names if name_key(each) == name_key(name)), None)
+    return name if name in names else next((each for each in names if _letters(each) == _letters(name)), None)
+
+
+def _letters(name: str) -> str:
+    return name_key(name).replace(" ", "")
 
 
 def parse_words(

@@ -17,7 +17,9 @@ _INDENT = 3
 
 def show_retrieval(found: Retrieval, asked: Mapping[str, Any], *, all_parts: bool, is_kept: bool) -> None:
     blocks = list(precedents(found.matches, asked, all_parts=all_parts))[1:] or [text("No case matches.")]
-    draw(*blocks, *(["", text(f"Retrieval {found.id} at {phrase(found.at)}", "dim")] if is_kept else []))
+    if is_kept:
+        blocks += ["", text(f"Retrieval {found.id} at {phrase(found.at)}", "dim")]
+    draw(*blocks)
 
 
 def precedents(
@@ -61,7 +63,7 @@ def _breakdown(match: Match, asked: Mapping[str, Any], width: int, all_parts: bo
     rows: list[list[Any]] = []
     for name in names:
         part = parts.pop(name)
-        value = text("missing", "dim") if part.missing else clipped(stored.get(name), room - room // 2)
+        value = text("missing", "dim") if part.missing else clipped(stored.get(name), room // 2)
         query = clipped(asked.get(name), room // 2)
         rows.append([clipped(name, left), bar(part.similarity), f"{part.weight:.0%}", query, value])
     if weight := sum(part.weight for part in parts.values()):
