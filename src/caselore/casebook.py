@@ -266,9 +266,9 @@ class Casebook:
             id=decisions.new_id(now), matches=tuple(matches), query=view.query.asked, at=times.from_micros(now)
         )
         if track:
-            self._tracker.add(
-                Decision(found.id, "retrieval", now, dict(found.query), explaining.logged(view, rows, matches))
-            )
+            # Copied through JSON now: the caller may change it, and one that cannot be stored would block the log.
+            asked = values.decode(values.encode(found.query))
+            self._tracker.add(Decision(found.id, "retrieval", now, asked, explaining.logged(view, rows, matches)))
         return found
 
     def _close(self) -> None:

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import threading
 from typing import Self
 
 from caselore.casebook import Casebook
@@ -37,7 +36,6 @@ class Lore:
         self.tenant = tenant
         self._store = store
         self._casebooks: dict[str, Casebook] = {}
-        self._lock = threading.Lock()
         atexit.register(self.close)
 
     def casebook(self, name: str, schema: Schema | None = None) -> Casebook:
@@ -45,9 +43,9 @@ class Lore:
         name = values.name(name, "A casebook's name")
         if schema is not None and not isinstance(schema, Schema):
             raise InputError(f"schema must be a Schema, such as Schema({{...}}), not {shown(schema)}.")
-        with self._lock:
-            if name not in self._casebooks:
-                self._casebooks[name] = Casebook(name, books.Book(self._store, self.tenant, name))
+        if name not in self._casebooks:
+            # No lock: creating a casebook may wait for a writer, and opening another must not wait with it.
+            self._casebooks.setdefault(name, Casebook(name, books.Book(self._store, self.tenant, name)))
         book = self._casebooks[name]._book
         if schema is not None:
             book.reload()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from caselore.cases import values
 from caselore.cases.records import Feedback
+from caselore.cases.times import FOREVER
 from caselore.retain import logs
 from caselore.retain.books import Session
 from caselore.retain.erasure import ERASED_QUERY
@@ -43,10 +44,23 @@ def write(session: Session, decisions: Sequence[Decision]) -> None:
         )
     session.tx.executemany("INSERT INTO retrievals VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
     _tally(session, [each for each in decisions if each.kind == "retrieval"])
-    early = "SELECT DISTINCT retrieval FROM feedback WHERE book = ? AND asked IS NULL AND retrieval IN ({})"
-    for (named,) in list(among(session.tx, early, (session.book,), [key for key in problems if problems[key]])):
-        sql = "UPDATE feedback SET asked = ?, seq = ? WHERE book = ? AND retrieval = ?"
-        session.change(sql, problems[named], session.seq, session.book, named)
+    _complete_feedback(session, {each.id: each for each in decisions}, problems)
+
+
+def _complete_feedback(session: Session, arrived: Mapping[str, Decision], problems: Mapping[str, bytes | None]) -> None:
+    """Give feedback that came before its retrieval the query, and the revision that was shown."""
+    early = "SELECT DISTINCT retrieval, slot FROM feedback WHERE book = ? AND retrieval IN ({})"
+    for named, slot in list(among(session.tx, early, (session.book,), list(arrived))):
+        # The `seq` of a closed row says when it was closed, which `explain` relies on.
+        session.change(
+            "UPDATE feedback SET asked = ?, revision = COALESCE(?, revision), "
+            "seq = CASE WHEN until = ? THEN ? ELSE seq END WHERE book = ? AND retrieval = ? AND slot = ?",
+            *(problems[named], _revision_shown(arrived[named], slot), FOREVER, session.seq, session.book, named, slot),
+        )
+
+
+def _revision_shown(decision: Decision, slot: int) -> int | None:
+    return next((shown[2] for shown in decision.answer["cases"] if shown[0] == slot), None)
 
 
 def _tally(session: Session, retrievals: Sequence[Decision]) -> None:
@@ -73,7 +87,5 @@ def rate(session: Session, slot: int, feedback: Feedback, waiting: Decision | No
     line, asked = logs.line(feedback), None
     if decision is not None:
         asked = decision.query.get("problem")
-        feedback = replace(
-            feedback, revision=next((shown[2] for shown in decision.answer["cases"] if shown[0] == slot), None)
-        )
+        feedback = replace(feedback, revision=_revision_shown(decision, slot))
     logs.rate(session, slot, feedback, line, session.now, asked)

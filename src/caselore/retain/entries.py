@@ -108,7 +108,7 @@ def feedback(session: Session, slots: Sequence[int]) -> dict[int, list[Feedback]
 def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when: Moment) -> dict[int, list[Row]]:
     condition, parameters = when.lines_in_force()
     sql = f"SELECT slot, {columns} FROM {log.table} WHERE book = ? AND {condition} AND slot IN ({{}})"
-    sql += " ORDER BY slot, at, line"
+    sql += " ORDER BY slot, at, place"
     found: dict[int, list[Row]] = {}
     for row in among(session.tx, sql, (session.book, *parameters), slots):
         found.setdefault(row[0], []).append(row[1:])

@@ -2,10 +2,13 @@
 
 import pickle
 import sqlite3
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from caselore.cases import interchange, values
 from caselore.cases.errors import InputError, StoreError, shown
@@ -42,6 +45,7 @@ class Intake:
         self.last_id = ""
         self._spool = SpooledTemporaryFile(max_size=_BATCH_BYTES)  # noqa: SIM115
         self._batches = 0
+        self._id_hashes = array("q")
         self._repeats: sqlite3.Connection | None = None
 
     def take(self, records: Iterable[Any]) -> None:
@@ -85,6 +89,7 @@ class Intake:
             self.count += 1
         self.settings = self.settings.with_results(results)
         self.last_id = ready[-1].id
+        self._id_hashes.extend(hash(record.id) for record in ready)
         try:
             pickle.dump(ready, self._spool, pickle.HIGHEST_PROTOCOL)
         except OSError as error:
@@ -111,12 +116,13 @@ class Intake:
     def _ready(self, parsed: Parsed, body: bytes) -> Ready:
         case = parsed.case
         more = parsed.feedback or parsed.citations or parsed.status or parsed.revision != 1
+        feedback = [replace(each, key=each.key or f"feedback-{place}") for place, each in enumerate(parsed.feedback)]
         return Ready(
             case.id or self._distinct(interchange.content_id(parsed)),
             None if case.created_at is None else micros(case.created_at),
             body,
             [logs.line(outcome, str(place)) for place, outcome in enumerate(parsed.outcomes)],
-            parsed if more else None,
+            parsed._replace(feedback=feedback) if more else None,
         )
 
     def _distinct(self, case_id: str) -> str:
@@ -129,13 +135,39 @@ class Intake:
         return case_id if times == 1 else f"{case_id}-{times}"
 
     def batches(self) -> Iterator[list[Ready]]:
+        """Each id once. Records that share one are merged, or every import would revise the case back and forth."""
+        hashes = np.sort(self._id_hashes)
+        repeated = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist())
+        merged: dict[str, Ready] = {}
         self._spool.seek(0)
-        return (pickle.load(self._spool) for _ in range(self._batches))
+        for _ in range(self._batches):
+            batch = []
+            for record in pickle.load(self._spool):
+                if hash(record.id) in repeated:
+                    merged[record.id] = _merged(merged[record.id], record) if record.id in merged else record
+                else:
+                    batch.append(record)
+            yield batch
+        if merged:
+            yield list(merged.values())
 
     def close(self) -> None:
         self._spool.close()
         if self._repeats is not None:
             self._repeats.close()
+
+
+def _merged(earlier: Ready, later: Ready) -> Ready:
+    old, rest = earlier.rest, later.rest or earlier.rest
+    if old and later.rest:
+        rest = later.rest._replace(
+            feedback=[*old.feedback, *later.rest.feedback],
+            citations=[*old.citations, *later.rest.citations],
+            status=later.rest.status or old.status,
+        )
+    created_at = later.created_at if earlier.created_at is None else earlier.created_at
+    earlier.outcomes.extend(later.outcomes)
+    return Ready(later.id, created_at, later.body, earlier.outcomes, rest)
 
 
 def _located(error: InputError, place: int, record: Any) -> InputError:

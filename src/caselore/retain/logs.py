@@ -24,7 +24,7 @@ class Log(NamedTuple):
 
 OUTCOMES = Log("outcomes", "confidence", "outcome_count")
 FEEDBACK = Log("feedback", "usefulness", "feedback_count")
-COLUMNS = "book, line, slot, key, at, since, until, seq, value, body"
+COLUMNS = "book, line, slot, key, at, since, until, seq, value, body, place"
 
 
 class Line(NamedTuple):
@@ -52,21 +52,22 @@ def line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
 
 def append(session: Session, log: Log, slot: int, new: Line, default_at: int) -> bool:
     """Store `new` unless it is a retry, and say whether it was stored. Under a known key it is a correction."""
-    lookup = f"SELECT at, since, value, body FROM {log.table} WHERE book = ? AND slot = ? AND key = ? AND until = ?"
-    old = first(session.rows(lookup, slot, new.key, FOREVER))
-    if old and new.at in (None, old[0]) and values.decode(old[3]) == values.decode(new.body):
-        return False
-    since = at = default_at if new.at is None else new.at
-    past = f"SELECT MAX(until) FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
-    # What was believed before a correction stays visible to `as_of`, unless the correction is dated later anyway.
+    mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
+    old = first(session.rows(f"SELECT at, since, value, body, place {mine} AND until = ?", slot, new.key, FOREVER))
     if old is None:
-        since = max(at, session.rows(past, slot, new.key)[0][0] or at)
-    elif at <= old[1]:
-        since = session.now
-    if old:
+        at, place = default_at if new.at is None else new.at, session.lines
+        # A retracted key comes back from now on, so `as_of` still shows the time without it.
+        since = max(at, session.now) if session.rows(f"SELECT 1 {mine} LIMIT 1", slot, new.key) else at
+    else:
+        # A correction keeps its turn in the log, so that mending a cost cannot move the confidence.
+        at, place = old[0] if new.at is None else new.at, old[4]
+        if at == old[0] and values.decode(old[3]) == values.decode(new.body):
+            return False
+        # What was believed before a correction stays visible to `as_of`, unless the correction is dated later anyway.
+        since = at if at > old[1] else max(at, session.now)
         _close(session, log, slot, new.key, since)
-    row = (session.book, session.lines, slot, new.key, at, since, FOREVER, session.seq, new.value, new.body)
-    session.change(f"INSERT INTO {log.table} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+    row = (session.book, session.lines, slot, new.key, at, since, FOREVER, session.seq, new.value, new.body, place)
+    session.change(f"INSERT INTO {log.table} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
     session.lines += 1
     _restand(session, log, slot, (new.value is not None) - (old is not None and old[2] is not None))
     return True
@@ -76,8 +77,9 @@ def rate(session: Session, slot: int, feedback: Feedback, new: Line, default_at:
     """Store feedback with the revision it was about, and the query of the retrieval that it names."""
     if feedback.retrieval and feedback.context:
         # An export spells out the context that a retrieval implied; taking it back in is no correction.
-        sql = "SELECT asked FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
-        if session.rows(sql, slot, new.key, FOREVER) == [(feedback.context.encode(),)]:
+        sql = "SELECT asked, body FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
+        old = first(session.rows(sql, slot, new.key, FOREVER))
+        if old and old[0] == feedback.context.encode() and "context" not in values.decode(old[1]):
             asked, new = feedback.context, line(replace(feedback, context=None), new.key)
     if append(session, FEEDBACK, slot, new, default_at):
         ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
@@ -114,7 +116,7 @@ def _restand(session: Session, log: Log, slot: int, added: int) -> None:
     schema = session.settings.schema
     latest = session.rows(
         f"SELECT value FROM {log.table} WHERE book = ? AND slot = ? AND until = ? AND value IS NOT NULL "
-        "ORDER BY at DESC, line DESC LIMIT ?",
+        "ORDER BY at DESC, place DESC LIMIT ?",
         *(slot, FOREVER, memory(schema.learning_rate)),
     )
     standing = drift((value for (value,) in reversed(latest)), schema.prior, schema.learning_rate)

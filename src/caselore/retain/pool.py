@@ -14,7 +14,7 @@ class Pool:
     def __init__(self, connect: Callable[[], sqlite3.Connection], *, single: bool) -> None:
         self._connect, self._single = connect, single
         self._idle: list[sqlite3.Connection] = []
-        self._lent = 0
+        self._lent = self._forking = 0
         self._closed = False
         self._changed = threading.Condition(threading.Lock())
         self.writer = threading.Lock()
@@ -22,7 +22,7 @@ class Pool:
 
     def take(self) -> sqlite3.Connection:
         with self._changed:
-            while self._single and self._lent:
+            while self._forking or (self._single and self._lent):
                 self._changed.wait()
             if self._closed:
                 raise StoreError("The database has been closed. Open it again with caselore.open().")
@@ -51,11 +51,15 @@ class Pool:
     def before_fork(self) -> None:
         # A child that inherits an open connection believes it holds file locks that it does not, and loses writes.
         self._changed.acquire()
+        self._forking += 1
         self._changed.wait_for(lambda: not self._lent, timeout=60)
         if not self._single:
             self._close_idle()
 
     def after_fork(self, child: bool) -> None:
+        self._forking -= 1
+        self._changed.notify_all()
         self._changed.release()
         if child:
-            self._changed, self.writer, self._lent = threading.Condition(threading.Lock()), threading.Lock(), 0
+            self._changed, self.writer = threading.Condition(threading.Lock()), threading.Lock()
+            self._lent = self._forking = 0

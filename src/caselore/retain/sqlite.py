@@ -81,7 +81,7 @@ class SQLiteStore:
 
     def _pending(self, tx: Transaction) -> list[str]:
         ((owner,),), ((version,),) = tx.execute("PRAGMA application_id"), tx.execute("PRAGMA user_version")
-        if owner != _APPLICATION_ID and (version or list(tx.execute("SELECT 1 FROM sqlite_master LIMIT 1"))):
+        if owner != _APPLICATION_ID and (owner or version or list(tx.execute("SELECT 1 FROM sqlite_master LIMIT 1"))):
             raise StoreError(f"{self._name} belongs to another program, so it was left alone. Choose another path.")
         return layout.pending(version, self._name)
 

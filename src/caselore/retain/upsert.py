@@ -39,7 +39,8 @@ def _adopt_settings(session: Session, intake: Intake) -> None:
     if intake.settled:
         schema, found = session.settings.schema, intake.settings.schema.features
         added = replace(schema, features={name: found[name] for name in found if name in intake.settled})
-        session.settings = replace(session.settings, schema=schema.updated(added))
+        # What another writer has declared since the records were checked wins over what was inferred.
+        session.settings = replace(session.settings, schema=schema.updated(added).updated(schema))
     session.settings = session.settings.with_results(intake.settings.results)
 
 
@@ -48,7 +49,7 @@ def _write(session: Session, batch: list[Ready]) -> None:
     known = session.find([record.id for record in batch])
     later = []
     for record in batch:
-        is_new = record.id not in known and record.id not in new
+        is_new = record.id not in known
         plain = len(record.outcomes) < 2 or len({line.key for line in record.outcomes}) == len(record.outcomes)
         if is_new:
             new[record.id] = record if plain else record._replace(outcomes=[])
@@ -61,7 +62,6 @@ def _write(session: Session, batch: list[Ready]) -> None:
         slot, created_at, body = held[record.id]
         if body != record.body and _canonical(body) != _canonical(record.body):
             versions.revise(session, slot, record.body)
-            held[record.id] = (slot, created_at, record.body)
         # Of several outcomes under one key only the last counts, and writing the others would never settle.
         for line in {line.key: line for line in record.outcomes}.values():
             logs.append(session, logs.OUTCOMES, slot, line, created_at)
@@ -81,7 +81,7 @@ def _insert(session: Session, records: Iterable[Ready]) -> None:
         judged = []
         for key, at, value, content in lines:
             at = created_at if at is None else at
-            outcomes.append((book, session.lines, slot, key, at, at, FOREVER, seq, value, content))
+            outcomes.append((book, session.lines, slot, key, at, at, FOREVER, seq, value, content, session.lines))
             if value is not None:
                 judged.append((at, session.lines, value))
             session.lines += 1
@@ -96,12 +96,12 @@ def _insert(session: Session, records: Iterable[Ready]) -> None:
         session.tx.executemany(
             f"INSERT INTO cases VALUES (?, ?, ?, ?, 1, ?, '{ACTIVE}', NULL, NULL, ?, ?, ?, ?, ?, 0, ?)", cases
         )
-        session.tx.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
+        session.tx.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
 
 
 def _write_rest(session: Session, slot: int, created_at: int, record: Parsed) -> None:
-    for place, feedback in enumerate(record.feedback):
-        logs.rate(session, slot, feedback, logs.line(feedback, f"feedback-{place}"), created_at)
+    for key, feedback in {feedback.key: feedback for feedback in record.feedback}.items():
+        logs.rate(session, slot, feedback, logs.line(feedback, key), created_at)
     for citation in record.citations:
         citations.cite(session, slot, citation)
     if record.status:
