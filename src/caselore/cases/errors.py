@@ -27,7 +27,11 @@ def shown(value: object) -> str:
         return "a huge number"
     from reprlib import repr as short
 
-    return short(value)
+    try:
+        return short(value)
+    except ValueError:
+        # Python refuses to print a number of thousands of digits, at any depth.
+        return f"a {type(value).__name__} with a huge number"
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
@@ -35,7 +39,7 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     folded = {option.casefold(): option for option in known}
-    if close := get_close_matches(str(name)[:200].casefold(), folded, n=1):
+    if isinstance(name, str) and (close := get_close_matches(name[:200].casefold(), folded, n=1)):
         return f"Did you mean {shown(folded[close[0]])}?"
     if not folded:
         return "There are none yet."

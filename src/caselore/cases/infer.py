@@ -55,9 +55,8 @@ def infer_feature(name: str, sample: Sequence[Any], kind: str | None = None) -> 
     if type(feature) is Number:
         feature = _number(np.array(sample, float))
     elif type(feature) is Date:
-        feature = Date(
-            scale=_rounded(float(np.std([Date.days(value) for value in sample])) or 365), curve="exponential"
-        )
+        days = np.array([Date.days(value) for value in sample])
+        feature = Date(scale=_rounded(float(np.std(days))) if np.ptp(days) else 365, curve="exponential")
     elif type(feature) is Vector:
         feature = Vector(dimensions=len(sample[0]))
     return replace(feature, weight=0.0) if kind is None and _useless(name, feature, sample) else feature

@@ -49,7 +49,7 @@ def is_header(record: Any) -> bool:
     """Whether `record` is the line that starts an export."""
     if type(record) is Case or not isinstance(record, Mapping) or "caselore" not in record:
         return False
-    if record["caselore"] != VERSION:
+    if values.plain(record["caselore"], "An export's format") != VERSION:
         raise InputError(
             f"This export has format {shown(record['caselore'])}, not {VERSION}. Upgrade caselore to read it."
         )
@@ -84,7 +84,7 @@ def _status(record: Mapping[str, Any]) -> Status | None:
     name, reason, successor, at = map(record.get, ("status", "reason", "superseded_by", "status_at"))
     if name is None:
         return None
-    if name not in STATUSES:
+    if not isinstance(name, str) or name not in STATUSES:
         raise InputError(f"There is no status {shown(name)}. {suggestion(name, STATUSES)}")
     return Status(
         name,

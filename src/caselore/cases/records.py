@@ -132,7 +132,7 @@ def plain_features(given: Any) -> dict[str, Any]:
         if type(name) is not str:
             name = values.text(name, "A feature's name")
         try:
-            if (value := value if type(value) is str else values.plain(value, "The value")) is not None:
+            if (value := values.plain(value, "The value")) is not None:
                 checked[name] = value
         except InputError as error:
             raise InputError(f"Feature {shown(name)}: {error}") from None

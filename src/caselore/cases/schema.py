@@ -30,12 +30,13 @@ class Schema:
         for name, feature in self.features.items():
             if values.name(name, "A feature's name") != name or name == PROBLEM or name.startswith(("meta.", "case.")):
                 raise InputError(f"{shown(name)} cannot name a feature, because queries use it for something else.")
-            if not isinstance(feature, Feature):
+            if not isinstance(feature, Feature) or type(feature) is Feature:
                 raise InputError(f"Feature {shown(name)} must be a type such as Category(), not {shown(feature)}.")
-        if not isinstance(self.problem, Text):
+        # Not a subclass either: a process that had not registered it could not open the casebook.
+        if type(self.problem) is not Text:
             raise InputError(f"problem must be a Text(), not {shown(self.problem)}.")
-        values.number(self.prior, "prior", 0, 1)
-        values.number(self.learning_rate, "learning_rate", 0, 1)
+        for name in ("prior", "learning_rate"):
+            object.__setattr__(self, name, values.number(getattr(self, name), name, 0, 1))
 
     @classmethod
     def infer(cls, records: Iterable[Any]) -> "Schema":

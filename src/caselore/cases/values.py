@@ -29,7 +29,9 @@ def encode(value: Any, *, canonical: bool = False) -> bytes:
 def plain(value: Any, what: str, depth: int = 0) -> Any:
     """A copy of `value` made of JSON types only. Sets become sorted lists, and times ISO 8601 text."""
     kind = type(value)
-    if kind is str or kind is bool or value is None:
+    if kind is str:
+        return value if value.isascii() else _unicode(value, what)
+    if kind is bool or value is None:
         return value
     if kind is float or kind is int:
         if -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
@@ -39,7 +41,7 @@ def plain(value: Any, what: str, depth: int = 0) -> Any:
         raise InputError(f"{what} is nested more than {limits.NESTING} levels deep.")
     if kind is list or isinstance(value, list | tuple | set | frozenset):
         _fits(value, what)
-        items = [item if type(item) is str else plain(item, what, depth + 1) for item in value]
+        items = [item if type(item) is str and item.isascii() else plain(item, what, depth + 1) for item in value]
         return sorted(items, key=token) if kind is not list and isinstance(value, set | frozenset) else items
     if kind is dict or isinstance(value, Mapping):
         _fits(value, what)
@@ -55,7 +57,7 @@ def _fits(items: Any, what: str) -> None:
 def _key(key: Any, what: str) -> str:
     if not isinstance(key, str):
         raise InputError(f"{what} has the key {shown(key)}; keys must be text.")
-    return str.__str__(key)
+    return _unicode(str.__str__(key), what)
 
 
 def _converted(value: Any, what: str) -> Any:
@@ -71,6 +73,8 @@ def _converted(value: Any, what: str) -> Any:
         return "".join(value)
     if isinstance(value, int):
         return int(value)
+    if isinstance(value, Decimal) and value.is_nan():
+        return math.nan
     if isinstance(value, float | Decimal):
         return float(value)
     raise InputError(f"{what} must be a JSON value (text, number, bool, list or mapping), not {type(value).__name__}.")
@@ -80,9 +84,15 @@ def token(value: Any) -> str:
     """A key that is equal only for equal JSON values: `True`, `1` and `"1"` differ, `1` and `1.0` do not."""
     if type(value) is str and not value.startswith("\0"):
         return value
-    if type(value) is float and value.is_integer():
-        value = int(value)
-    return "\0" + encode(value, canonical=True).decode()
+    return "\0" + encode(_integral(value), canonical=True).decode()
+
+
+def _integral(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_integral, value))
+    if type(value) is dict:
+        return {key: _integral(item) for key, item in value.items()}
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def from_token(key: str) -> Any:
@@ -103,10 +113,20 @@ def number(value: Any, what: str, low: float = -math.inf, high: float = math.inf
     return checked
 
 
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+
+
 def whole(value: Any, what: str, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= value <= high:
+    if not _is_whole(value) or not low <= value <= high:
         raise InputError(f"{what} must be a whole number from {low:,} to {high:,}, not {shown(value)}.")
     return int(value)
+
+
+def flag(value: Any, what: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{what} must be true or false, not {shown(value)}.")
+    return bool(value)
 
 
 def verdict(value: Any, what: str) -> bool | float:
@@ -123,12 +143,16 @@ def text(value: Any, what: str) -> str:
         raise InputError(f"{what} must be text, not {shown(value)}.")
     if len(value) > limits.TEXT_CHARS:
         raise InputError(f"{what} has {len(value):,} characters; the limit is {limits.TEXT_CHARS:,}.")
+    return _unicode(value if type(value) is str else "".join(value), what)
+
+
+def _unicode(value: str, what: str) -> str:
     if not value.isascii():
         try:
             value.encode()
         except UnicodeEncodeError as error:
             raise _not_unicode(what, error) from None
-    return value if type(value) is str else "".join(value)
+    return value
 
 
 def _not_unicode(what: str, error: UnicodeEncodeError) -> InputError:
@@ -137,7 +161,7 @@ def _not_unicode(what: str, error: UnicodeEncodeError) -> InputError:
 
 def name(value: Any, what: str) -> str:
     """An id, key or name. A whole number is taken as its digits."""
-    if type(value) is not str and isinstance(value, int | np.integer) and not isinstance(value, bool):
+    if type(value) is not str and _is_whole(value):
         value = str(plain(value, what))
     checked = text(value, what)
     if not checked or checked.isspace() or "\0" in checked:
@@ -155,7 +179,7 @@ def names(values: Any, what: str) -> list[str]:
 
 
 def items(value: Any, what: str) -> Any:
-    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__iter__"):
+    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__iter__") or getattr(value, "ndim", 1) == 0:
         raise InputError(f"{what} must be a list, not {shown(value)}.")
     return value
 

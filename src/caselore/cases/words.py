@@ -29,7 +29,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 _LETTER = r"(?:[^\W_]|[\u0900-\u0963\u0966-\u0dff\u0f71-\u0fbc])"
 _RUNS = re.compile(f"([{_UNSPACED}]+)")
 _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u200b-\u200f\ufe00-\ufe0f\ufeff]")
-_WORD = re.compile(rf"{_LETTER}+(?:'{_LETTER}+)*(?:(?:\+\+|#)(?!\w))?")
+_WORD = re.compile(rf"{_LETTER}+(?:'{_LETTER}+)*(?:\+\+(?![^\W\d])|#(?!\w))?")
 _IDENTIFIER = re.compile(r"@?\w+(?:(?:\.|::|-|/)\w+)*")
 _SEGMENT = re.compile(r"\w+")
 _HUMPS = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-zA-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")

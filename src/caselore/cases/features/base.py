@@ -25,14 +25,15 @@ class Feature:
     weight: float = 1.0
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
-        cls.kind = kind or cls.__name__.lower()
+        # `dataclass(slots=True)` makes the class a second time, without its keywords.
+        cls.kind = kind or vars(cls).get("kind") or cls.__name__.lower()
         taken = _registry.get(cls.kind)
         if taken and taken.__module__.startswith(__package__):
             raise InputError(f"The feature type {shown(cls.kind)} is built in. Give {cls.__name__} another kind.")
         _registry[cls.kind] = cls
 
     def __post_init__(self) -> None:
-        values.number(self.weight, "A weight", 0)
+        object.__setattr__(self, "weight", values.number(self.weight, "A weight", 0))
 
     def check(self, value: Any) -> None:
         """Raise ValueError if `value`, a JSON value other than None, is not one of this type."""

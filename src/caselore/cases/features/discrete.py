@@ -54,6 +54,10 @@ class Set(Feature):
 
     rarity: bool = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "rarity", values.flag(self.rarity, "rarity"))
+
     def check(self, value: Any) -> None:
         if type(value) is not list:
             raise InputError(f"a set is a list of members, not {shown(value)}.")

@@ -25,7 +25,7 @@ def _falloff(curve: str, distance: float) -> float:
 
 
 def _check_curve(curve: str, known: Sequence[str]) -> None:
-    if curve not in known:
+    if values.text(curve, "curve") not in known:
         raise InputError(f"There is no curve {shown(curve)}. {suggestion(curve, known)}")
 
 
@@ -51,6 +51,7 @@ class Number(Feature):
         _check_curve(self.curve, (*_CURVES, "ratio"))
         marks = tuple(sorted(values.number(mark, "A quantile") for mark in values.items(self.quantiles, "quantiles")))
         object.__setattr__(self, "quantiles", marks)
+        object.__setattr__(self, "log", values.flag(self.log, "log"))
         if marks and (self.log or marks[-1] - marks[0] < _SMALLEST):
             raise InputError("quantiles need at least two different values, and cannot be combined with log.")
         if self.curve == "ratio" and (self.log or marks):
@@ -59,8 +60,8 @@ class Number(Feature):
             object.__setattr__(self, "log", not marks)
             object.__setattr__(self, "scale", 0.3 if marks else 1.0)
         if self.scale is not None:
-            values.number(self.scale, "scale", _SMALLEST)
-        values.number(self.unit, "unit", _SMALLEST)
+            object.__setattr__(self, "scale", values.number(self.scale, "scale", _SMALLEST))
+        object.__setattr__(self, "unit", values.number(self.unit, "unit", _SMALLEST))
 
     def check(self, value: Any) -> None:
         if type(value) is not float and type(value) is not int:

@@ -10,6 +10,9 @@ from caselore.cases.filters import ORDERINGS, Condition
 from caselore.retrieve.arrays import Array, Growing
 from caselore.retrieve.columns.base import Column, Population, Rows, Scores
 
+# Kept in single precision, a vector's cosine with itself can fall this far short of 1.
+_PARALLEL = 1 - 2.0**-23
+
 
 def passing(numbers: Array, condition: Condition) -> Array:
     """Which of `numbers` pass, where NaN is a missing value."""
@@ -137,8 +140,9 @@ class Vectors(Column):
             if not len(held):
                 return np.zeros(len(places[rows]))
             # Unlike a matrix product, einsum adds up each row alike, so equal vectors tie exactly.
-            cosines = np.einsum("ij,j->i", held[places[rows]], asked.astype(np.float32))
-            return np.where(places[rows] < 0, 0, cosines.clip(0, 1).astype(np.float64))
+            cosines = np.einsum("ij,j->i", held[places[rows]], asked)
+            cosines[cosines > _PARALLEL] = 1
+            return np.where(places[rows] < 0, 0, cosines.clip(0, 1))
 
         def add(total: Array, weight: float) -> None:
             total += np.append((held @ asked.astype(np.float32)).clip(0, 1) * weight, np.float32(0))[places]
