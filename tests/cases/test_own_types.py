@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+import caselore
+from caselore import Case, CaseloreError, Feature, Schema, Text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prefix(Feature, kind="postcode-prefix"):
+    length: int = 4
+
+    def check(self, value):
+        if not isinstance(value, str):
+            raise ValueError("a postcode is text.")
+
+    def similarity(self, query, case):
+        return sum(query[:end] == case[:end] for end in range(1, self.length + 1)) / self.length
+
+
+def filled(lore):
+    book = lore.casebook("jobs", Schema({"area": Prefix(length=2)}))
+    book.retain_many(Case(id=area, problem="Leak", features={"area": area}) for area in ("N1", "N7", "E1"))
+    return book
+
+
+def test_a_type_of_ones_own_is_stored_checked_and_scored(location):
+    with caselore.open(location) as lore:
+        filled(lore)
+    with caselore.open(location) as lore:
+        book = lore.casebook("jobs")
+        assert book.schema.features == {"area": Prefix(length=2)}
+        assert [match.similarity for match in book.retrieve(features={"area": "N1"}).matches] == [1, 0.5, 0]
+        with pytest.raises(CaseloreError, match='"area": a postcode is text'):
+            book.retain(Case(features={"area": 5}))
+
+
+STRANGER = """
+import json, sys, caselore
+with caselore.open(sys.argv[1]) as lore:
+    book = lore.casebook("jobs")
+    try:
+        book.retrieve(features={"area": "N1"})
+    except caselore.CaseloreError as error:
+        found = len(book.retrieve("leak").matches)
+        print(json.dumps([book.get("N1").case.features, found, [*book.export()], str(error)]))
+"""
+
+
+def test_an_unregistered_type_can_be_read_and_exported_but_not_queried(location):
+    with caselore.open(location) as lore:
+        exported = list(filled(lore).export())
+    ran = subprocess.run([sys.executable, "-c", STRANGER, location], capture_output=True, text=True, check=True)
+    *answers, error = json.loads(ran.stdout)
+    assert answers == [{"area": "N1"}, 3, exported]
+    assert '"postcode-prefix" is not registered' in error
+
+
+@pytest.mark.parametrize("likeness", [float("nan"), 1.5, -0.1, None])
+def test_a_similarity_out_of_range_is_an_error(memory, likeness):
+    class Broken(Feature):
+        def similarity(self, query, case):
+            return likeness
+
+    book = memory.casebook("jobs", Schema({"a": Broken()}))
+    book.retain(Case(features={"a": 1}))
+    with pytest.raises(CaseloreError, match="broken"):
+        book.retrieve(features={"a": 1})
+
+
+def test_a_built_in_kind_cannot_be_taken():
+    with pytest.raises(CaseloreError, match="built in"):
+        type("Mine", (Feature,), {}, kind="number")
+
+
+def test_a_slotted_type_keeps_its_kind():
+    @dataclass(frozen=True, kw_only=True, slots=True)
+    class Slotted(Feature, kind="with-slots"):
+        pass
+
+    assert Slotted().to_dict()["type"] == "with-slots"
+    assert Schema.from_dict({"features": {"a": "with-slots"}}).features["a"] == Slotted()
+
+
+def test_the_problem_cannot_have_a_type_of_ones_own():
+    class Shouted(Text):
+        pass
+
+    with pytest.raises(CaseloreError, match="problem must be"):
+        Schema(problem=Shouted())
