@@ -47,9 +47,13 @@ class Match(Entry):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Retrieval(Value):
-    """The answer to a query, best first. `id` names it in `explain` and `record_feedback`."""
+    """The answer to a query, best first. `id` names it in `explain` and `record_feedback`.
+
+    `notes` warns of parts of the query that have nothing to go by.
+    """
 
     id: str
     matches: tuple[Match, ...]
+    notes: tuple[str, ...] = ()
     query: Mapping[str, Any]
     at: datetime

@@ -11,8 +11,6 @@ from caselore.retrieve import ranking
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View, Weights
 
-# As many cases as stand for the whole casebook when none is nearer than another.
-ALL = 200
 _DENSE = 20_000
 _BLOCK = 1 << 19
 
@@ -24,12 +22,10 @@ class Peers(NamedTuple):
     similarities: Array
 
 
-def settled(view: View, eligible: Array) -> Array:
-    """The rows to fit on, oldest first. The newest few percent wait, so that not every write forces a refit."""
+def in_stored_order(view: View, eligible: Array) -> Array:
+    """The eligible rows, in an order that does not depend on how this index came to be built."""
     rows = eligible.nonzero()[0]
-    rows = rows[np.argsort(view.index.slots.data[rows], kind="stable")]
-    spare = 0 if len(rows) <= 128 else len(rows).bit_length() - 6
-    return np.asarray(rows[: len(rows) >> spare << spare])
+    return np.asarray(rows[np.argsort(view.index.slots.data[rows], kind="stable")])
 
 
 def spread(count: int, most: int) -> Array:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from caselore.cases import values
+from caselore.cases import times, values
 from caselore.cases.query import Query, given_parts, shares
 from caselore.cases.results import Match, Part
-from caselore.retain import entries
+from caselore.retain import decisions, entries
 from caselore.retain.books import Session
 from caselore.retrieve import ranking, visibility
 from caselore.retrieve.arrays import Array
@@ -34,11 +34,13 @@ class View:
     def __init__(self, index: ColumnarIndex, session: Session, query: Query) -> None:
         self.index, self.session, self.query = index, session, query
         self.schema = session.settings.schema
-        self._scope = (values.encode(query.asked.get("where")), query.as_of, query.origin)
+        self.at = times.now()
+        self.id = decisions.new_id(self.at)
+        self.scope = (values.encode(query.asked.get("where")), query.as_of, query.origin)
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, which must not depend on the query's values, kept until the next write."""
-        return self.index.population.memo.made((self._scope, key), make)
+        return self.index.population.memo.made((self.scope, key), make)
 
     @cached_property
     def visible(self) -> Array:
@@ -125,3 +127,13 @@ class View:
             return np.where(self.visible, means[self.index.slots.data], np.nan)
 
         return self.remembered(("observed", result, agent), averaged)
+
+    def tried_by(self, agent: str) -> Array:
+        """Which visible rows have an outcome of this agent's."""
+
+        def tried() -> Array:
+            outcomes = self.index.outcomes
+            own = outcomes.in_force(self.query.as_of) & (outcomes.agents.data == outcomes.agent_names.code(agent))
+            return np.asarray(self.visible & np.isin(self.index.slots.data, outcomes.slots.data[own]))
+
+        return self.remembered(("tried by", agent), tried)

@@ -8,9 +8,10 @@ from typing import Any
 from caselore.cases import values, words
 from caselore.cases.records import Outcome, Step
 from caselore.cases.results import Match
+from caselore.cases.schema import PROBLEM
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
-from caselore.reuse.calibrate import Calibration, calibrate
+from caselore.reuse.calibrate import Calibrator
 
 NO_PRECEDENT = "No similar past case was found."
 _CANDIDATES = 30
@@ -38,7 +39,9 @@ def brief(view: View, max_chars: int) -> tuple[str, Array, list[Match]]:
     matches = view.matches(found)
     if not matches:
         return NO_PRECEDENT[:max_chars], found.rows, []
-    typical = _typical(calibrate(view, None, None, 0.8, features=False)[0])
+    typical = _typical(Calibrator(view), view.session.settings.results)
+    if PROBLEM in view.query.parts and not any(match.breakdown[PROBLEM].similarity for match in matches):
+        typical = "\nNone of these resembles the problem itself; they share only features.\n" + typical
     text, shown = _fitted(_chosen(matches), typical, max_chars)
     return text, found.rows[[matches.index(match) for match in shown]], shown
 
@@ -140,13 +143,13 @@ def _amount(amount: float) -> str:
     return f"{amount:,.0f}" if 100 <= abs(amount) < 1e15 else f"{amount:.3g}"
 
 
-def _typical(calibration: Calibration) -> str:
+def _typical(calibrator: Calibrator, results: Sequence[str]) -> str:
     lines = []
-    for name, stat in list(calibration.stats.items())[:6]:
+    for name, stat in calibrator.stats(list(results[:6])).items():
         line = f"Typical {as_data(name, 60)}: {_amount(stat.median)} (median of {stat.count})"
         if stat.low is not None and stat.high is not None:
             line += f"; expect about {_amount(stat.estimate)}, likely {_amount(stat.low)} to {_amount(stat.high)}"
         lines.append(line + "\n")
-    if calibration.success_rate is not None:
-        lines.append(f"Success rate of similar cases: {calibration.success_rate:.0%}\n")
+    if (rate := calibrator.success_rate()) is not None:
+        lines.append(f"Success rate of similar cases: {rate:.0%}\n")
     return "\n" + "".join(lines) if lines else ""

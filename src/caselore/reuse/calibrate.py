@@ -1,8 +1,7 @@
 """What a new problem will cost, from what its precedents cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from hashlib import blake2b
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,17 @@ from caselore.cases.errors import shown, suggestion
 from caselore.cases.features import Number
 from caselore.cases.records import Value
 from caselore.cases.results import Match
-from caselore.retrieve import peers
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import Numbers
-from caselore.retrieve.view import Found, View, Weights
-from caselore.reuse.estimator import ENOUGH, NEIGHBOURS, Estimator
+from caselore.retrieve.view import Found, View
+from caselore.reuse import notes
+from caselore.reuse.estimator import Estimator
+from caselore.reuse.fitting import ENOUGH, Trial, Tuned, fitted
 
+DEFAULTS = Tuned(neighbours=40)
 _SHOWN = 10
+# As many cases as stand for the whole casebook when none is nearer than another.
+_ALL = 200
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -40,6 +43,7 @@ class Stat(Value):
 class Calibration(Value):
     """`stats` has the results first, then the numeric features. `notes` says where the evidence is thin."""
 
+    id: str
     stats: Mapping[str, Stat]
     success_rate: float | None
     count: int
@@ -48,130 +52,140 @@ class Calibration(Value):
     notes: tuple[str, ...]
 
 
-def calibrate(
-    view: View, k: int | None, agent: str | None, coverage: float, *, features: bool = True
-) -> tuple[Calibration, Array]:
-    """The calibration, and the rows of its precedents."""
-    neighbours = _Neighbours(view, k)
-    among = view.visible if agent is None else _tried_by(view, agent)
-    found = neighbours.evidence(among)
-    stats, thin = {}, []
-    for name, amounts in _amounts(view, agent, features).items():
-        eligible = view.remembered(("has", name, agent), lambda amounts=amounts: _known(amounts, among))  # type: ignore[misc]
-        if not eligible.any():
-            continue
-        used = neighbours.evidence(eligible)
-        used = used if len(used.rows) else view.nearest(peers.ALL, eligible)
-        low: float | None = None
-        high: float | None = None
-        enough = np.count_nonzero(eligible) >= ENOUGH
-        if name in view.query.parts:
-            estimate = view.query.parts[name]
-            low = high = estimate if enough else None
-        elif enough:
-            near = neighbours.nearest(eligible).part(slice(k or NEIGHBOURS))
-            estimator = _estimator(view, name, agent, eligible, amounts, k or NEIGHBOURS)
-            estimate, low, high = estimator.estimate(view.query.parts, near, amounts[near.rows], coverage)
-        else:
-            votes = used.similarities**4 + 1e-300
-            estimate = float(np.average(amounts[used.rows], weights=votes))
-            thin.append(name)
-        stats[name] = Stat(
-            **_summary(amounts[used.rows]), estimate=estimate, low=low, high=high, precedents=neighbours.ids(used)
+def tuning_key(name: str) -> str:
+    return f"calibrate:{name}"
+
+
+def targets(view: View) -> list[str]:
+    """What can be estimated: the results, and then the numeric features."""
+    return [
+        *view.session.settings.results,
+        *(name for name, each in view.schema.features.items() if type(each) is Number),
+    ]
+
+
+def amounts_of(view: View, name: str, agent: str | None = None) -> Array:
+    column = view.index.columns.get(name)
+    return column.numbers.data if isinstance(column, Numbers) else view.observed(name, agent)
+
+
+class Calibrator:
+    """One query's estimates. It searches once for each distinct set of eligible cases and weights."""
+
+    def __init__(self, view: View, k: int | None = None, agent: str | None = None, coverage: float = 0.8) -> None:
+        self._view, self._k, self._agent, self._coverage = view, k, agent, coverage
+        self._among = view.visible if agent is None else view.tried_by(agent)
+        self._found: dict[Any, tuple[Array, Found]] = {}
+        self._trials: dict[Any, Trial] = {}
+
+    def calibration(self) -> tuple[Calibration, Array]:
+        """The calibration, and the rows of its precedents."""
+        view, found = self._view, self._evidence(self._among)
+        stats = self.stats(targets(view))
+        calibration = Calibration(
+            id=view.id,
+            stats=stats,
+            success_rate=self.success_rate(),
+            count=len(found.rows),
+            mean_similarity=float(found.similarities.mean()) if len(found.rows) else 0.0,
+            precedents=view.matches(found),
+            notes=tuple(self._notes(found, stats)),
         )
-    successes = view.observed(None, agent)
-    judged = neighbours.evidence(view.remembered(("judged", agent), lambda: _known(successes, among)))
-    calibration = Calibration(
-        stats=stats,
-        success_rate=float(successes[judged.rows].mean()) if len(judged.rows) else None,
-        count=len(found.rows),
-        mean_similarity=float(found.similarities.mean()) if len(found.rows) else 0.0,
-        precedents=view.matches(found),
-        notes=_notes(view, found, thin, among, agent),
-    )
-    return calibration, found.rows
+        return calibration, found.rows
 
+    def success_rate(self) -> float | None:
+        successes = self._view.observed(None, self._agent)
+        rows = self._evidence(self._having(None, successes)[0]).rows
+        return float(successes[rows].mean()) if len(rows) else None
 
-class _Neighbours:
-    """Searches once for each distinct set of eligible cases."""
+    def stats(self, names: list[str]) -> dict[str, Stat]:
+        return {name: stat for name in names if (stat := self._stat(name)) is not None}
 
-    def __init__(self, view: View, k: int | None) -> None:
-        self._view, self._k = view, k
-        self._found: dict[int, tuple[Array, Found]] = {}
+    def _stat(self, name: str) -> Stat | None:
+        view, amounts = self._view, amounts_of(self._view, name, self._agent)
+        eligible, count = self._having(name, amounts)
+        if not count:
+            return None
+        tuned = DEFAULTS.stored(view, tuning_key(name))
+        tuned = replace(tuned, neighbours=self._k) if self._k else tuned
+        used = self._evidence(eligible, tuned)
+        used = used if len(used.rows) else view.nearest(_ALL, eligible)
+        ends: list[Any]
+        if name in view.query.parts:
+            ends = [view.query.parts[name]] * 3
+        elif count >= ENOUGH:
+            near = self._nearest(eligible, tuned).part(slice(tuned.neighbours))
+            ends = self._estimator(name, eligible, amounts, tuned).estimate(
+                view.query.parts, near, amounts, self._coverage
+            )
+        else:
+            ends = [float(np.average(amounts[used.rows], weights=used.similarities**4 + 1e-300))]
+        low, high = ends[1:] if count >= ENOUGH else (None, None)
+        return Stat(
+            **_summary(amounts[used.rows]), estimate=ends[0], low=low, high=high, precedents=tuple(view.ids(used.rows))
+        )
 
-    def nearest(self, eligible: Array, weights: Weights = None) -> Found:
-        if id(eligible) not in self._found:
-            most = self._k or (NEIGHBOURS if self._view.query.parts else peers.ALL)
-            self._found[id(eligible)] = eligible, self._view.nearest(most, eligible, weights)
-        return self._found[id(eligible)][1]
+    def _having(self, name: str | None, amounts: Array) -> tuple[Array, int]:
+        def known() -> tuple[Array, int]:
+            has = self._among & ~np.isnan(amounts)
+            # The very same mask where all have it, so that one search serves both.
+            return self._among if np.array_equal(has, self._among) else has, int(np.count_nonzero(has))
 
-    def evidence(self, eligible: Array) -> Found:
+        return self._view.remembered(("having", name, self._agent), known)
+
+    def _nearest(self, eligible: Array, tuned: Tuned) -> Found:
+        most = self._k or (max(tuned.neighbours, _SHOWN) if self._view.query.parts else _ALL)
+        key = (id(eligible), most, id(tuned.weights))
+        if key not in self._found:
+            self._found[key] = eligible, self._view.nearest(most, eligible, tuned.weights)
+        return self._found[key][1]
+
+    def _evidence(self, eligible: Array, tuned: Tuned = DEFAULTS) -> Found:
         """The neighbours to describe: never an unrelated case, and with no `k`, none far behind the best."""
-        if not eligible.any():
-            return Found(np.empty(0, np.int64), np.empty(0))
-        found = self.nearest(eligible)
-        if not self._view.query.parts:
+        found = self._nearest(eligible, tuned)
+        if not self._view.query.parts or not len(found.rows):
             return found
         floor = 0 if self._k else found.similarities[0] / 2
-        return found.part(slice(min(self._k or _SHOWN, np.count_nonzero(found.similarities > floor))))
+        return found.part(slice(min(self._k or _SHOWN, int(np.count_nonzero(found.similarities > floor)))))
 
-    def ids(self, found: Found) -> tuple[str, ...]:
-        return tuple(self._view.ids(found.rows))
+    def _estimator(self, name: str, eligible: Array, amounts: Array, tuned: Tuned) -> Estimator:
+        view, names = self._view, tuple(self._view.query.parts)
 
+        def fit(pool: Array) -> Estimator:
+            if (key := (id(eligible), tuned.key)) not in self._trials:
+                self._trials[key] = Trial.of(view, names, tuned, pool)
+            return Estimator(view, self._trials[key], amounts, tuned)
 
-def _known(amounts: Array, among: Array) -> Array:
-    """Which of `among` have an amount. It is `among` itself if all do, so that one search serves both."""
-    known = among & ~np.isnan(amounts)
-    return among if np.array_equal(known, among) else known
+        return fitted(view, ("estimator", name, self._agent, names, tuned.key), eligible, amounts.__getitem__, fit)
 
-
-def _tried_by(view: View, agent: str) -> Array:
-    outcomes = view.index.outcomes
-
-    def tried() -> Array:
-        own = outcomes.in_force(view.query.as_of) & (outcomes.agents.data == outcomes.agent_names.code(agent))
-        return np.asarray(view.visible & np.isin(view.index.slots.data, outcomes.slots.data[own]))
-
-    return view.remembered(("tried", agent), tried)
-
-
-def _amounts(view: View, agent: str | None, features: bool) -> dict[str, Array]:
-    amounts = {name: view.observed(name, agent) for name in view.session.settings.results}
-    for name, column in view.index.columns.items():
-        if features and isinstance(column, Numbers) and isinstance(column.feature, Number):
-            amounts[name] = column.numbers.data
-    return amounts
-
-
-def _estimator(view: View, name: str, agent: str | None, eligible: Array, amounts: Array, k: int) -> Estimator:
-    names = tuple(view.query.parts)
-
-    def fitted() -> Estimator:
-        pool = peers.settled(view, eligible)
-        data = blake2b(pool.tobytes() + amounts[pool].tobytes()).digest()
-        return view.index.fits.made(
-            ("estimator", names, k, data), lambda: Estimator(view, names, None, pool, amounts[pool], k)
-        )
-
-    return view.remembered(("estimator", name, agent, names, k), fitted)
+    def _notes(self, found: Found, stats: Mapping[str, Stat]) -> list[str]:
+        view, agent = self._view, self._agent
+        if not self._among.any():
+            known = view.index.outcomes.agent_names.tokens
+            hint = "" if agent is None or agent in known else f" {suggestion(agent, known)}"
+            return [
+                "There are no cases to go by." if agent is None else f"{shown(agent)} has no outcomes to go by.{hint}"
+            ]
+        said = notes.about_query(view, found.rows)
+        estimated = {name: stat for name, stat in stats.items() if name not in view.query.parts}
+        if not len(found.rows):
+            said.append(
+                "No case resembles the query" + (", so the figures are the whole casebook's." if stats else ".")
+            )
+        if thin := [name for name, stat in estimated.items() if stat.low is None]:
+            said.append(f"Fewer than {ENOUGH} cases have {', '.join(thin[:5])}, which is too few for an interval.")
+        if apart := [
+            name
+            for name, stat in estimated.items()
+            if abs(stat.estimate - np.clip(stat.estimate, stat.min, stat.max)) > abs(stat.median) / 4
+        ]:
+            said.append(
+                f"The estimate of {', '.join(apart[:5])} is outside these cases' range: it also follows the trend over all cases."
+            )
+        return said
 
 
 def _summary(amounts: Array) -> dict[str, Any]:
     ordered = np.sort(amounts)
-    marks = np.interp(np.linspace(0, len(ordered) - 1, 5), np.arange(len(ordered)), ordered).tolist()
+    marks = np.interp(np.arange(5) * (len(ordered) - 1) / 4, np.arange(len(ordered)), ordered).tolist()
     return {"count": len(ordered)} | dict(zip(("min", "p25", "median", "p75", "max"), marks, strict=True))
-
-
-def _notes(view: View, found: Found, thin: list[str], among: Array, agent: str | None) -> tuple[str, ...]:
-    notes = []
-    if not among.any():
-        known = view.index.outcomes.agent_names.tokens
-        hint = "" if agent is None or agent in known else f" {suggestion(agent, known)}"
-        notes.append(
-            "There are no cases to go by." if agent is None else f"{shown(agent)} has no outcomes to go by.{hint}"
-        )
-    elif not len(found.rows):
-        notes.append("No case resembles the query, so the figures describe the casebook as a whole.")
-    if thin:
-        notes.append(f"Fewer than {ENOUGH} cases have {', '.join(thin)}, which is too few for an interval.")
-    return tuple(notes)

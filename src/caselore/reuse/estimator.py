@@ -1,84 +1,84 @@
 """Predicting one number from precedents, with an interval from the errors that the same method makes on the past."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import product
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from caselore.retrieve import peers
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.view import Found, View, Weights
+from caselore.retrieve.view import Found, View
+from caselore.reuse.fitting import Trial, Tuned, credence, votes
 from caselore.reuse.trend import Scale, Trend
 
-ENOUGH = 10
-NEIGHBOURS = 40
-_FITTED, _PROBES = 5000, 1500
-
-
-class Method(NamedTuple):
-    """Each precedent is moved by `adjust` times the trend's difference from the query, and votes with weight
-    (similarity / best similarity) ** `power`. The trend itself votes with weight `shrink`."""
-
-    adjust: float = 1.0
-    power: float = 8.0
-    shrink: float = 1.0
-    median: bool = False
-
-    def predict(self, similarities: Array, targets: Array, trend_theirs: Array, trend_own: Array) -> Array:
-        """One prediction for each line of neighbours. Targets and trends are relative to the overall mean."""
-        votes = (similarities / np.maximum(similarities[:, :1], 1e-300)) ** self.power
-        residuals = targets - self.adjust * trend_theirs
-        if self.median:
-            local = _weighted_median(residuals, votes)
-        else:
-            local = (votes * residuals).sum(axis=1) / np.maximum(votes.sum(axis=1), 1e-300)
-        return np.asarray(
-            self.adjust * trend_own + local * votes.sum(axis=1) / (votes.sum(axis=1) + self.shrink + 1e-300)
-        )
-
-
-def _weighted_median(values: Array, votes: Array) -> Array:
-    order = np.argsort(values, axis=1)
-    running = np.cumsum(np.take_along_axis(votes, order, axis=1), axis=1)
-    middle = (running < running[:, -1:] / 2).sum(axis=1)
-    return np.asarray(values[np.arange(len(values)), order[np.arange(len(values)), middle]])
-
-
-METHODS = [Method(*each) for each in product((1.0, 0.0), (4.0, 16.0, 48.0), (0.0, 2.0, 10.0), (False,))]
+_FITTED = 5000
+_POWERS = (4, 12, 36)
+_SHRINKS = np.array([0.0, 2.0, 10.0])
 
 
 class Estimator:
-    """Fitted for one target and one set of query parts, since a query that says less deserves a wider interval."""
+    """Fitted for one target and one set of query parts, since a query that says less deserves a wider interval.
 
-    def __init__(self, view: View, names: Sequence[str], weights: Weights, pool: Array, amounts: Array, k: int) -> None:
-        self.scale = Scale.suiting(amounts)
-        targets = self.scale.forward(amounts)
-        fitted = peers.spread(len(pool), _FITTED)
-        probes = fitted[peers.spread(len(fitted), max(400, min(_PROBES, 20_000_000 // len(pool))))]
-        useful = [name for name in names if view.schema.parts[name].weight]
-        self._trend = Trend(view, useful, pool[fitted], targets[fitted])
-        near = peers.peers(view, names, weights, pool, probes, k)
-        own, theirs = self._trend.without_each(pool[probes], targets[probes], pool[near.places])
-        targets = targets - self._trend.mean
-        errors = [
-            targets[probes] - method.predict(near.similarities, targets[near.places], theirs, own) for method in METHODS
-        ]
-        best = int(np.argmin([np.abs(each).mean() for each in errors]))
-        self._method, self._errors = METHODS[best], np.sort(np.abs(errors[best]))
+    `errors` are those on the trial's probes, each left out of the fit.
+    """
 
-    def estimate(
-        self, parts: Mapping[str, Any], found: Found, amounts: Array, coverage: float
-    ) -> tuple[float, float, float]:
-        trend = self._trend
-        targets = self.scale.forward(amounts) - trend.mean
-        lines = (
-            found.similarities[None],
-            targets[None],
-            trend.at_rows(found.rows)[None],
-            np.array([trend.at_query(parts)]),
+    def __init__(self, view: View, trial: Trial, amounts: Array, tuned: Tuned) -> None:
+        pool, probes, near = trial.pool, trial.probes, trial.near
+        self.scale, self._shrinks = Scale.suiting(amounts[pool]), _SHRINKS * tuned.shrinkage
+        targets = self.scale.forward(amounts[pool])
+        fitted = np.union1d(probes, peers.spread(len(pool), _FITTED))
+        names = [name for name in trial.names if view.schema.parts[name].weight]
+        self.trend = Trend(view, names, pool[fitted], targets[fitted], self.scale.logged)
+        own, theirs = self.trend.without_each(pool[probes], targets[probes], pool[near.places])
+        targets = targets - self.trend.mean
+        rivals = self._rivals(near.similarities, targets[near.places], theirs, own)
+        self._shares = credence(np.abs(rivals - targets[probes]).sum(axis=1), len(probes), 1.0)
+        self.adjustment = float(self._shares[: len(rivals) // 2].sum())
+        self.errors = targets[probes] - self._shares @ rivals
+        scatter = self._scatter(near.similarities, targets[near.places], theirs)
+        self._usual_scatter = float(scatter.mean()) + 1e-12
+        self._scores = np.sort(self.errors / (scatter + self._usual_scatter))
+
+    def _rivals(self, similarities: Array, targets: Array, trend_theirs: Array, trend_own: Array) -> Array:
+        """Each method's prediction for each line of neighbours, relative to the overall mean.
+
+        Precedents are moved along the trend to the query, or left as they are. They vote by mean or median, more or
+        less sharply, and the trend, or the overall mean, votes too.
+        """
+        weights = votes(similarities, _POWERS)
+        totals = weights.sum(axis=2) + 1e-30
+        trust = totals / (totals + self._shrinks[:, None, None] + 1e-20)
+        lines, rivals = np.arange(len(targets)), []
+        for start, residuals in ((trend_own, targets - trend_theirs), (0.0, targets)):
+            order = np.argsort(residuals, axis=1)
+            running = weights[:, lines[:, None], order].cumsum(axis=2)
+            median = residuals[lines, order[lines, (running < running[..., -1:] / 2).sum(axis=2)]]
+            rivals += [start + trust * local for local in ((weights * residuals).sum(axis=2) / totals, median)]
+        return np.reshape(rivals, (-1, len(targets)))
+
+    def _scatter(self, similarities: Array, targets: Array, trend_theirs: Array) -> Array:
+        """How much each line's neighbours disagree, which widens or narrows its interval."""
+        weights = votes(similarities, _POWERS[0]) + 1e-9
+        weights /= weights.sum(axis=1, keepdims=True)
+        residuals = targets - self.adjustment * trend_theirs
+        return np.asarray((weights * np.abs(residuals - (weights * residuals).sum(axis=1, keepdims=True))).sum(axis=1))
+
+    def estimate(self, parts: Mapping[str, Any], found: Found, amounts: Array, coverage: float) -> list[float]:
+        """The estimate, and the low and high ends of its interval."""
+        targets = self.scale.forward(amounts[found.rows]) - self.trend.mean
+        line = (found.similarities[None], targets[None], self.trend.at_rows(found.rows)[None])
+        centre = self.trend.mean + float(
+            (self._shares @ self._rivals(*line, np.array([self.trend.at_query(parts)])))[0]
         )
-        centre = trend.mean + float(self._method.predict(*lines)[0])
-        margin = float(self._errors[min(len(self._errors), math.ceil((len(self._errors) + 1) * coverage)) - 1])
-        return self.scale.back(centre), self.scale.back(centre - margin), self.scale.back(centre + margin)
+        width = float(self._scatter(*line)[0]) + self._usual_scatter
+        return [self.scale.back(centre + width * margin) for margin in (0, *self._margins(coverage))]
+
+    def _margins(self, coverage: float) -> tuple[float, float]:
+        """Conformal quantiles: of each tail apart where there are errors enough, else of their sizes."""
+        count = len(self._scores)
+        tail = (count + 1) * (1 - coverage) / 2
+        if tail >= 15:
+            return min(0.0, self._scores[round(tail) - 1]), max(0.0, self._scores[-round(tail)])
+        margin = float(np.sort(np.abs(self._scores))[min(count, math.ceil((count + 1) * coverage - 1e-9)) - 1])
+        return -margin, margin

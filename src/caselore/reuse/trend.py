@@ -43,7 +43,8 @@ class _Slope(NamedTuple):
     high: float
 
     def of(self, numbers: Any) -> Any:
-        return np.nan_to_num((np.clip(self.scale.forward(numbers), self.low, self.high) - self.mean) / self.deviation)
+        placed = np.minimum(np.maximum(self.scale.forward(numbers), self.low), self.high)
+        return np.where(placed == placed, (placed - self.mean) / self.deviation, 0)
 
 
 def _slope(numbers: Array, targets: Array) -> _Slope | None:
@@ -67,7 +68,7 @@ def _slope(numbers: Array, targets: Array) -> _Slope | None:
 class Trend:
     """Fitted on the numbers and categories among `names`. With neither, it is just the mean."""
 
-    def __init__(self, view: View, names: Sequence[str], rows: Array, targets: Array) -> None:
+    def __init__(self, view: View, names: Sequence[str], rows: Array, targets: Array, logged: bool) -> None:
         self._slopes: list[tuple[str, Numbers, _Slope]] = []
         self._levels: list[tuple[str, Categories, Array]] = []
         columns = {name: view.index.columns[name] for name in names}
@@ -82,18 +83,35 @@ class Trend:
         self._centre: Any = 0.0
         design = self.design(rows)
         self._centre, self.mean, self._count = design.mean(axis=0), float(targets.mean()), len(rows)
-        self._solve(design - self._centre, targets - self.mean)
+        design, targets = design - self._centre, targets - self.mean
+        starts = [np.zeros(design.shape[1]), *self._proportional(design, targets, logged)]
+        self._solve(design, targets, starts)
 
-    def _solve(self, design: Array, targets: Array) -> None:
-        """Choose the penalty by leave-one-out error, which has a closed form."""
+    def _proportional(self, design: Array, targets: Array, logged: bool) -> list[Array]:
+        """Coefficients by which the target simply follows one number, such as a size or someone's own estimate."""
+        misses = {
+            place: float(np.var(targets - design[:, place] * slope.deviation))
+            for place, (_, _, slope) in enumerate(self._slopes)
+            if slope.scale.logged == logged
+        }
+        if not misses or misses[best := min(misses, key=misses.__getitem__)] >= np.var(targets):
+            return []
+        return [(np.arange(design.shape[1]) == best) * self._slopes[best][2].deviation]
+
+    def _solve(self, design: Array, targets: Array, starts: list[Array]) -> None:
+        """Choose the penalty, and the coefficients it pulls toward, by leave-one-out error, which has a closed form."""
         spectrum, axes = np.linalg.eigh(design.T @ design)
         turned = design @ axes
         gains = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
-        fitted = turned @ (gains * (turned.T @ targets)[:, None])
-        leverage = turned**2 @ gains + 1 / len(targets)
-        errors = (((targets[:, None] - fitted) / np.maximum(1 - leverage, 1e-9)) ** 2).mean(axis=0)
-        self._inverse = (axes * gains[:, errors.argmin()]) @ axes.T
-        self.coefficients = self._inverse @ (design.T @ targets)
+        freedom = np.maximum(1 - turned**2 @ gains - 1 / len(targets), 1e-9)
+        rests = [targets - design @ start for start in starts]
+        errors = [
+            (((rest[:, None] - turned @ (gains * (turned.T @ rest)[:, None])) / freedom) ** 2).mean(axis=0)
+            for rest in rests
+        ]
+        start, penalty = divmod(int(np.argmin(errors)), len(_PENALTIES))
+        self._inverse = (axes * gains[:, penalty]) @ axes.T
+        self.coefficients = starts[start] + self._inverse @ (design.T @ rests[start])
 
     def design(self, rows: Array) -> Array:
         blocks = [slope.of(column.numbers.data[rows])[:, None] for _, column, slope in self._slopes]
@@ -118,5 +136,6 @@ class Trend:
         leverage = (reach * own).sum(axis=1) + 1 / self._count
         fitted = own @ self.coefficients
         pull = (targets - self.mean - fitted) / np.maximum(1 - leverage, 1e-9)
-        influence = np.stack([(theirs[column] * reach).sum(axis=1) for column in places.T], axis=1) + 1 / self._count
+        influence = np.stack([np.einsum("ij,ij->i", theirs[column], reach) for column in places.T], axis=1)
+        influence += 1 / self._count
         return fitted - leverage * pull, (theirs @ self.coefficients)[places] - influence * pull[:, None]

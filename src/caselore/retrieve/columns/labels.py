@@ -61,6 +61,10 @@ class Labels(Column):
 
 
 class Categories(Labels):
+    def knows(self, value: Any) -> bool:
+        """Whether any stored label resembles `value`."""
+        return any(self.vocabulary.code(label) is not None for label in self.feature.likes(value))
+
     def scores(self, value: Any) -> Scores:
         codes = self.codes.data
         likes = [(self.vocabulary.code(label), likeness) for label, likeness in self.feature.likes(value).items()]

@@ -28,6 +28,7 @@ class Numbers(Column):
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
         self.numbers = Growing(np.float64)
+        self._extent = (0, np.nan, np.nan)
         self._placed: tuple[Number | None, Growing] = (None, Growing(np.float64))
 
     @property
@@ -41,6 +42,14 @@ class Numbers(Column):
 
     def extend(self, values: Sequence[Any]) -> None:
         self.numbers.extend(np.array(values, np.float64))
+
+    def extent(self) -> tuple[float, float]:
+        """The smallest and the largest number ever stored, or NaN."""
+        numbers, known = self.numbers.data, self._extent
+        if known[0] < len(numbers):
+            new = numbers[known[0] :]
+            self._extent = len(numbers), np.fmin.reduce(new, initial=known[1]), np.fmax.reduce(new, initial=known[2])
+        return self._extent[1:]
 
     def _positions(self) -> Array:
         measure, numbers = self.measure, self.numbers.data

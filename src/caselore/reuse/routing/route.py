@@ -1,0 +1,183 @@
+"""Choosing among the candidates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from caselore.cases import values
+from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases.records import Value
+from caselore.cases.results import Match
+from caselore.cases.times import from_micros
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.view import View
+from caselore.reuse import notes
+from caselore.reuse.routing.forecast import Forecast, Forecaster
+
+_SHOWN = 5
+_DRAWS = 2000
+_Z_80 = 1.2816
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Option(Value):
+    """One candidate. `success` is expected, within `low` to `high` at 80%, and `utility` is that less the costs.
+
+    `overall` is its plain rate over `count` outcomes, and `similar` its rate on similar cases, worth `support`
+    outcomes; each is None if there are none. `probability` is its chance of having been chosen.
+    """
+
+    agent: str
+    success: float
+    low: float
+    high: float
+    overall: float | None
+    count: int
+    similar: float | None
+    support: float
+    results: Mapping[str, float]
+    utility: float
+    probability: float
+    precedents: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Routing(Value):
+    """`options` are best first. `agent` is the first of them, unless exploring chose another, with `probability`."""
+
+    id: str
+    agent: str
+    probability: float
+    options: tuple[Option, ...]
+    precedents: tuple[Match, ...]
+    costs: Mapping[str, float]
+    notes: tuple[str, ...]
+    query: Mapping[str, Any]
+    at: datetime
+
+
+def checked_costs(costs: Any, known: Sequence[str]) -> dict[str, float]:
+    """A name that no outcome has yet is allowed, as a young casebook needs, unless it looks like a slip."""
+    checked = {}
+    for name, cost in values.mapping(costs, "costs").items():
+        if values.name(name, "A cost's name") not in known and (hint := suggestion(name, known)).startswith("Did"):
+            raise InputError(f"No outcome has the result {shown(name)}. {hint}")
+        checked[name] = values.number(cost, f"The cost of {shown(name)}")
+    return checked
+
+
+def route(
+    view: View, candidates: Sequence[str] | None, costs: Any, explore: bool, seed: int | None
+) -> tuple[Routing, Array]:
+    """The decision, and the rows of its precedents."""
+    costs = checked_costs(costs, view.session.settings.results)
+    forecaster = Forecaster(view)
+    forecasts = forecaster.forecasts()
+    names = _candidates(view, forecasts) if candidates is None else list(candidates)
+    if not names:
+        raise InputError(
+            f"{view.session.label} has no candidates to route to. Name some, or record outcomes with an agent."
+        )
+    known = view.index.outcomes.agent_names
+    codes = np.array([-1 if (code := known.code(name)) is None else code + 1 for name in names])
+    judged, results = forecasts.get(None), {name: each for name, each in forecasts.items() if name is not None}
+    expected = judged.expected[codes] if judged else np.full(len(names), view.schema.prior)
+    spent = sum(
+        (cost * results[name].expected[codes] for name, cost in costs.items() if name in results), np.zeros(len(names))
+    )
+    # However well it has gone, the next case may be the exception.
+    margin = 0.5 / (2 + (judged.record.counts.sum() if judged else 1e9))
+    success = expected.clip(max(margin, 0.005), 1 - max(margin, 0.005))
+    evidence = judged.evidence[codes] if judged else np.zeros(len(names))
+    order = np.lexsort((spent - expected.round(12), spent - success.round(12)))
+    chosen, chances = (
+        _sampled(success, evidence, spent, seed) if explore else (order[0], np.arange(len(names)) == order[0])
+    )
+
+    basis = judged or next(iter(results.values()), None)
+    low, high = _interval(success, evidence)
+    ids = view.ids(forecaster.found.rows)
+    options = [
+        Option(
+            agent=names[place],
+            success=float(success[place]),
+            low=float(low[place]),
+            high=float(high[place]),
+            **_history(judged, basis, int(codes[place]), ids, bool(view.query.parts)),
+            results={name: float(each.expected[codes[place]]) for name, each in results.items()},
+            utility=float(success[place] - spent[place]),
+            probability=float(chances[place]),
+        )
+        for place in order.tolist()
+    ]
+    nearest = forecaster.found.part(slice(_SHOWN))
+    said = notes.about_query(view, nearest.rows, forecaster.tuned.weights)
+    said += _notes(view, judged, [name for name in costs if name not in results], dict(zip(names, codes, strict=True)))
+    routing = Routing(
+        id=view.id,
+        agent=names[chosen],
+        probability=float(chances[chosen]),
+        options=tuple(options),
+        precedents=view.matches(nearest, forecaster.tuned.weights),
+        costs=costs,
+        notes=tuple(said),
+        query=view.query.asked,
+        at=from_micros(view.at),
+    )
+    return routing, nearest.rows
+
+
+def _candidates(view: View, forecasts: Mapping[str | None, Forecast]) -> list[str]:
+    """Every agent with a visible outcome; failing any with a verdict or result, those that merely took work."""
+    known = view.index.outcomes.agent_names.tokens
+    codes = {code for each in forecasts.values() for code in each.record.counts[1:].nonzero()[0].tolist()}
+    return sorted(known[code] for code in codes) or sorted(name for name in known if view.tried_by(name).any())
+
+
+def _history(
+    judged: Forecast | None, basis: Forecast | None, code: int, ids: list[str], has_parts: bool
+) -> dict[str, Any]:
+    if basis is None:
+        return {"overall": None, "count": 0, "similar": None, "support": 0.0, "precedents": ()}
+    count = int(basis.record.counts[code])
+    support = round(float(basis.support[code]), 3) if has_parts else float(count)
+    places = sorted(set(basis.tries.cases[basis.tries.agents == code].tolist()))[:_SHOWN]
+    return {
+        "overall": float(judged.record.means[code]) if judged and count else None,
+        "count": count,
+        "similar": float(judged.similar[code]) if judged and support and has_parts else None,
+        "support": support,
+        "precedents": tuple(ids[place] for place in places),
+    }
+
+
+def _interval(success: Array, evidence: Array) -> tuple[Array, Array]:
+    """Wilson's score interval."""
+    pull = _Z_80**2 / (evidence + 1)
+    centre, half = (success + pull / 2) / (1 + pull), np.sqrt(pull * success * (1 - success) + pull**2 / 4) / (1 + pull)
+    return np.minimum(centre - half, success).clip(0), np.maximum(centre + half, success).clip(max=1)
+
+
+def _sampled(success: Array, evidence: Array, spent: Array, seed: int | None) -> tuple[int, Array]:
+    """Thompson sampling. The choice is one of many draws, so that its chance is known exactly."""
+    rng = np.random.default_rng(seed)
+    draws = rng.beta(success * (evidence + 1) + 0.5, (1 - success) * (evidence + 1) + 0.5, (_DRAWS, len(success)))
+    winners = (draws - spent).argmax(axis=1)
+    return int(winners[0]), np.bincount(winners, minlength=len(success)) / _DRAWS
+
+
+def _notes(view: View, judged: Forecast | None, unpriced: list[str], codes: Mapping[str, int]) -> list[str]:
+    said = [f"No outcome has the result {shown(name)} yet, so its cost was ignored." for name in unpriced]
+    if judged is None:
+        return [*said, "No outcome has been judged yet, so success is the same for all."]
+    said += [
+        f"{shown(name)} has changed lately on such cases, so its older outcomes count little."
+        for name, code in codes.items()
+        if judged.changed[code]
+    ]
+    if new := [shown(name) for name, code in codes.items() if not judged.record.counts[code]]:
+        said.append(f"With no judged outcomes, {', '.join(new[:5])} got the figures of all agents pooled.")
+    return said

@@ -1,0 +1,1 @@
+"""Learning from outcomes: tuning, evaluation and rules."""
