@@ -1,0 +1,30 @@
+"""What an evaluation gives back."""
+
+from dataclasses import dataclass
+
+from caselore.cases.records import Value
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Evaluation(Value):
+    """caselore's `score` on `cases` held-out cases, beside that of the `baseline`.
+
+    `gain` is their difference, positive when caselore is better, and lies within `low` to `high` at 95%.
+    `estimated` is true when not every agent tried every case. `coverage` is the share of the 80% intervals of
+    `calibrate` that held the truth.
+    """
+
+    job: str
+    method: str
+    metric: str
+    cases: int
+    score: float
+    baseline: str
+    baseline_score: float
+    gain: float
+    low: float
+    high: float
+    verdict: str
+    estimated: bool = False
+    coverage: float | None = None
+    notes: tuple[str, ...] = ()
