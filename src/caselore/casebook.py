@@ -14,15 +14,18 @@ from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import citations, decisions, entries, erasure, logs, scanning, upsert, versions
 from caselore.retain.books import Book, Session
-from caselore.retain.decisions import Decision
 from caselore.retain.state import State
 from caselore.retain.tracker import Tracker
 from caselore.retrieve import explaining
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.index import Index, LocalIndex
 from caselore.retrieve.view import View
-from caselore.reuse import brief, calibrate
-from caselore.reuse.calibrate import Calibration
+from caselore.reuse import brief, notes
+from caselore.reuse.calibrate import Calibration, Calibrator
+from caselore.reuse.routing import route
+from caselore.reuse.routing.route import Routing
+from caselore.revise import jobs, tuning
+from caselore.revise.tuning import Tuning
 
 Named = Mapping[str, Any] | None
 Time = datetime | date | str | None
@@ -113,7 +116,11 @@ class Casebook:
         k, floor = values.whole(k, "k", 1, limits.K), values.number(min_similarity, "min_similarity", 0, 1)
         with self._view(problem, features, where, as_of, like) as view:
             found = view.nearest(k, floor=floor)
-            return self._retrieval(view, found.rows, view.matches(found), track)
+            matches, said = view.matches(found), tuple(notes.about_query(view, found.rows))
+            self._track(view, "retrieval", found.rows, matches, track)
+            return Retrieval(
+                id=view.id, matches=matches, notes=said, query=view.query.asked, at=times.from_micros(view.at)
+            )
 
     def brief(
         self,
@@ -130,7 +137,7 @@ class Casebook:
         max_chars = values.whole(max_chars, "max_chars", 1, limits.TEXT_CHARS)
         with self._view(problem, features, where, as_of, like) as view:
             text, rows, matches = brief.brief(view, max_chars)
-            self._retrieval(view, rows, matches, track)
+            self._track(view, "retrieval", rows, matches, track)
             return text
 
     def calibrate(
@@ -151,9 +158,50 @@ class Casebook:
         agent = None if agent is None else values.name(agent, "agent")
         coverage = values.number(coverage, "coverage", 0.01, 0.999)
         with self._view(problem, features, where, as_of, like) as view:
-            calibration, rows = calibrate.calibrate(view, k, agent, coverage)
-            self._retrieval(view, rows, calibration.precedents, track)
+            calibration, rows = Calibrator(view, k, agent, coverage).calibration()
+            self._track(view, "calibration", rows, calibration.precedents, track)
             return calibration
+
+    def route(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        candidates: Iterable[str] | None = None,
+        costs: Mapping[str, float] | None = None,
+        explore: bool = False,
+        seed: int | None = None,
+    ) -> Routing:
+        """Who should take this: the best success less `costs` times results. `explore` samples, so all get tried."""
+        names = None if candidates is None else values.names(candidates, "A candidate")
+        seed = None if seed is None else values.whole(seed, "seed", 0, 2**63)
+        with self._view(problem, features, where, as_of, like) as view:
+            routing, rows = route.route(view, names, costs, explore, seed)
+            made = track and explaining.decision(
+                view, "routing", rows, routing.precedents, routing=route.logged(routing)
+            )
+        if made:
+            with self._book.writing() as session:
+                decisions.write(session, [made])
+        return routing
+
+    def tune(self, job: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Tuning:
+        """Learn the settings of "route", "calibrate" (for one `result`) or "adapt", keeping them only if they win."""
+        with self._view() as view:
+            found = tuning.tune(view, jobs.named(view, job, result, costs))
+        if found.kept:
+            tuning.store(self._book, found.job, found.settings)
+        return found
+
+    def untune(self, job: str, result: str | None = None) -> bool:
+        """Go back to a job's default settings, and say whether it had been tuned."""
+        with self._book.reading() as session:
+            key = jobs.tuning_key(session.settings, job, result)
+        return tuning.store(self._book, key, None)
 
     def record_outcome(
         self,
@@ -232,13 +280,14 @@ class Casebook:
         except StoreError as error:
             raise StoreError(f"Erased, but traces remain in the files. Erase again to remove them. {error}") from error
 
-    def explain(self, id: str) -> Retrieval:
-        """A past retrieval, with its cases as they were then."""
+    def explain(self, id: str) -> Retrieval | Routing:
+        """A past retrieval or routing as it was decided, with its cases as they were then."""
         waiting = self._tracker.waiting(id := values.name(id, "id"))
         with self._book.reading() as session:
             if (decision := waiting or decisions.read(session, id)) is None:
                 raise NotFoundError(f"{session.label} has no retrieval {shown(id)}. Untracked queries are not kept.")
-            return explaining.retrieval(session, decision)
+            shown_then = explaining.retrieval(session, decision)
+        return route.restored(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then
 
     def _set_status(self, case_id: str, status: Status) -> Entry:
         if status.reason is not None:
@@ -247,7 +296,9 @@ class Casebook:
             slot = versions.change_status(session, values.name(case_id, "id"), status)
             return entries.entries(session, [slot])[0]
 
-    def _view(self, problem: Any, features: Any, where: Any, as_of: Any, like: Any) -> AbstractContextManager[View]:
+    def _view(
+        self, problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
+    ) -> AbstractContextManager[View]:
         def ask(session: Session) -> Query:
             text, given, origin = problem, features, None if like is None else values.name(like, "like")
             if origin is not None:
@@ -260,16 +311,9 @@ class Casebook:
 
         return self._index.view(ask)
 
-    def _retrieval(self, view: View, rows: Array, matches: Sequence[Match], track: bool) -> Retrieval:
-        now = times.now()
-        found = Retrieval(
-            id=decisions.new_id(now), matches=tuple(matches), query=view.query.asked, at=times.from_micros(now)
-        )
+    def _track(self, view: View, kind: str, rows: Array, matches: Sequence[Match], track: bool) -> None:
         if track:
-            # Copied through JSON now: the caller may change it, and one that cannot be stored would block the log.
-            asked = values.decode(values.encode(found.query))
-            self._tracker.add(Decision(found.id, "retrieval", now, asked, explaining.logged(view, rows, matches)))
-        return found
+            self._tracker.add(explaining.decision(view, kind, rows, matches))
 
     def _close(self) -> None:
         self._tracker.close()

@@ -10,6 +10,7 @@ from caselore.cases.errors import shown, suggestion
 from caselore.cases.features import Number
 from caselore.cases.records import Value
 from caselore.cases.results import Match
+from caselore.retain.settings import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import Numbers
 from caselore.retrieve.view import Found, View
@@ -56,12 +57,9 @@ def tuning_key(name: str) -> str:
     return f"calibrate:{name}"
 
 
-def targets(view: View) -> list[str]:
+def targets(settings: Settings) -> list[str]:
     """What can be estimated: the results, and then the numeric features."""
-    return [
-        *view.session.settings.results,
-        *(name for name, each in view.schema.features.items() if type(each) is Number),
-    ]
+    return [*settings.results, *(name for name, each in settings.schema.features.items() if type(each) is Number)]
 
 
 def amounts_of(view: View, name: str, agent: str | None = None) -> Array:
@@ -81,7 +79,7 @@ class Calibrator:
     def calibration(self) -> tuple[Calibration, Array]:
         """The calibration, and the rows of its precedents."""
         view, found = self._view, self._evidence(self._among)
-        stats = self.stats(targets(view))
+        stats = self.stats(targets(view.session.settings))
         calibration = Calibration(
             id=view.id,
             stats=stats,

@@ -5,7 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from caselore.cases import values
 from caselore.cases.errors import InputError, shown, suggestion
+from caselore.retain.settings import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
 from caselore.reuse import calibrate
@@ -33,18 +35,34 @@ class Job(Protocol):
         """For each probe and each of its neighbours, how misleading a precedent that neighbour would be."""
 
 
-def tuning_key(job: str, result: str | None, known: list[str]) -> str:
-    """Where a job's tuning is stored. `known` is what could be estimated, the results first."""
-    if job not in JOBS:
+def target(settings: Settings, job: str, result: str | None) -> str | None:
+    """Check a job's name, and give what it estimates. A casebook's only result need not be named."""
+    if values.text(job, "job") not in JOBS:
         raise InputError(f"There is no job {shown(job)}. {suggestion(job, JOBS)}")
     if job != "calibrate":
         if result is not None:
             raise InputError(f'result belongs to the job "calibrate", not to {shown(job)}.')
-        return job
-    if result not in known:
+        return None
+    if result is None and len(settings.results) == 1:
+        return settings.results[0]
+    if result is None or values.text(result, "result") not in calibrate.targets(settings):
         problem = "Say which result to estimate." if result is None else f"There is no result {shown(result)}."
-        raise InputError(f"{problem} {suggestion(result or '', known)}")
-    return calibrate.tuning_key(str(result))
+        raise InputError(f"{problem} {suggestion(result or '', calibrate.targets(settings))}")
+    return result
+
+
+def tuning_key(settings: Settings, job: str, result: str | None) -> str:
+    name = target(settings, job, result)
+    return job if name is None else calibrate.tuning_key(name)
+
+
+def named(view: View, job: str, result: str | None, costs: Mapping[str, float] | None) -> Job:
+    name = target(view.session.settings, job, result)
+    if costs and job != "route":
+        raise InputError(f'costs belong to the job "route", not to {shown(job)}.')
+    if name is not None:
+        return Estimating(view, name)
+    return Routing(view, costs)
 
 
 class Estimating:

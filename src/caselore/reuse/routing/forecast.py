@@ -19,11 +19,9 @@ class Models(NamedTuple):
     hints: dict[str, float]
 
     @classmethod
-    def of(cls, view: View, trial: Trial, shrinkage: float) -> "Models":
+    def of(cls, view: View, trial: Trial, shrinkage: float, names: list[str | None]) -> "Models":
         enough = [
-            name
-            for name in quantities(view)
-            if len(np.unique(Tries.of(view, trial.pool[trial.probes], name).cases)) >= ENOUGH
+            name for name in names if len(np.unique(Tries.of(view, trial.pool[trial.probes], name).cases)) >= ENOUGH
         ]
         models = {name: Model(view, trial, name, shrinkage) for name in enough}
         results = {name: model for name, model in models.items() if name is not None}
@@ -76,7 +74,9 @@ class Forecaster:
         def fit(pool: Array) -> Models:
             if len(pool) < ENOUGH:
                 return Models({}, {})
-            return Models.of(view, Trial.of(view, tuple(view.query.parts), tuned, pool), tuned.shrinkage)
+            return Models.of(
+                view, Trial.of(view, tuple(view.query.parts), tuned, pool), tuned.shrinkage, quantities(view)
+            )
 
         return fitted(
             view,

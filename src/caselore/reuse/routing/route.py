@@ -10,7 +10,7 @@ import numpy as np
 from caselore.cases import values
 from caselore.cases.errors import InputError, shown, suggestion
 from caselore.cases.records import Value
-from caselore.cases.results import Match
+from caselore.cases.results import Match, Retrieval
 from caselore.cases.times import from_micros
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
@@ -181,3 +181,21 @@ def _notes(view: View, judged: Forecast | None, unpriced: list[str], codes: Mapp
     if new := [shown(name) for name, code in codes.items() if not judged.record.counts[code]]:
         said.append(f"With no judged outcomes, {', '.join(new[:5])} got the figures of all agents pooled.")
     return said
+
+
+def logged(routing: Routing) -> dict[str, Any]:
+    """The decision itself. The log keeps its query and precedents apart, where erasing can reach them."""
+    options = [option.to_dict() for option in routing.options]
+    return {
+        "agent": routing.agent,
+        "probability": routing.probability,
+        "options": options,
+        "costs": dict(routing.costs),
+    }
+
+
+def restored(decided: Mapping[str, Any], retrieval: Retrieval) -> Routing:
+    options = tuple(Option(**each | {"precedents": tuple(each["precedents"])}) for each in decided["options"])
+    shown_as = {"id": retrieval.id, "precedents": retrieval.matches, "query": retrieval.query, "at": retrieval.at}
+    fields: dict[str, Any] = {**decided, **shown_as, "options": options, "notes": ()}
+    return Routing(**fields)
