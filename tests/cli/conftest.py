@@ -25,6 +25,11 @@ class Command:
         assert not (out if code else err)
         return err if code else out
 
+    def warning(self, line, *words):
+        """Standard error of a command that succeeds."""
+        assert main([*shlex.split(line), *words]) == 0
+        return self.capture.readouterr().err
+
     def json(self, line, *words):
         return json.loads(self(line, *words, "--json"))
 

@@ -18,7 +18,8 @@ def test_json_is_the_results_own_dict(jobs):
     with caselore.open("lore.db") as lore:
         book = lore.casebook("jobs")
         assert jobs.json("get j01") == book.get("j01").to_dict()
-        assert jobs.json("calibrate leak rooms=1") == book.calibrate("leak", {"rooms": 1}).to_dict()
+        printed = jobs.json("calibrate leak rooms=1")
+        assert printed == book.calibrate("leak", {"rooms": 1}).to_dict() | {"id": printed["id"]}
 
 
 def test_names_and_categories_find_their_stored_spelling(jobs):

@@ -136,6 +136,6 @@ def test_schema_is_set_from_its_own_json(jobs):
 
 def test_state_keeps_json(jobs):
     jobs("state cursor", '{"page": 2}')
-    assert jobs.json("state") == {"cursor": {"page": 2}}
+    assert jobs.json("state")["cursor"] == {"page": 2}
     jobs("state cursor --delete")
     jobs("state cursor", code=1)

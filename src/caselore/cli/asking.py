@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePath
 from typing import Annotated, Any
 
@@ -11,11 +12,12 @@ import typer
 import caselore
 from caselore.casebook import Casebook
 from caselore.cases.schema import PROBLEM
+from caselore.cli import terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.conditions import Where, parse_where
 from caselore.cli.database import FIRST_BOOK, Database
 from caselore.cli.reading import Reading, load
-from caselore.cli.spellings import Spellings
+from caselore.cli.spellings import SAMPLE, Spellings
 from caselore.cli.words import parse_words
 
 Words = Annotated[
@@ -68,6 +70,9 @@ class Asking:
             problem, features = parse_words(self.words or (), known, spellings, f'Casebook "{book.name}"')
             where = parse_where(self.where, known, spellings) or None
             arguments = {PROBLEM: problem, "features": features, "where": where, "as_of": self.as_of, "like": self.like}
+            if problem and len(book) and not any(each.case.problem for each in islice(book.scan(), SAMPLE)):
+                way = "Pass" if self.file else "Import them with"
+                terminal.note(f"Note: The cases have no problem text to compare yours with. {way} --problem COLUMN.")
             yield Question(book=book, arguments=arguments)
 
     @contextmanager
@@ -81,7 +86,7 @@ class Asking:
         source = self.reading.read(self.file)
         with caselore.open(":memory:") as lore:
             book = lore.casebook(book_name(self.file), source.schema)
-            load(source, book)
+            load(source, book, self.reading)
             yield book
 
 

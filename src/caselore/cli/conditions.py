@@ -27,6 +27,8 @@ def parse_where(tests: Iterable[str] | None, known: Mapping[str, Feature], spell
     for test in tests or ():
         given = _from_json(test) if test.lstrip().startswith("{") else _from_text(test, known, spellings)
         for name, condition in given.items():
+            if name not in known and name not in ("id", "status", "created_at", *filters.STANDING):
+                spellings.refuse_result(name)
             merged = where.setdefault(name, {})
             for operator, operand in (condition if isinstance(condition, dict) else {"eq": condition}).items():
                 if operator == "all" and isinstance(operand, list) and isinstance(merged.get("all"), list):

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from caselore.casebook import Casebook
-from caselore.cli import progress
+from caselore.cli import imported, progress
 from caselore.cli.spellings import Spellings
 from caselore.cli.words import numbers, pairs
+from caselore.files.cells import name_key
 
 if TYPE_CHECKING:
     from caselore.files import Source
@@ -48,6 +49,14 @@ class Reading:
         """The flags that were given."""
         return [f"--{each.name.replace('_', '-')}" for each in fields(self) if getattr(self, each.name)]
 
+    @property
+    def roles(self) -> dict[str, str]:
+        """The role that the flags give to each column."""
+        from caselore.files.options import ROLES
+
+        given = {role: getattr(self, role) or [] for role in ROLES}
+        return {name: role for role, names in given.items() for name in ([names] if isinstance(names, str) else names)}
+
     def read(self, path: str, into: Casebook | None = None) -> "Source":
         from caselore.files import read
 
@@ -59,12 +68,22 @@ class Reading:
                 types=pairs(options.pop("type"), "--type"),
                 weights=numbers(options.pop("weight"), "--weight"),
                 known=None if into is None else into.schema,
+                known_roles=None if into is None else known_roles(into),
                 spellings=None if into is None else Spellings(into).by_feature(),
                 progress=report,
                 **options,
             )
 
 
-def load(source: "Source", book: Casebook) -> None:
+def known_roles(book: Casebook) -> dict[str, str]:
+    from caselore.files.options import ROLES
+
+    kept = {name: role for name, role in imported.recall(book, "roles").items() if role in ROLES}
+    return dict.fromkeys(book.results, "result") | kept
+
+
+def load(source: "Source", book: Casebook, reading: Reading) -> None:
     with progress.bar("Importing") as report:
         book.retain_many(progress.counted(source, source.count, report))
+    roles = {name_key(name): role for name, role in reading.roles.items()}
+    imported.remember(book, roles=roles, units=source.units)

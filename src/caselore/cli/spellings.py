@@ -6,9 +6,12 @@ from itertools import islice
 from typing import Any
 
 from caselore.casebook import Casebook
+from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Feature
 from caselore.cases.records import Case
-from caselore.files.cells import parse_value
+from caselore.cli import imported
+from caselore.files.cells import name_key, parse_value
+from caselore.files.units import split_unit
 
 SAMPLE = 2000
 
@@ -24,13 +27,30 @@ class Spellings:
 
     def value(self, name: str, text: str, feature: Feature) -> Any:
         """The value of `feature` that someone means by `text`."""
-        value = parse_value(text, feature)
+        value = parse_value(self.bare(name, text) if feature.kind == "number" else text, feature)
         if feature.kind not in ("category", "set") or value is None:
             return value
         seen = self._seen.setdefault(name, Counter())
         while not all(member in seen for member in _members(value)) and self._read_more():
             pass
         return parse_value(text, feature, _commonest_first(seen))
+
+    def bare(self, name: str, text: str) -> str:
+        """`text` without its unit, if that is the one that `name` was imported in or is named for."""
+        number, unit = split_unit(text.strip())
+        if not unit:
+            return text
+        imported.check_units(self._book, {name: unit})
+        is_named = {unit, f"{unit}s"} & set(name_key(name).split())
+        return number if is_named or name in imported.recall(self._book, "units") else text
+
+    def refuse_result(self, typed: str) -> None:
+        for name in self._book.results:
+            if name_key(name) == name_key(typed.removeprefix("result.")):
+                raise InputError(
+                    f"{shown(name)} is a result, not a feature, so cases are not matched or filtered by it. "
+                    "calibrate estimates it, and --result records it."
+                )
 
     def by_feature(self) -> Mapping[str, list[Any]]:
         while self._spelled and self._read_more():

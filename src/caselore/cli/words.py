@@ -1,6 +1,6 @@
 """Problem text, `name=value` words and single values, as they are typed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from caselore.cases import values
@@ -11,7 +11,7 @@ from caselore.cli.commands import UsageError
 from caselore.cli.spellings import Spellings
 from caselore.files.cells import FLAGS, name_key, parse_value, to_verdict
 
-_NEW = "feature."
+_NEW, _NEW_RESULT = "feature.", "result."
 
 
 def stored_name(name: str, known: Iterable[str]) -> str | None:
@@ -34,6 +34,8 @@ def parse_words(
         typed, equals, value = word.partition("=")
         typed = typed.strip()
         name = stored_name(typed.removeprefix(_NEW), known) if equals else None
+        if equals and name is None:
+            spellings.refuse_result(typed)
         if equals and typed.lower() == PROBLEM:
             text.append(value)
         elif not equals or (name is None and _is_prose(typed, known)):
@@ -58,10 +60,10 @@ def _is_prose(before_equals: str, known: Iterable[str]) -> bool:
     return not is_one_word and not _resembles(before_equals, known)
 
 
-def _resembles(name: str, known: Iterable[str]) -> bool:
+def _resembles(name: str, known: Iterable[str], cutoff: float = 0.8) -> bool:
     from difflib import get_close_matches
 
-    return bool(get_close_matches(name_key(name[:200]), map(name_key, known), n=1, cutoff=0.8))
+    return bool(get_close_matches(name_key(name[:200]), map(name_key, known), n=1, cutoff=cutoff))
 
 
 def pairs(words: Iterable[str] | None, flag: str) -> dict[str, str]:
@@ -83,6 +85,21 @@ def numbers(words: Iterable[str] | None, flag: str, known: Iterable[str] = ()) -
         except InputError as error:
             raise InputError(f"{flag} {shown(name)}: {error}") from None
     return found
+
+
+def results(words: Iterable[str] | None, known: Sequence[str], spellings: Spellings) -> dict[str, Any]:
+    """The numbers of `--result`. A new name that resembles a known one is a slip, unless it is marked as new."""
+    bare = []
+    for typed, text in pairs(words, "--result").items():
+        name = stored_name(typed.removeprefix(_NEW_RESULT), known)
+        if name is None and not typed.startswith(_NEW_RESULT) and _resembles(typed, known, 0.75):
+            raise InputError(
+                f"There is no result {shown(typed)}. {suggestion(typed, known)} "
+                f"To add it, write --result {_NEW_RESULT}{typed}=…"
+            )
+        name = name or typed.removeprefix(_NEW_RESULT)
+        bare.append(f"{name}={spellings.bare(name, text)}")
+    return numbers(bare, "--result")
 
 
 def verdict(text: str) -> bool | float:

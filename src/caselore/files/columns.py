@@ -9,6 +9,7 @@ from typing import Any
 from caselore.files import cells
 from caselore.files.cells import FLAGS, MISSING, PLACEHOLDERS, TYPED, folded, name_key
 from caselore.files.profiles import Profile
+from caselore.files.units import without_unit
 
 Convert = Callable[[str], Any]
 _ABSENT = MISSING | PLACEHOLDERS
@@ -39,6 +40,8 @@ class Column:
             return "category" if profile.kinds["code"] + profile.kinds["number"] == profile.filled else None
         if self.has_serial_dates():
             return "date"
+        if profile.unit:
+            return "number"
         for kind in ("number", "date"):
             if profile.mostly(kind):
                 return kind
@@ -85,9 +88,9 @@ class Column:
         return self._category()
 
     def _strict(self, kind: str) -> Convert:
-        decimal, order = self.decimal, self.date_order
+        decimal, order, unit = self.decimal, self.date_order, self.profile.unit
         readers: dict[str, Convert] = {
-            "number": lambda cell: cells.to_number(cell, decimal),
+            "number": lambda cell: cells.to_number(without_unit(cell, unit) if unit else cell, decimal),
             "date": lambda cell: cells.to_date(cell, order),
             "verdict": cells.to_verdict,
             "vector": cells.to_vector,

@@ -13,6 +13,8 @@ from caselore.files import bounds
 from caselore.files.cells import folded, name_key
 from caselore.files.streams import Progress, Stream
 
+SINGLE_ROLES = ("id", "problem", "solution", "date", "agent", "success")
+ROLES = (*SINGLE_ROLES, "result", "meta", "ignore")
 TYPES = ("category", "number", "date", "set", "text", "vector")
 
 
@@ -25,6 +27,7 @@ class Options:
     weights: dict[str, float]
     schema: Schema | None
     known: Schema | None
+    known_roles: dict[str, str]
     spellings: dict[str, list[str]]
     decimal: str | None
     date_order: str | None

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from caselore.files.cells import classify
-from caselore.files.numerals import AMBIGUOUS, POINTED, WHOLE
+from caselore.files.numerals import AMBIGUOUS, POINTED, WHOLE, decimal_marks
+from caselore.files.units import split_unit
 
 _SAMPLE_CHARS = 1_000_000
 
@@ -16,6 +17,7 @@ class Profile:
     def __init__(self, size: int) -> None:
         self.kinds: Counter[str] = Counter()
         self.hints: Counter[str] = Counter()
+        self.units: Counter[str] = Counter()
         self.first: dict[str, tuple[int, str]] = {}
         self.spellings: Counter[str] = Counter()
         self.sample: list[str] = []
@@ -41,6 +43,8 @@ class Profile:
                 kind, hint = "number", "?"
             else:
                 kind, hint = self._classified.get(cell) or self._classify(cell)
+            if kind == "text" and cell[:1] in "0123456789+-":
+                self._measure(cell, count)
             self.kinds[kind] += count
             if kind not in self.first:
                 self.first[kind] = lines[cells.index(cell)], cell
@@ -58,6 +62,19 @@ class Profile:
             self._classified[cell] = found
         return found
 
+    def _measure(self, cell: str, count: int) -> None:
+        number, unit = split_unit(cell)
+        if unit and len(self.units) < 2:
+            self.units[unit] += count
+            self.hints[f"number {decimal_marks(number)}"] += count
+
+    @property
+    def unit(self) -> str | None:
+        """The one unit that the column's numbers share, if it is a column of numbers."""
+        if len(self.units) != 1 or self.kinds["code"] or not self._most(self.units.total() + self.kinds["number"]):
+            return None
+        return next(iter(self.units))
+
     def _keep(self, cells: Sequence[str]) -> None:
         self.sample += cells if self._rate == 1 else [cell for cell in cells if self._random() < self._rate]
         while len(self.sample) > self._size or (len(self.sample) > 16 and sum(map(len, self.sample)) > _SAMPLE_CHARS):
@@ -66,5 +83,8 @@ class Profile:
 
     def mostly(self, kind: str) -> bool:
         """Whether the cells are of this kind, but for so few that those look like slips."""
-        count, others = self.kinds[kind], self.filled - self.kinds[kind]
+        return self._most(self.kinds[kind])
+
+    def _most(self, count: int) -> bool:
+        others = self.filled - count
         return count > 0 and (not others or (count > 2 * others and others <= max(2, count // 10)))

@@ -12,7 +12,7 @@ from caselore.files import delimited, sheets
 from caselore.files.dates import ORDERS
 from caselore.files.grids import Grid
 from caselore.files.jsonlines import read_json_lines
-from caselore.files.options import TYPES, Options, checked_delimiter, checked_encoding, choice, load_schema
+from caselore.files.options import ROLES, TYPES, Options, checked_delimiter, checked_encoding, choice, load_schema
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
 from caselore.files.tables import read_table
@@ -37,6 +37,7 @@ def read(
     weights: Mapping[str, float] | None = None,
     schema: Schema | str | os.PathLike[str] | None = None,
     known: Schema | None = None,
+    known_roles: Mapping[str, str] | None = None,
     spellings: Mapping[str, Iterable[object]] | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -51,8 +52,9 @@ def read(
     `id` to `ignore` name the columns that are not features. `types` and `weights` override what is inferred for a
     column, and `schema` replaces inference for the features that it has. `known` is the schema of the casebook
     that the cases are for, whose features keep their spelling and settings. `spellings` gives the values that it
-    stores for each feature, which a table's categories and set members then follow. `progress(done, total)` is
-    called while the file is examined.
+    stores for each feature, which a table's categories and set members then follow. `known_roles` gives columns the
+    roles that they had before, where nothing else is said. `progress(done, total)` is called while the file is
+    examined.
 
     A fault in the file is an `InputError` that names its place, raised here or when iteration reaches it.
     """
@@ -74,6 +76,10 @@ def read(
         },
         schema=None if schema is None else load_schema(schema),
         known=known,
+        known_roles={
+            values.name(name, "known_roles"): choice(role, "known_roles", ROLES)
+            for name, role in values.mapping(known_roles, "known_roles").items()
+        },
         spellings={
             name: [each for each in values.items(stored, "spellings") if isinstance(each, str)]
             for name, stored in values.mapping(spellings, "spellings").items()

@@ -1,6 +1,6 @@
 """A file that has been examined and is ready to be read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +12,15 @@ class Source:
     """The cases of a file as interchange mappings, read afresh each time they are iterated.
 
     `count` leaves out an export's header. `columns` gives each column's role ("id", "result", "ignored"…)
-    or, for a feature, its type. `notes` are sentences for the user about what was assumed.
+    or, for a feature, its type. `notes` are sentences for the user about what was assumed. `units` gives
+    the unit that was written after the numbers of a feature or result.
     """
 
     schema: Schema = field(repr=False)
     count: int
     columns: dict[str, str]
     notes: tuple[str, ...]
+    units: Mapping[str, str] = field(default_factory=dict)
     _records: Callable[[], Iterator[dict[str, Any]]] = field(repr=False)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:

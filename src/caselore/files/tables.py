@@ -32,7 +32,12 @@ _PARTS |= dict.fromkeys(["agent", "success", "note", "key", "at"], _OUTCOME)
 def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
     table = _Table(stream, grid, options)
     return Source(
-        schema=table.schema, count=table.count, columns=table.described, notes=tuple(stream.notes), _records=table.cases
+        schema=table.schema,
+        count=table.count,
+        columns=table.described,
+        notes=tuple(stream.notes),
+        units=table.units,
+        _records=table.cases,
     )
 
 
@@ -49,6 +54,8 @@ class _Table:
         roles.assign_named(self.columns, options, stream)
         guesses = roles.candidates(self.columns, options)
         self._survey(guesses)
+        if not self.count and not grid.exported:
+            raise stream.error("the file has a header but no rows.")
         self._settle_conventions()
         roles.assign_guessed(guesses, stream)
         if not any(column.role == "id" for column in self.columns):
@@ -56,9 +63,13 @@ class _Table:
         self.features: dict[str, Feature] = {}
         self.described: dict[str, str] = {}
         self.steps: list[tuple[int, Column, Convert]] = []
+        self.units: dict[str, str] = {}
         for index, column in enumerate(self.columns):
             if convert := self._planned(column):
                 self.steps.append((index, column, convert))
+                if (unit := column.profile.unit) and self.described[column.header] in ("number", "result"):
+                    self.units[column.name] = unit
+                    stream.notes.append(f"Read {shown(column.header)} as numbers, in {unit}.")
         try:
             self.schema = options.completed(self.features, Schema({}))
         except InputError as error:

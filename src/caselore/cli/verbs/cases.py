@@ -16,7 +16,7 @@ from caselore.cli.spellings import Spellings
 from caselore.cli.terminal import Output
 from caselore.cli.verbs.logs import Agent, CaseId, Results
 from caselore.cli.views.entries import show_entries, show_entry
-from caselore.cli.words import guessed, json_or_text, numbers, pairs, parse_words, stored_name, verdict
+from caselore.cli.words import guessed, json_or_text, pairs, parse_words, results, stored_name, verdict
 
 
 def retain(
@@ -50,9 +50,19 @@ def retain(
             meta=details,
             created_at=created_at,
         )
-        outcome = Outcome(success=judged, agent=agent, results=numbers(result, "--result", book.results))
+        outcome = Outcome(success=judged, agent=agent, results=results(result, book.results, Spellings(book)))
+        old = book.get(id) if id is not None and id in book else None
         case_id = book.retain(case, [] if outcome == Outcome() else [outcome])
+        if old is not None and book.get(case_id).revision != old.revision:
+            dropped = ", ".join(part for part in _parts(old.case) if part not in _parts(case))
+            terminal.note(f"Replaced case {case_id}" + (f", dropping its {dropped}." if dropped else "."))
     output.show({"id": case_id}, case_id)
+
+
+def _parts(case: Case) -> list[str]:
+    whole = {"problem": case.problem, "solution": case.solution, "plan": case.plan}
+    named = [name for name, value in whole.items() if value not in (None, "", ())]
+    return [*named, *case.features, *(f"meta.{key}" for key in case.meta)]
 
 
 def get(case_id: CaseId, database: Database, output: Output) -> None:

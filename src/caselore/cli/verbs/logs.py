@@ -7,9 +7,10 @@ import typer
 
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
+from caselore.cli.spellings import Spellings
 from caselore.cli.terminal import Output
 from caselore.cli.views.phrases import count, standing
-from caselore.cli.words import numbers, verdict
+from caselore.cli.words import results, verdict
 
 CaseId = Annotated[str, typer.Argument(help="The case's id.")]
 CaseIds = Annotated[list[str], typer.Argument(help="The cases' ids.")]
@@ -40,8 +41,8 @@ def record_outcome(
         raise UsageError("There is nothing to record. Give yes or no, --result, --agent or --note.")
     judged = None if success is None else verdict(success)
     with database.casebook() as book:
-        results = numbers(result, "--result", book.results)
-        entry = book.record_outcome(case_id, judged, agent=agent, results=results, **asdict(logged))
+        amounts = results(result, book.results, Spellings(book))
+        entry = book.record_outcome(case_id, judged, agent=agent, results=amounts, **asdict(logged))
     output.show(entry, f"Recorded. Case {case_id} has {standing(entry)}.")
 
 

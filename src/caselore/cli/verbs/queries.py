@@ -47,9 +47,12 @@ def calibrate(
     with asking.question(own_flags=("--result",)) as question:
         wanted = [_estimable(name, question) for name in asking.reading.result or ()]
         answer = question.book.calibrate(**question.arguments, k=k, agent=by, coverage=coverage)
+        weightless = [name for name, feature in question.book.schema.features.items() if not feature.weight]
         output.show(
             answer,
-            lambda: show_calibration(answer, question.parts(), wanted, coverage, cases=show, all_parts=all_parts),
+            lambda: show_calibration(
+                answer, question.parts(), wanted, coverage, weightless=weightless, cases=show, all_parts=all_parts
+            ),
         )
 
 

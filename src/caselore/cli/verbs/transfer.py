@@ -5,17 +5,19 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from caselore.casebook import Casebook
 from caselore.cases.errors import shown
-from caselore.cli import progress, terminal
+from caselore.cli import imported, progress, terminal
 from caselore.cli.asking import book_name
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
-from caselore.cli.reading import Reading, load
+from caselore.cli.reading import Reading, known_roles, load
 from caselore.cli.terminal import Output
 from caselore.cli.views.phrases import count
 from caselore.cli.views.schemas import show_import
@@ -24,6 +26,9 @@ from caselore.lore import Lore
 
 if TYPE_CHECKING:
     from caselore.files import Source
+
+# Telling changed from unchanged reads the casebook twice.
+_MOST_COMPARED = 20_000
 
 
 def import_file(
@@ -44,14 +49,23 @@ def import_file(
     with database.open(create=True) as lore:
         book = lore.casebook(name, source.schema)
         before = len(book)
-        load(source, book)
+        marks = _marks(book, before) if before <= _MOST_COMPARED else None
+        load(source, book, reading)
         total, schema = len(book), book.schema
+        again = source.count - (total - before)
+        changed = 0 if not again else None if marks is None else len(marks - _marks(book, before))
     notes = list(source.notes)
     if database.book is None and name != book_name(file):
         notes.append(f"The file fits casebook {shown(name)}, so it went there. --book NAME chooses another.")
     summary = {"casebook": name, "count": source.count, "added": total - before, "total": total}
+    summary |= {"changed": changed, "unchanged": None if changed is None else again - changed}
     summary |= {"columns": source.columns, "schema": schema.to_dict(), "notes": notes}
     output.show(summary, lambda: show_import(summary, schema))
+
+
+def _marks(book: Casebook, first: int) -> set[int]:
+    """A fingerprint of each of the first cases, which changes with the case or its logs."""
+    return {hash(repr(entry)) for entry in islice(book.scan(), first)}
 
 
 def _examined(file: str, reading: Reading, database: Database) -> tuple[str, "Source", bool]:
@@ -71,14 +85,20 @@ def _examined(file: str, reading: Reading, database: Database) -> tuple[str, "So
                 raise UsageError(f"These cases fit casebook {shown(name)}. Say where they go with --book NAME.")
         book = lore.casebook(name)
         source = reading.read(file, book)
+        imported.check_units(book, source.units)
         return name, source, source.schema == book.schema
 
 
 def _fitting(source: "Source", lore: Lore) -> list[str]:
     """The casebooks that have all of the file's features, and few others."""
     given = set(map(name_key, source.schema.features))
-    stored = {name: set(map(name_key, lore.casebook(name).schema.features)) for name in lore.casebooks()}
-    return [name for name, features in stored.items() if given <= features and 2 * len(given) > len(features)]
+    fitting = []
+    for book in map(lore.casebook, lore.casebooks()):
+        stored = set(map(name_key, book.schema.features))
+        features = given - (set(map(name_key, known_roles(book))) - stored)
+        if features <= stored and 2 * len(features) > len(stored):
+            fitting.append(book.name)
+    return fitting
 
 
 def export(

@@ -35,6 +35,11 @@ def text(value: Any, style: str = "") -> "Text":
     return value if isinstance(value, Text) else Text(harmless(phrase(value)), style, overflow="fold")
 
 
+def noted(notes: Sequence[str]) -> list["RenderableType"]:
+    """Each note on its own line, after an empty one."""
+    return ["", *(text(f"Note: {note}") for note in notes)] if notes else []
+
+
 def clipped(value: Any, width: int, style: str = "") -> "Text":
     """`value` on one line of at most `width` cells."""
     line = text(" ".join(phrase(value)[: 8 * width].split()), style)

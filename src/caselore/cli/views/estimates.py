@@ -1,9 +1,9 @@
 """A calibration: the estimates, then the cases behind them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caselore.cli.views.drawing import draw, table, text
+from caselore.cli.views.drawing import draw, noted, table, text
 from caselore.cli.views.matches import precedents
 from caselore.cli.views.phrases import count, rounded
 
@@ -19,17 +19,20 @@ def show_calibration(
     wanted: Sequence[str],
     coverage: float,
     *,
+    weightless: Collection[str],
     cases: int,
     all_parts: bool,
 ) -> None:
-    notes = [text(f"Note: {note}") for note in answer.notes]
-    if not answer.count:
-        draw(text("No case matches, so there is nothing to estimate from."), *notes)
-        return
     # The estimate of a feature that the query gives is only that value again.
-    names = list(dict.fromkeys(wanted)) or [name for name in answer.stats if name not in asked]
-    summary = f"From {count(answer.count, 'similar case')}"
-    if answer.mean_similarity is not None:
+    names = list(dict.fromkeys(wanted)) or [name for name in answer.stats if name not in {*asked, *weightless}]
+    if not answer.count and not any(name in answer.stats for name in names):
+        draw(
+            text("No case matches, so there is nothing to estimate from."),
+            *(() if answer.stats else noted(answer.notes)),
+        )
+        return
+    summary = f"From {count(answer.count, 'similar case')}" if answer.count else "From the whole casebook"
+    if answer.count:
         summary += f" (mean similarity {answer.mean_similarity:.2f})"
     if answer.success_rate is not None:
         summary += f", with {answer.success_rate:.0%} success"
@@ -39,8 +42,7 @@ def show_calibration(
         blocks.append(table(headers, [_row(name, answer) for name in names]))
     else:
         blocks.append(text("No number is left to estimate. Name one with --result NAME."))
-    if notes:
-        blocks += ["", *notes]
+    blocks += noted(answer.notes)
     if shown := answer.precedents[:cases]:
         blocks += ["", text(f"The most similar ({len(shown)} of {answer.count:,}):")]
         blocks += precedents(shown, asked, all_parts=all_parts, featured=names)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from caselore.cases.results import Match, Part, Retrieval
 from caselore.cases.schema import PROBLEM
-from caselore.cli.views.drawing import BAR, bar, clipped, console, draw, table, text
+from caselore.cli.views.drawing import BAR, bar, clipped, console, draw, noted, table, text
 from caselore.cli.views.phrases import assignments, count, happened, one_line, phrase
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ _INDENT = 3
 
 def show_retrieval(found: Retrieval, asked: Mapping[str, Any], *, all_parts: bool, is_kept: bool) -> None:
     blocks = list(precedents(found.matches, asked, all_parts=all_parts))[1:] or [text("No case matches.")]
+    blocks += noted(found.notes)
     if is_kept:
         blocks += ["", text(f"Retrieval {found.id} at {phrase(found.at)}", "dim")]
     draw(*blocks)

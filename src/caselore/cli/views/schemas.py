@@ -21,9 +21,11 @@ def show_import(summary: Mapping[str, Any], schema: Schema) -> None:
     for column, role in summary["columns"].items():
         feature = schema.features.get(stored_name(column.removeprefix("feature."), schema.features) or "")
         rows.append([column, role, *(_details(feature) if feature and feature.kind == role else ("", ""))])
+    is_known = summary["changed"] or summary["unchanged"]
+    again = f"{summary['changed']:,} changed, {summary['unchanged']:,} unchanged, " if is_known else ""
     heading = (
         f'Imported {count(summary["count"], "case")} into "{summary["casebook"]}": '
-        f"{summary['added']:,} new, {summary['total']:,} in all."
+        f"{summary['added']:,} new, {again}{summary['total']:,} in all."
     )
     notes = [text(f"Note: {note}") for note in summary["notes"]]
     draw(text(heading, "bold"), "", table(["column", "read as", ">weight", "settings"], rows))
