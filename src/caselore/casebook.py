@@ -272,8 +272,7 @@ class Casebook:
         ids = values.names(id, "id")
         self._tracker.flush(wait=None)
         with self._book.writing() as session:
-            for case_id in ids:
-                erasure.erase(session, case_id)
+            erasure.erase(session, ids)
         try:
             self._index.forget()
             self._book.store.scrub()

@@ -8,7 +8,7 @@ from caselore.casebook import Casebook
 from caselore.cases import values
 from caselore.cases.errors import InputError, shown
 from caselore.cases.schema import Schema
-from caselore.retain import books, logs
+from caselore.retain import books, schemas
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.store import Store
 
@@ -53,7 +53,7 @@ class Lore:
                 stored = session.settings
             if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
                 with book.writing() as session:
-                    logs.use_schema(session, schema, declared=True)
+                    schemas.declare(session, schema)
         return self._casebooks[name]
 
     def casebooks(self) -> list[str]:

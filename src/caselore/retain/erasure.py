@@ -1,36 +1,67 @@
-"""Removing a case for good."""
+"""Removing cases for good."""
+
+from collections.abc import Collection, Iterable
 
 from caselore.cases import values
 from caselore.retain.books import Session
+from caselore.retain.store import among
 
 _TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies")
 ERASED_QUERY = values.encode({"erased": True})
 
 
-def erase(session: Session, case_id: str) -> None:
-    """Replace a case by a tombstone. Erasing it again is no error, so that an interrupted erase can be finished."""
-    if not session.find([case_id]) and session.rows("SELECT 1 FROM tombstones WHERE book = ? AND id = ?", case_id):
+def erase(session: Session, ids: Iterable[str]) -> None:
+    """Replace cases by tombstones. Erasing one again is no error, so that an interrupted erase can be finished."""
+    slots = {case_id: session.slot(case_id) for case_id in ids if not _already_erased(session, case_id)}
+    if not slots:
         return
-    slot = session.slot(case_id)
-    bodies = [
-        row[0]
-        for table in _TABLES[:2]
-        for row in session.rows(f"SELECT body FROM {table} WHERE book = ? AND slot = ?", slot)
-    ]
-    _forget_queries(session, "origin", case_id)
-    for problem in {values.decode(body).get("problem") for body in bodies} - {None}:
-        _forget_queries(session, "problem", problem.encode())
-        session.change("UPDATE feedback SET asked = NULL WHERE book = ? AND asked = ?", session.book, problem.encode())
-    for table in _TABLES:
-        session.change(f"DELETE FROM {table} WHERE book = ? AND slot = ?", session.book, slot)
-    session.change("INSERT INTO tombstones VALUES (?, ?, ?, ?)", session.book, slot, case_id, session.seq)
-    session.erased += 1
+    problems = _problems(session, list(slots.values()))
+    for case_id, slot in slots.items():
+        for table in _TABLES:
+            session.change(f"DELETE FROM {table} WHERE book = ? AND slot = ?", session.book, slot)
+        session.change("INSERT INTO tombstones VALUES (?, ?, ?, ?)", session.book, slot, case_id, session.seq)
+    session.erased += len(slots)
+    _forget_contexts(session, problems, *_forget_queries(session, slots, problems))
 
 
-def _forget_queries(session: Session, column: str, value: str | bytes) -> None:
-    mine = f"book = ? AND {column} = ?"
-    session.change(
-        f"UPDATE feedback SET asked = NULL WHERE book = ? AND retrieval IN (SELECT id FROM retrievals WHERE {mine})",
-        *(session.book, session.book, value),
+def _already_erased(session: Session, case_id: str) -> bool:
+    buried = session.rows("SELECT 1 FROM tombstones WHERE book = ? AND id = ?", case_id)
+    return bool(buried) and not session.find([case_id])
+
+
+def _problems(session: Session, slots: list[int]) -> set[bytes]:
+    sql = "SELECT body FROM {} WHERE book = ? AND slot IN ({{}})"
+    rows = (row for table in _TABLES[:2] for row in among(session.tx, sql.format(table), (session.book,), slots))
+    return {problem.encode() for (body,) in rows if (problem := values.decode(body).get("problem"))}
+
+
+def _forget_queries(session: Session, ids: Collection[str], problems: set[bytes]) -> tuple[set[str], set[str]]:
+    """Give the retrievals whose query is gone, and those that keep an equal text because it is another case's."""
+    gone, spared = set[str](), set[str]()
+    sql = "SELECT id, origin, problem FROM retrievals WHERE book = ?"
+    for retrieval, origin, problem in session.tx.execute(sql, (session.book,)):
+        if origin in ids or (origin is None and problem in problems):
+            gone.add(retrieval)
+        elif problem in problems:
+            spared.add(retrieval)
+    session.tx.executemany(
+        "UPDATE retrievals SET problem = NULL, query = ? WHERE book = ? AND id = ?",
+        [(ERASED_QUERY, session.book, retrieval) for retrieval in gone],
     )
-    session.change(f"UPDATE retrievals SET problem = NULL, query = ? WHERE {mine}", ERASED_QUERY, session.book, value)
+    return gone, spared
+
+
+def _forget_contexts(session: Session, problems: set[bytes], gone: set[str], spared: set[str]) -> None:
+    changes = []
+    sql = "SELECT seq, line, retrieval, asked, body FROM feedback WHERE book = ?"
+    for seq, line, retrieval, asked, body in session.tx.execute(sql, (session.book,)):
+        forgotten = retrieval in gone or (asked in problems and retrieval not in spared)
+        kept = (None if forgotten else asked, _without_context(body, problems))
+        if kept != (asked, body):
+            changes.append((*kept, session.book, seq, line))
+    session.tx.executemany("UPDATE feedback SET asked = ?, body = ? WHERE book = ? AND seq = ? AND line = ?", changes)
+
+
+def _without_context(body: bytes, problems: set[bytes]) -> bytes:
+    content = values.decode(body)
+    return values.encode(content) if content.pop("context", "").encode() in problems else body

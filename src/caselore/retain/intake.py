@@ -39,7 +39,8 @@ class Intake:
 
     def __init__(self, settings: Settings, label: str) -> None:
         self.settings, self._label = settings, label
-        self.header: dict[str, Any] = {}
+        self.headers: list[Settings] = []
+        self.state: dict[str, Any] = {}
         self.settled: set[str] = set()
         self.count = 0
         self.last_id = ""
@@ -68,11 +69,9 @@ class Intake:
             self._spill(batch)
 
     def _take_header(self, header: Any) -> None:
-        for name in ("state", "tuning"):
-            self.header[name] = values.plain(values.mapping(header.get(name), name), name)
-        if header.get("schema") is not None:
-            self.header["schema"] = Schema.from_dict(header["schema"], lenient=True)
-            self.settings = replace(self.settings.with_schema(self.header["schema"]), declared=self.settings.declared)
+        self.state = values.plain(values.mapping(header.get("state"), "state"), "state") | self.state
+        self.headers.append(_exported_settings(header))
+        self.settings = self.settings.filled_from(self.headers[-1])
 
     def _spill(self, batch: list[tuple[Parsed, bytes]]) -> None:
         self._settle_features([parsed for parsed, _ in batch])
@@ -155,6 +154,17 @@ class Intake:
         self._spool.close()
         if self._repeats is not None:
             self._repeats.close()
+
+
+def _exported_settings(header: Any) -> Settings:
+    tuning = values.plain(values.mapping(header.get("tuning"), "tuning"), "tuning")
+    if header.get("schema") is None:
+        return Settings(tuning=tuning)
+    schema, declared = Schema.from_dict(header["schema"], lenient=True), header.get("declared", False)
+    if type(declared) is not bool:
+        raise InputError(f"declared must be true or false, not {shown(declared)}.")
+    named = () if declared else values.names(header.get("inferred") or (), "inferred")
+    return Settings(schema, declared, tuning=tuning, inferred=tuple(name for name in schema.features if name in named))
 
 
 def _merged(earlier: Ready, later: Ready) -> Ready:

@@ -3,14 +3,15 @@
 Times are microseconds since 1970 UTC, and bodies are JSON. A row with `since` and `until` was in force for that
 span, which is how `as_of` is answered. `seq` is the casebook's write that last touched a row, which is how an
 index catches up. `slot` numbers a casebook's cases, and is never reused. `place` orders log rows of equal `at`: it
-is the `line` of the row that a correction replaces, or else the row's own.
+is the `line` of the row that a correction replaces, or else the row's own. `arrived` is 1 for a log row that came with
+its case, which is how an unchanged file is told from an edited one.
 """
 
 from caselore.cases.errors import StoreError
 
 _LOG = """book BIGINT NOT NULL, line BIGINT NOT NULL, slot BIGINT NOT NULL, key TEXT NOT NULL, at BIGINT NOT NULL,
     since BIGINT NOT NULL, until BIGINT NOT NULL, seq BIGINT NOT NULL, value DOUBLE PRECISION, body BLOB NOT NULL,
-    place BIGINT NOT NULL"""
+    place BIGINT NOT NULL, arrived BIGINT NOT NULL"""
 
 _FORMAT_1 = (
     """CREATE TABLE books (book BIGINT PRIMARY KEY, tenant TEXT NOT NULL, name TEXT NOT NULL, uid TEXT NOT NULL,

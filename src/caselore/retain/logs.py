@@ -7,11 +7,10 @@ from typing import NamedTuple
 from caselore.cases import interchange, values
 from caselore.cases.errors import NotFoundError, shown, suggestion
 from caselore.cases.records import Feedback, Outcome
-from caselore.cases.schema import Schema
 from caselore.cases.standing import drift, memory
 from caselore.cases.times import FOREVER, micros
 from caselore.retain.books import Session
-from caselore.retain.store import first
+from caselore.retain.store import Row, first
 
 
 class Log(NamedTuple):
@@ -24,7 +23,7 @@ class Log(NamedTuple):
 
 OUTCOMES = Log("outcomes", "confidence", "outcome_count")
 FEEDBACK = Log("feedback", "usefulness", "feedback_count")
-COLUMNS = "book, line, slot, key, at, since, until, seq, value, body, place"
+COLUMNS = "book, line, slot, key, at, since, until, seq, value, body, place, arrived"
 
 
 class Line(NamedTuple):
@@ -50,8 +49,10 @@ def line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
     )
 
 
-def append(session: Session, log: Log, slot: int, new: Line, default_at: int) -> bool:
+def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *, arrived: bool = False) -> bool:
     """Store `new` unless it is a retry, and say whether it was stored. Under a known key it is a correction."""
+    if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and _repeats(new, *last):
+        return False
     mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
     old = first(session.rows(f"SELECT at, since, value, body, place {mine} AND until = ?", slot, new.key, FOREVER))
     if old is None:
@@ -61,27 +62,60 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int) ->
     else:
         # A correction keeps its turn in the log, so that mending a cost cannot move the confidence.
         at, place = old[0] if new.at is None else new.at, old[4]
-        if at == old[0] and values.decode(old[3]) == values.decode(new.body):
+        if _repeats(new, old[0], old[3]):
+            if arrived:
+                _mark_arrived(session, log, slot, new.key)
             return False
         # What was believed before a correction stays visible to `as_of`, unless the correction is dated later anyway.
         since = at if at > old[1] else max(at, session.now)
         _close(session, log, slot, new.key, since)
     row = (session.book, session.lines, slot, new.key, at, since, FOREVER, session.seq, new.value, new.body, place)
-    session.change(f"INSERT INTO {log.table} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+    session.change(
+        f"INSERT INTO {log.table} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, int(arrived)
+    )
     session.lines += 1
     _restand(session, log, slot, (new.value is not None) - (old is not None and old[2] is not None))
     return True
 
 
-def rate(session: Session, slot: int, feedback: Feedback, new: Line, default_at: int, asked: str | None = None) -> None:
+def _repeats(new: Line, at: int, body: bytes) -> bool:
+    return new.at in (None, at) and values.decode(body) == values.decode(new.body)
+
+
+def _last_arrived(session: Session, log: Log, slot: int, key: str, columns: str) -> Row | None:
+    """Closed rows count: a file that has not changed says nothing about what was corrected or retracted since."""
+    mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ? AND arrived = 1"
+    return first(session.rows(f"SELECT {columns} {mine} ORDER BY line DESC LIMIT 1", slot, key))
+
+
+def _mark_arrived(session: Session, log: Log, slot: int, key: str) -> None:
+    # Not a `change`, since no index follows the flag.
+    sql = f"UPDATE {log.table} SET arrived = 1 WHERE book = ? AND slot = ? AND key = ? AND until = ?"
+    session.tx.execute(sql, (session.book, slot, key, FOREVER))
+
+
+def _implied(session: Session, slot: int, key: str, context: str) -> bool:
+    """Whether the feedback under `key` got this context from its retrieval."""
+    sql = "SELECT asked, body FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
+    old = _last_arrived(session, FEEDBACK, slot, key, "asked, body") or first(session.rows(sql, slot, key, FOREVER))
+    return old is not None and old[0] == context.encode() and "context" not in values.decode(old[1])
+
+
+def rate(
+    session: Session,
+    slot: int,
+    feedback: Feedback,
+    new: Line,
+    default_at: int,
+    asked: str | None = None,
+    *,
+    arrived: bool = False,
+) -> None:
     """Store feedback with the revision it was about, and the query of the retrieval that it names."""
-    if feedback.retrieval and feedback.context:
-        # An export spells out the context that a retrieval implied; taking it back in is no correction.
-        sql = "SELECT asked, body FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
-        old = first(session.rows(sql, slot, new.key, FOREVER))
-        if old and old[0] == feedback.context.encode() and "context" not in values.decode(old[1]):
-            asked, new = feedback.context, line(replace(feedback, context=None), new.key)
-    if append(session, FEEDBACK, slot, new, default_at):
+    # An export spells out the context that a retrieval implied; taking it back in is no correction.
+    if feedback.retrieval and feedback.context and _implied(session, slot, new.key, feedback.context):
+        asked, new = feedback.context, line(replace(feedback, context=None), new.key)
+    if append(session, FEEDBACK, slot, new, default_at, arrived=arrived):
         ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
         session.change(
             "UPDATE feedback SET revision = ?, retrieval = ?, asked = ? WHERE book = ? AND seq = ? AND line = ?",
@@ -126,13 +160,10 @@ def _restand(session: Session, log: Log, slot: int, added: int) -> None:
     )
 
 
-def use_schema(session: Session, schema: Schema, *, declared: bool) -> None:
-    """Change the schema, and with it every standing if its prior or learning rate is new."""
-    old = session.settings
-    session.settings = replace(old.with_schema(schema), declared=declared or old.declared)
-    if (schema.prior, schema.learning_rate) != (old.schema.prior, old.schema.learning_rate):
-        reset = "UPDATE cases SET confidence = ?, usefulness = ?, seq = ? WHERE book = ?"
-        session.change(reset, schema.prior, schema.prior, session.seq, session.book)
-        for log in (OUTCOMES, FEEDBACK):
-            for (slot,) in session.rows(f"SELECT slot FROM cases WHERE book = ? AND {log.tally} > 0"):
-                _restand(session, log, slot, 0)
+def restand_all(session: Session) -> None:
+    prior = session.settings.schema.prior
+    reset = "UPDATE cases SET confidence = ?, usefulness = ?, seq = ? WHERE book = ?"
+    session.change(reset, prior, prior, session.seq, session.book)
+    for log in (OUTCOMES, FEEDBACK):
+        for (slot,) in session.rows(f"SELECT slot FROM cases WHERE book = ? AND {log.tally} > 0"):
+            _restand(session, log, slot, 0)

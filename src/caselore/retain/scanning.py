@@ -51,6 +51,7 @@ def export(book: Book) -> Iterator[dict[str, Any]]:
     with book.reading() as session:
         end, settings = session.slots, session.settings
         header = {"caselore": interchange.VERSION, "schema": settings.schema.to_dict()}
+        header |= {"declared": settings.declared, "inferred": list(settings.inferred)}
         header |= {"state": state.everything(session), "tuning": dict(settings.tuning)}
     yield header
     slots = [-1]

@@ -20,6 +20,13 @@ def put(session: Session, key: str, value: Any) -> None:
     )
 
 
+def fill(session: Session, given: dict[str, Any]) -> None:
+    """Store those of `given` that the state lacks."""
+    for key, value in given.items():
+        if not session.rows("SELECT 1 FROM state WHERE book = ? AND key = ?", values.name(key, "A state key")):
+            put(session, key, value)
+
+
 def everything(session: Session) -> dict[str, Any]:
     return {
         key: values.decode(body) for key, body in sorted(session.rows("SELECT key, body FROM state WHERE book = ?"))

@@ -67,6 +67,9 @@ class Tracker:
             except StoreError as error:
                 _log.debug("%d retrievals are not logged yet: %s", len(batch), error)
                 return False
+            except Exception:
+                # Trying again would fail again, and keep every later retrieval out of the log.
+                _log.warning("%d retrievals cannot be logged, and are dropped.", len(batch), exc_info=True)
             with self._lock:
                 for each in batch:
                     self._waiting.pop(each.id, None)

@@ -9,9 +9,10 @@ from caselore.cases import values
 from caselore.cases.interchange import ACTIVE, Parsed
 from caselore.cases.standing import drift
 from caselore.cases.times import FOREVER
-from caselore.retain import citations, logs, state, versions
+from caselore.retain import citations, logs, schemas, state, versions
 from caselore.retain.books import Book, Session
 from caselore.retain.intake import Intake, Ready
+from caselore.retain.settings import kind
 from caselore.retain.store import among
 
 
@@ -21,27 +22,44 @@ def retain(book: Book, records: Iterable[Any]) -> tuple[int, str]:
         intake = Intake(session.settings, book.label)
     with closing(intake):
         intake.take(records)
-        if intake.count or intake.header:
+        if intake.count or intake.headers:
             with book.writing() as session:
-                _adopt_settings(session, intake)
-                for batch in intake.batches():
-                    _write(session, batch)
+                _store(session, intake)
     return intake.count, intake.last_id
 
 
+def _store(session: Session, intake: Intake) -> None:
+    count = session.slots - session.erased
+    restoring = not session.settings.has_schema and any(header.has_schema for header in intake.headers)
+    _adopt_settings(session, intake)
+    schema = session.settings.schema
+    # Another writer may have changed a type since the records were checked.
+    retyped = any(kind(each) != kind(schema.features[name]) for name, each in intake.settings.schema.features.items())
+    for batch in intake.batches():
+        for record in batch if retyped else ():
+            schema.check(values.decode(record.body).get("features", {}), session.label)
+        _write(session, batch)
+    if not restoring:
+        schemas.infer_again(session, count)
+
+
 def _adopt_settings(session: Session, intake: Intake) -> None:
-    if "schema" in intake.header:
-        logs.use_schema(session, intake.header["schema"], declared=False)
-    if tuning := intake.header.get("tuning"):
-        session.settings = replace(session.settings, tuning={**session.settings.tuning, **tuning})
-    for key, value in intake.header.get("state", {}).items():
-        state.put(session, key, value)
+    for header in intake.headers:
+        schemas.use(session, session.settings.filled_from(header))
+    state.fill(session, intake.state)
     if intake.settled:
-        schema, found = session.settings.schema, intake.settings.schema.features
-        added = replace(schema, features={name: found[name] for name in found if name in intake.settled})
-        # What another writer has declared since the records were checked wins over what was inferred.
-        session.settings = replace(session.settings, schema=schema.updated(added).updated(schema))
+        _adopt_features(session, intake)
     session.settings = session.settings.with_results(intake.settings.results)
+
+
+def _adopt_features(session: Session, intake: Intake) -> None:
+    settings, found = session.settings, intake.settings.schema.features
+    schema = settings.schema
+    added = replace(schema, features={name: found[name] for name in found if name in intake.settled})
+    new = () if settings.declared else [name for name in added.features if name not in schema.features]
+    # What another writer has declared since the records were checked wins over what was inferred.
+    schema = schema.updated(added).updated(schema)
+    session.settings = replace(settings, schema=schema, inferred=(*settings.inferred, *new))
 
 
 def _write(session: Session, batch: list[Ready]) -> None:
@@ -60,13 +78,17 @@ def _write(session: Session, batch: list[Ready]) -> None:
     held = {row[0]: row[1:] for row in among(session.tx, sql, (session.book,), [record.id for record in later])}
     for record in later:
         slot, created_at, body = held[record.id]
+        status = record.rest.status if record.rest else None
+        # Decided first, because a revision makes the current version as new as this write.
+        if status and record.id in known and not versions.is_news(session, slot, status):
+            status = None
         if body != record.body and _canonical(body) != _canonical(record.body):
             versions.revise(session, slot, record.body)
         # Of several outcomes under one key only the last counts, and writing the others would never settle.
         for line in {line.key: line for line in record.outcomes}.values():
-            logs.append(session, logs.OUTCOMES, slot, line, created_at)
+            logs.append(session, logs.OUTCOMES, slot, line, created_at, arrived=True)
         if record.rest:
-            _write_rest(session, slot, created_at, record.rest)
+            _write_rest(session, slot, created_at, record.rest._replace(status=status))
 
 
 def _canonical(body: bytes) -> bytes:
@@ -96,12 +118,12 @@ def _insert(session: Session, records: Iterable[Ready]) -> None:
         session.tx.executemany(
             f"INSERT INTO cases VALUES (?, ?, ?, ?, 1, ?, '{ACTIVE}', NULL, NULL, ?, ?, ?, ?, ?, 0, ?)", cases
         )
-        session.tx.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
+        session.tx.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)", outcomes)
 
 
 def _write_rest(session: Session, slot: int, created_at: int, record: Parsed) -> None:
     for key, feedback in {feedback.key: feedback for feedback in record.feedback}.items():
-        logs.rate(session, slot, feedback, logs.line(feedback, key), created_at)
+        logs.rate(session, slot, feedback, logs.line(feedback, key), created_at, arrived=True)
     for citation in record.citations:
         citations.cite(session, slot, citation)
     if record.status:

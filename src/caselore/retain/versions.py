@@ -1,7 +1,7 @@
 """Changing a stored case's content or status. The version it replaces moves to the history."""
 
 from caselore.cases.errors import InputError, shown
-from caselore.cases.interchange import Status
+from caselore.cases.interchange import ACTIVE, Status
 from caselore.cases.times import micros
 from caselore.retain.books import Session
 
@@ -19,6 +19,15 @@ def set_status(session: Session, slot: int, status: Status) -> None:
         _archive(session, slot, session.now if status.at is None else micros(status.at))
         sql = "UPDATE cases SET status = ?, reason = ?, successor = ? WHERE book = ? AND slot = ?"
         session.change(sql, *wanted, session.book, slot)
+
+
+def is_news(session: Session, slot: int, status: Status) -> bool:
+    """Whether a status that a record brings is known to be later than the stored one."""
+    ((since, current),) = session.rows("SELECT since, status FROM cases WHERE book = ? AND slot = ?", slot)
+    if status.at is not None:
+        return bool(micros(status.at) > since)
+    hidden = "SELECT 1 FROM history WHERE book = ? AND slot = ? AND status <> ? LIMIT 1"
+    return current == ACTIVE and not session.rows(hidden, slot, ACTIVE)
 
 
 def change_status(session: Session, case_id: str, status: Status) -> int:

@@ -11,9 +11,14 @@ from caselore.cases.schema import PROBLEM, Schema
 from caselore.cases.times import FOREVER
 from caselore.retain import feed
 from caselore.retain.books import Session
+from caselore.retain.settings import kind
 from caselore.retrieve.arrays import Array, Growing, Recent, Saved, Strings
 from caselore.retrieve.columns import Column, Meta, Population, column_for
 from caselore.retrieve.outcomes import Outcomes
+
+
+def same_kinds(kinds: dict[str, str], schema: Schema) -> bool:
+    return all(name in schema.parts and kind(schema.parts[name]) == was for name, was in kinds.items())
 
 
 class ColumnarIndex(Saved):
@@ -37,6 +42,13 @@ class ColumnarIndex(Saved):
 
     def __len__(self) -> int:
         return len(self.slots.data)
+
+    def kinds(self) -> dict[str, str]:
+        return {name: kind(column.feature) for name, column in self.columns.items()}
+
+    def suits(self, schema: Schema) -> bool:
+        """Whether each column still has its feature's type. One that has not cannot be converted."""
+        return schema is self._schema or same_kinds(self.kinds(), schema)
 
     def use(self, schema: Schema) -> None:
         if schema is self._schema:

@@ -54,7 +54,11 @@ class LocalIndex:
     def _caught_up(self, session: Session) -> ColumnarIndex:
         # Let go of meanwhile: an index interrupted halfway through an update must not be used again.
         index, self._index = self._index, None
-        if index is None or not session.descends_from(index.seq, index.stamp):
+        if (
+            index is None
+            or not session.descends_from(index.seq, index.stamp)
+            or not index.suits(session.settings.schema)
+        ):
             index = saving.load(session, self._book.uid, self._path) if self._path else None
         index = ColumnarIndex() if index is None else index
         index.catch_up(session)

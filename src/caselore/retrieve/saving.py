@@ -10,11 +10,11 @@ import numpy as np
 
 from caselore.cases import values
 from caselore.retain.books import Session
-from caselore.retrieve.columnar import ColumnarIndex
+from caselore.retrieve.columnar import ColumnarIndex, same_kinds
 from caselore.retrieve.columns import column_for
 
 # Raise the number whenever the arrays or the way text is cut into words change.
-_MAGIC = b"caselore index 1"
+_MAGIC = b"caselore index 2"
 _PREFIX = struct.Struct("<16sII")
 
 
@@ -23,20 +23,25 @@ def save(index: ColumnarIndex, uid: str, path: Path) -> None:
     header = values.encode(
         {
             "state": [uid, index.seq, index.stamp, index.erased],
-            "columns": list(index.columns),
+            "columns": index.kinds(),
             "arrays": [[name, array.dtype.str, len(array), zlib.crc32(array.data)] for name, array in arrays.items()],
         }
     )
     path.parent.mkdir(exist_ok=True)
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb", opener=_private) as file:
             file.write(_PREFIX.pack(_MAGIC, len(header), zlib.crc32(header)) + header)
             for array in arrays.values():
                 file.write(array.data)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _private(path: str, flags: int) -> int:
+    # Copying the database's mode would not do: its group may differ, and it may be made stricter later.
+    return os.open(path, flags, 0o600)
 
 
 def load(session: Session, uid: str, path: Path) -> ColumnarIndex | None:
@@ -47,6 +52,8 @@ def load(session: Session, uid: str, path: Path) -> ColumnarIndex | None:
         header, index = values.decode(encoded), ColumnarIndex()
         owner, index.seq, index.stamp, index.erased = header["state"]
         if (owner, index.erased) != (uid, session.erased) or not session.descends_from(index.seq, index.stamp):
+            return None
+        if not same_kinds(header["columns"], session.settings.schema):
             return None
         arrays = {}
         for name, dtype, length, checksum in header["arrays"]:

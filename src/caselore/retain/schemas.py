@@ -1,0 +1,81 @@
+"""Changing a casebook's schema: by declaring one, from an export's header, or by inferring it again."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from caselore.cases import values
+from caselore.cases.errors import InputError
+from caselore.cases.features import Category, Feature, Text, Vector
+from caselore.cases.infer import infer_features
+from caselore.cases.schema import Schema
+from caselore.retain import logs
+from caselore.retain.books import Session
+from caselore.retain.settings import Settings, kind
+
+_SETTLED_AT = 4096
+
+
+def declare(session: Session, schema: Schema) -> None:
+    """Use `schema`. Its types replace inferred ones if the stored values allow it."""
+    settings = session.settings
+    for name in settings.inferred:
+        wanted = schema.features.get(name)
+        if wanted and kind(wanted) != kind(settings.schema.features[name]) and (fit := _fitted(session, name, wanted)):
+            settings = settings.with_feature(name, fit)
+    use(session, replace(settings.with_schema(schema), declared=True, inferred=()))
+
+
+def use(session: Session, settings: Settings) -> None:
+    """Change the settings, and with them every standing if the prior or learning rate is new."""
+    old, new = session.settings.schema, settings.schema
+    session.settings = settings
+    if (new.prior, new.learning_rate) != (old.prior, old.learning_rate):
+        logs.restand_all(session)
+
+
+def infer_again(session: Session, count_before: int) -> None:
+    """Refit the inferred features if the count of cases has passed a power of two, which keeps the cost linear."""
+    passed = (session.slots - session.erased).bit_length() > count_before.bit_length()
+    if not passed or count_before >= _SETTLED_AT or not session.settings.inferred:
+        return
+    sql = "SELECT body FROM cases WHERE book = ? ORDER BY slot LIMIT ?"
+    cases = [_features(body) for (body,) in session.tx.execute(sql, (session.book, _SETTLED_AT))]
+    for name in session.settings.inferred:
+        # Values that were accepted one at a time may suggest no type together, which must not fail the write.
+        with suppress(InputError):
+            found = infer_features({"features": {name: case.get(name)}} for case in cases).get(name)
+            if found and _may_become(session, name, found):
+                session.settings = session.settings.with_feature(name, found)
+
+
+def _may_become(session: Session, name: str, found: Feature) -> bool:
+    old = session.settings.schema.features[name]
+    if type(old) is type(found):
+        return True
+    return {type(old), type(found)} == {Category, Text} and _fitted(session, name, found) is not None
+
+
+def _fitted(session: Session, name: str, feature: Feature) -> Feature | None:
+    """`feature`, with the length of its vectors settled, or None if a stored value is not of its type."""
+    try:
+        for value in _stored_values(session, name):
+            feature.check(value)
+            if isinstance(feature, Vector) and feature.dimensions is None:
+                feature = replace(feature, dimensions=len(value))
+    except (ValueError, TypeError):
+        return None
+    return feature
+
+
+def _stored_values(session: Session, name: str) -> Iterator[Any]:
+    # Old revisions count, because `as_of` scores them with today's schema.
+    for table in ("cases", "history"):
+        for (body,) in session.tx.execute(f"SELECT body FROM {table} WHERE book = ?", (session.book,)):
+            if (value := _features(body).get(name)) is not None:
+                yield value
+
+
+def _features(body: bytes) -> Any:
+    return values.decode(body).get("features", {})
