@@ -8,6 +8,7 @@ from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.lore import Lore, open
 from caselore.reuse.calibrate import Calibration
+from caselore.reuse.plans.adapt import Plan
 from caselore.reuse.routing.route import Routing
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "NotFoundError",
     "Number",
     "Outcome",
+    "Plan",
     "Retrieval",
     "Routing",
     "Schema",

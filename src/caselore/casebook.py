@@ -1,7 +1,7 @@
 """The casebook: every public operation, each a few lines that call the packages below."""
 
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime
 from typing import Any
 
@@ -12,8 +12,9 @@ from caselore.cases.query import Query, query
 from caselore.cases.records import Case, Citation, Feedback, Outcome, records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
-from caselore.retain import citations, decisions, entries, erasure, logs, scanning, upsert, versions
+from caselore.retain import citations, decisions, entries, erasure, logs, scanning, schemas, upsert, versions
 from caselore.retain.books import Book, Session
+from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.state import State
 from caselore.retain.tracker import Tracker
 from caselore.retrieve import explaining
@@ -22,9 +23,13 @@ from caselore.retrieve.index import Index, LocalIndex
 from caselore.retrieve.view import View
 from caselore.reuse import brief, notes
 from caselore.reuse.calibrate import Calibration, Calibrator
+from caselore.reuse.plans.adapt import Plan, adapt
 from caselore.reuse.routing import route
 from caselore.reuse.routing.route import Routing
-from caselore.revise import jobs, tuning
+from caselore.revise import evaluation, jobs, tuning
+from caselore.revise import rules as _rules
+from caselore.revise.evaluation import Evaluation
+from caselore.revise.rules import Change
 from caselore.revise.tuning import Tuning
 
 Named = Mapping[str, Any] | None
@@ -189,6 +194,26 @@ class Casebook:
                 decisions.write(session, [made])
         return routing
 
+    def adapt(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        agents: Iterable[str] | None = None,
+        without: Iterable[str] = (),
+    ) -> Plan:
+        """The steps to follow, given only to the available `agents`, and `without` the named actions."""
+        available = None if agents is None else values.names(agents, "An agent")
+        left_out = values.names(without, "An action")
+        with self._view(problem, features, where, as_of, like) as view:
+            plan, rows = adapt(view, available, left_out)
+            self._track(view, "plan", rows, plan.precedents, track)
+            return plan
+
     def tune(self, job: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Tuning:
         """Learn the settings of "route", "calibrate" (for one `result`) or "adapt", keeping them only if they win."""
         with self._view() as view:
@@ -202,6 +227,31 @@ class Casebook:
         with self._book.reading() as session:
             key = jobs.tuning_key(session.settings, job, result)
         return tuning.store(self._book, key, None)
+
+    def evaluate(
+        self,
+        job: str,
+        result: str | None = None,
+        costs: Mapping[str, float] | None = None,
+        *,
+        method: str | None = None,
+    ) -> Evaluation:
+        """How a job does on this casebook's own history, by "replay" or "folds", beside the obvious baseline."""
+        with self._book.reading() as session:
+            tuned = jobs.tuning_key(session.settings, job, result) in session.settings.tuning
+        return evaluation.evaluate(self, _scratch, job, result, costs, method, tuned)
+
+    def revise(self, rules: Iterable[Mapping[str, Any]] | None = None, dry_run: bool = False) -> list[Change]:
+        """Change cases by these rules, or by those stored in `state["rules"]`, and give the changes."""
+        return _rules.revise(self, self._book, rules, dry_run)
+
+    def revisions(self) -> list[Change]:
+        """Every change that `revise` has made, the oldest first."""
+        return _rules.history(self._book)
+
+    def unrevise(self, ids: Iterable[str] | str) -> list[Change]:
+        """Reverse these changes."""
+        return _rules.undo(self, self._book, ids)
 
     def record_outcome(
         self,
@@ -317,3 +367,17 @@ class Casebook:
     def _close(self) -> None:
         self._tracker.close()
         self._index.close()
+
+
+@contextmanager
+def _scratch(schema: Schema) -> Iterator[Casebook]:
+    """An empty casebook in memory, so that an evaluation cannot see the cases it is scored on."""
+    store = SQLiteStore(":memory:", 0)
+    book = Casebook("scratch", Book(store, "default", "scratch"))
+    try:
+        with book._book.writing() as session:
+            schemas.declare(session, schema)
+        yield book
+    finally:
+        book._close()
+        store.close()

@@ -15,6 +15,8 @@ from caselore.cases.records import Case
 from caselore.cases.times import instant
 
 _SAMPLE = 2000
+# With fewer values than this, quantiles say more about the sample than about the feature.
+_RANKED = 100
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:)")
 _ID_LIKE = re.compile(r"(?i:^|[\W_])(?i:id|key|code|no|num|number|index|row|record\w*|project)$|[a-z](Id|ID|Code)$|^#$")
 
@@ -95,19 +97,19 @@ def _is_date(value: str) -> bool:
 
 
 def _number(sample: Any) -> Number:
-    """Plain distance where the numbers are spread evenly, log space where they are skewed, and else their ranks."""
+    """Ranks, which outliers and clusters cannot distort; but log space for amounts that span orders of magnitude."""
     if len(sample) < 5 or np.ptp(sample) < 1e-20:
         return Number(curve="exponential")
     lopsided = _lopsidedness(sample)
     if sample.min() >= 0 and lopsided > 0.25:
         unit = _rounded(max(float(np.quantile(sample[sample > 0], 0.02)), 1e-20))
         logs = np.log1p(sample / unit)
-        if _lopsidedness(logs) < min(lopsided, 0.5):
+        if _lopsidedness(logs) < (lopsided if len(sample) < _RANKED else 0.12):
             return Number(scale=_spread(logs), curve="exponential", log=True, unit=unit)
-    if lopsided < 0.5 or len(sample) < 30:
+    if len(sample) < _RANKED:
         return Number(scale=_spread(sample), curve="exponential")
     marks = np.quantile(sample, np.linspace(0, 1, 21), method="nearest")
-    return Number(scale=0.5, curve="exponential", quantiles=marks.tolist())
+    return Number(scale=0.3, curve="exponential", quantiles=marks.tolist())
 
 
 def _lopsidedness(sample: Any) -> float:
@@ -120,7 +122,7 @@ def _lopsidedness(sample: Any) -> float:
 
 
 def _spread(sample: Any) -> float:
-    return _rounded(1.5 * float(np.std(sample)))
+    return _rounded(1.1 * float(np.std(sample)))
 
 
 def _rounded(number: float) -> float:
