@@ -20,16 +20,17 @@ class Ids:
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE seen (id TEXT, line INTEGER, content BLOB)")
-        self._waiting: list[tuple[str, int, bytes]] = []
+        self._db.execute("CREATE TABLE seen (id TEXT, line INTEGER, content BLOB, attempt BLOB)")
+        self._waiting: list[tuple[str, int, bytes, bytes]] = []
 
-    def add(self, id: str, line: int, content: bytes) -> None:
-        self._waiting.append((id, line, blake2b(content, digest_size=12).digest()))
+    def add(self, id: str, line: int, content: bytes, attempt: bytes = b"") -> None:
+        """`content` describes the case, and `attempt` is what may differ between its rows."""
+        self._waiting.append((id, line, _digest(content), _digest(attempt)))
         if len(self._waiting) >= 4096:
             self._flush()
 
     def _flush(self) -> None:
-        self._db.executemany("INSERT INTO seen VALUES (?, ?, ?)", self._waiting)
+        self._db.executemany("INSERT INTO seen VALUES (?, ?, ?, ?)", self._waiting)
         self._waiting.clear()
 
     def clash(self) -> tuple[str, int, int] | None:
@@ -43,5 +44,16 @@ class Ids:
         query = "SELECT min(line) FROM seen WHERE id = ? AND content != (SELECT content FROM seen WHERE line = ?)"
         return found[0], found[1], self._db.execute(query, found).fetchone()[0]
 
+    def further_attempts(self) -> int:
+        """How many rows repeat an id, if any two of them tell of different attempts."""
+        self._flush()
+        if not self._db.execute("SELECT 1 FROM seen GROUP BY id HAVING min(attempt) != max(attempt)").fetchone():
+            return 0
+        return int(self._db.execute("SELECT count(*) - count(DISTINCT id) FROM seen").fetchone()[0])
+
     def close(self) -> None:
         self._db.close()
+
+
+def _digest(content: bytes) -> bytes:
+    return blake2b(content, digest_size=12).digest() if content else b""

@@ -11,7 +11,7 @@ from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Feature
 from caselore.cases.infer import infer_feature
 from caselore.cases.schema import Schema
-from caselore.files import conventions, roles
+from caselore.files import attempts, conventions, roles
 from caselore.files.cells import TYPED, json_in, name_key, to_text
 from caselore.files.columns import Column, Convert
 from caselore.files.delimited import Row
@@ -33,7 +33,7 @@ def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
     table = _Table(stream, grid, options)
     return Source(
         schema=table.schema,
-        count=table.count,
+        count=table.count - table.repeats,
         columns=table.described,
         notes=tuple(stream.notes),
         units=table.units,
@@ -50,7 +50,7 @@ class _Table:
         ]
         self.types = {named(name, grid.headers, "--type", stream): kind for name, kind in options.types.items()}
         self.weights = {named(name, grid.headers, "--weight", stream): each for name, each in options.weights.items()}
-        self.count = 0
+        self.count = self.repeats = 0
         roles.assign_named(self.columns, options, stream)
         guesses = roles.candidates(self.columns, options)
         self._survey(guesses)
@@ -90,6 +90,8 @@ class _Table:
     def _survey(self, guesses: dict[str, Column]) -> None:
         key = next((column for column in self.columns if column.role == "id"), guesses.get("id"))
         position = self.grid.headers.index(key.header) if key else 0
+        varying = attempts.columns(self.columns, guesses)
+        fixed = [index for index in range(len(self.columns)) if index not in varying]
         with closing(Ids()) as ids:
             for batch in self._batches():
                 lines, rows = zip(*batch, strict=True)
@@ -99,14 +101,19 @@ class _Table:
                         column.profile.add(cells, lines)
                 for line, row in batch if key else ():
                     if row[position]:
-                        ids.add(to_text(row[position]), line, "\x1f".join(row).encode())
+                        ids.add(to_text(row[position]), line, _joined(row, fixed), _joined(row, varying))
             clash = ids.clash()
+            self.repeats = ids.further_attempts() if varying and not clash else 0
+        if self.repeats:
+            self.stream.notes.append(attempts.NOTE)
         if key and clash:
+            way_out = attempts.WAY_OUT if varying else ""
             if key.role == "id" or key.exported:
-                raise self.stream.error(clash_message(*clash), clash[2], key.header)
+                raise self.stream.error(clash_message(*clash) + way_out, clash[2], key.header)
             del guesses["id"]
             self.stream.notes.append(
                 f"Column {shown(key.header)} is not the id: lines {clash[1]} and {clash[2]} share {shown(clash[0])}."
+                + way_out
             )
 
     def _settle_conventions(self) -> None:
@@ -188,6 +195,10 @@ class _Table:
                 raise self.stream.error("a result cannot have a feature's name. Rename it.", column=column.header)
 
     def cases(self) -> Iterator[dict[str, Any]]:
+        rows = self._rows()
+        return attempts.merged(rows, self.stream) if self.repeats else (case for _, case in rows)
+
+    def _rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         steps = [
             (index, column, convert, _PARTS.get(column.role, _CASE), _field(column), dict[str, Any]())
             for index, column, convert in self.steps
@@ -210,7 +221,7 @@ class _Table:
                     if len(memo) < room and len(cell) < 100 and not isinstance(value, list | dict):
                         memo[cell] = value
                 parts[part][field] = value
-            yield self._case(parts, cells, line)
+            yield line, self._case(parts, cells, line)
 
     def _value(self, column: Column, convert: Convert, cell: str, line: int) -> Any:
         try:
@@ -251,6 +262,10 @@ class _Table:
         except InputError as error:
             raise self.stream.error(error, line) from None
         return case
+
+
+def _joined(row: list[str], positions: list[int]) -> bytes:
+    return "\x1f".join([row[at] for at in positions]).encode()
 
 
 def _field(column: Column) -> str:

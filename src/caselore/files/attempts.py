@@ -1,0 +1,58 @@
+"""A table with a row for each attempt: rows that share an id are one case with several outcomes."""
+
+import pickle
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from caselore.cases.times import instant
+from caselore.files.columns import Column
+from caselore.files.ids import clash_message
+from caselore.files.streams import Stream
+
+NOTE = "Rows that share an id were read as attempts at one case, each with its own outcome."
+WAY_OUT = " For attempts at one case, name the columns that differ with --success, --result, --date or --ignore."
+_VARYING = ("agent", "success", "result", "date", "ignored")
+
+Numbered = tuple[int, dict[str, Any]]
+
+
+def columns(table: list[Column], guesses: Mapping[str, Column]) -> list[int]:
+    """The positions in which one case's rows may differ. Without an agent, a repeated id is more likely a slip."""
+    guessed = {column.header: role for role, column in guesses.items()}
+    roles = [guessed.get(column.header, column.role) for column in table]
+    if "agent" not in roles or table[0].exported:
+        return []
+    return [index for index, role in enumerate(roles) if role in _VARYING]
+
+
+def merged(rows: Iterable[Numbered], stream: Stream) -> Iterator[dict[str, Any]]:
+    """Cases in the order of their first rows. The rows wait in a temporary file, since they may be far apart."""
+    with closing(sqlite3.connect("")) as db:
+        db.execute("CREATE TABLE rows (id TEXT, content BLOB)")
+        db.executemany("INSERT INTO rows VALUES (?, ?)", ((row[1].get("id"), pickle.dumps(row)) for row in rows))
+        found = db.execute(
+            "SELECT CASE WHEN id IS NULL THEN rowid ELSE min(rowid) OVER (PARTITION BY id) END AS first, content "
+            "FROM rows ORDER BY first, rowid"
+        )
+        for _, group in groupby(found, itemgetter(0)):
+            yield _case([pickle.loads(content) for _, content in group], stream)
+
+
+def _case(rows: list[Numbered], stream: Stream) -> dict[str, Any]:
+    first, case = rows[0]
+    outcomes: list[dict[str, Any]] = []
+    dates: list[str] = []
+    for line, row in rows:
+        when = {"at": row.pop("created_at")} if "created_at" in row else {}
+        dates += when.values()
+        outcomes += [outcome | when for outcome in row.pop("outcomes", ())]
+        # A column that was only named like an outcome's has turned out to be a feature.
+        if row != case:
+            raise stream.error(clash_message(case["id"], first, line) + WAY_OUT, line)
+    if dates:
+        case["created_at"] = min(dates, key=lambda date: instant(date, "The date"))
+    return case | {"outcomes": outcomes} if outcomes else case
