@@ -1,6 +1,7 @@
 """Verbs as Typer commands, with options that several verbs share declared once.
 
 A verb's parameter whose type is a dataclass stands for that dataclass's fields, each an option or argument.
+A verb's own parameter hides a field of the same name, which then keeps its default.
 """
 
 from collections.abc import Callable
@@ -36,14 +37,16 @@ def command(verb: Callable[..., None]) -> Callable[..., None]:
 def _flattened(target: Callable[..., Any]) -> list[Parameter]:
     parameters = signature(target).parameters.values()
     own = [each for each in parameters if not _is_group(each)]
-    return own + [inner for each in parameters if _is_group(each) for inner in _flattened(each.annotation)]
+    shared = [inner for each in parameters if _is_group(each) for inner in _flattened(each.annotation)]
+    return own + [each for each in shared if each.name not in {mine.name for mine in own}]
 
 
 def _called(target: Callable[..., Any], given: dict[str, Any]) -> Any:
-    parameters = signature(target).parameters.items()
-    return target(
-        **{name: _called(each.annotation, given) if _is_group(each) else given[name] for name, each in parameters}
-    )
+    parameters = signature(target).parameters
+    groups = {name: each.annotation for name, each in parameters.items() if _is_group(each)}
+    own = {name: given[name] for name in parameters if name in given and name not in groups}
+    rest = {name: value for name, value in given.items() if name not in own}
+    return target(**own, **{name: _called(group, rest) for name, group in groups.items()})
 
 
 def _is_group(parameter: Parameter) -> bool:

@@ -31,6 +31,21 @@ def bar(label: str) -> Iterator[Report]:
         yield report
 
 
+@contextmanager
+def spinner(label: str) -> Iterator[None]:
+    """For work of unknown length. The spinner is removed when the work ends."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn("line"), label, TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        progress.add_task(label, total=None)
+        yield
+
+
 def counted(items: Iterable[T], total: int, report: Report) -> Iterator[T]:
     for done, item in enumerate(items):
         if not done % 200:

@@ -1,27 +1,29 @@
 """The spellings that a casebook stores, so that "Plumbing" as typed finds "plumbing"."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from caselore.casebook import Casebook
 from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Feature
-from caselore.cases.records import Case
+from caselore.cases.results import Entry
 from caselore.cli import imported
-from caselore.files.cells import name_key, parse_value
+from caselore.files.cells import folded, name_key, parse_value
 from caselore.files.units import split_unit
 
 SAMPLE = 2000
+# No feature's name may start with "case.".
+AGENT, ACTION = "case.agent", "case.action"
 
 
 class Spellings:
-    """Values of features and `meta.<key>` in a sample of cases, which is read only as far as it is needed."""
+    """Values of features, `meta.<key>`, agents and actions in a sample of cases, read only as far as is needed."""
 
     def __init__(self, book: Casebook) -> None:
         self._book = book
-        self._unread: Iterator[Case] | None = None
+        self._unread: Iterator[Entry] | None = None
         self._seen: dict[str, Counter[Any]] = {}
         self._spelled = [name for name, each in book.schema.features.items() if each.kind in ("category", "set")]
 
@@ -34,6 +36,14 @@ class Spellings:
         while not all(member in seen for member in _members(value)) and self._read_more():
             pass
         return parse_value(text, feature, _commonest_first(seen))
+
+    def names(self, kind: str, typed: Iterable[str] | None) -> list[str]:
+        """The stored spelling of each `AGENT` or `ACTION` that has one."""
+        wanted, seen = list(typed or ()), self._seen.setdefault(kind, Counter())
+        while not all(name in seen for name in wanted) and self._read_more():
+            pass
+        usual = {folded(name): name for name in reversed(_commonest_first(seen))}
+        return [name if name in seen else usual.get(folded(name), name) for name in wanted]
 
     def bare(self, name: str, text: str) -> str:
         """`text` without its unit, if that is the one that `name` was imported in or is named for."""
@@ -59,10 +69,13 @@ class Spellings:
 
     def _read_more(self) -> bool:
         if self._unread is None:
-            self._unread = (entry.case for entry in islice(self._book.scan(), SAMPLE))
-        if (case := next(self._unread, None)) is None:
+            self._unread = islice(self._book.scan(), SAMPLE)
+        if (entry := next(self._unread, None)) is None:
             return False
+        case = entry.case
         found = {name: case.features.get(name) for name in self._spelled}
+        found[AGENT] = [each.agent for each in entry.outcomes] + [step.agent for step in case.plan]
+        found[ACTION] = [step.action for step in case.plan]
         for name, value in (found | {f"meta.{key}": each for key, each in case.meta.items()}).items():
             self._seen.setdefault(name, Counter()).update(_members(value))
         return True

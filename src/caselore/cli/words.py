@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from caselore.casebook import Casebook
 from caselore.cases import values
 from caselore.cases.errors import InputError, shown, suggestion
 from caselore.cases.features import Feature, Number
@@ -100,6 +101,27 @@ def results(words: Iterable[str] | None, known: Sequence[str], spellings: Spelli
         name = name or typed.removeprefix(_NEW_RESULT)
         bare.append(f"{name}={spellings.bare(name, text)}")
     return numbers(bare, "--result")
+
+
+def estimable(typed: str, book: Casebook) -> str:
+    """The stored name of a result or numeric feature."""
+    known = [*book.results, *(name for name, feature in book.schema.features.items() if feature.kind == "number")]
+    if (name := stored_name(typed, known) or stored_name(typed.removeprefix(_NEW_RESULT), known)) is None:
+        raise InputError(f"There is no result or numeric feature {shown(typed)}. {suggestion(typed, known)}")
+    return name
+
+
+def costs(words: Iterable[str] | None, book: Casebook) -> dict[str, float]:
+    """The weights of `--cost`."""
+    found = numbers(words, "--cost", book.results)
+    for name, weight in found.items():
+        if weight is None:
+            raise UsageError(f"--cost {shown(name)} needs a weight, as in {name}=0.01")
+        if name not in book.results and stored_name(name, book.schema.features):
+            raise InputError(
+                f"{shown(name)} is a feature, and --cost weighs results. Read its column with --result instead."
+            )
+    return found
 
 
 def verdict(text: str) -> bool | float:

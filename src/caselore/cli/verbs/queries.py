@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases.errors import shown
 from caselore.cases.schema import PROBLEM
 from caselore.cli.asking import Asking, Question
 from caselore.cli.commands import UsageError
@@ -12,9 +12,12 @@ from caselore.cli.database import Database
 from caselore.cli.terminal import Output
 from caselore.cli.views.estimates import show_calibration
 from caselore.cli.views.matches import show_retrieval
-from caselore.cli.words import stored_name
+from caselore.cli.views.routings import show_routing
+from caselore.cli.words import estimable
+from caselore.reuse.routing.route import Routing
 
 AllParts = Annotated[bool, typer.Option("--all-parts", help="Show every part of a wide breakdown.")]
+Show = Annotated[int, typer.Option(min=0, metavar="N", help="How many of the cases to show.")]
 
 
 def retrieve(
@@ -27,7 +30,7 @@ def retrieve(
     """Find the most similar past cases, and why they match."""
     with asking.question() as question:
         found = question.book.retrieve(**question.arguments, k=k, min_similarity=min_similarity)
-        is_kept = asking.file is None
+        is_kept = asking.origin.file is None
         output.show(found, lambda: show_retrieval(found, question.parts(), all_parts=all_parts, is_kept=is_kept))
 
 
@@ -37,7 +40,7 @@ def calibrate(
     k: Annotated[int | None, typer.Option("-k", min=1, metavar="N", help="How many cases to estimate from.")] = None,
     by: Annotated[str | None, typer.Option(metavar="AGENT", help="Count only this agent's outcomes.")] = None,
     coverage: Annotated[float, typer.Option(metavar="X", help="How often the interval should hold.")] = 0.8,
-    show: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the cases to show.")] = 3,
+    show: Show = 3,
     all_parts: AllParts = False,
 ) -> None:
     """Estimate cost, time or success from similar cases.
@@ -45,7 +48,7 @@ def calibrate(
     --result names what to estimate: a result, or a numeric feature, which is then left out of a --like query.
     """
     with asking.question(own_flags=("--result",)) as question:
-        wanted = [_estimable(name, question) for name in asking.reading.result or ()]
+        wanted = [_estimable(name, question) for name in asking.origin.reading.result or ()]
         answer = question.book.calibrate(**question.arguments, k=k, agent=by, coverage=coverage)
         weightless = [name for name, feature in question.book.schema.features.items() if not feature.weight]
         output.show(
@@ -59,11 +62,7 @@ def calibrate(
 def _estimable(typed: str, question: Question) -> str:
     """The stored name of what is to be estimated. A feature is taken out of the query, which it would give away."""
     book, given = question.book, question.arguments["features"]
-    numeric = [name for name, feature in book.schema.features.items() if feature.kind == "number"]
-    known = [*book.results, *numeric]
-    if (name := stored_name(typed, known) or stored_name(typed.removeprefix("result."), known)) is None:
-        raise InputError(f"There is no result or numeric feature {shown(typed)}. {suggestion(typed, known)}")
-    if name in numeric:
+    if (name := estimable(typed, book)) in book.schema.features:
         if given.get(name) is not None:
             raise UsageError(f"{shown(name)} is both given and asked for with --result. Drop one.")
         given[name] = None
@@ -82,13 +81,16 @@ def brief(
 
 
 def explain(
-    retrieval_id: Annotated[str, typer.Argument(help="The id that retrieve printed.")],
+    id: Annotated[str, typer.Argument(help="The id that retrieve or route printed.")],
     database: Database,
     output: Output,
     all_parts: AllParts = False,
 ) -> None:
-    """Show a past retrieval as it was decided."""
+    """Show a past retrieval or routing as it was decided."""
     with database.casebook() as book:
-        found = book.explain(retrieval_id)
+        found = book.explain(id)
     parts = {PROBLEM: found.query.get(PROBLEM), **found.query.get("features", {})}
-    output.show(found, lambda: show_retrieval(found, parts, all_parts=all_parts, is_kept=True))
+    if isinstance(found, Routing):
+        output.show(found, lambda: show_routing(found, parts, cases=None, all_parts=all_parts, is_kept=True))
+    else:
+        output.show(found, lambda: show_retrieval(found, parts, all_parts=all_parts, is_kept=True))

@@ -14,9 +14,9 @@ import typer
 from caselore.casebook import Casebook
 from caselore.cases.errors import shown
 from caselore.cli import imported, progress, terminal
-from caselore.cli.asking import book_name
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
+from caselore.cli.origin import book_name
 from caselore.cli.reading import Reading, known_roles, load
 from caselore.cli.terminal import Output
 from caselore.cli.views.phrases import count

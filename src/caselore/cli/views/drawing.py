@@ -47,10 +47,17 @@ def clipped(value: Any, width: int, style: str = "") -> "Text":
     return line
 
 
-def bar(share: float) -> "Text":
+def bar(share: float, colour: str = "") -> "Text":
     filled = round(BAR * share)
-    colour = "green" if share >= 0.7 else "yellow" if share >= 0.3 else "red"
+    colour = colour or ("green" if share >= 0.7 else "yellow" if share >= 0.3 else "red")
     return text("").append("█" * filled, colour).append("░" * (BAR - filled), "dim").append(f" {share:.2f}")
+
+
+def span(low: float, middle: float, high: float) -> "Text":
+    """An interval within 0 to 1, with a mark at its estimate."""
+    first, mark, last = (min(int(BAR * share), BAR - 1) for share in (low, middle, high))
+    line = text("").append("░" * first, "dim").append("▒" * (mark - first), "cyan").append("█", "cyan")
+    return line.append("▒" * (last - mark), "cyan").append("░" * (BAR - 1 - last), "dim")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], *, indent: int = 0) -> "RenderableType":
