@@ -28,3 +28,14 @@ class Evaluation(Value):
     estimated: bool = False
     coverage: float | None = None
     notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [
+            self.verdict,
+            f"{self.metric.capitalize()} on {self.cases:,} held-out cases, by {self.method}: "
+            f"{self.score:.4g} against {self.baseline_score:.4g}.",
+            f"Gain {self.gain:+.3g}, with a 95% interval of {self.low:+.3g} to {self.high:+.3g}.",
+        ]
+        if self.coverage is not None:
+            lines.append(f"The 80% intervals held the truth {self.coverage:.0%} of the time.")
+        return "\n".join([*lines, *self.notes])
