@@ -17,6 +17,7 @@ from caselore.reuse.routing import forecast
 from caselore.reuse.routing.records import Tries
 from caselore.reuse.routing.route import checked_costs
 from caselore.reuse.trend import Scale
+from caselore.revise.planning import Planning
 
 JOBS = ("route", "calibrate", "adapt")
 
@@ -62,7 +63,7 @@ def named(view: View, job: str, result: str | None, costs: Mapping[str, float] |
         raise InputError(f'costs belong to the job "route", not to {shown(job)}.')
     if name is not None:
         return Estimating(view, name)
-    return Routing(view, costs)
+    return Planning(view) if job == "adapt" else Routing(view, costs)
 
 
 class Estimating:

@@ -1,0 +1,85 @@
+"""How a course differs from the casebook's typical one, and why."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from caselore.cases.errors import shown
+from caselore.cases.records import Value
+from caselore.retrieve.arrays import Array
+from caselore.reuse.plans.evidence import Evidence, settled
+from caselore.reuse.plans.library import Course
+
+_FAILING, _WORKING = 0.35, 0.7
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Change(Value):
+    """`kind` is "add", "drop", "move" or "substitute". `agent` now has the step, and `precedents` are case ids."""
+
+    kind: str
+    action: str
+    agent: str | None = None
+    reason: str
+    precedents: tuple[str, ...] = ()
+
+
+def failure(evidence: Evidence, action: int) -> Change | None:
+    """The reason to drop an action that fails on such cases, whoever takes it."""
+    steps = settled(evidence.of_action(action))
+    if np.count_nonzero(steps.verdicts < 0.5) < 2:
+        return None
+    found = evidence.finding(steps.cases, steps.verdicts)
+    inside = steps.part(found.group[steps.cases])
+    by_agent = (np.bincount(inside.agents, inside.verdicts) + 1) / (np.bincount(inside.agents) + 2)
+    if found.expected > _FAILING or by_agent.max() > _WORKING:
+        return None
+    name, cited = evidence.library.actions.tokens[action], evidence.cited(inside.cases[inside.verdicts < 0.5])
+    reason = f"{shown(name)} failed in {found.figures(opposite=True)}."
+    return Change(kind="drop", action=name, reason=reason, precedents=cited)
+
+
+def differences(evidence: Evidence, typical: Course, course: Course) -> Iterator[Change]:
+    from rapidfuzz.distance import Indel
+
+    before, after = Counter(typical), Counter(course)
+    edited = (
+        typical[edit.src_pos] if edit.tag == "delete" else course[edit.dest_pos]
+        for edit in Indel.editops(typical, course)
+    )
+    for action in dict.fromkeys(edited):
+        if before[action] == after[action]:
+            yield _moved(evidence, action, course)
+        else:
+            yield _recounted(evidence, action, before[action], after[action])
+
+
+def _recounted(evidence: Evidence, action: int, before: int, after: int) -> Change:
+    name, cases, adding = evidence.library.actions.tokens[action], evidence.sound.nonzero()[0], after > before
+    times = min(before, after) + 1
+    has = np.bincount(evidence.of_action(action).cases, minlength=len(evidence.rows))[cases] >= times
+    if times == 1:
+        how = "taken" if adding else "left out"
+    else:
+        how = f"taken {'at least' if adding else 'fewer than'} {times} times"
+    figures, cited = _agreement(evidence, cases, has == adding)
+    reason = f"{shown(name)} was {how} in {figures}."
+    return Change(kind="add" if adding else "drop", action=name, reason=reason, precedents=cited)
+
+
+def _moved(evidence: Evidence, action: int, course: Course) -> Change:
+    tokens, steps, place = evidence.library.actions.tokens, evidence.steps, course.index(action)
+    previous = np.where(np.diff(steps.cases, prepend=-1) == 0, np.roll(steps.actions, 1), -1)
+    follows = steps.cases[(steps.actions == action) & (previous == (course[place - 1] if place else -1))]
+    cases = evidence.sound.nonzero()[0]
+    figures, cited = _agreement(evidence, cases, np.isin(cases, follows))
+    position = f"after {shown(tokens[course[place - 1]])}" if place else "first"
+    reason = f"{shown(tokens[action])} came {position} in {figures}."
+    return Change(kind="move", action=tokens[action], reason=reason, precedents=cited)
+
+
+def _agreement(evidence: Evidence, cases: Array, agrees: Array) -> tuple[str, tuple[str, ...]]:
+    found = evidence.finding(cases, agrees, above=True)
+    return found.figures(), evidence.cited(cases[agrees], found.group) or evidence.cited(cases[agrees])

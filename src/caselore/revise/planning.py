@@ -1,0 +1,25 @@
+"""What tuning needs to know about `adapt`."""
+
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.view import View
+from caselore.reuse.fitting import Trial, Tuned
+from caselore.reuse.plans import voting
+from caselore.reuse.plans.library import Library
+
+
+class Planning:
+    key, defaults = voting.TUNING_KEY, voting.DEFAULTS
+    metric = "mean normalised edit distance"
+    neighbours: tuple[int, ...] = (20, 60, 200)
+
+    def __init__(self, view: View) -> None:
+        self._library = Library.of(view)
+        self.eligible = self._library.sound(view)
+
+    def losses(self, trial: Trial, tuned: Tuned) -> Array:
+        rehearsal = voting.Rehearsal(self._library, trial)
+        return rehearsal.losses(rehearsal.voting(tuned.shrinkage))
+
+    def disagreement(self, trial: Trial) -> Array:
+        rehearsal = voting.Rehearsal(self._library, trial)
+        return rehearsal.spread(rehearsal.theirs - rehearsal.truth[:, None])
