@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 
@@ -152,6 +153,7 @@ def test_explain_shows_a_retrieval_as_it_was_decided(book, lore, location, as_of
     book.record_outcome("a", False, key="k")
     book.record_feedback("a", True, at="2021-01-01")
     book.retire("b")
+    retrieval = replace(retrieval, notes=())
     assert book.explain(retrieval.id) == retrieval
     lore.close()
     with caselore.open(location) as reopened:
@@ -165,6 +167,14 @@ def test_explain_shows_an_erased_case_without_its_content(book):
     about, showing = (book.explain(each.id) for each in retrieval)
     assert [match.status for match in showing.matches] == ["erased", "active"]
     assert "sink" not in json.dumps([about.to_dict(), showing.to_dict()])
+
+
+def test_a_note_that_quotes_a_case_does_not_outlive_its_erasure(book):
+    book.retain({"id": "c", "features": {"trade": "thatching"}})
+    retrieval = book.retrieve(features={"trade": "thatchng"})
+    assert "thatching" in retrieval.notes[0]
+    book.erase("c")
+    assert "thatching" not in json.dumps(book.explain(retrieval.id).to_dict())
 
 
 def test_an_untracked_query_is_not_kept(book):

@@ -1,6 +1,6 @@
 """The store contract: any sequence of writes leaves what a plain dictionary would."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import count
 
@@ -99,7 +99,7 @@ class Machine(RuleBasedStateMachine):
         assert [match.case.id for match in retrieval.matches] == sorted(active, key=lambda id: self.model[id].rooms)
         for match in retrieval.matches:
             self.model[match.case.id].check(match)
-        assert self.book.explain(retrieval.id) == retrieval
+        assert self.book.explain(retrieval.id) == replace(retrieval, notes=())
 
     @invariant()
     def reads_agree(self):

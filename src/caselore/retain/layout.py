@@ -55,6 +55,10 @@ _FORMAT_1 = (
     """CREATE TABLE tallies (book BIGINT NOT NULL, slot BIGINT NOT NULL, times BIGINT NOT NULL,
     last_at BIGINT NOT NULL, PRIMARY KEY (book, slot))""",
     "CREATE TABLE state (book BIGINT NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, key))",
+    # What rules have done to cases. Here `place` numbers the changes in the order that they were made.
+    """CREATE TABLE changes (book BIGINT NOT NULL, id TEXT NOT NULL, slot BIGINT NOT NULL, place BIGINT NOT NULL,
+    at BIGINT NOT NULL, undone BIGINT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, id), UNIQUE (book, place))""",
+    "CREATE INDEX changes_by_case ON changes (book, slot, place)",
 )
 
 STEPS: tuple[tuple[str, ...], ...] = (_FORMAT_1,)

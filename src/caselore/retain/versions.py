@@ -1,8 +1,12 @@
 """Changing a stored case's content or status. The version it replaces moves to the history."""
 
+from dataclasses import replace
+from typing import Any
+
+from caselore.cases import interchange
 from caselore.cases.errors import InputError, shown
 from caselore.cases.interchange import ACTIVE, Status
-from caselore.cases.times import micros
+from caselore.cases.times import from_micros, micros
 from caselore.retain.books import Session
 
 
@@ -11,6 +15,17 @@ def revise(session: Session, slot: int, body: bytes) -> None:
     session.change(
         "UPDATE cases SET revision = revision + 1, body = ? WHERE book = ? AND slot = ?", body, session.book, slot
     )
+
+
+def set_feature(session: Session, slot: int, name: str, value: Any) -> None:
+    """Revise one feature of a case, or with None remove it."""
+    ((case_id, created_at, body),) = session.rows(
+        "SELECT id, created_at, body FROM cases WHERE book = ? AND slot = ?", slot
+    )
+    case = interchange.stored_case(case_id, body, from_micros(created_at))
+    case = replace(case, features={**case.features, name: value})
+    session.settings.schema.check(case.features, session.label)
+    revise(session, slot, interchange.body(interchange.content(case)))
 
 
 def set_status(session: Session, slot: int, status: Status) -> None:

@@ -44,6 +44,7 @@ def matches_of(session: Session, decision: Decision) -> tuple[Match, ...]:
 
 
 def retrieval(session: Session, decision: Decision) -> Retrieval:
+    # Notes are not logged: one can quote any case's value as a suggestion, where erasing that case would not reach.
     return Retrieval(
         id=decision.id, matches=matches_of(session, decision), query=decision.query, at=from_micros(decision.at)
     )

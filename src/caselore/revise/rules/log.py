@@ -40,6 +40,11 @@ class Logged(NamedTuple):
     slot: int
     seen: list[str]
 
+    @property
+    def feature(self) -> str | None:
+        """The feature that was set, or None if it was the status that changed."""
+        return next(iter(self.change.after)) if self.change.action == "set" else None
+
 
 def history(stored: Book) -> list[Change]:
     """Every change, the oldest first."""
