@@ -2,7 +2,7 @@
 
 from caselore.casebook import Casebook
 from caselore.cases.errors import CaseloreError, InputError, NotFoundError, StoreError
-from caselore.cases.features import Category, Date, Feature, Number, Set, Text, Vector
+from caselore.cases.features import Category, Date, Feature, Number, Sequence, Set, Text, Vector
 from caselore.cases.records import Case, Feedback, Outcome, Step
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
@@ -31,6 +31,7 @@ __all__ = [
     "Retrieval",
     "Routing",
     "Schema",
+    "Sequence",
     "Set",
     "Step",
     "StoreError",

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import caselore
-from caselore import Case, Category, Date, Feature, Number, Schema, Set, Text, Vector
+from caselore import Case, Category, Date, Feature, Number, Schema, Sequence, Set, Text, Vector
 from caselore.cases import words
 from caselore.cases.features import Rarity
 from caselore.retrieve import columnar, ranking
@@ -64,6 +64,7 @@ KINDS = {
     **{f"date {curve}": (Date, {"curve": curve, "scale": 10}, one_of(DATES)) for curve in CURVES},
     "set": (Set, {}, members),
     "rare set": (Set, {"rarity": True}, members),
+    "sequence": (Sequence, {}, members),
     "text": (Text, {}, text),
     "vector": (Vector, {}, vector),
     "own": (Initial, {}, one_of(["ab", "ac", "b"])),

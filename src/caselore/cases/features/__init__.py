@@ -3,6 +3,7 @@
 from caselore.cases.features.base import Feature, Rarity, Unregistered, feature_from_dict
 from caselore.cases.features.discrete import Category, Set
 from caselore.cases.features.numeric import Date, Number, Vector
+from caselore.cases.features.ordered import Sequence
 from caselore.cases.features.text import Text
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Feature",
     "Number",
     "Rarity",
+    "Sequence",
     "Set",
     "Text",
     "Unregistered",

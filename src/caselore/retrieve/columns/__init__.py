@@ -1,9 +1,10 @@
 """One column for each feature type. Each scores many cases at once, equal to the type's pairwise measure."""
 
-from caselore.cases.features import Category, Date, Feature, Number, Set, Text, Vector
+from caselore.cases.features import Category, Date, Feature, Number, Sequence, Set, Text, Vector
 from caselore.retrieve.columns.base import Column, Population, Scores
 from caselore.retrieve.columns.labels import Categories, Labels, Meta
 from caselore.retrieve.columns.numbers import Dates, Numbers, Vectors
+from caselore.retrieve.columns.sequences import Sequences
 from caselore.retrieve.columns.sets import Sets
 from caselore.retrieve.columns.texts import Texts
 
@@ -13,6 +14,7 @@ _COLUMNS: dict[type, type[Column]] = {
     Category: Categories,
     Date: Dates,
     Number: Numbers,
+    Sequence: Sequences,
     Set: Sets,
     Text: Texts,
     Vector: Vectors,

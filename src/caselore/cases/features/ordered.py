@@ -1,0 +1,37 @@
+"""The feature type for labels whose order matters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from caselore.cases.errors import InputError, shown
+from caselore.cases.features.base import Feature
+from caselore.cases.values import token
+
+# Comparing two takes time in proportion to the product of their lengths.
+_LONGEST = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sequence(Feature):
+    """1 less the edit distance over the longer length. An edit adds, removes or replaces an item, or swaps two adjacent.
+
+    >>> Sequence().similarity(["pull", "build", "test", "ship"], ["pull", "test", "build", "ship"])
+    0.75
+    """
+
+    def check(self, value: Any) -> None:
+        if type(value) is not list:
+            raise InputError(f"a sequence is a list of items, not {shown(value)}.")
+        if len(value) > _LONGEST:
+            raise InputError(f"the sequence has {len(value):,} items; the limit is {_LONGEST:,}.")
+        for item in value:
+            if item is None or isinstance(item, list | dict):
+                raise InputError(f"an item of a sequence is one text, number or bool, not {shown(item)}.")
+
+    def items(self, value: Any) -> list[str]:
+        return list(map(token, value))
+
+    def similarity(self, query: Any, case: Any) -> float:
+        from rapidfuzz.distance import OSA
+
+        return OSA.normalized_similarity(self.items(query), self.items(case))

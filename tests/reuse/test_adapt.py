@@ -1,0 +1,212 @@
+import json
+import random
+from datetime import UTC, datetime
+
+import pytest
+
+from caselore import Category, InputError, Number, Schema, Sequence
+from caselore.cli.views.plans import show
+
+SCHEMA = Schema({"material": Category(), "site": Category(), "size": Number(scale=3)})
+
+
+def case(name, plan, success=None, **features):
+    steps = [step if isinstance(step, dict) else {"action": step} for step in plan]
+    outcomes = [] if success is None else [{"success": success}]
+    return {"id": name, "features": features or {"material": "wood"}, "plan": steps, "outcomes": outcomes}
+
+
+def actions(plan):
+    return [step.action for step in plan.steps]
+
+
+def change(plan, kind, action):
+    (found,) = [each for each in plan.changes if (each.kind, each.action) == (kind, action)]
+    return found
+
+
+def filled(lore, cases):
+    book = lore.casebook("jobs", SCHEMA)
+    book.retain_many(cases)
+    return book
+
+
+def features(chance):
+    material = chance.choice(["wood", "steel", "glass"])
+    return {"material": material, "site": chance.choice("abcde"), "size": chance.uniform(0, 10)}
+
+
+def workshop(seed, count=300):
+    """Drilling fails on glass, and Ann, who does most of the painting, fails at it. Any step fails now and then."""
+    chance = random.Random(seed)
+    for number in range(count):
+        given, plan = features(chance), []
+        for action in ("measure", "drill", "paint", "fit"):
+            agent = "ann" if chance.random() < 0.7 else "bob"
+            doomed = (action, given["material"]) == ("drill", "glass") or (action, agent) == ("paint", "ann")
+            plan.append({"action": action, "agent": agent, "success": chance.random() < (0.1 if doomed else 0.95)})
+        yield case(f"c{number}", plan, all(step["success"] for step in plan), **given)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_avoids_a_step_that_fails_on_such_cases_and_an_agent_who_fails_a_step(memory, seed):
+    book = filled(memory, workshop(seed))
+    glass = book.adapt(features={"material": "glass", "site": "a", "size": 5})
+    assert actions(glass) == ["measure", "paint", "fit"]
+    dropped = change(glass, "drop", "drill")
+    assert "failed in" in dropped.reason
+    assert 'material "glass"' in dropped.reason
+    cited = [book.get(each).case for each in dropped.precedents]
+    assert {(each.features["material"], each.plan[1].success) for each in cited} == {("glass", False)}
+
+    wood = book.adapt(features={"material": "wood"})
+    assert [(step.action, step.agent) for step in wood.steps] == [
+        ("measure", "ann"),
+        ("drill", "ann"),
+        ("paint", "bob"),
+        ("fit", "ann"),
+    ]
+    assert glass.steps[1].agent == "bob"
+    assert len(wood.changes) == 1
+    assert change(wood, "substitute", "paint").reason.startswith('"ann" failed "paint" in')
+
+
+def test_warns_when_only_a_failing_agent_is_available(memory):
+    plan = filled(memory, workshop(0)).adapt(features={"material": "wood"}, agents=["ann"])
+    assert {step.agent for step in plan.steps} == {"ann"}
+    assert any('"ann" failed "paint"' in note for note in plan.notes)
+
+
+def test_steps_go_only_to_available_agents(memory):
+    book = filled(memory, workshop(0))
+    for agents, expected in ((["cy", "bob"], "bob"), (["cy"], "cy"), ([], None)):
+        plan = book.adapt(features={"material": "wood"}, agents=agents)
+        assert {step.agent for step in plan.steps} == {expected}
+        assert "not available" in change(plan, "substitute", "fit").reason
+
+
+def habits(count):
+    chance = random.Random(1)
+    for number in range(count):
+        given = features(chance)
+        plans = {"wood": "cut sand paint fit", "steel": "cut sand prime paint fit", "glass": "cut paint fit"}
+        yield case(f"c{number}", plans[given["material"]].split(), **given)
+
+
+def test_adds_and_drops_the_steps_that_features_predict(memory):
+    book = filled(memory, habits(150))
+    steel, glass = (book.adapt(features={"material": each, "site": "a", "size": 1}) for each in ("steel", "glass"))
+    assert actions(steel) == ["cut", "sand", "prime", "paint", "fit"]
+    assert 'material "steel"' in change(steel, "add", "prime").reason
+    assert actions(glass) == ["cut", "paint", "fit"]
+    assert {book.get(each).case.features["material"] for each in change(glass, "drop", "sand").precedents} == {"glass"}
+
+
+def test_features_that_tell_nothing_give_the_typical_plan(memory):
+    chance = random.Random(2)
+    plans = [list("abc") if chance.random() < 0.6 else chance.sample("uvwxyz", 3) for _ in range(400)]
+    book = filled(memory, [case(f"c{n}", plan, **features(chance)) for n, plan in enumerate(plans)])
+    assert all(actions(book.adapt(features=features(chance))) == list("abc") for _ in range(30))
+
+
+def test_every_tied_case_votes(memory):
+    older = [case(f"old{n}", "ab") | {"created_at": "2020-01-01"} for n in range(400)]
+    others = [case(f"other{n}", "xy", material="steel") for n in range(300)]
+    book = filled(memory, [*others, *older, *(case(f"new{n}", "xy") for n in range(200))])
+    assert actions(book.adapt(features={"material": "wood"})) == ["a", "b"]
+
+
+def test_composes_a_plan_that_no_case_followed(memory):
+    book = filled(memory, [case(plan, plan) for plan in ("xbcd", "aycd", "abzd", "abcw")])
+    assert actions(book.adapt(features={"material": "wood"})) == list("abcd")
+
+
+def test_failed_plans_do_not_vote_and_later_outcomes_count(memory):
+    book = filled(memory, [case("a", ["glue"]), case("b", ["glue"]), case("c", ["screw"], True)])
+    assert actions(book.adapt(features={"material": "wood"})) == ["glue"]
+    before = datetime.now(UTC)
+    for name in "ab":
+        book.record_outcome(name, False)
+    assert actions(book.adapt(features={"material": "wood"})) == ["screw"]
+    book.retain(case("c", ["nail"]))
+    assert actions(book.adapt(features={"material": "wood"})) == ["nail"]
+    assert actions(book.adapt(features={"material": "wood"}, as_of=before)) == ["glue"]
+    book.erase("c")
+    plan = book.adapt(features={"material": "wood"})
+    assert actions(plan) == ["glue"]
+    assert "Every case with a plan failed" in plan.notes[0]
+
+
+def test_a_step_that_passes_on_retry_is_kept_with_each_turns_params(memory):
+    plan = [{"action": "test", "success": False}, "fix", {"action": "test", "success": True}]
+    plan += [{"action": "ship", "params": {"to": to}} for to in ("staging", "live")]
+    found = filled(memory, [case(f"c{n}", plan, True) for n in range(12)]).adapt(features={"material": "wood"})
+    assert actions(found) == ["test", "fix", "test", "ship", "ship"]
+    assert [step.params for step in found.steps[3:]] == [{"to": "staging"}, {"to": "live"}]
+
+
+def test_a_different_order_is_explained(memory):
+    cases = [case(f"w{n}", "abc") for n in range(8)] + [case(f"g{n}", "cab", material="glass") for n in range(4)]
+    plan = filled(memory, cases).adapt(features={"material": "glass"})
+    assert actions(plan) == list("cab")
+    assert change(plan, "move", "c").reason.startswith('"c" came first in 4 of 4')
+
+
+def test_without_removes_every_turn_and_notes_a_misspelling(memory):
+    book = filled(memory, [case("a", ["sand", "paint", "sand", "polish"])])
+    plan = book.adapt(features={"material": "wood"}, without=["sand", "pollish"])
+    assert actions(plan) == ["paint", "polish"]
+    assert "on request" in change(plan, "drop", "sand").reason
+    assert 'Did you mean "polish"?' in plan.notes[0]
+    assert json.loads(json.dumps(plan.to_dict()))["changes"][0]["kind"] == "drop"
+
+
+def test_says_why_there_is_no_plan(memory):
+    book = filled(memory, [])
+    assert book.adapt("leak").notes == ("There are no cases to go by.",)
+    book.retain(case("a", []))
+    assert book.adapt("leak").notes == ("No case has a plan to go by.",)
+    assert not book.tune("adapt").kept
+    book.retain(case("b", ["cut"]))
+    assert actions(book.adapt()) == actions(book.adapt("leak")) == ["cut"]
+    assert "typical plan" in book.adapt("leak").notes[-1]
+    assert not book.adapt(where={"id": "a"}).steps
+
+
+def test_long_plans_are_followed_and_overlong_ones_reported(memory):
+    long = [f"step {n % 300}" for n in range(1000)]
+    plan = filled(memory, [case("a", long), case("b", [*long, "more"])]).adapt(features={"material": "wood"})
+    assert actions(plan) == long
+    assert "more than 1,000 steps" in plan.notes[0]
+
+
+def test_tuning_finds_the_feature_that_decides_the_plan(memory):
+    chance, names = random.Random(3), [f"f{n}" for n in range(12)]
+    book = memory.casebook("noisy", Schema({name: Category() for name in names}))
+    rows = [{name: chance.choice("abcdef") for name in names} for _ in range(200)]
+    book.retain_many(case(f"c{n}", ["open", row["f0"], "close"], **row) for n, row in enumerate(rows))
+    tuning = book.tune("adapt")
+    assert tuning.kept
+    assert tuning.after < tuning.before
+    assert max(names, key=tuning.settings.weights.get) == "f0"
+    asked = [{name: chance.choice("abcdef") for name in names} for _ in range(20)]
+    assert all(actions(book.adapt(features=row))[1] == row["f0"] for row in asked)
+
+
+def test_the_view_shows_steps_and_reasons_as_plain_text(memory, capsys):
+    book = filled(memory, [case("a", [{"action": "[red]cut\x1b[2J", "agent": "ann"}, "fit"])])
+    show(book.adapt(features={"material": "wood"}, without=["fit"]))
+    printed = capsys.readouterr().out
+    assert all(each in printed for each in ("[red]cut", "ann", "left out on request"))
+    assert "\x1b" not in printed
+
+
+def test_sequences_compare_by_order(memory):
+    book = memory.casebook("runs", Schema({"calls": Sequence()}))
+    runs = {"same": list("abcd"), "swapped": list("acbd"), "half": list("ab"), "other": list("wxyz")}
+    book.retain_many({"id": name, "features": {"calls": calls}} for name, calls in runs.items())
+    found = {match.case.id: match.similarity for match in book.retrieve(features={"calls": list("abcd")}, k=3).matches}
+    assert found == {"same": 1, "swapped": 0.75, "half": 0.5}
+    for bad in ("abcd", [["a"]], [None], ["a"] * 10_001):
+        with pytest.raises(InputError, match="sequence"):
+            book.retain({"features": {"calls": bad}})
