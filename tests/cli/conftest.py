@@ -51,3 +51,9 @@ def cli(tmp_path, monkeypatch, capsys):
 def jobs(cli):
     cli("import jobs.csv --date date --result cost --result days")
     return cli
+
+
+@pytest.fixture
+def releases(cli):
+    cli("import", str(EXAMPLE.with_name("plans.jsonl")))
+    return cli

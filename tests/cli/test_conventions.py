@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from caselore.casebook import Casebook
 from caselore.cli import main
 from caselore.cli.app import VERBS
 
@@ -19,6 +20,13 @@ HOSTILE = "[bold]x[/nope] <b> \x1b[2J\x9b0m\x07 :smile:"
 def test_every_verb_has_docs_help_and_json(cli, verb):
     assert re.search(rf"^caselore {verb}( |$)", MANUAL.read_text(encoding="utf-8"), re.MULTILINE)
     assert "--json" in cli(verb, "--help")
+
+
+def test_every_casebook_method_has_a_verb():
+    renamed = {"retain_many": "import"}
+    methods = [name for name, each in vars(Casebook).items() if callable(each) and not name.startswith("_")]
+    assert "route" in methods
+    assert [name for name in methods if renamed.get(name, name.replace("_", "-")) not in VERBS] == []
 
 
 def test_help_names_the_default_database(cli):

@@ -19,6 +19,12 @@ def test_number_may_carry_its_unit_but_no_other(flats):
     assert "stored in m2" in flats("import flats.csv", code=1)
 
 
+@pytest.mark.parametrize("line", ["import empty.csv", "route --from empty.csv"])
+def test_header_without_rows_says_so(cli, line):
+    Path("empty.csv").write_text("id,problem,agent,success\n")
+    assert "a header but no rows" in cli(line, code=1)
+
+
 def test_retrieve_prints_notes(jobs):
     assert 'Did you mean "plumbing"?' in jobs("retrieve leak trade=plumbng")
 

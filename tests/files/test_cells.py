@@ -1,7 +1,7 @@
 import pytest
-from caselore.cases.features import Category, Date, Number, Set, Text, Vector
 
 from caselore.cases.errors import InputError
+from caselore.cases.features import Category, Date, Number, Set, Text, Vector
 from caselore.files.cells import parse_value
 
 

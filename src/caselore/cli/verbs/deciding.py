@@ -10,6 +10,7 @@ from caselore.cli.commands import UsageError
 from caselore.cli.spellings import ACTION, AGENT
 from caselore.cli.terminal import Output
 from caselore.cli.verbs.queries import AllParts, Show
+from caselore.cli.views import plans
 from caselore.cli.views.routings import show_routing
 
 Costs = Annotated[
@@ -56,8 +57,6 @@ def adapt(
     without: Annotated[list[str] | None, typer.Option(metavar="ACTION", help="A step to omit. Repeatable.")] = None,
 ) -> None:
     """Compose a plan from the plans of similar cases."""
-    from caselore.cli.views import plans
-
     with asking.question() as question:
         agents, actions = question.spellings.names(AGENT, agent), question.spellings.names(ACTION, without)
         plan = question.book.adapt(**question.arguments, agents=agents or None, without=actions)

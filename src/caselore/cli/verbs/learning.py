@@ -11,6 +11,7 @@ from caselore.cli.database import Database
 from caselore.cli.origin import Origin
 from caselore.cli.terminal import Output
 from caselore.cli.verbs.deciding import Costs
+from caselore.cli.views import evaluations
 from caselore.cli.views.tunings import show_tuning
 
 Job = Annotated[str, typer.Argument(help="route, calibrate or adapt.")]
@@ -51,8 +52,6 @@ def evaluate(
 
     For calibrate, --result names what is estimated.
     """
-    from caselore.cli.views import evaluations
-
     with origin.casebook(own_flags=("--result",)) as book, progress.spinner("Evaluating"):
         evaluation = book.evaluate(job, _estimated(job, origin, book), words.costs(cost, book), method=method)
     output.show(evaluation, lambda: evaluations.show(evaluation))
