@@ -71,6 +71,16 @@ def test_avoids_a_step_that_fails_on_such_cases_and_an_agent_who_fails_a_step(me
     assert change(wood, "substitute", "paint").reason.startswith('"ann" failed "paint" in')
 
 
+def test_a_step_is_not_blamed_for_its_agents_failures(memory):
+    def painted(number, agent, **given):
+        return case(f"{agent}{number}", [{"action": "paint", "agent": agent, "success": agent == "bob"}], **given)
+
+    cases = [painted(n, "ann", material="wood", site="ab"[n % 2]) for n in range(9)]
+    cases += [painted(n, "bob", material="wood", site="b") for n in range(3)]
+    plan = filled(memory, cases).adapt(features={"material": "wood", "site": "a"})
+    assert [(step.action, step.agent) for step in plan.steps] == [("paint", "bob")]
+
+
 def test_warns_when_only_a_failing_agent_is_available(memory):
     plan = filled(memory, workshop(0)).adapt(features={"material": "wood"}, agents=["ann"])
     assert {step.agent for step in plan.steps} == {"ann"}

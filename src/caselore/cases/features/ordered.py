@@ -13,7 +13,7 @@ _LONGEST = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class Sequence(Feature):
-    """1 less the edit distance over the longer length. An edit adds, removes or replaces an item, or swaps two adjacent.
+    """1 less the edits over the longer length. An edit adds, removes or replaces an item, or swaps two neighbours.
 
     >>> Sequence().similarity(["pull", "build", "test", "ship"], ["pull", "test", "build", "ship"])
     0.75

@@ -10,9 +10,11 @@ from caselore.cases.errors import shown
 from caselore.cases.records import Value
 from caselore.retrieve.arrays import Array
 from caselore.reuse.plans.evidence import Evidence, settled
-from caselore.reuse.plans.library import Course
+from caselore.reuse.plans.library import Course, Steps
 
-_FAILING, _WORKING = 0.35, 0.7
+_FAILING, _WORKING = 0.35, 0.5
+# How many tries on such cases an agent's record elsewhere is worth.
+_ELSEWHERE = 4
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -33,12 +35,22 @@ def failure(evidence: Evidence, action: int) -> Change | None:
         return None
     found = evidence.finding(steps.cases, steps.verdicts)
     inside = steps.part(found.group[steps.cases])
-    by_agent = (np.bincount(inside.agents, inside.verdicts) + 1) / (np.bincount(inside.agents) + 2)
-    if found.expected > _FAILING or by_agent.max() > _WORKING:
+    if found.expected > _FAILING or _best_chance(steps, inside) > _WORKING:
         return None
     name, cited = evidence.library.actions.tokens[action], evidence.cited(inside.cases[inside.verdicts < 0.5])
     reason = f"{shown(name)} failed in {found.figures(opposite=True)}."
     return Change(kind="drop", action=name, reason=reason, precedents=cited)
+
+
+def _best_chance(steps: Steps, inside: Steps) -> float:
+    """The best agent's chance on the cases `inside`. Its record elsewhere counts, less how much harder these are."""
+    passed, size = np.bincount(steps.agents, steps.verdicts), int(steps.agents.max()) + 1
+    overall = (passed + steps.verdicts.mean()) / (np.bincount(steps.agents) + 1)
+    prior = overall + (inside.verdicts - overall[inside.agents]).mean()
+    chances = (np.bincount(inside.agents, inside.verdicts, size) + _ELSEWHERE * prior) / (
+        np.bincount(inside.agents, minlength=size) + _ELSEWHERE
+    )
+    return float(chances[passed >= 2].max(initial=0))
 
 
 def differences(evidence: Evidence, typical: Course, course: Course) -> Iterator[Change]:

@@ -82,7 +82,7 @@ class Evidence:
         # Of equals the last wins, since a named part says more than "similar".
         best = len(names) - 1 - int(np.where(counts > 2, apart, 0)[::-1].argmax())
         stands_out, usual = counts[best] > 2 and apart[best] > _APART, (mean * tries + 0.5) / (tries + 1)
-        if not stands_out and counts[best := 0] < 2:
+        if not stands_out and counts[best := 0] < max(2, min(5, tries / 4)):
             return Finding(mean * tries, tries, usual, "cases", np.ones(len(self.rows), bool), None)
         total, count, doubt = float(totals[best]), int(counts[best]), 1 if stands_out else max(0.5, tries / 10)
         others = (mean * tries - total, tries - count) if stands_out else None

@@ -29,8 +29,9 @@ def staffed(evidence: Evidence, action: int, available: Sequence[str] | None) ->
         return Staffed(None)
     usual = ranked[0]
     free = [code for code in ranked if code != NOBODY and (available is None or names[code] in available)][:_RIVALS]
+    failed = steps.cases[(steps.agents == usual) & (steps.verdicts < 0.5)]
     own = _record(evidence, steps, usual) if usual in free else None
-    if usual in free and (own is None or own.tries - own.total < 2 or own.expected > _GOOD):
+    if usual in free and (own is None or len(failed) < 2 or own.expected > _GOOD):
         return Staffed(names[usual])
 
     def substituted(agent: str | None, reason: str, cited: tuple[str, ...]) -> Staffed:
@@ -52,7 +53,7 @@ def staffed(evidence: Evidence, action: int, available: Sequence[str] | None) ->
         if chosen == usual:
             warning = f"{trouble}, but no available agent has done clearly better."
             return Staffed(names[usual], note=warning if own.expected < 0.5 else None)
-        cited = evidence.cited(steps.cases[(steps.agents == usual) & (steps.verdicts < 0.5)], own.group) + cited
+        cited = evidence.cited(failed, own.group) + cited
     taken = f"took it in {len(np.unique(theirs.cases)):,} of the {len(evidence.rows):,} cases consulted"
     merit = f"succeeded in {record.figures()}" if record else taken
     return substituted(names[chosen], f"{trouble}; {shown(names[chosen])} {merit}.", cited)
