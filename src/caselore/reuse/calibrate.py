@@ -178,7 +178,7 @@ class Calibrator:
             if abs(stat.estimate - np.clip(stat.estimate, stat.min, stat.max)) > abs(stat.median) / 4
         ]:
             said.append(
-                f"The estimate of {', '.join(apart[:5])} is outside these cases' range: it also follows the trend over all cases."
+                f"The estimate of {', '.join(apart[:5])} is outside these cases' range: it also follows the trend."
             )
         return said
 

@@ -72,8 +72,8 @@ def votes(similarities: Array, powers: Any) -> Array:
     return np.asarray(np.exp(np.maximum(np.multiply.outer(np.float32(powers), relative), -40)) * (similarities > 0))
 
 
-def credence(losses: Array, count: int, doubt: float) -> Array:
+def credence(losses: Array, count: int, doubt: float, prior: Any = 1.0) -> Array:
     """Weights for rival methods, from their summed losses on `count` cases. Blending is steadier than picking."""
-    shares = np.exp((losses.min() - losses) / (2 * doubt * losses.min() / max(count, 1) + 1e-300))
-    shares[shares < 1e-3] = 0
+    shares = prior * np.exp((losses.min() - losses) / (2 * doubt * losses.min() / max(count, 1) + 1e-300))
+    shares[shares < 1e-3 * shares.max()] = 0
     return np.asarray(shares / shares.sum())

@@ -33,7 +33,7 @@ class Bench:
         table = np.tensordot(weights, self._tables, 1) / np.maximum(weights @ self._given, 1e-30)[:, None]
         if without is not None:
             table[:, without] = -1
-        given = [name for name, has in zip(self.names, self._given.any(axis=1), strict=True) if has]
+        given = [name for name, has in zip(self.names, self._given, strict=True) if has.any()]
         return Trial(given, self.pool, self.probes, peers.closest(table, self.probes, k))
 
     def learned(self, start: Array, disagreement: Callable[[Trial], Array], held_out: Array) -> Array:

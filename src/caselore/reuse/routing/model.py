@@ -1,6 +1,6 @@
 """How far to trust similar cases, learned by predicting each past outcome from the other cases."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,11 @@ from caselore.reuse.routing.records import Tries, abilities
 POWERS = (2, 4, 8, 16, 32, 64, 128)
 # The last stands for "similar cases tell nothing", which lets the router fall back on the overall record.
 _SHRINKS = np.array([0.1, 0.3, 1, 3, 10, 30, 1e9])
+# Until the casebook shows otherwise, one outcome is not to be taken at its word.
+_PLAUSIBLE = np.array([0.15, 0.3, 1, 1.5, 1.5, 1, 1])
 _ROUNDS = 3
 _PAIRS = 6000
+_DENSE = 20_000_000
 
 
 class Blend(NamedTuple):
@@ -25,7 +28,7 @@ class Blend(NamedTuple):
     @classmethod
     def best(cls, sums: Array, totals: Array, truth: Array, shrinks: Array, cases: int, doubt: float) -> "Blend":
         losses = np.array([((sums / (totals + shrink) - truth) ** 2).sum(axis=1) for shrink in shrinks])
-        return cls(shrinks, credence(losses, cases, doubt))
+        return cls(shrinks, credence(losses, cases, doubt, _PLAUSIBLE[:, None]))
 
     def mean(self, sums: Array, totals: Array) -> Array:
         """The shrunk, weighted mean, from the weighted `sums` and the `totals` of weight at each power."""
@@ -37,55 +40,73 @@ class Blend(NamedTuple):
 UNFITTED = Blend(np.array([2.0]), np.array([[0, 0.5, 0.5, 0, 0, 0, 0]]))
 
 
+class _Levels(NamedTuple):
+    """By case: the difficulty `expected` from other cases, and `known` from its own outcomes where several tried it."""
+
+    ability: Array
+    expected: Array
+    known: Array
+    nearby: Array
+    outcomes_a_case: float
+    checked: Array
+
+
 class Model:
     """For one quantity. The arrays `truth`, `predicted` and `departures` go by the `tries` that were checked."""
 
     def __init__(self, view: View, trial: Trial, result: str | None, shrinkage: float) -> None:
-        pool, probes, places = trial.pool, trial.probes, trial.near.places
-        tries, agents = Tries.of(view, pool, result), len(view.index.outcomes.agent_names.tokens) + 1
-        probe_of = np.full(len(pool), -1)
-        probe_of[probes] = np.arange(len(probes))
-        probed = (probe_of[tries.cases] >= 0).nonzero()[0]
-        weights, mean = votes(trial.near.similarities, POWERS), float(tries.values.mean())
-        shrinks = (_SHRINKS + 10 / len(pool)) * shrinkage
+        tries = Tries.of(view, trial.pool, result)
+        self._agents, self._mean = len(view.index.outcomes.agent_names.tokens) + 1, float(tries.values.mean())
+        self._shrinks = (_SHRINKS + 10 / len(trial.pool)) * shrinkage
+        self._rows, weights = trial.pool[trial.probes], votes(trial.near.similarities, POWERS)
+        self._fit_departure(trial, tries, weights, self._fit_difficulty(trial, tries, weights, result is None))
+
+    def _fit_difficulty(self, trial: Trial, tries: Tries, weights: Array, verdicts: bool) -> _Levels:
+        """Difficulty and ability in turn, each from what the other leaves unexplained."""
+        probes, beyond_mean = trial.probes, tries.values - self._mean
+        probed = np.isin(tries.cases, probes).nonzero()[0]
+
+        def by_agent(amounts: Array, which: Any) -> Array:
+            return abilities(tries.agents[which], amounts[which], np.ones(len(amounts))[which], self._agents)
 
         # Where the data cannot tell, a failure is put down to the case and a cost to the agent.
-        ones = np.ones(len(tries.values))
-        ability = np.zeros(agents) if result is None else abilities(tries.agents, tries.values - mean, ones, agents)
+        ability = np.zeros(self._agents) if verdicts else by_agent(beyond_mean, slice(None))
         for _ in range(_ROUNDS):
-            tried, beyond, shared = tries.by_case(len(pool), ability, mean)
-            sums, totals = (_weighed(weights, each[places]) for each in (tried * beyond, tried))
-            judged = tried[probes] > 0
-            usual = float(tried[tried > 0].mean())
+            tried, beyond, shared = tries.by_case(len(trial.pool), ability, self._mean)
+            sums, totals = (_weighed(weights, each[trial.near.places]) for each in (tried * beyond, tried))
+            judged, usual = tried[probes] > 0, float(tried[tried > 0].mean())
             self.difficulty = Blend.best(
-                sums[:, judged], totals[:, judged], beyond[probes][judged], shrinks * usual, int(judged.sum()), 1
+                sums[:, judged], totals[:, judged], beyond[probes][judged], self._shrinks * usual, int(judged.sum()), 1
             )
-            expected = np.full(len(pool), np.nan)
+            expected = np.full(len(trial.pool), np.nan)
             expected[probes] = self.difficulty.mean(sums, totals)
             known = np.where(shared, beyond, expected)
-            ability = abilities(
-                tries.agents[probed], (tries.values - mean - known[tries.cases])[probed], ones[probed], agents
-            )
+            ability = by_agent(beyond_mean - known[tries.cases], probed)
+        self._expected, self._typical = expected[probes], by_agent(expected[tries.cases], probed)
+        return _Levels(ability, expected, known, totals[1], usual, probed[:: 1 + len(probed) // _PAIRS])
 
-        self._rows, self._expected = pool[probes], expected[probes]
-        self._typical = abilities(tries.agents[probed], expected[tries.cases[probed]], ones[probed], agents)
-        checked = probed[:: 1 + len(probed) // _PAIRS]
-        self.tries = Tries(*(column[checked] for column in tries))
-        lines, rest = probe_of[self.tries.cases], tries.values - mean - ability[tries.agents]
-        own = _OwnOutcomes(tries, agents, places[lines], self.tries.agents)
-        counts, start = own.sums(ones), expected[self.tries.cases]
-        residuals = own.sums(rest) - counts * np.where(
-            np.isnan(known[places[lines]]), start[:, None], known[places[lines]]
-        )
-        sums, totals = (
-            np.array([np.einsum("nk,nk->n", each[lines], amounts) for each in weights])
-            for amounts in (residuals, counts)
-        )
-        self.truth = rest[checked] - known[self.tries.cases]
-        # An agent's own results are few and noisy, so close rivals share widely; less so where many agents tried a case.
-        self.departure = Blend.best(sums, totals, self.truth, shrinks, len(np.unique(lines)), 20 / usual**0.5)
+    def _fit_departure(self, trial: Trial, tries: Tries, weights: Array, levels: _Levels) -> None:
+        self.tries = Tries(*(column[levels.checked] for column in tries))
+        lines = np.searchsorted(trial.probes, self.tries.cases)
+        rest, start = tries.values - self._mean - levels.ability[tries.agents], levels.expected[self.tries.cases]
+        own = _OwnOutcomes(tries, self._agents, trial.near.places[lines], self.tries.agents)
+        counts, theirs = own.sums(np.ones(len(rest))), levels.known.astype(np.float32)[trial.near.places][lines]
+        residuals = own.sums(rest) - counts * np.where(np.isnan(theirs), start[:, None].astype(np.float32), theirs)
+        both = np.stack([residuals, counts])
+        sums, totals = np.stack([np.einsum("nk,ank->an", each[lines], both) for each in weights], 1).astype(np.float64)
+        self.truth, cases = rest[levels.checked] - levels.known[self.tries.cases], np.unique(lines)
+
+        # Once work goes to whoever suits it, only the rare exceptions show what the others would have done.
+        active = len(np.unique(tries.agents))
+        rarity = (levels.nearby[lines] + 10) / (totals[1] + 10 / active)
+        stress = (rarity / rarity.mean()) ** 0.5
+        # The more agents, the fewer and noisier each one's outcomes, so the more widely close rivals share.
+        doubt = min(20, 3 * active) / levels.outcomes_a_case**0.5
+        blend = Blend.best(sums * stress, totals, self.truth * stress, self._shrinks, len(cases), doubt)
+        gains = np.bincount(lines, self.truth**2 - (self.truth - blend.mean(sums, totals)) ** 2)[cases]
+        self.departure = blend._replace(shares=blend.shares * _belief(gains, levels.outcomes_a_case))
         self.departures = self.departure.mean(sums, totals)
-        self.predicted = mean + start + ability[self.tries.agents] + self.departures
+        self.predicted = self._mean + start + levels.ability[self.tries.agents] + self.departures
 
     def expected(self, size: int) -> Array:
         """For each row, the difficulty that the other cases suggest; NaN if it was not among those checked."""
@@ -98,6 +119,16 @@ class Model:
         return np.pad(self._typical, (0, agents - len(self._typical)))
 
 
+def _belief(gains: Array, outcomes_a_case: float) -> float:
+    """How far to believe that agents have specialities, from what believing it gained on each case.
+
+    Where many agents tried each case, a speciality would have shown, so no clear gain means there is none. With one
+    agent a case it could well be hidden.
+    """
+    clearness = float(gains.sum() / (gains.std() * len(gains) ** 0.5 + 1e-300))
+    return max(min(clearness - 1, 1.0), 1 / outcomes_a_case)
+
+
 def _weighed(weights: Array, amounts: Array) -> Array:
     return np.einsum("pnk,nk->pn", weights, amounts.astype(np.float32)).astype(np.float64)  # type: ignore[no-any-return]
 
@@ -107,12 +138,18 @@ class _OwnOutcomes:
 
     def __init__(self, tries: Tries, agents: int, neighbours: Array, whose: Array) -> None:
         keys, self._group = np.unique(tries.cases * agents + tries.agents, return_inverse=True)
-        wanted = neighbours * agents + whose[:, None]
-        self._places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-        self._found = keys[self._places] == wanted
+        wanted, self._count = neighbours * agents + whose[:, None], len(keys)
+        # One place past the keys stands for "did not try it".
+        if (cells := int(max(wanted.max(initial=0), keys[-1])) + 1) <= _DENSE:
+            places = np.full(cells, len(keys), np.int32)
+            places[keys] = np.arange(len(keys))
+            self._places = places[wanted]
+        else:
+            places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+            self._places = np.where(keys[places] == wanted, places, len(keys))
 
     def sums(self, amounts: Array) -> Array:
-        return np.asarray(np.bincount(self._group, amounts)[self._places] * self._found)
+        return np.asarray(np.bincount(self._group, amounts, self._count + 1).astype(np.float32)[self._places])
 
 
 def hints(success: Model, results: dict[str, Model]) -> dict[str, float]:

@@ -31,7 +31,7 @@ class Tries(NamedTuple):
         return cls(cases[kept], outcomes.agents.data[lines] + 1, values[kept], outcomes.at.data[lines])
 
     def by_case(self, count: int, ability: Array, mean: float) -> tuple[Array, Array, Array]:
-        """For each case: its outcomes' number, their mean beyond what their agents usually get, and if several tried."""
+        """For each case: its outcomes' number, their mean beyond their agents' usual, and whether several tried."""
         tried = np.bincount(self.cases, minlength=count)
         beyond = np.bincount(self.cases, self.values - mean - ability[self.agents], count) / np.maximum(tried, 1)
         someone = np.zeros(count, self.agents.dtype)

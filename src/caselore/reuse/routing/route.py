@@ -19,6 +19,9 @@ from caselore.reuse.routing.forecast import Forecast, Forecaster
 
 _SHOWN = 5
 _DRAWS = 2000
+# Drawing from half the true spread loses less work to poor agents, and still tries any with little evidence.
+_SURER = 4
+_SLIGHT = 0.05
 _Z_80 = 1.2816
 
 
@@ -116,6 +119,11 @@ def route(
     nearest = forecaster.found.part(slice(_SHOWN))
     said = notes.about_query(view, nearest.rows, forecaster.tuned.weights)
     said += _notes(view, judged, [name for name in costs if name not in results], dict(zip(names, codes, strict=True)))
+    best = options[0]
+    if view.query.parts and best.count and best.support < 0.5 and any(each.support >= 1 for each in options):
+        said.append(
+            f"{shown(best.agent)} leads on its record elsewhere. If it cannot do this work, name the candidates."
+        )
     routing = Routing(
         id=view.id,
         agent=names[chosen],
@@ -148,7 +156,7 @@ def _history(
     return {
         "overall": float(judged.record.means[code]) if judged and count else None,
         "count": count,
-        "similar": float(judged.similar[code]) if judged and support and has_parts else None,
+        "similar": float(judged.similar[code]) if judged and support >= _SLIGHT and has_parts else None,
         "support": support,
         "precedents": tuple(ids[place] for place in places),
     }
@@ -164,7 +172,8 @@ def _interval(success: Array, evidence: Array) -> tuple[Array, Array]:
 def _sampled(success: Array, evidence: Array, spent: Array, seed: int | None) -> tuple[int, Array]:
     """Thompson sampling. The choice is one of many draws, so that its chance is known exactly."""
     rng = np.random.default_rng(seed)
-    draws = rng.beta(success * (evidence + 1) + 0.5, (1 - success) * (evidence + 1) + 0.5, (_DRAWS, len(success)))
+    worth = _SURER * evidence + 1
+    draws = rng.beta(success * worth + 0.5, (1 - success) * worth + 0.5, (_DRAWS, len(success)))
     winners = (draws - spent).argmax(axis=1)
     return int(winners[0]), np.bincount(winners, minlength=len(success)) / _DRAWS
 
