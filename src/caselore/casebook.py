@@ -1,6 +1,6 @@
 """The casebook: every public operation, each a few lines that call the packages below."""
 
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date, datetime
 from typing import Any
@@ -17,8 +17,9 @@ from caselore.retain.books import Book, Session
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.state import State
 from caselore.retain.tracker import Tracker
-from caselore.retrieve import explaining
+from caselore.retrieve import embedding, explaining, scoring
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.index import Index, LocalIndex
 from caselore.retrieve.view import View
 from caselore.reuse import brief, notes
@@ -46,7 +47,8 @@ class Casebook:
     def __init__(self, name: str, book: Book) -> None:
         self.name = name
         self._book = book
-        self._index: Index = LocalIndex(book)
+        self._embedders = Embedders()
+        self._index: Index = LocalIndex(book, self._embedders)
         self._tracker = Tracker(book)
 
     @property
@@ -69,11 +71,20 @@ class Casebook:
         """Store a case, or a new revision of it, and give its id."""
         record = interchange.parse(case)
         record = record._replace(outcomes=[*record.outcomes, *records(Outcome, outcomes, "outcomes")])
-        return upsert.retain(self._book, [record])[1]
+        case_id = upsert.retain(self._book, [record])[1]
+        self.embed()
+        return case_id
 
-    def retain_many(self, records: Iterable[Case | Mapping[str, Any]]) -> int:
-        """Store cases or interchange mappings, all or none, and give their count."""
-        return upsert.retain(self._book, records)[0]
+    def retain_many(self, records: Iterable[Case | Mapping[str, Any]], *, embed: bool = True) -> int:
+        """Store cases or interchange mappings, all or none, and give their count. `embed=False` leaves that step."""
+        count = upsert.retain(self._book, records)[0]
+        if embed:
+            self.embed()
+        return count
+
+    def embed(self, progress: Callable[[int, int], object] | None = None) -> int:
+        """Store the embeddings that are missing, and count them. `progress` gets (done, total) after each batch."""
+        return embedding.complete(self._book, self._embedders, progress)
 
     def get(self, id: str) -> Entry:
         with self._book.reading() as session:
@@ -116,12 +127,17 @@ class Casebook:
         like: str | None = None,
         k: int = 5,
         min_similarity: float = 0,
+        rank: str = "similarity",
+        discount: Callable[[Mapping[str, Any]], float] | None = None,
     ) -> Retrieval:
-        """The `k` most similar cases, each with the breakdown of its similarity."""
+        """The `k` best cases by `rank`, "similarity" or "usefulness", each with the breakdown of its similarity.
+
+        `discount` takes a case's meta and gives a factor from 0 to 1 for its score.
+        """
         k, floor = values.whole(k, "k", 1, limits.K), values.number(min_similarity, "min_similarity", 0, 1)
         with self._view(problem, features, where, as_of, like) as view:
-            found = view.nearest(k, floor=floor)
-            matches, said = view.matches(found), tuple(notes.about_query(view, found.rows))
+            found, scores = scoring.best(view, k, floor, rank, discount)
+            matches, said = view.matches(found, scores=scores), tuple(notes.about_query(view, found.rows))
             self._track(view, "retrieval", found.rows, matches, track)
             return Retrieval(
                 id=view.id, matches=matches, notes=said, query=view.query.asked, at=times.from_micros(view.at)

@@ -54,6 +54,7 @@ class Lore:
             if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
                 with book.writing() as session:
                     schemas.declare(session, schema)
+            self._casebooks[name]._embedders.adopt(schema)
         return self._casebooks[name]
 
     def casebooks(self) -> list[str]:

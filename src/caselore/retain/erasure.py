@@ -6,7 +6,7 @@ from caselore.cases import values
 from caselore.retain.books import Session
 from caselore.retain.store import among
 
-_TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "changes")
+_TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "changes", "vectors")
 ERASED_QUERY = values.encode({"erased": True})
 
 

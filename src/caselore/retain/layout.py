@@ -55,6 +55,10 @@ _FORMAT_1 = (
     """CREATE TABLE tallies (book BIGINT NOT NULL, slot BIGINT NOT NULL, times BIGINT NOT NULL,
     last_at BIGINT NOT NULL, PRIMARY KEY (book, slot))""",
     "CREATE TABLE state (book BIGINT NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, key))",
+    # The embeddings of a part's text, as 16-bit floats. Slot -1 holds those of a fixed text, which identify the model.
+    """CREATE TABLE vectors (book BIGINT NOT NULL, slot BIGINT NOT NULL, part TEXT NOT NULL, digest BIGINT NOT NULL,
+    seq BIGINT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, slot, part, digest))""",
+    "CREATE INDEX vectors_by_seq ON vectors (book, seq)",
     # What rules have done to cases. Here `place` numbers the changes in the order that they were made.
     """CREATE TABLE changes (book BIGINT NOT NULL, id TEXT NOT NULL, slot BIGINT NOT NULL, place BIGINT NOT NULL,
     at BIGINT NOT NULL, undone BIGINT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, id), UNIQUE (book, place))""",

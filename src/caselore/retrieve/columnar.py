@@ -6,19 +6,25 @@ from typing import Any
 import numpy as np
 
 from caselore.cases import values
+from caselore.cases.features import Feature
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.cases.times import FOREVER
-from caselore.retain import feed
+from caselore.retain import feed, vectors
 from caselore.retain.books import Session
 from caselore.retain.settings import kind
 from caselore.retrieve.arrays import Array, Growing, Recent, Saved, Strings
-from caselore.retrieve.columns import Column, Meta, Population, column_for
+from caselore.retrieve.columns import Column, EmbeddedTexts, Meta, Population, column_for, is_embedded
+from caselore.retrieve.feedback import Ratings
 from caselore.retrieve.outcomes import Outcomes
 
 
+def _kind(feature: Feature) -> str:
+    return "embedded text" if is_embedded(feature) else kind(feature)
+
+
 def same_kinds(kinds: dict[str, str], schema: Schema) -> bool:
-    return all(name in schema.parts and kind(schema.parts[name]) == was for name, was in kinds.items())
+    return all(name in schema.parts and _kind(schema.parts[name]) == was for name, was in kinds.items())
 
 
 class ColumnarIndex(Saved):
@@ -31,20 +37,22 @@ class ColumnarIndex(Saved):
         self.population = Population()
         self.slots, self.versions, self.ids = Growing(np.int32), Growing(np.int32), Strings()
         self.created, self.since, self.until = Growing(np.int64), Growing(np.int64), Growing(np.int64)
-        self.meta, self.outcomes = Meta(), Outcomes()
+        self.revisions = Growing(np.int32)
+        self.meta, self.outcomes, self.feedback = Meta(), Outcomes(), Ratings()
         self.columns: dict[str, Column] = {}
         # These go by slot. `current` is the slot's live row, or -1.
         self.current = Growing(np.int32)
         self.confidence, self.outcome_count = Growing(np.float64), Growing(np.int32)
         self.usefulness, self.feedback_count = Growing(np.float64), Growing(np.int32)
         self.fits = Recent(256)
+        self.embedded: dict[str, EmbeddedTexts] = {}
         self._schema: Schema | None = None
 
     def __len__(self) -> int:
         return len(self.slots.data)
 
     def kinds(self) -> dict[str, str]:
-        return {name: kind(column.feature) for name, column in self.columns.items()}
+        return {name: _kind(column.feature) for name, column in self.columns.items()}
 
     def suits(self, schema: Schema) -> bool:
         """Whether each column still has its feature's type. One that has not cannot be converted."""
@@ -58,6 +66,7 @@ class ColumnarIndex(Saved):
                 self.columns[name] = column_for(feature, self.population)
                 self.columns[name].extend([None] * len(self))
             self.columns[name].feature = feature
+        self.embedded = {name: each for name, each in self.columns.items() if isinstance(each, EmbeddedTexts)}
         self._schema = schema
         self.fits.clear()
         self.population.memo.clear()
@@ -71,18 +80,34 @@ class ColumnarIndex(Saved):
         standing = (self.confidence, self.outcome_count, self.usefulness, self.feedback_count)
         for column in standing:
             column.pad(session.slots, 0)
+        rated_after = self.seq
         if session.erased != self.erased and self.seq:
             self._forget(feed.erased_slots(session, self.seq))
+            # Erasing also blanks the contexts of feedback on other cases.
+            self.feedback, rated_after = Ratings(), 0
         for batch in feed.replaced_versions(session, self.seq):
             self._take(batch)
         for batch in feed.current_versions(session, self.seq):
             self._take(batch)
             slots = [row[0] for row in batch]
-            for place, column in enumerate(standing, 8):
+            for place, column in enumerate(standing, 9):
                 column.data[slots] = [row[place] for row in batch]
         for batch in feed.outcomes(session, self.seq):
             self.outcomes.take(batch)
+        for batch in feed.feedback(session, rated_after):
+            self.feedback.take(batch)
+            self.unsaved += len(batch)
+        for batch in feed.vectors(session, self.seq) if self.embedded else ():
+            self._take_vectors(batch)
         self.seq, self.stamp, self.erased = session.seq, session.stamp, session.erased
+
+    def _take_vectors(self, batch: Sequence[tuple[Any, ...]]) -> None:
+        self.unsaved += len(batch)
+        for part, slot, digest, body in batch:
+            if part in self.embedded:
+                self.embedded[part].take(None if slot == vectors.MODEL else digest, vectors.decoded(body))
+        if len(batch) > len(self) // 30 or any(row[1] == vectors.MODEL for row in batch):
+            self.fits.clear()
 
     def _forget(self, slots: list[int]) -> None:
         gone = np.isin(self.slots.data, slots)
@@ -105,7 +130,7 @@ class ColumnarIndex(Saved):
 
     def _append(self, new: Sequence[tuple[Any, ...]]) -> None:
         start = len(self)
-        slots, versions, _, since, until, ids, created, bodies, *_ = zip(*new, strict=True)
+        slots, versions, _, since, until, ids, created, bodies, revisions, *_ = zip(*new, strict=True)
         cases = list(map(values.decode, bodies))
         features = [case.get("features", {}) for case in cases]
         for name, column in self.columns.items():
@@ -114,6 +139,7 @@ class ColumnarIndex(Saved):
         self.ids.extend(ids)
         self.slots.extend(slots)
         self.versions.extend(versions)
+        self.revisions.extend(revisions)
         self.created.extend(created)
         self.since.extend(since)
         self.until.extend(until)

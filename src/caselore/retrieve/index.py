@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Protocol
 
 from caselore.cases.errors import StoreError
@@ -12,6 +13,7 @@ from caselore.retain import forks
 from caselore.retain.books import Book, Session
 from caselore.retrieve import saving
 from caselore.retrieve.columnar import ColumnarIndex
+from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.view import View
 
 _log = logging.getLogger("caselore")
@@ -30,8 +32,8 @@ class Index(Protocol):
 class LocalIndex:
     """Keeps a `ColumnarIndex` in this process, and a copy beside the database for the next one."""
 
-    def __init__(self, book: Book) -> None:
-        self._book = book
+    def __init__(self, book: Book, embedders: Embedders) -> None:
+        self._book, self._embedders = book, embedders
         self._path = book.store.index_folder and book.store.index_folder / f"{book.key}.index"
         self._index: ColumnarIndex | None = None
         self._lock = threading.Lock()
@@ -62,6 +64,8 @@ class LocalIndex:
             index = saving.load(session, self._book.uid, self._path) if self._path else None
         index = ColumnarIndex() if index is None else index
         index.catch_up(session)
+        for name, column in index.embedded.items():
+            column.embedder = partial(self._embedders.of, name, column.feature)
         self._index = index
         return index
 

@@ -4,7 +4,7 @@ from caselore.cases.errors import shown, suggestion
 from caselore.cases.features import Text
 from caselore.cases.query import shares
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.columns import Categories, Numbers
+from caselore.retrieve.columns import Categories, EmbeddedTexts, Numbers
 from caselore.retrieve.view import View, Weights
 
 _MOST = 4
@@ -27,6 +27,8 @@ def about_query(view: View, rows: Array, weights: Weights = None) -> list[str]:
             low, high = column.extent()
             if not low - (high - low) / 2 <= column.number(value) <= high + (high - low) / 2 and low < high:
                 notes.append(f"{name} {shown(value)} is far outside what the cases have, so trust the answer less.")
+        elif isinstance(column, EmbeddedTexts) and not column.usable():
+            notes.append(f"The {name} text was matched by keywords alone, because `embed` has not finished.")
         elif isinstance(column.feature, Text) and not view.scores[name].at(rows).any():
             notes.append(f"None of these cases shares a word with the {name} text.")
         if len(notes) == _MOST:

@@ -1,7 +1,8 @@
 """The feature type for prose, and its keyword measure."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,31 @@ from caselore.cases.features.base import Feature, Rarity
 _K1, _B = 1.5, 0.75
 _KNEE = 0.8
 _EVEN = Rarity()
+CUSTOM = "custom"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Feature):
     """BM25, divided by what the query would score against itself. The same words score 1, and no shared word 0.
 
+    With an `embedder`, that is blended with the cosine of the texts' embeddings. It is "default", the name or folder
+    of an ONNX model, or a function from a list of texts to their vectors.
+
     >>> Text().similarity("entity manager", "EntityManager is closed") > 0.7
     True
     """
+
+    embedder: str | Callable[[list[str]], Any] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.embedder is not None and not callable(self.embedder):
+            values.name(self.embedder, "embedder")
+
+    def to_dict(self) -> dict[str, Any]:
+        # A function cannot be stored, so each process passes it again.
+        stored = Feature.to_dict(replace(self, embedder=CUSTOM) if callable(self.embedder) else self)
+        return {name: value for name, value in stored.items() if name != "embedder" or value}
 
     def check(self, value: Any) -> None:
         values.text(value, "it")

@@ -2,13 +2,24 @@
 
 from caselore.cases.features import Category, Date, Feature, Number, Sequence, Set, Text, Vector
 from caselore.retrieve.columns.base import Column, Population, Scores
+from caselore.retrieve.columns.embedded import EmbeddedTexts
 from caselore.retrieve.columns.labels import Categories, Labels, Meta
 from caselore.retrieve.columns.numbers import Dates, Numbers, Vectors
 from caselore.retrieve.columns.sequences import Sequences
 from caselore.retrieve.columns.sets import Sets
 from caselore.retrieve.columns.texts import Texts
 
-__all__ = ["Categories", "Column", "Meta", "Numbers", "Population", "Scores", "column_for"]
+__all__ = [
+    "Categories",
+    "Column",
+    "EmbeddedTexts",
+    "Meta",
+    "Numbers",
+    "Population",
+    "Scores",
+    "column_for",
+    "is_embedded",
+]
 
 _COLUMNS: dict[type, type[Column]] = {
     Category: Categories,
@@ -21,6 +32,10 @@ _COLUMNS: dict[type, type[Column]] = {
 }
 
 
+def is_embedded(feature: Feature) -> bool:
+    return type(feature) is Text and feature.embedder is not None
+
+
 def column_for(feature: Feature, population: Population) -> Column:
     """Any other type, a subclass of a built-in one too, is scored by calling its pairwise measure."""
-    return _COLUMNS.get(type(feature), Labels)(feature, population)
+    return (EmbeddedTexts if is_embedded(feature) else _COLUMNS.get(type(feature), Labels))(feature, population)

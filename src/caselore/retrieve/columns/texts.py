@@ -32,6 +32,9 @@ class Texts(Bags):
         return known[term]
 
     def scores(self, value: Any) -> Scores:
+        return dense(self.keywords(value))
+
+    def keywords(self, value: str) -> Array:
         asked = words.bag(value)
         weights, own = term_weights(asked, self.rarity())
         shares = np.zeros(len(self.sizes.data))
@@ -44,4 +47,4 @@ class Texts(Bags):
             rows, counts = self.postings.of(self.vocabulary.code(term))
             same = np.intersect1d(same, rows[counts == asked.counts[term]], assume_unique=True)
         bounded(shares)[same] = 1
-        return dense(shares)
+        return shares

@@ -1,0 +1,108 @@
+"""Turning texts into unit vectors, with whichever model a `Text` names."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from caselore.cases import limits
+from caselore.cases.errors import InputError, shown
+from caselore.cases.features import Text
+from caselore.cases.features.text import CUSTOM
+from caselore.cases.schema import Schema
+from caselore.retrieve.arrays import Array
+
+_FIXED_TEXT = "The quick repair of 3 leaking pipes failed because EntityManager was closed."
+# About what fits in the 256 tokens that small models are trained on.
+_PASSAGE_CHARS = 1000
+_QUERY_PASSAGES = 8
+
+
+def passages(text: str) -> list[str]:
+    """Pieces of about equal length, cut at spaces where there are any."""
+    # Scripts that take more bytes a character take more tokens too.
+    count = -(-len(text.encode()) // _PASSAGE_CHARS)
+    cuts = [0]
+    for place in range(1, count):
+        cut = len(text) * place // count
+        cuts.append(max(text.rfind(" ", cut - 40, cut), text.rfind("\n", cut - 40, cut)) + 1 or cut)
+    pieces = (text[start:end].strip() for start, end in zip(cuts, [*cuts[1:], len(text)], strict=True))
+    return [piece for piece in pieces if piece]
+
+
+def same_model(ours: Array, theirs: Array | None) -> bool:
+    return theirs is not None and len(ours) == len(theirs) and float(ours @ theirs) > 0.998
+
+
+class Embedder:
+    def __init__(self, function: Callable[[list[str]], Any]) -> None:
+        self.function = function
+        self.query = lru_cache(256)(self._query)
+
+    @cached_property
+    def fingerprint(self) -> Array:
+        """Tells models apart whatever they are called, so that the vectors of two never mix."""
+        return np.asarray(self._vectors([_FIXED_TEXT])[0])
+
+    def texts(self, texts: Sequence[str]) -> list[Array]:
+        """For each text, a vector for each of its passages."""
+        pieces = [passages(text) for text in texts]
+        found = self._vectors([piece for each in pieces for piece in each])
+        if found.shape[1] != len(self.fingerprint):
+            raise InputError("The embedder gave vectors of different lengths.")
+        return np.split(found, np.cumsum([len(each) for each in pieces[:-1]], dtype=int))
+
+    def _query(self, text: str) -> Array:
+        return self.texts([text[: _PASSAGE_CHARS * _QUERY_PASSAGES]])[0]
+
+    def _vectors(self, texts: list[str]) -> Array:
+        given = self.function(texts)
+        try:
+            found = np.array(given if hasattr(given, "__len__") else list(given), np.float32)
+        except (TypeError, ValueError):
+            found = np.empty(0, np.float32)
+        if found.ndim != 2 or len(found) != len(texts) or not 0 < found.shape[1] <= limits.VECTOR_LENGTH:
+            raise InputError(
+                f"The embedder must give one vector for each text, all of one length up to {limits.VECTOR_LENGTH:,}."
+            )
+        if not np.isfinite(found).all():
+            raise InputError("The embedder gave a vector with NaN or infinity in it.")
+        return np.asarray(found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-30))
+
+
+_named: dict[str, Embedder] = {}
+_loading = threading.Lock()
+
+
+class Embedders:
+    """The embedders of one casebook's parts, and how far this process knows each part to be embedded."""
+
+    def __init__(self) -> None:
+        self._passed: dict[str, Embedder] = {}
+        self.done: dict[str, tuple[Embedder, int, int]] = {}
+
+    def adopt(self, schema: Schema) -> None:
+        for part, feature in schema.parts.items():
+            function = feature.embedder if isinstance(feature, Text) else None
+            if callable(function) and (part not in self._passed or self._passed[part].function != function):
+                self._passed[part] = Embedder(function)
+
+    def of(self, part: str, feature: Text) -> Embedder:
+        name = feature.to_dict()["embedder"]
+        if name == CUSTOM:
+            if part not in self._passed:
+                raise InputError(
+                    f"{shown(part)} is embedded by a function of yours. Open the casebook with a schema that passes it."
+                )
+            return self._passed[part]
+        with _loading:
+            if name not in _named:
+                from caselore.retrieve.onnx import OnnxModel
+
+                _named[name] = Embedder(OnnxModel(name))
+            return _named[name]
+
+    def at_hand(self, part: str, feature: Text) -> bool:
+        return feature.embedder != CUSTOM or part in self._passed
