@@ -27,8 +27,9 @@ from caselore.reuse.calibrate import Calibration, Calibrator
 from caselore.reuse.plans.adapt import Plan, adapt
 from caselore.reuse.routing import route
 from caselore.reuse.routing.route import Routing
-from caselore.revise import evaluation, jobs, tuning
+from caselore.revise import curation, evaluation, jobs, tuning
 from caselore.revise import rules as _rules
+from caselore.revise.curation import Cited, Signal, Usage
 from caselore.revise.evaluation import Evaluation
 from caselore.revise.rules import Change
 from caselore.revise.tuning import Tuning
@@ -268,6 +269,30 @@ class Casebook:
     def unrevise(self, ids: Iterable[str] | str) -> list[Change]:
         """Reverse these changes."""
         return _rules.undo(self, self._book, ids)
+
+    def signals(self, *, min_days: float = 30, stale_days: float = 90) -> list[Signal]:
+        """Cases that need attention. One younger than `min_days` is not reported for going unused."""
+        self._tracker.flush()
+        with self._view() as view:
+            return curation.signals(view, min_days, stale_days)
+
+    def usage(self) -> list[Usage]:
+        """How often each active case was found, cited and rated, the most useful first."""
+        self._tracker.flush()
+        return curation.usage(self._book)
+
+    def feedback(self, case_id: str) -> list[Feedback]:
+        """The feedback on a case, the oldest first."""
+        return curation.feedback(self._book, case_id)
+
+    def citations(self, case_id: str | None = None, source: str | None = None) -> list[Cited]:
+        """Which cases were consulted for which work items, the oldest first."""
+        return curation.citations(self._book, case_id, source)
+
+    def compact(self, keep_days: float = 90) -> int:
+        """Drop logged retrievals older than `keep_days`, and count them. Signals and routing decisions stay."""
+        self._tracker.flush()
+        return curation.compact(self._book, keep_days)
 
     def record_outcome(
         self,

@@ -1,0 +1,5 @@
+"""Which cases need a maintainer's attention."""
+
+from typing import Any
+
+Signal = Usage = Cited = Any
