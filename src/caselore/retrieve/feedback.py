@@ -13,7 +13,7 @@ from caselore.retrieve.columns.texts import Texts
 from caselore.retrieve.outcomes import Lines
 
 NO_CONTEXT = -1
-_CONTEXT_CHARS = 4000
+CONTEXT_CHARS = 4000
 
 
 class Ratings(Lines):
@@ -32,7 +32,7 @@ class Ratings(Lines):
         # Not only the new lines: a context arrives late when its retrieval was in another process's buffer.
         rows = self.row_of_line.data[[row[0] for row in batch]]
         given = [values.decode(row[6]).get("context") or (row[7] or b"").decode() for row in batch]
-        codes = iter(self.texts.add(text[:_CONTEXT_CHARS] for text in given if text.strip()))
+        codes = iter(self.texts.add(text[:CONTEXT_CHARS] for text in given if text.strip()))
         self.contexts.data[rows] = [next(codes) if text.strip() else NO_CONTEXT for text in given]
         self.revisions.data[rows] = [row[8] for row in batch]
         if added := self.texts.tokens[known:]:

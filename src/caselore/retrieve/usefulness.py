@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,50 +11,59 @@ from caselore.cases.features import Rarity
 from caselore.cases.schema import PROBLEM
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns.texts import Texts
-from caselore.retrieve.feedback import NO_CONTEXT
+from caselore.retrieve.feedback import CONTEXT_CHARS
 from caselore.retrieve.view import View
 
 _CONTEXTS = 32
-_SHARPNESS, _PRIOR, _FAILURE = 4, 0.2, 0.25
-_RISE = 1.0
-_SINK = 2.0
-_ELSEWHERE = 0.0
-_ANYWHERE = 0.1
+# Help carries over to fairly like questions, but a failure only to very like ones. Softer weights make search worse.
+_HELP_POWER, _FAILURE_POWER = 4, 8
+_PRIOR, _FAILURE = 0.2, 0.25
+_NO_CONTEXT_WEIGHT = 0.1
 _REWRITTEN = 0.25
-_DAY = 86_400_000_000
+# The most that a case loses, for every question, by a poor record and by age.
+_POOR, _OLD = 0.3, 0.1
+_DAY, _HALF_OLD = 86_400_000_000, 730
+
+
+class _InForce(NamedTuple):
+    """The lines of feedback about visible cases, and for each row of the index how poor its whole record is."""
+
+    contexts: Array
+    rows: Array
+    helped: Array
+    failed: Array
+    poor: Array
 
 
 def adjusted(view: View, rows: Array, similarities: Array) -> Array:
     """A case rises part of the way to 1 where it helped with such questions, and sinks toward 0 where it failed."""
     # In whole days, so that one query gives one answer all day.
     days = np.maximum((view.query.as_of or view.at) - view.index.since.data[rows], 0) // _DAY
-    scores = similarities * (1 - 0.1 * days / (days + 730))
+    scores = similarities * (1 - _OLD * days / (days + _HALF_OLD))
     if not len(view.index.feedback.slots.data):
         return np.asarray(scores)
-    helped, failed = (each[rows] for each in _evidence(view))
-    lean = (helped - _FAILURE * failed) / (helped + _FAILURE * failed + _PRIOR)
-    return np.where(lean > 0, scores + _RISE * lean * (1 - scores), scores * (1 + lean) ** _SINK)
+    lines, likeness = view.remembered("ratings", lambda: _in_force(view)), _likeness(view)
+
+    def bearing(amounts: Array, power: int) -> Array:
+        # A line with no context has the place -1, which is the weight appended.
+        weights = np.append(likeness**power, _NO_CONTEXT_WEIGHT)[lines.contexts]
+        return np.bincount(lines.rows, weights * amounts, len(view.index))[rows]
+
+    helped, failed = bearing(lines.helped, _HELP_POWER), _FAILURE * bearing(lines.failed, _FAILURE_POWER)
+    lean = (helped - failed) / (helped + failed + _PRIOR)
+    scores *= 1 - _POOR * lines.poor[rows]
+    return np.asarray(scores + lean * np.where(lean > 0, 1 - scores, scores))
 
 
-def _evidence(view: View) -> tuple[Array, Array]:
-    """For each row, the weight of the feedback for it and against it, as far as that bears on this query."""
-    index, ratings = view.index, view.index.feedback
-    lines, rows, worth = view.remembered("ratings", lambda: _in_force(view))
-    likeness = np.append(_likeness(view) ** _SHARPNESS + _ELSEWHERE, _ANYWHERE)
-    assert NO_CONTEXT == -1
-    weights, helped = worth * likeness[ratings.contexts.data[lines]], ratings.values.data[lines]
-    return np.bincount(rows, weights * helped, len(index)), np.bincount(rows, weights * (1 - helped), len(index))
-
-
-def _in_force(view: View) -> tuple[Array, Array, Array]:
-    """The lines about visible cases, with each one's row, and its worth: less if the case was rewritten since."""
+def _in_force(view: View) -> _InForce:
     index, ratings = view.index, view.index.feedback
     row_of_slot = np.full(len(index.current.data), -1)
     row_of_slot[index.slots.data[view.visible]] = view.visible.nonzero()[0]
     lines = (ratings.in_force(view.query.as_of) & (row_of_slot[ratings.slots.data] >= 0)).nonzero()[0]
-    rows = row_of_slot[ratings.slots.data[lines]]
-    outdated = (ratings.revisions.data[lines] < index.revisions.data[rows]) & (ratings.values.data[lines] < 0.5)
-    return lines, rows, np.where(outdated, _REWRITTEN, 1.0)
+    rows, helped = row_of_slot[ratings.slots.data[lines]], ratings.values.data[lines]
+    failed = (1 - helped) * np.where(ratings.revisions.data[lines] < index.revisions.data[rows], _REWRITTEN, 1)
+    good, bad = (np.bincount(rows, each, len(index)) for each in (helped, failed))
+    return _InForce(ratings.contexts.data[lines], rows, helped, failed, bad / (bad + 4 * good + 3))
 
 
 def _likeness(view: View) -> Array:
@@ -74,7 +83,7 @@ def _likeness(view: View) -> Array:
 
 
 def _unit(text: str, rarity: Rarity, known: dict[str, float]) -> dict[str, float]:
-    terms = _terms(text[:4000])
+    terms = _terms(text[:CONTEXT_CHARS])
     known.update({term: rarity(term) for term in terms.keys() - known.keys()})
     weights = {term: known[term] * weight for term, weight in terms.items()}
     length = math.hypot(*weights.values())
