@@ -1,0 +1,141 @@
+import threading
+
+import numpy as np
+import pytest
+
+import caselore
+from caselore import InputError, Schema, Text
+
+TOPICS = [("car", "automobile"), ("leak", "drip"), ("dog", "puppy")]
+CASES = [{"id": word, "problem": f"Trouble with the {word}"} for word, _ in TOPICS]
+
+
+class Synonyms:
+    """Embeds a text by which topics it names. Another `turn` is another model."""
+
+    def __init__(self, turn=0):
+        self.turn, self.seen = turn, []
+
+    def __call__(self, texts):
+        self.seen += texts
+        found = [[float(any(word in text for word in topic)) for topic in TOPICS] + [0.1] for text in texts]
+        return np.roll(found, self.turn, axis=1)
+
+
+def opened(lore, embedder):
+    return lore.casebook("notes", Schema({}, problem=Text(embedder=embedder)))
+
+
+def best(book, text):
+    match = book.retrieve(text).matches[0]
+    return match.case.id if match.similarity > 0.3 else None
+
+
+def test_similarity_is_an_even_blend_of_keywords_and_cosine(lore):
+    model, plain = Synonyms(), lore.casebook("plain")
+    (book := opened(lore, model)).retain_many(CASES)
+    plain.retain_many(CASES)
+    asked = "trouble with an automobile"
+    keywords = {match.case.id: match.similarity for match in plain.retrieve(asked).matches}
+    for match in book.retrieve(asked).matches:
+        ours, theirs = model([asked, match.case.problem])
+        cosine = ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs)
+        assert match.similarity == pytest.approx((keywords[match.case.id] + cosine) / 2, abs=1e-3)
+    assert book.retrieve(CASES[0]["problem"]).matches[0].similarity == 1
+
+
+def test_any_text_feature_can_be_embedded(lore):
+    book = lore.casebook("notes", Schema({"title": Text(embedder=Synonyms())}))
+    book.retain_many([*({"id": word, "features": {"title": word}} for word, _ in TOPICS), {"problem": "No title"}])
+    assert book.retrieve(None, {"title": "puppy"}).matches[0].case.id == "dog"
+
+
+def test_a_long_text_is_found_by_any_passage(lore):
+    book = opened(lore, Synonyms())
+    book.retain_many([*CASES[:2], {"id": "long", "problem": "A car with a leak. " * 300 + "Filler. " * 200 + "dog"}])
+    assert book.retrieve("puppy").matches[0].similarity == pytest.approx(0.5, abs=0.01)
+
+
+def test_vectors_are_stored_and_only_changed_text_is_embedded_again(location):
+    with caselore.open(location) as lore:
+        opened(lore, Synonyms()).retain_many(CASES)
+    with caselore.open(location) as lore:
+        book = opened(lore, model := Synonyms())
+        book.retain_many([CASES[0] | {"solution": "Tow it"}, {"id": "dog", "problem": "A drip"}])
+        assert [text for text in model.seen if "EntityManager" not in text] == ["A drip"]
+        assert (best(book, "automobile"), best(book, "puppy")) == ("car", None)
+
+
+def test_keywords_answer_while_vectors_are_being_computed(lore):
+    model, started, go = Synonyms(), threading.Event(), threading.Event()
+
+    def slow(texts):
+        if len(texts) > 1:
+            started.set()
+            assert go.wait(20)
+        return model(texts)
+
+    book, steps = opened(lore, slow), []
+    book.retain_many(CASES, embed=False)
+    worker = threading.Thread(target=book.embed, args=[lambda *step: steps.append(step)])
+    worker.start()
+    assert started.wait(20)
+    assert (best(book, "leak"), best(book, "drip")) == ("leak", None)
+    assert "keywords alone" in book.retrieve("leak").notes[0]
+    go.set()
+    worker.join()
+    assert (best(book, "drip"), steps, book.embed()) == ("leak", [(3, 3)], 0)
+
+
+def test_vectors_of_two_models_never_mix(lore):
+    (book := opened(lore, Synonyms())).retain_many(CASES)
+    assert best(book, "drip") == "leak"
+    opened(lore, Synonyms(turn=1))
+    assert best(book, "drip") is None
+    assert book.embed() == 3
+    assert best(book, "drip") == "leak"
+
+
+def test_embeddings_can_be_turned_on_and_off_later(lore):
+    (book := opened(lore, None)).retain_many(CASES)
+    assert best(book, "drip") is None
+    opened(lore, Synonyms()).embed()
+    assert best(book, "drip") == "leak"
+    assert best(opened(lore, None), "drip") is None
+
+
+def test_a_process_without_the_function_can_write_and_is_told_why_it_cannot_search(location):
+    with caselore.open(location) as lore:
+        opened(lore, Synonyms()).retain_many(CASES)
+    with caselore.open(location) as lore:
+        book = lore.casebook("notes")
+        with pytest.raises(InputError, match="function of yours"):
+            book.retrieve("drip")
+        book.retain({"id": "new", "problem": "Another dog"})
+        assert opened(lore, Synonyms()).embed() == 1
+
+
+@pytest.mark.parametrize("vectors", [[], [[float("nan")]], [[1], [2]], ["text"], [[]]])
+def test_bad_vectors_are_refused_and_the_cases_kept(memory, vectors):
+    book = opened(memory, lambda texts: vectors)
+    with pytest.raises(InputError, match="embedder"):
+        book.retain_many(CASES)
+    assert len(book) == 3
+
+
+def test_a_folder_without_a_model_is_named(memory, tmp_path):
+    with pytest.raises(InputError, match="cannot be loaded"):
+        opened(memory, str(tmp_path)).retain_many(CASES)
+
+
+def test_the_default_model_finds_a_paraphrase(memory):
+    book = opened(memory, "default")
+    try:
+        book.retain_many([{"id": "tap", "problem": "Water drips from the kitchen tap"}, {"problem": "Car won't start"}])
+    except InputError as error:
+        if "cannot be fetched" not in str(error):
+            raise
+        pytest.skip("The default embedding model cannot be fetched")
+    found = book.retrieve("leaking faucet").matches
+    assert found[0].case.id == "tap"
+    assert found[0].similarity > 0.2 > found[1].similarity
