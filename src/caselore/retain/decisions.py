@@ -1,15 +1,17 @@
 """The retrieval log: what was asked, and what was found or decided."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from caselore.cases import values
+from caselore.cases.errors import NotFoundError, shown
 from caselore.cases.records import Feedback
-from caselore.cases.times import FOREVER
-from caselore.retain import logs
+from caselore.cases.times import FOREVER, from_micros, iso
+from caselore.retain import compaction, logs
 from caselore.retain.books import Session
 from caselore.retain.erasure import ERASED_QUERY
 from caselore.retain.store import among
@@ -60,20 +62,34 @@ def _complete_feedback(session: Session, arrived: Mapping[str, Decision], proble
 
 
 def _revision_shown(decision: Decision, slot: int) -> int | None:
-    return next((shown[2] for shown in decision.answer["cases"] if shown[0] == slot), None)
+    return next((case[2] for case in decision.answer["cases"] if case[0] == slot), None)
 
 
 def _tally(session: Session, retrievals: Sequence[Decision]) -> None:
-    times = Counter(shown[0] for each in retrievals for shown in each.answer["cases"])
-    last = {shown[0]: each.at for each in retrievals for shown in each.answer["cases"]}
+    times = Counter(case[0] for each in retrievals for case in each.answer["cases"])
+    last = {case[0]: each.at for each in retrievals for case in each.answer["cases"]}
     session.tx.executemany(
         "INSERT INTO tallies SELECT book, slot, ?, ? FROM cases WHERE book = ? AND slot = ? "
-        "ON CONFLICT (book, slot) DO UPDATE SET times = tallies.times + excluded.times, last_at = excluded.last_at",
+        "ON CONFLICT (book, slot) DO UPDATE SET times = tallies.times + excluded.times, "
+        "last_at = CASE WHEN excluded.last_at > tallies.last_at THEN excluded.last_at ELSE tallies.last_at END",
         [(times[slot], last[slot], session.book, slot) for slot in sorted(times)],
     )
 
 
 def read(session: Session, decision_id: str) -> Decision | None:
+    """The decision, if it was logged. One from the compacted part of the log is an error that says so."""
+    decision = _logged(session, decision_id)
+    if decision is None and re.fullmatch("[0-9a-f]{21}", decision_id):
+        horizon = compaction.horizon(session)
+        if int(decision_id[:11], 16) * 1000 < horizon:
+            raise NotFoundError(
+                f"{session.label} has no retrieval {shown(decision_id)}: compact dropped those from before "
+                f"{iso(from_micros(horizon).replace(microsecond=0))}. An earlier snapshot may hold it."
+            )
+    return decision
+
+
+def _logged(session: Session, decision_id: str) -> Decision | None:
     for kind, at, query, answer in session.rows(
         "SELECT kind, at, query, answer FROM retrievals WHERE book = ? AND id = ?", decision_id
     ):
@@ -83,7 +99,7 @@ def read(session: Session, decision_id: str) -> Decision | None:
 
 def rate(session: Session, slot: int, feedback: Feedback, waiting: Decision | None) -> None:
     """Store feedback. If its retrieval is still in another process's buffer, the query is filled in on arrival."""
-    decision = waiting or (read(session, feedback.retrieval) if feedback.retrieval else None)
+    decision = waiting or (_logged(session, feedback.retrieval) if feedback.retrieval else None)
     line, asked = logs.line(feedback), None
     if decision is not None:
         asked = decision.query.get("problem")

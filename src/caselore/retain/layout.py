@@ -54,6 +54,7 @@ _FORMAT_1 = (
     origin TEXT, problem BLOB, query BLOB NOT NULL, answer BLOB NOT NULL, PRIMARY KEY (book, id))""",
     """CREATE TABLE tallies (book BIGINT NOT NULL, slot BIGINT NOT NULL, times BIGINT NOT NULL,
     last_at BIGINT NOT NULL, PRIMARY KEY (book, slot))""",
+    "CREATE TABLE compactions (book BIGINT PRIMARY KEY, horizon BIGINT NOT NULL)",
     "CREATE TABLE state (book BIGINT NOT NULL, key TEXT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, key))",
     # The embeddings of a part's text, as 16-bit floats. Slot -1 holds those of a fixed text, which identify the model.
     """CREATE TABLE vectors (book BIGINT NOT NULL, slot BIGINT NOT NULL, part TEXT NOT NULL, digest BIGINT NOT NULL,
