@@ -1,0 +1,107 @@
+"""The garden's public operations."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from caselore import InputError, Lore, Match, NotFoundError, Retrieval
+from caselore.garden import cases, folders, freshness, homes, passages, syncing
+from caselore.garden.identity import stem
+from caselore.garden.ledger import Ledger
+from caselore.garden.results import GardenEntry, GardenMatch, Synced
+
+_MATCH = [each.name for each in fields(Match)]
+_MOST = 10_000
+
+
+class Garden:
+    """A folder of markdown notes, mirrored in the casebook `book`. The folder is never written to.
+
+    `embedder` is as in `Text`. None keeps a model named earlier, and False turns embeddings off.
+    `name` chooses the casebook, which is otherwise found by the folder.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        lore: Lore,
+        *,
+        embedder: str | Callable[[list[str]], Any] | Literal[False] | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(lore, Lore):
+            raise InputError(f"lore must be what caselore.open gives, not {lore!r:.60}.")
+        self.folder = Path(folders.checked(folder))
+        with folders.turn(str(self.folder)):
+            book = homes.casebook(lore, str(self.folder), name)
+            if embedder is None and isinstance(stored := book.schema.problem.embedder, str) and stored != "custom":
+                embedder = stored
+            self.book = lore.casebook(book.name, cases.schema(None if embedder is False else embedder))
+        self._ledger = Ledger(self.book)
+
+    def sync(self, *, embed: bool = True, progress: Callable[[int, int], object] | None = None) -> Synced:
+        """Take in what changed in the folder. `progress` gets (done, total), for files and then for embeddings."""
+        synced = syncing.sync(str(self.folder), self.book, self._ledger, progress)
+        if embed:
+            self.book.embed(progress)
+        return synced
+
+    def search(
+        self,
+        text: str,
+        *,
+        limit: int = 16,
+        where: Mapping[str, Any] | None = None,
+        stack: Mapping[str, Any] | str | None = None,
+        track: bool = True,
+    ) -> Retrieval:
+        """The best entries for `text`, as `GardenMatch`es, ranked with feedback, age and the caller's `stack`."""
+        if not isinstance(text, str) or not text.strip():
+            raise InputError(f"Give some text to search for, not {text!r:.60}.")
+        if type(limit) is not int or not 1 <= limit <= _MOST:
+            raise InputError(f"limit must be a whole number from 1 to {_MOST:,}, not {limit!r:.60}.")
+        found = self.book.retrieve(
+            text,
+            cases.asked(text),
+            where=cases.filters(where),
+            track=track,
+            k=limit,
+            min_similarity=1e-9,
+            rank="usefulness",
+            discount=freshness.discount(stack),
+        )
+        clues = passages.clues(text)
+        matches = (
+            GardenMatch(
+                **{name: getattr(match, name) for name in _MATCH},
+                title=cases.title(match.case),
+                passage=passages.best(cases.body(match.case), clues) or cases.title(match.case),
+            )
+            for match in found.matches
+        )
+        return replace(found, matches=tuple(matches))
+
+    def entry(self, id: str) -> GardenEntry:
+        """The entry with this id, path or file name, also if it is retired."""
+        if not isinstance(id, str) or not id.strip():
+            raise InputError(f"An entry's id must be text, not {id!r:.60}.")
+        known = self._ledger.entries()
+        key = id if id in known else self._resolved(id.strip().replace("\\", "/"))
+        return cases.to_entry(self.book.get(key), known[key].path if key in known else None)
+
+    def _resolved(self, given: str) -> str:
+        known = self._ledger.entries()
+        bare = os.path.splitext(given)[0] if given.lower().endswith(folders.SUFFIXES) else given
+        name = bare.rpartition("/")[2]
+        paths = {os.path.splitext(seen.path)[0]: key for key, seen in known.items() if seen.present}
+        for key in (paths.get(bare), bare, name):
+            if key is not None and key in known:
+                return key
+        named = [key for key, seen in known.items() if seen.present and stem(seen.path) == name]
+        if len(named) == 1:
+            return named[0]
+        if given in self.book:
+            return given
+        raise NotFoundError(f"The garden has no entry {given!r:.100}. Use an id that a search gave, or sync first.")

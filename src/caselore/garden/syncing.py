@@ -1,0 +1,129 @@
+"""Bringing a casebook up to date with its folder."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from caselore import Case, Casebook, Entry, NotFoundError
+from caselore.garden import cases, folders, ledger, notes
+from caselore.garden.folders import Listing
+from caselore.garden.identity import File, identify
+from caselore.garden.ledger import Ledger, Seen
+from caselore.garden.results import Problem, Synced
+
+GONE = "Its file is no longer in the garden's folder."
+Progress = Callable[[int, int], object] | None
+
+
+def sync(folder: str, book: Casebook, record: Ledger, progress: Progress) -> Synced:
+    with folders.turn(folders.checked(folder)):
+        listing, known = folders.listing(folder), record.entries()
+        _check_mounted(folder, record, known)
+        held, files = _read(folder, listing, known, progress)
+        found = identify(files, known, held, lambda key: _case(book, key))
+        gone = [key for key, seen in known.items() if key not in held and key not in found and _was_there(seen)]
+        now = {**known, **held, **{key: known[key]._replace(present=False, settled=True) for key in gone}}
+        now |= {key: Seen(*file[:3], file.note.id, file.note.problems) for key, file in found.items()}
+        kinds = {key: _kind(known.get(key), now[key]) for key in found}
+        due = {key: found[key] for key in found if kinds[key] != "unchanged" or not known[key].settled}
+        if due or gone:
+            # Written ahead, so that the next sync finishes one that is cut short, whatever the folder then holds.
+            record.store(now | {key: now[key]._replace(settled=False) for key in (*due, *gone)})
+            _write(book, due, gone, known)
+        record.store(now)
+    counts = Counter(kinds.values()) + Counter(unchanged=len(held), removed=len(gone))
+    return Synced(**counts, problems=_problems(listing, now))
+
+
+def _was_there(seen: Seen) -> bool:
+    return seen.present or not seen.settled
+
+
+def _check_mounted(folder: str, record: Ledger, known: Mapping[str, Seen]) -> None:
+    device = str(os.stat(folder).st_dev)
+    has_moved = record.header().get("device", device) != device
+    if has_moved and not os.listdir(folder) and any(seen.present for seen in known.values()):
+        raise NotFoundError(
+            f"{folders.printable(folder)} is empty and on another drive than at the last sync. "
+            "Mount it, or put any file in it to confirm that its notes are gone."
+        )
+    record.note(device=device)
+
+
+def _read(
+    folder: str, listing: Listing, known: Mapping[str, Seen], progress: Progress
+) -> tuple[dict[str, Seen], list[File]]:
+    """The entries that stay as they are, and the files that must be looked at."""
+    ids = {seen.path: key for key, seen in known.items() if seen.present}
+    dark = tuple(listing.unreadable)
+    held = {key: known[key] for path, key in ids.items() if path.startswith(dark)} if dark else {}
+    files = []
+    for done, (path, stamp) in enumerate(sorted(listing.stamps.items())):
+        if progress and not done % 100:
+            progress(done, len(listing.stamps))
+        seen = known.get(key := ids.get(path, ""))
+        # A file that could not have the id it declares asks again, since that may now be free.
+        trusted = seen if seen and seen.settled and seen.declared in (None, key) else None
+        if trusted and stamp and stamp == trusted.stamp:
+            held[key] = trusted
+            continue
+        try:
+            content = folders.content(folder, path)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            listing.problems[path] = folders.cannot_read(error)
+            held |= {key: seen} if seen else {}
+            continue
+        digest = ledger.digest(content)
+        if trusted and digest == trusted.digest:
+            held[key] = trusted._replace(stamp=stamp)
+        else:
+            files.append(File(path, stamp, digest, notes.read(content)))
+    if progress:
+        progress(len(listing.stamps), len(listing.stamps))
+    return held, files
+
+
+def _kind(was: Seen | None, now: Seen) -> str:
+    if was is None:
+        return "added"
+    if not was.present:
+        return "restored"
+    if was.path != now.path:
+        return "renamed"
+    return "unchanged" if was.digest == now.digest else "changed"
+
+
+def _write(book: Casebook, due: Mapping[str, File], gone: list[str], known: Mapping[str, Seen]) -> None:
+    book.retain_many((cases.to_case(key, file.path, file.note) for key, file in due.items()), embed=False)
+    # A status that a person set is theirs, so only the garden's own is ever set over or undone.
+    for key in due:
+        may_be_hidden = key in known and not (known[key].present and known[key].settled)
+        if may_be_hidden and (entry := _entry(book, key)) and (entry.status, entry.reason) == ("retired", GONE):
+            book.reinstate(key)
+    for key in gone:
+        if (entry := _entry(book, key)) and entry.status == "active":
+            book.retire(key, GONE)
+
+
+def _entry(book: Casebook, key: str) -> Entry | None:
+    with suppress(NotFoundError):
+        return book.get(key)
+    return None
+
+
+def _case(book: Casebook, key: str) -> Case | None:
+    return entry.case if (entry := _entry(book, key)) else None
+
+
+def _problems(listing: Listing, entries: Mapping[str, Seen]) -> tuple[Problem, ...]:
+    found = [(folders.printable(path), message) for path, message in listing.problems.items()]
+    for key, seen in entries.items():
+        if seen.problems and seen.present:
+            found += [(seen.path, message) for message in seen.problems]
+        if seen.declared and seen.declared != key and seen.present:
+            owner = entries[seen.declared].path
+            found.append((seen.path, f'{owner} has the id "{seen.declared}" too, so this file is indexed as "{key}".'))
+    return tuple(Problem(path=path, message=message) for path, message in sorted(found))
