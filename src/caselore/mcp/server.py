@@ -1,0 +1,71 @@
+"""The SDK's server, with tools that are handed the caller's access and refuse what they do not understand."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from starlette.requests import Request
+
+from caselore import CaseloreError, Lore
+from caselore.cases.errors import shown, suggestion
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """What one request may use."""
+
+    lore: Lore
+    may_write: bool = True
+
+
+# The request is None over stdio. Raising a CaseloreError refuses the call.
+Grant = Callable[[Request | None], Access]
+
+
+class Server(MCPServer[Any]):
+    def __init__(self, grant: Grant, instructions: str) -> None:
+        super().__init__(
+            "caselore", instructions=instructions, version=version("caselore"), log_level=None, subscriptions=False
+        )
+        self._grant = grant
+        self._arguments: dict[str, list[str]] = {}
+
+    def offer(self, tool: Callable[..., str], name: str | None = None, *, writes: bool = False) -> None:
+        """Add `tool`, whose first parameter takes the `Access` and whose others are its arguments."""
+        name = name or tool.__name__
+
+        def call(request_context: Context[Any, Any], **arguments: Any) -> str:
+            try:
+                access = self._grant(request_context.request_context.request)
+                if writes and not access.may_write:
+                    raise ToolError("This connection is read-only, so nothing was recorded. Do not retry.")
+                return tool(access, **arguments)
+            except CaseloreError as error:
+                # The SDK hides the text of any other exception from the model.
+                raise ToolError(str(error)) from error
+
+        first, *own = inspect.signature(tool).parameters.values()
+        parameters = [first.replace(name="request_context", annotation=Context), *own]
+        call.__signature__ = inspect.Signature(parameters, return_annotation=str)  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        hints = ToolAnnotations(
+            read_only_hint=not writes, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+        )
+        self.add_tool(call, name, description=inspect.getdoc(tool), annotations=hints, structured_output=False)
+        self._arguments[name] = [each.name for each in own]
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None) -> Any:
+        if (known := self._arguments.get(name)) is None:
+            raise ToolError(f"There is no tool {shown(name)}. {suggestion(name, self._arguments)}")
+        # The SDK would drop it, and a misspelt filter would give an unfiltered answer.
+        for given in arguments:
+            if given not in known:
+                hint = suggestion(given, known) if known else "It takes none."
+                raise ToolError(f"{name} has no argument {shown(given)}. {hint}")
+        return await super().call_tool(name, arguments, context)
