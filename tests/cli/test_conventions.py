@@ -9,17 +9,46 @@ import pytest
 
 from caselore.casebook import Casebook
 from caselore.cli import main
-from caselore.cli.app import VERBS
+from caselore.cli.app import VERBS, loaded
 
 MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
 PROGRAM = [sys.executable, "-m", "caselore"]
+SERVERS = {"mcp"}
 HOSTILE = "[bold]x[/nope] <b> \x1b[2J\x9b0m\x07 :smile:"
 
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_verb_has_docs_help_and_json(cli, verb):
-    assert re.search(rf"^caselore {verb}( |$)", MANUAL.read_text(encoding="utf-8"), re.MULTILINE)
-    assert "--json" in cli(verb, "--help")
+    _, target = loaded(verb)
+    for line in [f"{verb} {each}" for each in target] if isinstance(target, dict) else [verb]:
+        assert re.search(rf"^caselore {line}( |$)", MANUAL.read_text(encoding="utf-8"), re.MULTILINE)
+        assert ("--json" in cli(line, "--help")) == (verb not in SERVERS)
+
+
+@pytest.mark.parametrize("line", ["--db a.db garden sync .", "garden --db a.db sync .", "garden sync . --db=a.db"])
+def test_shared_options_go_anywhere_around_a_sub_verb(cli, line):
+    cli(line)
+    assert Path("a.db").exists()
+    assert not Path("lore.db").exists()
+
+
+def test_sub_verbs_are_listed_and_suggested(cli):
+    assert "search" in cli("garden --help")
+    assert 'Did you mean "search"?' in cli("garden serch . leak", code=2)
+    cli("garden sync", code=2)
+
+
+def test_rank_by_usefulness_follows_feedback(cli):
+    cli("retain 'Leak under the sink' --id a")
+    cli("retain 'Leak under the old sink' --id b")
+    cli("record-feedback a no --context 'sink leak'")
+    assert cli.json("retrieve sink leak")["matches"][0]["case"]["id"] == "a"
+    assert cli.json("retrieve sink leak --rank usefulness")["matches"][0]["case"]["id"] == "b"
+
+
+def test_embed_says_when_the_schema_asks_for_none(jobs):
+    assert "has an embedder" in jobs("embed")
+    assert jobs.json("embed") == {"count": 0}
 
 
 def test_every_casebook_method_has_a_verb():

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,7 @@ from caselore.cli.database import default_location
 from caselore.cli.shortcuts import skip_help_conversion, take_shortcuts
 
 # A verb's module is imported only when it runs, so that no verb slows the start of another.
+# A name in capitals is a dict of sub-verbs, and the module's docstring is its help.
 VERBS = {
     "import": "transfer.import_file",
     "export": "transfer.export",
@@ -28,8 +30,10 @@ VERBS = {
     "untune": "learning.untune",
     "evaluate": "learning.evaluate",
     "revise": "revising.revise",
-    "revisions": "revising.revisions",
+    "changes": "revising.changes",
     "unrevise": "revising.unrevise",
+    "signals": "curation.signals",
+    "usage": "curation.usage",
     "retain": "cases.retain",
     "get": "cases.get",
     "scan": "cases.scan",
@@ -37,6 +41,8 @@ VERBS = {
     "record-feedback": "logs.record_feedback",
     "retract": "logs.retract",
     "cite": "logs.cite",
+    "feedback": "curation.feedback",
+    "citations": "curation.citations",
     "retire": "lifecycle.retire",
     "supersede": "lifecycle.supersede",
     "reinstate": "lifecycle.reinstate",
@@ -44,6 +50,11 @@ VERBS = {
     "casebooks": "books.casebooks",
     "schema": "books.schema",
     "state": "books.state",
+    "embed": "queries.embed",
+    "compact": "curation.compact",
+    "snapshot": "snapshots.SNAPSHOT",
+    "garden": "garden.GARDEN",
+    "mcp": "serving.mcp",
 }
 _LEADING = {"--db": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}
 
@@ -67,29 +78,44 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _verb_first(words: list[str]) -> list[str]:
     """Move the shared options from before the verb to after it, where each verb declares them."""
+    verb, options, rest = _first_word(words)
+    if verb and VERBS.get(verb[0], "").rpartition(".")[2].isupper():
+        sub_verb, more, rest = _first_word(rest)
+        verb, options = [*verb, *sub_verb], [*options, *more]
+    return [*verb, *options, *rest]
+
+
+def _first_word(words: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The first word that is not a shared option, the options before it, and the words after it."""
     at = 0
     while at < len(words) and (flag := words[at].partition("=")[0]) in _LEADING:
         at += _LEADING[flag] if flag == words[at] else 1
-    return [*words[at : at + 1], *words[:at], *words[at + 1 :]]
+    return words[at : at + 1], words[:at], words[at + 1 :]
 
 
 def _run(words: list[str]) -> int:
     verb = words[0] if words else ""
     if verb and verb not in VERBS and not verb.startswith("-"):
         raise UsageError(f"There is no verb {shown(verb)}. {suggestion(verb, VERBS)} See caselore --help.")
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
+    app = _typer()
     app.callback(epilog=None if verb in VERBS else _epilog())(_root)
-    functions = {name: app.command(name)(_loaded(name)) for name in ([verb] if verb in VERBS else VERBS)}
+    functions: dict[tuple[str, ...], Callable[..., None]] = {}
+    for name in [verb] if verb in VERBS else VERBS:
+        module, target = loaded(name)
+        if not isinstance(target, dict):
+            functions[name,] = app.command(name)(command(target))
+            continue
+        if name == verb and words[1:] and words[1] not in target and not words[1].startswith("-"):
+            raise UsageError(f"caselore {name} has no verb {shown(words[1])}. {suggestion(words[1], target)}")
+        app.add_typer(branch := _typer(), name=name, help=module.__doc__)
+        functions |= {(name, each): branch.command(each)(command(function)) for each, function in target.items()}
     group: Any = typer.main.get_command(app)
-    skip_help_conversion(group)
-    for name, function in functions.items():
-        take_shortcuts(group.commands[name], function)
+    for path, function in functions.items():
+        built = group
+        for name in path:
+            skip_help_conversion(built)
+            built = built.commands[name]
+        take_shortcuts(built, function)
     try:
         group.main(words, prog_name="caselore")
     except SystemExit as stop:
@@ -97,15 +123,27 @@ def _run(words: list[str]) -> int:
     return 0
 
 
-def _loaded(verb: str) -> Callable[..., None]:
-    module, _, function = VERBS[verb].rpartition(".")
-    return command(getattr(import_module(f"caselore.cli.verbs.{module}"), function))
+def _typer() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+
+
+def loaded(verb: str) -> tuple[ModuleType, Any]:
+    """A verb's module, and its function or dict of sub-verbs."""
+    path, _, name = VERBS[verb].rpartition(".")
+    module = import_module(f"caselore.cli.verbs.{path}")
+    return module, getattr(module, name)
 
 
 def _epilog() -> str:
     default = default_location().replace(os.path.expanduser("~") + os.sep, f"~{os.sep}", 1)
     return (
-        "Every verb takes --db, --tenant, --book and --json, before or after it.\n\n"
+        "The options --db, --tenant, --book and --json go before or after the verb.\n\n"
         f"\b\nThe database is --db, else CASELORE_DB, else\n{default}"
     )
 

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from caselore import InputError, NotFoundError
@@ -23,7 +23,6 @@ class Listing(NamedTuple):
     stamps: dict[str, str]
     problems: dict[str, str]
     unreadable: list[str]
-    is_hortora: bool
 
 
 def checked(folder: object) -> str:
@@ -82,7 +81,7 @@ def listing(folder: str) -> Listing:
             stamps[path] = _stamp(child.stat(follow_symlinks=False), now)
         except OSError:
             stamps[path] = ""
-    return Listing(stamps, problems, unreadable, bool(entries))
+    return Listing(stamps, problems, unreadable)
 
 
 def cannot_read(error: OSError) -> str:
@@ -127,7 +126,7 @@ def turn(folder: str) -> Iterator[None]:
         with suppress(OSError):
             fcntl.flock(handle, fcntl.LOCK_EX)
             is_locked = True
-        with suppress() if is_locked else _threads:
+        with nullcontext() if is_locked else _threads:
             yield
     finally:
         os.close(handle)

@@ -81,7 +81,9 @@ class Garden:
             )
             for match in found.matches
         )
-        return replace(found, matches=tuple(matches))
+        # The core's notes on titles and topics would only repeat the breakdown.
+        notes = tuple(note for note in found.notes if "shares a word" not in note)
+        return replace(found, matches=tuple(matches), notes=notes)
 
     def entry(self, id: str) -> GardenEntry:
         """The entry with this id, path or file name, also if it is retired."""

@@ -4,7 +4,6 @@ import re
 import unicodedata
 from functools import lru_cache
 from itertools import pairwise
-from os.path import commonprefix
 
 import Stemmer
 
@@ -63,4 +62,8 @@ def _root(word: str) -> str:
     if not Text().similarity(f"{word} garden", word):
         return ""
     word = _bare(word).casefold()
-    return commonprefix([word, Stemmer.Stemmer("english", 0).stemWord(word)]) if word.isalpha() else word
+    root: str = Stemmer.Stemmer("english", 0).stemWord(word) if word.isalpha() else word
+    # A stem such as "entiti" is not part of its word.
+    while not word.startswith(root):
+        root = root[:-1]
+    return root

@@ -126,4 +126,8 @@ def _problems(listing: Listing, entries: Mapping[str, Seen]) -> tuple[Problem, .
         if seen.declared and seen.declared != key and seen.present:
             owner = entries[seen.declared].path
             found.append((seen.path, f'{owner} has the id "{seen.declared}" too, so this file is indexed as "{key}".'))
+    bare = sum(message == notes.NO_FRONT_MATTER for _, message in found)
+    if 2 * bare > sum(seen.present for seen in entries.values()):
+        # Where most notes have none, that is the folder's style.
+        found = [each for each in found if each[1] != notes.NO_FRONT_MATTER]
     return tuple(Problem(path=path, message=message) for path, message in sorted(found))

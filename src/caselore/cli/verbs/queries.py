@@ -6,12 +6,14 @@ import typer
 
 from caselore.cases.errors import shown
 from caselore.cases.schema import PROBLEM
+from caselore.cli import progress
 from caselore.cli.asking import Asking, Question
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output
 from caselore.cli.views.estimates import show_calibration
 from caselore.cli.views.matches import show_retrieval
+from caselore.cli.views.phrases import count
 from caselore.cli.views.routings import show_routing
 from caselore.cli.words import estimable
 from caselore.reuse.routing.route import Routing
@@ -25,11 +27,14 @@ def retrieve(
     output: Output,
     k: Annotated[int, typer.Option("-k", min=1, metavar="N", help="How many cases.")] = 5,
     min_similarity: Annotated[float, typer.Option(min=0, max=1, metavar="X", help="Leave out cases less alike.")] = 0,
+    rank: Annotated[
+        str, typer.Option("--rank", metavar="BY", help="similarity, or usefulness to let feedback and age count.")
+    ] = "similarity",
     all_parts: AllParts = False,
 ) -> None:
     """Find the most similar past cases, and why they match."""
     with asking.question() as question:
-        found = question.book.retrieve(**question.arguments, k=k, min_similarity=min_similarity)
+        found = question.book.retrieve(**question.arguments, k=k, min_similarity=min_similarity, rank=rank)
         is_kept = asking.origin.file is None
         output.show(found, lambda: show_retrieval(found, question.parts(), all_parts=all_parts, is_kept=is_kept))
 
@@ -78,6 +83,15 @@ def brief(
     with asking.question() as question:
         text = question.book.brief(**question.arguments, max_chars=max_chars)
     output.show({"brief": text}, text)
+
+
+def embed(database: Database, output: Output) -> None:
+    """Compute the embeddings that are missing. An interrupted run keeps what it has done."""
+    with database.casebook() as book, progress.bar("Embedding") as report:
+        made = book.embed(report)
+        is_wanted = any(getattr(part, "embedder", None) for part in book.schema.parts.values())
+    unwanted = 'No text in the schema has an embedder. Set "embedder": "default" on one with caselore schema.'
+    output.show({"count": made}, f"Embedded {count(made, 'text')}." if is_wanted else unwanted)
 
 
 def explain(
