@@ -38,8 +38,6 @@ def mcp(
         raise UsageError("--host and --port need --http.")
     if garden is None and embeddings:
         raise UsageError("--embeddings needs --garden. Other casebooks use embeddings if their schema says so.")
-    if garden is not None and database.book is not None:
-        raise UsageError("A garden has its own casebook, so leave out --book. Keep gardens apart by --db or --tenant.")
     if garden is not None and not os.path.isdir(garden := os.path.expanduser(garden)):
         raise NotFoundError(f"There is no folder {shown(garden)}. Check --garden; an MCP client needs a full path.")
     _require("mcp", "mcp", "watchfiles")
@@ -56,7 +54,7 @@ def mcp(
         if garden is None:
             server = casebook_server(lambda _: Access(lore), database.book)
         else:
-            server = stack.enter_context(_tended(garden, lore, embeddings))
+            server = stack.enter_context(_tended(garden, lore, database.book, embeddings))
         if listener is None:
             transports.serve_stdio(server)
         else:
@@ -69,11 +67,10 @@ def _require(extra: str, *modules: str) -> None:
 
 
 @contextmanager
-def _tended(folder: str, lore: Lore, embeddings: bool) -> Iterator["Server"]:
-    from caselore.garden import Garden
+def _tended(folder: str, lore: Lore, book: str | None, embeddings: bool) -> Iterator["Server"]:
     from caselore.mcp import Access, Keeper, garden_server
 
-    keeper = Keeper(Garden(folder, lore, embedder="default" if embeddings else None), folder)
+    keeper = Keeper(folder, lore, name=book, embedder="default" if embeddings else None)
     server = garden_server(lambda _: Access(lore), lambda _: keeper)
     keeper.start()
     try:
@@ -81,6 +78,6 @@ def _tended(folder: str, lore: Lore, embeddings: bool) -> Iterator["Server"]:
     finally:
         stopped = keeper.stop(_LEAVING_SECONDS)
     if not stopped:
-        # A sync is one transaction, so it is safe to abandon. Python's shutdown is not safe under a running model.
+        # The next sync finishes one that is cut short, but Python cannot shut down safely under a running model.
         lore.close()
         os._exit(0)

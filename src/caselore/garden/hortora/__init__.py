@@ -1,0 +1,21 @@
+"""The operations of Hortora's engine over a `Garden`, shared by its MCP tools and its HTTP routes."""
+
+from caselore.garden.hortora.issues import Recorded
+from caselore.garden.hortora.profiles import Profiles
+from caselore.garden.hortora.provenance import provenance, provenance_stats, record_provenance, reverse_provenance
+from caselore.garden.hortora.ratings import record_feedback, record_outcome, report, unretrieved
+from caselore.garden.hortora.searching import search
+
+__all__ = [
+    "Profiles",
+    "Recorded",
+    "provenance",
+    "provenance_stats",
+    "record_feedback",
+    "record_outcome",
+    "record_provenance",
+    "report",
+    "reverse_provenance",
+    "search",
+    "unretrieved",
+]
