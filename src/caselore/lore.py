@@ -2,15 +2,18 @@
 
 import atexit
 import os
+import threading
+from contextlib import suppress
 from typing import Self
 
 from caselore.casebook import Casebook
 from caselore.cases import values
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, StoreError, shown
 from caselore.cases.schema import Schema
 from caselore.retain import books, schemas
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.store import Store
+from caselore.retrieve import saving
 
 
 def open(location: str | os.PathLike[str], *, tenant: str = "default", timeout: float = 120) -> "Lore":
@@ -36,6 +39,7 @@ class Lore:
         self.tenant = tenant
         self._store = store
         self._casebooks: dict[str, Casebook] = {}
+        self._replacing = threading.Lock()
         atexit.register(self.close)
 
     def casebook(self, name: str, schema: Schema | None = None) -> Casebook:
@@ -43,10 +47,8 @@ class Lore:
         name = values.name(name, "A casebook's name")
         if schema is not None and not isinstance(schema, Schema):
             raise InputError(f"schema must be a Schema, such as Schema({{...}}), not {shown(schema)}.")
-        if name not in self._casebooks:
-            # No lock: creating a casebook may wait for a writer, and opening another must not wait with it.
-            self._casebooks.setdefault(name, Casebook(name, books.Book(self._store, self.tenant, name)))
-        book = self._casebooks[name]._book
+        casebook = self._opened(name)
+        book = casebook._book
         if schema is not None:
             book.reload()
             with book.reading() as session:
@@ -54,8 +56,31 @@ class Lore:
             if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
                 with book.writing() as session:
                     schemas.declare(session, schema)
-            self._casebooks[name]._embedders.adopt(schema)
-        return self._casebooks[name]
+            casebook._embedders.adopt(schema)
+        return casebook
+
+    def _opened(self, name: str) -> Casebook:
+        if (known := self._casebooks.get(name)) is not None:
+            if not known._book.is_gone():
+                return known
+            with self._replacing:
+                if self._casebooks.get(name) is known:
+                    del self._casebooks[name]
+            _release(known)
+        # No lock: creating a casebook may wait for a writer, and opening another must not wait with it.
+        return self._casebooks.setdefault(name, Casebook(name, books.Book(self._store, self.tenant, name)))
+
+    def _flush(self) -> None:
+        for casebook in list(self._casebooks.values()):
+            casebook._tracker.flush()
+
+    def _forget_indexes(self, keys: list[int]) -> None:
+        if folder := self._store.index_folder:
+            try:
+                for key in keys:
+                    saving.discard(folder / f"{key}.index")
+            except OSError as error:
+                raise StoreError(f"Restored, but old indexes remain in {folder}. Delete it. {error}") from error
 
     def casebooks(self) -> list[str]:
         """The names of this tenant's casebooks."""
@@ -66,7 +91,7 @@ class Lore:
         atexit.unregister(self.close)
         try:
             while self._casebooks:
-                self._casebooks.popitem()[1]._close()
+                _release(self._casebooks.popitem()[1])
         finally:
             self._store.close()
 
@@ -75,3 +100,11 @@ class Lore:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _release(casebook: Casebook) -> None:
+    casebook._close()
+    # Checked after the index is saved, so that whichever of this and a restore comes last removes the file.
+    with suppress(StoreError):
+        if casebook._book.is_gone():
+            casebook._index.forget()

@@ -71,12 +71,17 @@ class Book:
         sql = "SELECT settings_stamp, seq, stamp, slots, lines, erased FROM books WHERE book = ? AND uid = ?"
         head = first(tx.execute(sql, (self.key, self.uid)))
         if head is None:
-            raise StoreError(f"{self.label} is gone, because the database was replaced. Open it again.")
+            raise StoreError(f"{self.label} is gone, because the database was restored or replaced. Open it again.")
         known = self._settings
         if known[0] != head[0]:
             ((body,),) = tx.execute("SELECT body FROM settings WHERE book = ?", (self.key,))
             known = self._settings = (head[0], Settings.decoded(body))
         return Session(tx, self.key, self.label, known[1], *head[1:])
+
+    def is_gone(self) -> bool:
+        """Whether a restore has replaced or removed this casebook."""
+        with self.store.read() as tx:
+            return not first(tx.execute("SELECT 1 FROM books WHERE book = ? AND uid = ?", (self.key, self.uid)))
 
     def reload(self) -> None:
         """Read the settings afresh, since a feature type may have been registered meanwhile."""

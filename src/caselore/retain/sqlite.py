@@ -21,8 +21,12 @@ _ADVICE = {
     "SQLITE_FULL": "The disk is full; free some space. Nothing was half written.",
     "SQLITE_IOERR": "The disk may be full or failing. Nothing was half written.",
     "SQLITE_NOTADB": "It is not a caselore database; to read cases from a file, import it.",
-    "SQLITE_CORRUPT": "It is damaged; restore a backup.",
+    "SQLITE_CORRUPT": "It is damaged; move it aside with its -wal and -shm files, and restore a snapshot.",
 }
+
+
+def snapshot_folder(database: Path) -> Path:
+    return database.with_name(database.name + "-snapshots")
 
 
 class SQLiteStore:
@@ -41,6 +45,10 @@ class SQLiteStore:
     @property
     def index_folder(self) -> Path | None:
         return self.path and self.path.with_name(self.path.name + "-index")
+
+    @property
+    def snapshot_folder(self) -> Path | None:
+        return self.path and snapshot_folder(self.path)
 
     def _connect(self) -> sqlite3.Connection:
         target = MEMORY

@@ -23,11 +23,18 @@ class Store(Protocol):
     def index_folder(self) -> Path | None:
         """Where indexes may be saved, if anywhere."""
 
+    @property
+    def snapshot_folder(self) -> Path | None:
+        """Where snapshots go unless the caller says, if anywhere."""
+
     def read(self) -> AbstractContextManager[Transaction]:
         """One consistent view of what is committed. It never waits for a writer."""
 
     def write(self, book: int | None, wait: float | None = None) -> AbstractContextManager[Transaction]:
-        """An all-or-nothing, durable change, serialised with other writes to `book`. `wait` is in seconds."""
+        """An all-or-nothing, durable change, serialised with other writes to `book`, or with None to any casebook.
+
+        `wait` is in seconds.
+        """
 
     def scrub(self) -> None:
         """Remove what deleted rows have left behind in the engine's files."""

@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
+from caselore.cases.errors import StoreError
 from caselore.cli.database import Database
-from caselore.cli.terminal import Output, harmless
+from caselore.cli.terminal import Output, harmless, note
 from caselore.cli.verbs.logs import CaseId, CaseIds
 from caselore.cli.views.phrases import count
+from caselore.lore import Lore
+from caselore.retain.snapshots import shelf
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
 
@@ -48,7 +51,8 @@ def erase(
 ) -> None:
     """Remove cases and their history for good."""
     ids = list(dict.fromkeys(case_ids))
-    with database.casebook() as book:
+    with database.open() as lore:
+        book = lore.casebook(database.chosen(lore.casebooks()))
         if not yes and sys.stdin.isatty():
             for case_id in ids:
                 book.get(case_id)
@@ -57,4 +61,20 @@ def erase(
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 raise typer.Abort
         book.erase(ids)
-    output.show({"erased": ids}, f"Erased {count(len(ids), 'case')}.")
+        lines = [f"Erased {count(len(ids), 'case')}."]
+        remaining = _snapshots_of(lore, book.name)
+    if remaining:
+        lines += ["Snapshots are not changed, so these may still hold what was erased:", *remaining]
+    output.show({"erased": ids} | ({"snapshots": remaining} if remaining else {}), "\n".join(lines))
+
+
+def _snapshots_of(lore: Lore, casebook: str) -> list[str]:
+    """Unfinished ones count too, since they hold data all the same."""
+    if (folder := lore._store.snapshot_folder) is None:
+        return []
+    try:
+        snapshots, strays = shelf.survey(folder, lore.tenant)
+    except StoreError as error:
+        note(f"Warning: {error}")
+        return []
+    return [each.path for each in snapshots if casebook in each.casebooks] + list(strays)

@@ -34,7 +34,7 @@ def find(session: Session) -> Iterator[tuple[str, str, float]]:
         return
     signatures = _signatures(terms)
     candidates = _older_in_each_band(signatures)
-    for place in np.flatnonzero((candidates >= 0).any(axis=1) & suspects):
+    for place in np.flatnonzero((candidates >= 0).any(axis=1) & np.array(suspects)):
         others = np.unique(candidates[place][candidates[place] >= 0])
         agreement = (signatures[others] == signatures[place]).sum(axis=1)
         likeliest = others[np.argsort(-agreement, kind="stable")[:_CHECKED]]

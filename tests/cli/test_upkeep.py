@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+
+def test_curation_verbs_show_the_logs_as_text(cli):
+    odd = "a\x1b[2J"
+    for case_id in (odd, "b"):
+        cli("retain 'Leak under the sink' --id", case_id)
+    cli("retrieve leak")
+    cli("cite b --source acme/api#1")
+    for key in "xyz":
+        cli(f"record-feedback b no --context drip --key {key}")
+    shown = cli("signals --min-days 0 --stale-days 0")
+    assert "3 of 3 ratings below 0.5" in shown
+    assert "STALE" in shown
+    assert "overlaps a\\x1b[2J by 100%" in shown
+    assert "0.26 (3)" in cli("usage")
+    assert cli("feedback b").count("drip") == 3
+    assert "acme/api#1" in cli("citations b")
+    assert cli.json("compact --keep-days 0") == {"count": 1}
+
+
+def test_a_lost_database_is_restored_from_beside_it(jobs):
+    before, name = jobs("export"), jobs.json("snapshot create")["name"]
+    assert "--force" in jobs("snapshot restore latest", code=1)
+    assert "What it replaced" in jobs("snapshot restore latest --force")
+    os.remove("lore.db")
+    assert name in jobs("snapshot list")
+    assert "is whole" in jobs("snapshot verify", name)
+    assert "no snapshot" in jobs("snapshot restore nothing", code=1)
+    assert not os.path.exists("lore.db")
+    jobs("snapshot restore", name)
+    assert jobs("export") == before
+
+
+def test_prune_warns_of_a_directory_without_a_manifest(jobs):
+    name = jobs.json("snapshot create --folder kept")["name"]
+    assert name in jobs("snapshot prune --folder kept --keep 0 --max-age 0 --dry-run")
+    Path("kept/mine").mkdir()
+    assert "mine is not a snapshot" in jobs.warning("snapshot prune --folder kept --keep 0 --max-age 0")
+    assert os.listdir("kept") == ["mine"]
+
+
+def test_a_snapshot_is_never_of_one_casebook(jobs):
+    assert "Leave out --book" in jobs("snapshot restore latest --force --book jobs", code=2)
+
+
+def test_erase_lists_the_snapshots_that_remain(jobs):
+    first, second, *_ = jobs.ids("")
+    path = jobs.json("snapshot create")["path"]
+    assert path in jobs("erase --yes", first)
+    assert jobs.json("erase --yes", second) == {"erased": [second], "snapshots": [path]}
