@@ -9,7 +9,12 @@ from caselore.cases.schema import Schema
 from caselore.lore import Lore, open
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.plans.adapt import Plan
+from caselore.reuse.plans.changes import PlanChange
 from caselore.reuse.routing.route import Routing
+from caselore.revise.curation import Signal
+from caselore.revise.evaluation import Evaluation
+from caselore.revise.rules import RuleChange
+from caselore.revise.tuning import Tuning
 
 __all__ = [
     "Calibration",
@@ -19,6 +24,7 @@ __all__ = [
     "Category",
     "Date",
     "Entry",
+    "Evaluation",
     "Feature",
     "Feedback",
     "InputError",
@@ -28,14 +34,18 @@ __all__ = [
     "Number",
     "Outcome",
     "Plan",
+    "PlanChange",
     "Retrieval",
     "Routing",
+    "RuleChange",
     "Schema",
     "Sequence",
     "Set",
+    "Signal",
     "Step",
     "StoreError",
     "Text",
+    "Tuning",
     "Vector",
     "open",
 ]

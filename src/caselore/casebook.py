@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
 
@@ -9,7 +10,7 @@ from caselore.cases import filters, interchange, limits, times, values
 from caselore.cases.errors import NotFoundError, StoreError, shown
 from caselore.cases.interchange import Status
 from caselore.cases.query import Query, query
-from caselore.cases.records import Case, Citation, Feedback, Outcome, records
+from caselore.cases.records import Case, Citation, Feedback, Outcome, plain_features, records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import citations, decisions, entries, erasure, logs, scanning, schemas, upsert, versions
@@ -31,7 +32,7 @@ from caselore.revise import curation, evaluation, jobs, tuning
 from caselore.revise import rules as _rules
 from caselore.revise.curation import Cited, Signal, Usage
 from caselore.revise.evaluation import Evaluation
-from caselore.revise.rules import Change
+from caselore.revise.rules import RuleChange
 from caselore.revise.tuning import Tuning
 
 Named = Mapping[str, Any] | None
@@ -202,7 +203,7 @@ class Casebook:
         names = None if candidates is None else values.names(candidates, "A candidate")
         seed = None if seed is None else values.whole(seed, "seed", 0, 2**63)
         with self._view(problem, features, where, as_of, like) as view:
-            routing, rows = route.route(view, names, costs, explore, seed)
+            routing, rows = route.route(view, names, costs, values.flag(explore, "explore"), seed)
             made = track and explaining.decision(
                 view, "routing", rows, routing.precedents, routing=route.logged(routing)
             )
@@ -233,17 +234,18 @@ class Casebook:
 
     def tune(self, job: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Tuning:
         """Learn the settings of "route", "calibrate" (for one `result`) or "adapt", keeping them only if they win."""
-        with self._view() as view:
-            found = tuning.tune(view, jobs.named(view, job, result, costs))
+        # An index of its own, since a view keeps every other query on its index waiting.
+        with LocalIndex(self._book, self._embedders).view(_asking()) as view:
+            found = tuning.tune(view, job, result, costs)
         if found.kept:
-            tuning.store(self._book, found.job, found.settings)
+            tuning.store(self._book, jobs.tuning_key(found.job, found.result), found.settings)
         return found
 
     def untune(self, job: str, result: str | None = None) -> bool:
         """Go back to a job's default settings, and say whether it had been tuned."""
         with self._book.reading() as session:
-            key = jobs.tuning_key(session.settings, job, result)
-        return tuning.store(self._book, key, None)
+            result = jobs.target(session.settings, job, result)
+        return tuning.store(self._book, jobs.tuning_key(job, result), None)
 
     def evaluate(
         self,
@@ -255,20 +257,21 @@ class Casebook:
     ) -> Evaluation:
         """How a job does on this casebook's own history, by "replay" or "folds", beside the obvious baseline."""
         with self._book.reading() as session:
-            tuned = jobs.tuning_key(session.settings, job, result) in session.settings.tuning
+            result = jobs.target(session.settings, job, result, costs)
+            tuned = jobs.tuning_key(job, result) in session.settings.tuning
         return evaluation.evaluate(self, _scratch, job, result, costs, method, tuned)
 
-    def revise(self, rules: Iterable[Mapping[str, Any]] | None = None, dry_run: bool = False) -> list[Change]:
+    def revise(self, rules: Iterable[Mapping[str, Any]] | None = None, dry_run: bool = False) -> list[RuleChange]:
         """Change cases by these rules, or by those stored in `state["rules"]`, and give the changes."""
-        return _rules.revise(self, self._book, rules, dry_run)
+        return _rules.revise(self._book, rules, dry_run)
 
-    def revisions(self) -> list[Change]:
+    def changes(self) -> list[RuleChange]:
         """Every change that `revise` has made, the oldest first."""
         return _rules.history(self._book)
 
-    def unrevise(self, ids: Iterable[str] | str) -> list[Change]:
-        """Reverse these changes."""
-        return _rules.undo(self, self._book, ids)
+    def unrevise(self, ids: Iterable[RuleChange | str] | RuleChange | str) -> list[RuleChange]:
+        """Reverse these changes, given as they are or by id."""
+        return _rules.undo(self._book, ids)
 
     def signals(self, *, min_days: float = 30, stale_days: float = 90) -> list[Signal]:
         """Cases that need attention. One younger than `min_days` is not reported for going unused."""
@@ -389,17 +392,7 @@ class Casebook:
     def _view(
         self, problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
     ) -> AbstractContextManager[View]:
-        def ask(session: Session) -> Query:
-            text, given, origin = problem, features, None if like is None else values.name(like, "like")
-            if origin is not None:
-                case = entries.entries(session, [session.slot(origin)])[0].case
-                text, given = (
-                    case.problem if problem is None else problem,
-                    {**case.features, **values.mapping(features, "features")},
-                )
-            return query(session.settings.schema, session.label, text, given, where, as_of, origin)
-
-        return self._index.view(ask)
+        return self._index.view(_asking(problem, features, where, as_of, like))
 
     def _track(self, view: View, kind: str, rows: Array, matches: Sequence[Match], track: bool) -> None:
         if track:
@@ -408,6 +401,25 @@ class Casebook:
     def _close(self) -> None:
         self._tracker.close()
         self._index.close()
+
+
+def _asking(
+    problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
+) -> Callable[[Session], Query]:
+    def ask(session: Session) -> Query:
+        text, given, origin = problem, features, None if like is None else values.name(like, "like")
+        settings = session.settings
+        if origin is not None:
+            case = entries.entries(session, [session.slot(origin)])[0].case
+            text = case.problem if problem is None else problem
+            given = {**case.features, **values.mapping(features, "features")}
+        if given is not None and not session.slots and not settings.has_schema:
+            # The first problem comes before the first case, from which the features will be learned.
+            bare, named = query(settings.schema, session.label, text, None, where, as_of, origin), plain_features(given)
+            return replace(bare, asked={**bare.asked, "features": named}) if named else bare
+        return query(settings.schema, session.label, text, given, where, as_of, origin)
+
+    return ask
 
 
 @contextmanager

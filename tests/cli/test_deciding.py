@@ -135,6 +135,6 @@ def test_example_rules_retire_a_misleading_case_reversibly(jobs):
         jobs("record-feedback j01 no")
     jobs("revise", str(Path(__file__).parents[2] / "examples" / "rules.yaml"))
     assert jobs.ids("-w status=retired") == ["j01"]
-    (change,) = jobs.json("revisions")
+    (change,) = jobs.json("changes")
     jobs("unrevise", change["id"])
     assert jobs.ids("-w status=retired") == []

@@ -43,7 +43,7 @@ def test_repeated_failures_retire_a_case_with_the_evidence_logged(book):
     assert changes[0].evidence == {"failures": 2, "success_rate": 0}
     assert book.get("bad").reason == changes[0].reason == "keeps failing: failures 2, success_rate 0.0"
     assert "bad" not in [each.case.id for each in book.retrieve("leak").matches]
-    assert book.revisions() == changes
+    assert book.changes() == changes
 
 
 def test_feedback_and_outcomes_are_counted_apart(book):
@@ -122,7 +122,7 @@ def test_a_run_equals_its_dry_run_settles_at_once_and_can_be_undone(rows, rules,
         book.retain_many(case(f"c{n}", *row[:3], quote=row[3]) for n, row in enumerate(rows))
         exported, before = list(book.export()), [(each.case, each.status) for each in book.scan()]
         planned = book.revise(rules, dry_run=True)
-        assert (list(book.export()), book.revisions()) == (exported, [])
+        assert (list(book.export()), book.changes()) == (exported, [])
         changes = book.revise(rules)
         assert unlogged(changes) == unlogged(planned)
         assert book.revise(rules) == []
@@ -137,7 +137,7 @@ def test_an_undone_change_waits_for_evidence_newer_than_the_undoing(book, rule):
     book.retain_many([case("a", "--", costs=[11], quote=10), case("b", "+", quote=10)])
     (change,) = book.revise([rule])
     book.record_outcome("a", False, key="meanwhile")
-    assert book.unrevise(change.id) == book.unrevise(change.id) == book.revisions() == [replace(change, undone=True)]
+    assert book.unrevise(change.id) == book.unrevise(change.id) == book.changes() == [replace(change, undone=True)]
     book.record_outcome("a", False, key="meanwhile", note="Reworded")
     assert book.revise([rule | {"name": "renamed"}]) == []
     book.record_outcome("a", False)
@@ -170,7 +170,7 @@ def test_undoing_refuses_whole_when_a_case_has_changed_since(book, rule, meddle,
     with pytest.raises(NotFoundError, match='no change "nope"'):
         book.unrevise([ids[0], "nope"])
     assert list(book.export()) == before
-    assert not any(each.undone for each in book.revisions())
+    assert not any(each.undone for each in book.changes())
 
 
 def test_a_run_that_fails_halfway_changes_nothing(tmp_path):
@@ -182,7 +182,7 @@ def test_a_run_that_fails_halfway_changes_nothing(tmp_path):
         other.close()
         with pytest.raises(StoreError):
             book.revise([RETIRE])
-        assert ([each.status for each in book.scan()], book.revisions()) == (["active", "active"], [])
+        assert ([each.status for each in book.scan()], book.changes()) == (["active", "active"], [])
 
 
 def test_a_correction_that_lands_during_a_run_is_respected(book):
@@ -208,7 +208,7 @@ def test_erasing_a_case_removes_its_changes_from_the_files(tmp_path):
         book.erase("a")
         assert not holds(b"564738291")
         assert not holds(b"918273645")
-        assert told(book.revisions()) == [("set", "b")]
+        assert told(book.changes()) == [("set", "b")]
 
 
 def test_stored_rules_and_changes_belong_to_one_casebook(book, lore):
@@ -218,7 +218,7 @@ def test_stored_rules_and_changes_belong_to_one_casebook(book, lore):
     book.state["rules"] = [RETIRE]
     assert book.revise([]) == []
     (change,) = book.revise()
-    assert other.revisions() == []
+    assert other.changes() == []
     with pytest.raises(InputError, match="no stored rules"):
         other.revise()
     with pytest.raises(NotFoundError):
@@ -274,9 +274,9 @@ def test_the_command_line_previews_stores_lists_and_reverses(cli, book):
     for line in ("set quote of a from 10 to 11", "supersede a by b", "retire c", "Would make 3 changes"):
         assert line in preview
     assert "cannot go with" in cli("revise", "rules.json", "--dry-run", "--store", code=2)
-    assert (dict(book.state), book.revisions()) == ({}, [])
+    assert (dict(book.state), book.changes()) == ({}, [])
     changes = json.loads(cli("revise", "rules.json", "--store", "--json"))
-    assert changes == json.loads(cli("revisions", "--json"))
+    assert changes == json.loads(cli("changes", "--json"))
     assert "retire c (undone)" in cli("unrevise", changes[-1]["id"])
     assert "Nothing to change" in cli("revise")
     book.record_outcome("c", False)
@@ -303,3 +303,12 @@ def test_a_faulty_file_is_refused_and_not_stored(cli, book, text, message):
     Path("rules.yaml").write_text(text)
     assert message in cli("revise", "rules.yaml", "--store", code=1)
     assert "rules" not in book.state
+
+
+def test_unrevise_takes_a_change_itself_but_not_one_from_a_dry_run(memory):
+    book, rules = memory.casebook("undone"), [{"action": "retire", "when": {"failures": 1}}]
+    book.retain({"id": "a", "problem": "Leak"}, [{"success": False}])
+    with pytest.raises(InputError, match="dry run"):
+        book.unrevise(book.revise(rules, dry_run=True))
+    (change,) = book.revise(rules)
+    assert book.unrevise(change) == [replace(change, undone=True)]

@@ -1,4 +1,5 @@
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -74,3 +75,38 @@ def test_too_few_cases_are_not_tuned_on(memory):
 def test_a_wrong_job_or_result_is_named(memory, arguments, message):
     with pytest.raises(InputError, match=message):
         filled(memory, count=5).tune(*arguments)
+
+
+def test_a_tuning_names_its_job_as_untune_and_evaluate_do(memory):
+    book = filled(memory, count=100)
+    tuning, evaluation = book.tune("calibrate", "cost"), book.evaluate("calibrate", "days")
+    assert (type(tuning), type(evaluation)) == (caselore.Tuning, caselore.Evaluation)
+    assert (tuning.job, tuning.result, evaluation.job, evaluation.result) == ("calibrate", "cost", "calibrate", "days")
+    assert book.untune(tuning.job, tuning.result) == tuning.kept
+
+
+def test_queries_go_on_during_tuning(lore):
+    book, answered = filled(lore, count=50), []
+
+    class Costs(dict):
+        """Read in the middle of tuning, which is when it asks from another thread."""
+
+        def items(self):
+            answered.append(pool.submit(book.retrieve, like="0", track=False).result(timeout=30))
+            return super().items()
+
+    with ThreadPoolExecutor(1) as pool:
+        book.tune("route", costs=Costs(cost=0.001))
+    assert answered[0].matches
+
+
+@pytest.mark.parametrize("stored", [{"k": "50"}, {"k": 0}, {"shrinkage": 0}, {"weights": {"kind": -1}}, 5])
+def test_imported_settings_are_checked(memory, stored):
+    with pytest.raises(InputError, match='The tuning of "route"'):
+        memory.casebook("work").retain_many([{"caselore": 1, "tuning": {"route": stored}}])
+
+
+def test_settings_of_a_later_release_are_ignored(memory):
+    book = filled(memory, count=20)
+    book.retain_many([{"caselore": 1, "tuning": {"route": {"k": 3, "power": 2}}}])
+    assert len(book.route(like="0").precedents) == book.tune("route").settings.k == 3

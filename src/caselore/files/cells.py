@@ -148,13 +148,17 @@ def to_verdict(cell: str) -> bool | float:
     return bool(number) if type(number) is int else number
 
 
-def to_members(cell: str, separators: str = ";|,") -> list[Any]:
-    """A JSON list, or the members between the first of `separators` that the cell has."""
+def to_items(cell: str, separators: str = ";|,") -> list[Any]:
+    """A JSON list, or what lies between the first of `separators` that the cell has, in order and with repeats."""
     if (listed := _list_in(cell)) is not None:
         return listed
     text = to_text(cell)
     separator = next((each for each in separators if each in text), TYPED)
-    return list(dict.fromkeys(filter(None, map(str.strip, text.split(separator)))))
+    return list(filter(None, map(str.strip, text.split(separator))))
+
+
+def to_members(cell: str, separators: str = ";|,") -> list[Any]:
+    return listed if (listed := _list_in(cell)) is not None else list(dict.fromkeys(to_items(cell, separators)))
 
 
 def to_vector(cell: str) -> list[Any]:
@@ -184,6 +188,8 @@ def parse_value(text: str, feature: Feature, seen: Iterable[Any] = ()) -> Any:
         return to_date(cell, None, "Write it as year-month-day.")
     if feature.kind == "vector":
         return to_vector(cell)
+    if feature.kind == "sequence":
+        return to_items(cell)
     stored = list(seen)
     if feature.kind == "set":
         return listed if (listed := _list_in(cell)) is not None else [_like(each, stored) for each in to_members(cell)]

@@ -83,8 +83,8 @@ class Column:
             return lambda cell: cells.to_text(cell) or None
         if kind == "text":
             return lambda cell: None if len(cell) < 8 and cell.lower() in MISSING else cells.to_text(cell)
-        if kind == "set":
-            return self._set()
+        if kind in ("set", "sequence"):
+            return self._listed(repeats=kind == "sequence")
         return self._category()
 
     def _strict(self, kind: str) -> Convert:
@@ -98,7 +98,7 @@ class Column:
         read = readers[kind]
         return lambda cell: None if cell.lower() in _ABSENT else read(cell)
 
-    def _set(self) -> Convert:
+    def _listed(self, *, repeats: bool) -> Convert:
         separators = self._separators()
         counts: Counter[str] = Counter()
         for cell, count in self.profile.spellings.items():
@@ -108,10 +108,11 @@ class Column:
         def convert(cell: str) -> Any:
             if cell.lower() in MISSING or cell == "NA":
                 return None
-            members = cells.to_members(cell, separators)
+            members = cells.to_items(cell, separators)
             if cell[0] in (TYPED, "["):
                 return members
-            return list(dict.fromkeys(usual.get(_spelling_key(member), member) for member in members))
+            spelled = [usual.get(_spelling_key(member), member) for member in members]
+            return spelled if repeats else list(dict.fromkeys(spelled))
 
         return convert
 

@@ -9,13 +9,13 @@ from caselore.cases import values
 from caselore.cases.errors import InputError, shown, suggestion
 from caselore.cases.features import Feature
 from caselore.cases.schema import Schema
-from caselore.files import bounds
+from caselore.files import bounds, documents
 from caselore.files.cells import folded, name_key
 from caselore.files.streams import Progress, Stream
 
 SINGLE_ROLES = ("id", "problem", "solution", "date", "agent", "success")
 ROLES = (*SINGLE_ROLES, "result", "meta", "ignore")
-TYPES = ("category", "number", "date", "set", "text", "vector")
+TYPES = ("category", "number", "date", "set", "sequence", "text", "vector")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,22 +81,7 @@ def checked_delimiter(delimiter: Any) -> str:
 def load_schema(given: Schema | str | os.PathLike[str]) -> Schema:
     if isinstance(given, Schema):
         return given
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    stream = Stream(given)
-    if sum(map(len, stream.blocks())) > bounds.SCHEMA_BYTES:
-        raise stream.error(f"a schema file may have at most {bounds.SCHEMA_BYTES:,} bytes.")
-    text = "".join(stream.lines())
-    try:
-        content = values.decode(text)
-    except (ValueError, RecursionError):
-        try:
-            content = YAML(typ="safe", pure=True).load(text)
-        except (YAMLError, ValueError, TypeError, RecursionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            reason = getattr(error, "problem", None) or type(error).__name__
-            raise stream.error(f"not valid JSON or YAML: {reason}.", mark and mark.line + 1) from None
+    content, stream = documents.load(given, "schema", bounds.SCHEMA_BYTES)
     try:
         return Schema.from_dict(content)
     except InputError as error:

@@ -18,7 +18,7 @@ from caselore.cases.interchange import Parsed
 from caselore.cases.schema import Schema
 from caselore.cases.times import micros
 from caselore.retain import logs
-from caselore.retain.settings import Settings
+from caselore.retain.settings import Settings, job_settings
 
 _BATCH = 500
 _BATCH_BYTES = 8_000_000
@@ -158,6 +158,8 @@ class Intake:
 
 def _exported_settings(header: Any) -> Settings:
     tuning = values.plain(values.mapping(header.get("tuning"), "tuning"), "tuning")
+    for key, stored in tuning.items():
+        job_settings(key, stored)
     if header.get("schema") is None:
         return Settings(tuning=tuning)
     schema, declared = Schema.from_dict(header["schema"], lenient=True), header.get("declared", False)

@@ -9,10 +9,30 @@ from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Feature
 from caselore.cases.schema import Schema
 
+JOBS = ("route", "calibrate", "adapt")
+
 
 def kind(feature: Feature) -> str:
     """The stored name of a feature's type, whether or not this process has registered it."""
     return str(feature.to_dict()["type"])
+
+
+def job_settings(key: str, stored: Any) -> dict[str, Any]:
+    """What this release knows of one job's stored tuning, checked. A later release may add jobs and settings."""
+    if key.partition(":")[0] not in JOBS:
+        return {}
+    try:
+        given, known = values.mapping(stored, "it"), dict[str, Any]()
+        if "k" in given:
+            known["k"] = values.whole(given["k"], "k", 1, limits.K)
+        if "shrinkage" in given:
+            known["shrinkage"] = values.number(given["shrinkage"], "shrinkage", 0.001, 1000)
+        if given.get("weights") is not None:
+            weights = values.mapping(given["weights"], "weights").items()
+            known["weights"] = {name: values.number(each, f"the weight of {shown(name)}", 0) for name, each in weights}
+    except InputError as error:
+        raise InputError(f"The tuning of {shown(key)}: {error} Remove it from the header, or untune the job.") from None
+    return known
 
 
 @dataclass(frozen=True)

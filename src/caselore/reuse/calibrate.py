@@ -14,11 +14,11 @@ from caselore.retain.settings import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import Numbers
 from caselore.retrieve.view import Found, View
-from caselore.reuse import notes
+from caselore.reuse import doubts, notes
 from caselore.reuse.estimator import Estimator
 from caselore.reuse.fitting import ENOUGH, Trial, Tuned, fitted
 
-DEFAULTS = Tuned(neighbours=40)
+DEFAULTS = Tuned(k=40)
 _SHOWN = 10
 # As many cases as stand for the whole casebook when none is nearer than another.
 _ALL = 200
@@ -75,6 +75,9 @@ class Calibrator:
         self._among = view.visible if agent is None else view.tried_by(agent)
         self._found: dict[Any, tuple[Array, Found]] = {}
         self._trials: dict[Any, Trial] = {}
+        self._doubts: list[str] = []
+        self._thin: list[str] = []
+        self._held: set[str] = set()
 
     def calibration(self) -> tuple[Calibration, Array]:
         """The calibration, and the rows of its precedents."""
@@ -105,23 +108,59 @@ class Calibrator:
         if not count:
             return None
         tuned = DEFAULTS.stored(view, tuning_key(name))
-        tuned = replace(tuned, neighbours=self._k) if self._k else tuned
+        tuned = replace(tuned, k=self._k) if self._k else tuned
         used = self._evidence(eligible, tuned)
         used = used if len(used.rows) else view.nearest(_ALL, eligible)
         ends: list[Any]
         if name in view.query.parts:
             ends = [view.query.parts[name]] * 3
         elif count >= ENOUGH:
-            near = self._nearest(eligible, tuned).part(slice(tuned.neighbours))
-            ends = self._estimator(name, eligible, amounts, tuned).estimate(
-                view.query.parts, near, amounts, self._coverage
-            )
+            ends = self._estimated(name, eligible, amounts, tuned)
         else:
             ends = [float(np.average(amounts[used.rows], weights=used.similarities**4 + 1e-300))]
+            self._thin.append(name)
+        if self._agent is None and name in view.session.settings.results:
+            self._doubts += filter(None, [doubts.averaged(view, name, used.rows)])
         low, high = ends[1:] if count >= ENOUGH else (None, None)
         return Stat(
             **_summary(amounts[used.rows]), estimate=ends[0], low=low, high=high, precedents=tuple(view.ids(used.rows))
         )
+
+    def _estimated(self, name: str, eligible: Array, amounts: Array, tuned: Tuned) -> list[Any]:
+        """The estimate and the ends of its interval, widened or withheld where past errors are no guide."""
+        view, parts = self._view, self._view.query.parts
+        near = self._nearest(eligible, tuned).part(slice(tuned.k))
+        estimator, given_away = self._estimator(name, tuple(parts), eligible, amounts, tuned)
+        estimate, *ends = estimator.estimate(parts, near, amounts, self._coverage)
+        if given_away:
+            self._doubts.append(
+                f"A rule has set {', '.join(given_away)} from {name} in past cases, so they cannot show how far off "
+                "this estimate may be. For an interval, leave that out of the query or undo those changes."
+            )
+            return [estimate, None, None]
+        if estimator.adjustment > 0.1 and (held := estimator.trend.stretch(parts).held):
+            self._held.add(name)
+            self._doubts.append(
+                f"The trend is not followed as far as this {', '.join(held[:5])}, so estimates stop short of it, "
+                "and intervals are widened."
+            )
+        if rare := doubts.rare(view, eligible, (name, self._agent)):
+            # A value with next to no precedent says no more than leaving it out.
+            others = tuple(part for part in parts if part not in rare)
+            weights = {part: (tuned.weights or {}).get(part, view.schema.parts[part].weight) for part in others}
+            near = view.nearest(tuned.k, eligible, weights | dict.fromkeys(rare, 0.0))
+            near = near if others else near._replace(similarities=np.zeros(len(near.rows)))
+            ends += self._estimator(name, others, eligible, amounts, tuned)[0].estimate(
+                parts, near, amounts, self._coverage
+            )
+            for part, rows in rare.items():
+                ends += amounts[rows].tolist()
+                if len(rows):
+                    some = "one case" if len(rows) == 1 else f"{len(rows)} cases"
+                    self._doubts.append(
+                        f"{part} {shown(parts[part])} has only {some} to go by, so intervals are widened."
+                    )
+        return [estimate, min(ends), max(ends)]
 
     def _having(self, name: str | None, amounts: Array) -> tuple[Array, int]:
         def known() -> tuple[Array, int]:
@@ -132,7 +171,7 @@ class Calibrator:
         return self._view.remembered(("having", name, self._agent), known)
 
     def _nearest(self, eligible: Array, tuned: Tuned) -> Found:
-        most = self._k or (max(tuned.neighbours, _SHOWN) if self._view.query.parts else _ALL)
+        most = self._k or (max(tuned.k, _SHOWN) if self._view.query.parts else _ALL)
         key = (id(eligible), most, id(tuned.weights))
         if key not in self._found:
             self._found[key] = eligible, self._view.nearest(most, eligible, tuned.weights)
@@ -146,32 +185,41 @@ class Calibrator:
         floor = 0 if self._k else found.similarities[0] / 2
         return found.part(slice(min(self._k or _SHOWN, int(np.count_nonzero(found.similarities > floor)))))
 
-    def _estimator(self, name: str, eligible: Array, amounts: Array, tuned: Tuned) -> Estimator:
-        view, names = self._view, tuple(self._view.query.parts)
+    def _estimator(
+        self, name: str, names: tuple[str, ...], eligible: Array, amounts: Array, tuned: Tuned
+    ) -> tuple[Estimator, list[str]]:
+        """The fit for queries with these parts, and those of the parts that give the answer away."""
+        view, is_result = self._view, name in self._view.session.settings.results
 
-        def fit(pool: Array) -> Estimator:
-            if (key := (id(eligible), tuned.key)) not in self._trials:
+        def fit(pool: Array) -> tuple[Estimator, list[str]]:
+            if (key := (id(eligible), names, tuned.key)) not in self._trials:
                 self._trials[key] = Trial.of(view, names, tuned, pool)
-            return Estimator(view, self._trials[key], amounts, tuned)
+            given_away = doubts.set_from(view, name, pool, names) if is_result else []
+            return Estimator(view, self._trials[key], amounts, tuned), given_away
 
-        return fitted(view, ("estimator", name, self._agent, names, tuned.key), eligible, amounts.__getitem__, fit)
+        return fitted(view, ("estimator", name, self._agent, names, tuned.key), eligible, fit, by_outcomes=is_result)
 
     def _notes(self, found: Found, stats: Mapping[str, Stat]) -> list[str]:
         view, agent = self._view, self._agent
         if not self._among.any():
+            if agent is None:
+                return [f"There are no cases to go by.{notes.narrowed(view)}"]
             known = view.index.outcomes.agent_names.tokens
-            hint = "" if agent is None or agent in known else f" {suggestion(agent, known)}"
-            return [
-                "There are no cases to go by." if agent is None else f"{shown(agent)} has no outcomes to go by.{hint}"
-            ]
+            if narrowed := notes.narrowed(view):
+                hint = notes.hint(agent, [name for name in known[:200] if view.tried_by(name).any()]) or narrowed
+            else:
+                hint = "" if agent in known else f" {suggestion(agent, known)}"
+            return [f"{shown(agent)} has no outcomes to go by.{hint}"]
         said = notes.about_query(view, found.rows)
-        estimated = {name: stat for name, stat in stats.items() if name not in view.query.parts}
+        estimated = {name: stat for name, stat in stats.items() if name not in {*view.query.parts, *self._held}}
         if not len(found.rows):
             said.append(
                 "No case resembles the query" + (", so the figures are the whole casebook's." if stats else ".")
             )
-        if thin := [name for name, stat in estimated.items() if stat.low is None]:
-            said.append(f"Fewer than {ENOUGH} cases have {', '.join(thin[:5])}, which is too few for an interval.")
+        if self._thin:
+            said.append(
+                f"Fewer than {ENOUGH} cases have {', '.join(self._thin[:5])}, which is too few for an interval."
+            )
         if apart := [
             name
             for name, stat in estimated.items()
@@ -180,7 +228,7 @@ class Calibrator:
             said.append(
                 f"The estimate of {', '.join(apart[:5])} is outside these cases' range: it also follows the trend."
             )
-        return said
+        return said + list(dict.fromkeys(self._doubts))[:5]
 
 
 def _summary(amounts: Array) -> dict[str, Any]:

@@ -71,8 +71,12 @@ class Estimator:
         centre = self.trend.mean + float(
             (self._shares @ self._rivals(*line, np.array([self.trend.at_query(parts)])))[0]
         )
-        width = float(self._scatter(*line)[0]) + self._usual_scatter
-        return [self.scale.back(centre + width * margin) for margin in (0, *self._margins(coverage))]
+        # The errors were all made among the numbers seen, and say less the further the query is from those.
+        stretch, (below, above) = self.trend.stretch(parts), self._margins(coverage)
+        width = (float(self._scatter(*line)[0]) + self._usual_scatter) * (1 + stretch.distance)
+        forgone = self.adjustment * stretch.forgone
+        ends = (0, width * below + min(forgone, 0), width * above + max(forgone, 0))
+        return [self.scale.back(centre + end) for end in ends]
 
     def _margins(self, coverage: float) -> tuple[float, float]:
         """Conformal quantiles: of each tail apart where there are errors enough, else of their sizes."""

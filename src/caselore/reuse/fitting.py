@@ -1,12 +1,13 @@
 """What the jobs share: their tuned settings, how neighbours vote, and fits on the casebook's own history."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from caselore.cases.records import Value
+from caselore.retain.settings import job_settings
 from caselore.retrieve import peers
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.peers import Peers
@@ -22,18 +23,18 @@ _GROWTH = 1.03
 class Tuned(Value):
     """A job's settings. With no `weights`, the schema's hold. `shrinkage` multiplies the pull toward the overall."""
 
-    neighbours: int
+    k: int
     shrinkage: float = 1.0
     weights: Mapping[str, float] | None = None
 
     def stored(self, view: View, key: str) -> "Tuned":
         """The settings that `tune` stored under `key`, or else these."""
         found = view.session.settings.tuning.get(key)
-        return self if found is None else Tuned(**found)
+        return self if found is None else replace(self, **job_settings(key, found))
 
     @property
     def key(self) -> Hashable:
-        return self.neighbours, self.shrinkage, tuple((self.weights or {}).items())
+        return self.k, self.shrinkage, tuple((self.weights or {}).items())
 
 
 class Trial(NamedTuple):
@@ -47,20 +48,35 @@ class Trial(NamedTuple):
     @classmethod
     def of(cls, view: View, names: Sequence[str], tuned: Tuned, pool: Array) -> "Trial":
         probes = peers.spread(len(pool), max(400, min(2000, 25_000_000 // len(pool))))
-        return cls(names, pool, probes, peers.peers(view, names, tuned.weights, pool, probes, tuned.neighbours))
+        return cls(names, pool, probes, peers.peers(view, names, tuned.weights, pool, probes, tuned.k))
 
 
-def fitted(view: View, key: Hashable, eligible: Array, data: Callable[[Array], Array], fit: Callable[[Array], T]) -> T:
-    """`fit(pool)`, reused while the casebook has only grown a little. `data(pool)` is what it depends on."""
+class _Fit(NamedTuple):
+    """A fit, with the rows and the lines of the outcome log that it saw."""
+
+    pool: Array
+    lines: Array
+    made: Any
+
+
+def fitted(view: View, key: Hashable, eligible: Array, fit: Callable[[Array], T], *, by_outcomes: bool = True) -> T:
+    """`fit(pool)`, reused while the casebook has only grown a little."""
 
     def current() -> T:
-        pool, key_here = peers.in_stored_order(view, eligible), (view.scope[0], key)
-        kept: tuple[Array, Array, T] | None = view.index.fits.get(key_here)
-        # A fit that has seen a case which is now hidden or corrected would leak it into the answer.
-        stale = kept is None or len(pool) > _GROWTH * len(kept[0]) or not eligible[kept[0]].all()
-        if stale or kept is None or not np.array_equal(data(kept[0]), kept[1], equal_nan=True):
-            view.index.fits.pop(key_here, None)
-        return view.index.fits.made(key_here, lambda: (pool, data(pool), fit(pool)))[2]
+        pool, outcomes = peers.in_stored_order(view, eligible), view.index.outcomes
+        pooled = np.zeros(len(view.index.current.data), bool)
+        pooled[view.index.slots.data[pool]] = by_outcomes
+        counted = outcomes.in_force(view.query.as_of) & pooled[outcomes.slots.data]
+        # A query about the past, or about a stored case, needs a fit of its own and must not displace the usual one.
+        place = (view.scope[0], view.query.as_of is None, view.query.origin is None, key)
+        kept: _Fit | None = view.index.fits.get(place)
+        if kept is not None:
+            grown = len(pool) > _GROWTH * len(kept.pool) or np.count_nonzero(counted) > _GROWTH * len(kept.lines)
+            # A fit that has seen what is now hidden or corrected would leak it into the answer.
+            if grown or not eligible[kept.pool].all() or not counted[kept.lines].all():
+                view.index.fits.pop(place, None)
+        made: T = view.index.fits.made(place, lambda: _Fit(pool, counted.nonzero()[0].astype(np.int32), fit(pool))).made
+        return made
 
     return view.remembered(("fit", key), current)
 

@@ -1,5 +1,9 @@
 """Sentences that warn when part of a query has nothing to go by."""
 
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
 from caselore.cases.errors import shown, suggestion
 from caselore.cases.features import Text
 from caselore.cases.query import shares
@@ -20,12 +24,13 @@ def about_query(view: View, rows: Array, weights: Weights = None) -> list[str]:
                 notes.append(f"{shown(name)} has weight 0, so it was ignored.")
         elif isinstance(column, Categories):
             if not column.knows(value) and view.query.origin is None:
-                known = column.vocabulary.tokens
-                hint = suggestion(value, known[1:]) if isinstance(value, str) and len(known) < 2000 else ""
-                notes.append(f"No case has {name} {shown(value)}. {hint if hint.startswith('Did') else ''}".strip())
+                tokens = column.vocabulary.tokens
+                codes = np.unique(column.codes.data[view.visible]).tolist() if len(tokens) < 2000 else []
+                meant = hint(value, (tokens[code] for code in codes if code > 0)) if isinstance(value, str) else ""
+                notes.append(f"No case has {name} {shown(value)}.{meant}")
         elif isinstance(column, Numbers):
-            low, high = column.extent()
-            if not low - (high - low) / 2 <= column.number(value) <= high + (high - low) / 2 and low < high:
+            (low, high), number = column.extent(), column.number(value)
+            if low < high and (number < 0 <= low or not low - (high - low) / 2 <= number <= high + (high - low) / 2):
                 notes.append(f"{name} {shown(value)} is far outside what the cases have, so trust the answer less.")
         elif isinstance(column, EmbeddedTexts) and not column.usable():
             notes.append(f"The {name} text was matched by keywords alone, because `embed` has not finished.")
@@ -34,3 +39,24 @@ def about_query(view: View, rows: Array, weights: Weights = None) -> list[str]:
         if len(notes) == _MOST:
             break
     return notes
+
+
+def hint(name: str, known: Iterable[str]) -> str:
+    """A sentence to append if `name` looks like a slip. `known` must be only what the query may see."""
+    return f" {said}" if (said := suggestion(name, list(known))).startswith("Did") else ""
+
+
+def narrowed(view: View) -> str:
+    """A sentence to append when there is nothing to go by, if the query itself left cases out."""
+    causes = [name for name in ("where", "as_of") if name in view.query.asked]
+    if not causes or not (view.index.population.live.data & ~view.visible).any():
+        return ""
+    left = f"only {count:,} of the cases" if (count := np.count_nonzero(view.visible)) else "no case"
+    return f" The query's {' and '.join(causes)} left {left}, so try without."
+
+
+def unreported(result: str, agents: Sequence[str]) -> str:
+    return (
+        f"With no {shown(result)} reported, {', '.join(map(shown, agents[:5]))} got the figure of all agents pooled. "
+        "Record 0 for work that is free."
+    )

@@ -34,13 +34,14 @@ class Scale(NamedTuple):
 
 
 class _Slope(NamedTuple):
-    """One number as a regressor: standardised, and held near the range that was seen."""
+    """One number as a regressor: standardised, and held from `low` to `high`, which are `reach` past those seen."""
 
     scale: Scale
     mean: float
     deviation: float
     low: float
     high: float
+    reach: float
 
     def of(self, numbers: Any) -> Any:
         placed = np.minimum(np.maximum(self.scale.forward(numbers), self.low), self.high)
@@ -62,7 +63,18 @@ def _slope(numbers: Array, targets: Array) -> _Slope | None:
         scale = Scale()
     placed = scale.forward(numbers)
     reach = float(np.ptp(placed)) * (1 if scale.logged else 0.5)
-    return _Slope(scale, placed.mean(), placed.std(), placed.min() - reach, placed.max() + reach)
+    return _Slope(scale, placed.mean(), placed.std(), placed.min() - reach, placed.max() + reach, reach)
+
+
+class Stretch(NamedTuple):
+    """How far a query lies past the numbers seen, where 1 is as far as the trend is followed.
+
+    `held` names the numbers that lie further still, and `forgone` is what following them would have added.
+    """
+
+    distance: float
+    held: list[str]
+    forgone: float
 
 
 class Trend:
@@ -126,6 +138,17 @@ class Trend:
         line = [[slope.of(column.number(parts[name]))] for name, column, slope in self._slopes]
         line += [codes == column.vocabulary.code(token(parts[name])) for name, column, codes in self._levels]
         return float((np.concatenate([[], *line]) - self._centre) @ self.coefficients)
+
+    def stretch(self, parts: Mapping[str, Any]) -> Stretch:
+        distance, held, forgone = 0.0, [], 0.0
+        for (name, column, slope), coefficient in zip(self._slopes, self.coefficients, strict=False):
+            placed = float(slope.scale.forward(column.number(parts[name])))
+            distance = max(distance, min(1.0, 1 + max(slope.low - placed, placed - slope.high) / slope.reach))
+            if excess := placed - min(max(placed, slope.low), slope.high):
+                held.append(name)
+                # Bounded, since in log space 0 is endlessly far.
+                forgone += coefficient * min(max(excess, -3 * slope.reach), 3 * slope.reach) / slope.deviation
+        return Stretch(distance, held, float(forgone))
 
     def without_each(self, rows: Array, targets: Array, neighbours: Array) -> tuple[Array, Array]:
         """Had each of `rows` been left out of the fit: the trend at that row, and at each of its neighbours."""

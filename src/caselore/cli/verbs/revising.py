@@ -27,34 +27,34 @@ def revise(
         raise UsageError("--dry-run writes nothing, so it cannot go with --store. Leave one out.")
     given = None if rules is None else read(rules)
     with database.casebook() as book:
-        changes = book.revise(given, dry_run=dry_run)
+        made = book.revise(given, dry_run=dry_run)
         if store:
             book.state["rules"] = given
-    if not changes:
+    if not made:
         summary = "Nothing to change."
     elif dry_run:
-        summary = f"Would make {count(len(changes), 'change')}. Nothing was written."
+        summary = f"Would make {count(len(made), 'change')}. Nothing was written."
     else:
-        summary = f"Made {count(len(changes), 'change')}. caselore unrevise ID reverses one."
+        summary = f"Made {count(len(made), 'change')}. caselore unrevise ID reverses one."
     summary += " The rules are stored." if store else ""
-    output.show([each.to_dict() for each in changes], lambda: show_changes(changes, summary))
+    output.show([each.to_dict() for each in made], lambda: show_changes(made, summary))
 
 
-def revisions(database: Database, output: Output) -> None:
+def changes(database: Database, output: Output) -> None:
     """List the changes that rules have made, the oldest first."""
     with database.casebook() as book:
-        changes = book.revisions()
-    summary = f"{count(len(changes), 'change')}, {sum(each.undone for each in changes):,} undone."
-    output.show([each.to_dict() for each in changes], lambda: show_changes(changes, summary))
+        made = book.changes()
+    summary = f"{count(len(made), 'change')}, {sum(each.undone for each in made):,} undone."
+    output.show([each.to_dict() for each in made], lambda: show_changes(made, summary))
 
 
 def unrevise(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids of changes, from caselore revisions.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids of changes, from caselore changes.")],
     database: Database,
     output: Output,
 ) -> None:
     """Reverse changes that rules have made."""
     with database.casebook() as book:
-        changes = book.unrevise(ids)
-    summary = f"Undid {count(len(changes), 'change')}. Rules will not redo one until its case has new evidence."
-    output.show([each.to_dict() for each in changes], lambda: show_changes(changes, summary))
+        made = book.unrevise(ids)
+    summary = f"Undid {count(len(made), 'change')}. Rules will not redo one until its case has new evidence."
+    output.show([each.to_dict() for each in made], lambda: show_changes(made, summary))

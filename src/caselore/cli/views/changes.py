@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from caselore.cli import terminal
 from caselore.cli.views.phrases import one_line, phrase
-from caselore.revise.rules import Change
+from caselore.revise.rules import RuleChange
 
 
-def show_changes(changes: Sequence[Change], summary: str) -> None:
+def show_changes(changes: Sequence[RuleChange], summary: str) -> None:
     for change in changes:
         logged = f"{change.id}  {phrase(change.at)[:10]}  " if change.id else ""
         terminal.say(f"{logged}{one_line(_done(change), 2000)}{' (undone)' if change.undone else ''}")
@@ -15,7 +15,7 @@ def show_changes(changes: Sequence[Change], summary: str) -> None:
     terminal.say(f"\n{summary}" if changes else summary)
 
 
-def _done(change: Change) -> str:
+def _done(change: RuleChange) -> str:
     if change.action == "retire":
         return f"retire {change.case_id}"
     if change.action == "supersede":

@@ -52,6 +52,6 @@ def show_calibration(
 def _row(name: str, answer: "Calibration") -> list[Any]:
     if (stat := answer.stats.get(name)) is None:
         return [name, "unknown", "", "", "", 0]
-    interval = "too few cases" if stat.low is None else f"{rounded(stat.low)} to {rounded(stat.high)}"
+    interval = "unknown" if stat.low is None else f"{rounded(stat.low)} to {rounded(stat.high)}"
     seen = f"{rounded(stat.min)} to {rounded(stat.max)}"
     return [name, text(rounded(stat.estimate), "bold"), interval, rounded(stat.median), seen, stat.count]

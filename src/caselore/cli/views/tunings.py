@@ -16,10 +16,10 @@ def show_tuning(tuning: "Tuning", schema: Schema, *, is_stored: bool) -> None:
     if tuning.before is None or tuning.after is None:
         draw(text(f"Not tuned, with {count(tuning.cases, 'case')}. {tuning.note}"))
         return
-    settings = tuning.settings
+    settings, job = tuning.settings, f"{tuning.job} for {tuning.result}" if tuning.result else tuning.job
     change = f"{tuning.after / tuning.before - 1:+.0%}" if tuning.before and tuning.kept else ""
     blocks: list[RenderableType] = [
-        text(f"Tuned {tuning.job} on {count(tuning.cases, 'case')}. {tuning.note}", "bold"),
+        text(f"Tuned {job} on {count(tuning.cases, 'case')}. {tuning.note}", "bold"),
         "",
         table(
             ["held out, lower is better", ">before", ">after", ""],
@@ -37,7 +37,7 @@ def show_tuning(tuning: "Tuning", schema: Schema, *, is_stored: bool) -> None:
         ]
         blocks += [table(["share of weight", ">schema", "learned"], rows), ""]
     weights = "" if settings.weights else "The schema's weights, "
-    blocks.append(text(f"{weights}{count(settings.neighbours, 'neighbour')}, shrinkage {settings.shrinkage:g}."))
+    blocks.append(text(f"{weights}{count(settings.k, 'neighbour')}, shrinkage {settings.shrinkage:g}."))
     if tuning.kept and not is_stored:
         blocks += noted(["--from stores nothing. To use these settings, import the file and tune again."])
     draw(*blocks)

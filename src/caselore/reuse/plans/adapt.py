@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from caselore.cases.errors import shown, suggestion
+from caselore.cases.errors import shown
 from caselore.cases.records import Step, Value
 from caselore.cases.results import Match
-from caselore.retrieve.arrays import Array, Vocabulary
+from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View
 from caselore.reuse import notes
 from caselore.reuse.fitting import Tuned
-from caselore.reuse.plans import voting
-from caselore.reuse.plans.changes import Change, differences, failure
+from caselore.reuse.plans import caveats, voting
+from caselore.reuse.plans.changes import PlanChange, differences, failure
 from caselore.reuse.plans.consensus import median
 from caselore.reuse.plans.evidence import Evidence
 from caselore.reuse.plans.library import LONGEST, TOO_LONG, Course, Library
@@ -31,7 +31,7 @@ class Plan(Value):
 
     id: str
     steps: tuple[Step, ...]
-    changes: tuple[Change, ...]
+    changes: tuple[PlanChange, ...]
     precedents: tuple[Match, ...]
     notes: tuple[str, ...]
 
@@ -49,6 +49,7 @@ def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str]) -> t
     typical = view.remembered(("typical plan", library), lambda: median(library, voting.overall(view, library)))
     course = median(library, voting.poll(view, library, voters, tuned)) if len(voters.rows) else typical
     evidence = Evidence(view, library, _joined(near, voters))
+    said += caveats.overruled(view, library, course)
 
     names = library.actions.tokens
     dropped = _dropped(evidence, typical, course, set(without))
@@ -57,6 +58,7 @@ def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str]) -> t
     staff = {action: staffed(evidence, action, agents) for action in dict.fromkeys(course)}
     agent_of = {names[action]: each.agent for action, each in staff.items()}
     changes = [each if each.kind == "drop" else replace(each, agent=agent_of[each.action]) for each in changes]
+    said += caveats.thin(changes)
     changes += [*dropped.values(), *(each.change for each in staff.values() if each.change)]
 
     nearest = near.part(slice(_SHOWN)) if len(near.rows) else view.nearest(_SHOWN, sound, tuned.weights)
@@ -64,8 +66,7 @@ def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str]) -> t
     if view.query.parts and not len(voters.rows):
         said.append("No plan that worked has a case like this one, so this starts from the casebook's typical plan.")
     said += [each.note for each in staff.values() if each.note]
-    said += _unknown(without, library.actions, "No plan has the action {}, so leaving it out changed nothing.")
-    said += _unknown(agents or (), library.agents, "No step has been taken by {}.")
+    said += caveats.failed(view, evidence, course) + caveats.unknown(view, library, without, agents or ())
     plan = Plan(
         id=view.id,
         steps=tuple(_steps(evidence, course, agent_of, view)),
@@ -80,10 +81,10 @@ def _neighbours(view: View, among: Array, tuned: Tuned) -> Found:
     """The nearest related rows and those that tie with them, the nearest first."""
     if not view.query.parts:
         return Found(np.empty(0, np.int64), np.empty(0))
-    found = view.leaders(tuned.neighbours, among, tuned.weights)
+    found = view.leaders(tuned.k, among, tuned.weights)
     found = found.part(found.similarities > 0)
     order = np.lexsort((-view.index.slots.data[found.rows], -view.index.created.data[found.rows], -found.similarities))
-    return found.part(order[: tuned.neighbours + _TIES])
+    return found.part(order[: tuned.k + _TIES])
 
 
 def _joined(near: Found, voters: Found) -> Found:
@@ -91,12 +92,12 @@ def _joined(near: Found, voters: Found) -> Found:
     return Found(*map(np.concatenate, zip(near, further, strict=True)))
 
 
-def _dropped(evidence: Evidence, typical: Course, course: Course, without: set[str]) -> dict[str, Change]:
+def _dropped(evidence: Evidence, typical: Course, course: Course, without: set[str]) -> dict[str, PlanChange]:
     dropped = {}
     for action in dict.fromkeys(course + typical):
         name = evidence.library.actions.tokens[action]
         if name in without:
-            dropped[name] = Change(kind="drop", action=name, reason=f"{shown(name)} was left out on request.")
+            dropped[name] = PlanChange(kind="drop", action=name, reason=f"{shown(name)} was left out on request.")
         elif change := failure(evidence, action):
             dropped[name] = change
     return dropped
@@ -124,15 +125,10 @@ def _about_casebook(view: View, library: Library) -> list[str]:
     if skipped := np.count_nonzero(view.visible & (library.codes.data == TOO_LONG)):
         said.append(f"Plans of more than {LONGEST:,} steps are not used, which leaves out {skipped:,}.")
     if not planned.any():
-        said.append("No case has a plan to go by." if view.visible.any() else "There are no cases to go by.")
+        said.append(
+            ("No case has a plan to go by." if view.visible.any() else "There are no cases to go by.")
+            + notes.narrowed(view)
+        )
     elif (view.observed(None)[planned] < 0.5).all():
         said.append("Every case with a plan failed, so this plan is drawn from failures.")
-    return said
-
-
-def _unknown(given: Iterable[str], known: Vocabulary, sentence: str) -> list[str]:
-    said = []
-    for name in [name for name in given if known.code(name) is None][:5]:
-        hint = suggestion(name, filter(None, known.tokens[:2000]))
-        said.append(sentence.format(shown(name)) + (f" {hint}" if hint.startswith("Did") else ""))
     return said

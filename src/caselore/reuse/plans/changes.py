@@ -18,7 +18,7 @@ _ELSEWHERE = 4
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Change(Value):
+class PlanChange(Value):
     """`kind` is "add", "drop", "move" or "substitute". `agent` now has the step, and `precedents` are case ids."""
 
     kind: str
@@ -28,7 +28,7 @@ class Change(Value):
     precedents: tuple[str, ...] = ()
 
 
-def failure(evidence: Evidence, action: int) -> Change | None:
+def failure(evidence: Evidence, action: int) -> PlanChange | None:
     """The reason to drop an action that fails on such cases, whoever takes it."""
     steps = settled(evidence.of_action(action))
     if np.count_nonzero(steps.verdicts < 0.5) < 2:
@@ -39,7 +39,7 @@ def failure(evidence: Evidence, action: int) -> Change | None:
         return None
     name, cited = evidence.library.actions.tokens[action], evidence.cited(inside.cases[inside.verdicts < 0.5])
     reason = f"{shown(name)} failed in {found.figures(opposite=True)}."
-    return Change(kind="drop", action=name, reason=reason, precedents=cited)
+    return PlanChange(kind="drop", action=name, reason=reason, precedents=cited)
 
 
 def _best_chance(steps: Steps, inside: Steps) -> float:
@@ -53,7 +53,7 @@ def _best_chance(steps: Steps, inside: Steps) -> float:
     return float(chances[passed >= 2].max(initial=0))
 
 
-def differences(evidence: Evidence, typical: Course, course: Course) -> Iterator[Change]:
+def differences(evidence: Evidence, typical: Course, course: Course) -> Iterator[PlanChange]:
     from rapidfuzz.distance import Indel
 
     before, after = Counter(typical), Counter(course)
@@ -68,7 +68,7 @@ def differences(evidence: Evidence, typical: Course, course: Course) -> Iterator
             yield _recounted(evidence, action, before[action], after[action])
 
 
-def _recounted(evidence: Evidence, action: int, before: int, after: int) -> Change:
+def _recounted(evidence: Evidence, action: int, before: int, after: int) -> PlanChange:
     name, cases, adding = evidence.library.actions.tokens[action], evidence.sound.nonzero()[0], after > before
     times = min(before, after) + 1
     has = np.bincount(evidence.of_action(action).cases, minlength=len(evidence.rows))[cases] >= times
@@ -78,10 +78,10 @@ def _recounted(evidence: Evidence, action: int, before: int, after: int) -> Chan
         how = f"taken {'at least' if adding else 'fewer than'} {times} times"
     figures, cited = _agreement(evidence, cases, has == adding)
     reason = f"{shown(name)} was {how} in {figures}."
-    return Change(kind="add" if adding else "drop", action=name, reason=reason, precedents=cited)
+    return PlanChange(kind="add" if adding else "drop", action=name, reason=reason, precedents=cited)
 
 
-def _moved(evidence: Evidence, action: int, course: Course) -> Change:
+def _moved(evidence: Evidence, action: int, course: Course) -> PlanChange:
     tokens, steps, place = evidence.library.actions.tokens, evidence.steps, course.index(action)
     previous = np.where(np.diff(steps.cases, prepend=-1) == 0, np.roll(steps.actions, 1), -1)
     follows = steps.cases[(steps.actions == action) & (previous == (course[place - 1] if place else -1))]
@@ -89,9 +89,9 @@ def _moved(evidence: Evidence, action: int, course: Course) -> Change:
     figures, cited = _agreement(evidence, cases, np.isin(cases, follows))
     position = f"after {shown(tokens[course[place - 1]])}" if place else "first"
     reason = f"{shown(tokens[action])} came {position} in {figures}."
-    return Change(kind="move", action=tokens[action], reason=reason, precedents=cited)
+    return PlanChange(kind="move", action=tokens[action], reason=reason, precedents=cited)
 
 
 def _agreement(evidence: Evidence, cases: Array, agrees: Array) -> tuple[str, tuple[str, ...]]:
-    found = evidence.finding(cases, agrees, above=True)
+    found = evidence.support(cases, agrees)
     return found.figures(), evidence.cited(cases[agrees], found.group) or evidence.cited(cases[agrees])

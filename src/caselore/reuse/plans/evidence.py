@@ -88,6 +88,18 @@ class Evidence:
         others = (mean * tries - total, tries - count) if stands_out else None
         return Finding(total, count, (total + doubt * usual) / (count + doubt), names[best], groups[best], others)
 
+    def support(self, cases: Array, agrees: Array) -> Finding:
+        """The group that speaks for a change: the usual finding, or else a few cases of which most agree."""
+        found, (names, groups) = self.finding(cases, agrees, above=True), self._groups
+        counts, totals = groups[:, cases].sum(axis=1), groups[:, cases] @ agrees.astype(np.float64)
+        leads = 2 * totals - counts
+        if found.others or 2 * found.total > found.tries or leads.max() <= 0:
+            return found
+        best = len(names) - 1 - int(leads[::-1].argmax())
+        total, count = float(totals[best]), int(counts[best])
+        others = (float(agrees.sum()) - total, len(cases) - count) if count < len(cases) else None
+        return Finding(total, count, total / count, names[best], groups[best], others)
+
     def of_action(self, action: int) -> Steps:
         return self.steps.part((self.steps.actions == action).nonzero()[0])
 

@@ -71,6 +71,10 @@ class Library:
         self._agents.extend(self.agents.add(step.get("agent") or "" for step in steps))
         self._verdicts.extend(np.array([step.get("success") for step in steps], np.float32))
 
+    def code(self, course: Course) -> int:
+        """Its place in `courses`, or one past the last if no case has followed it."""
+        return self._code_of.get(course, len(self.courses))
+
     def steps(self, rows: Array) -> Steps:
         lengths = self._lengths.data[rows]
         cases = np.repeat(np.arange(len(rows)), lengths)

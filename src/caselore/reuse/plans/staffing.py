@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caselore.cases.errors import shown
-from caselore.reuse.plans.changes import Change
+from caselore.reuse.plans.changes import PlanChange
 from caselore.reuse.plans.evidence import Evidence, Finding, settled
 from caselore.reuse.plans.library import NOBODY, Steps
 
@@ -17,7 +17,7 @@ _GOOD, _BETTER = 0.7, 0.2
 
 class Staffed(NamedTuple):
     agent: str | None
-    change: Change | None = None
+    change: PlanChange | None = None
     note: str | None = None
 
 
@@ -36,7 +36,7 @@ def staffed(evidence: Evidence, action: int, available: Sequence[str] | None) ->
 
     def substituted(agent: str | None, reason: str, cited: tuple[str, ...]) -> Staffed:
         cited = tuple(dict.fromkeys(cited))
-        return Staffed(agent, Change(kind="substitute", action=name, agent=agent, reason=reason, precedents=cited))
+        return Staffed(agent, PlanChange(kind="substitute", action=name, agent=agent, reason=reason, precedents=cited))
 
     trouble = f"{shown(names[usual])} usually takes {shown(name)} but is not available"
     if not free:

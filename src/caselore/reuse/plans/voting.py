@@ -11,7 +11,7 @@ from caselore.reuse.plans.consensus import Poll, likeness
 from caselore.reuse.plans.library import Library
 
 TUNING_KEY = "adapt"
-DEFAULTS = Tuned(neighbours=200)
+DEFAULTS = Tuned(k=200)
 
 _POWERS = (2, 4, 8, 16, 32, 64)
 _SHRINKS = np.array([0.1, 0.3, 1, 3, 10, 30, 100])
@@ -90,7 +90,7 @@ def poll(view: View, library: Library, near: Found, tuned: Tuned) -> Poll:
         return Rehearsal(library, Trial.of(view, names, tuned, pool)).voting(tuned.shrinkage)
 
     # A row's plan never changes, so the fit depends on nothing but which rows there are.
-    voting = fitted(view, ("voting", names, tuned.key), library.sound(view), lambda pool: pool, fit)
+    voting = fitted(view, ("voting", names, tuned.key), library.sound(view), fit, by_outcomes=False)
     weights, usual = voting.weights(near.similarities), overall(view, library)
     codes = np.concatenate([library.codes.data[near.rows], usual.codes])
     return Poll.of(codes, np.concatenate([weights, max(1 - weights.sum(), 0) * usual.shares]))

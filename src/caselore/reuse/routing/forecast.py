@@ -11,7 +11,7 @@ from caselore.reuse.routing.model import POWERS, UNFITTED, Model, hints
 from caselore.reuse.routing.records import Record, Tries, currency
 
 TUNING_KEY = "route"
-DEFAULTS = Tuned(neighbours=200)
+DEFAULTS = Tuned(k=200)
 
 
 class Models(NamedTuple):
@@ -62,7 +62,7 @@ class Forecaster:
         # One more than there are agents, for one with no history.
         self._agents = len(view.index.outcomes.agent_names.tokens) + 2
         self._eligible = tried(view)
-        found = view.nearest(self.tuned.neighbours, self._eligible, self.tuned.weights)
+        found = view.nearest(self.tuned.k, self._eligible, self.tuned.weights)
         self.found: Found = found.part(found.similarities > 0)
         self._weights = votes(self.found.similarities, POWERS).astype(np.float64)
         self._key = ("router", tuple(view.query.parts), self.tuned.key)
@@ -78,13 +78,7 @@ class Forecaster:
                 view, Trial.of(view, tuple(view.query.parts), tuned, pool), tuned.shrinkage, quantities(view)
             )
 
-        return fitted(
-            view,
-            self._key,
-            self._eligible,
-            lambda pool: np.array([view.observed(name)[pool] for name in quantities(view)]),
-            fit,
-        )
+        return fitted(view, (self._key, *quantities(view)), self._eligible, fit)
 
     def forecasts(self) -> dict[str | None, Forecast]:
         """For each quantity that some visible outcome has."""

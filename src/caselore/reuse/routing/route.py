@@ -1,7 +1,8 @@
 """Choosing among the candidates."""
 
+import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
@@ -15,6 +16,7 @@ from caselore.cases.times import from_micros
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
 from caselore.reuse import notes
+from caselore.reuse.routing import caveats
 from caselore.reuse.routing.forecast import Forecast, Forecaster
 
 _SHOWN = 5
@@ -22,6 +24,8 @@ _DRAWS = 2000
 # Drawing from half the true spread loses less work to poor agents, and still tries any with little evidence.
 _SURER = 4
 _SLIGHT = 0.05
+# How many outcomes on such cases an agent's record on other work is worth, at most.
+_ELSEWHERE = 3
 _Z_80 = 1.2816
 
 
@@ -53,6 +57,7 @@ class Routing(Value):
 
     id: str
     agent: str
+    explore: bool
     probability: float
     options: tuple[Option, ...]
     precedents: tuple[Match, ...]
@@ -81,9 +86,9 @@ def route(
     forecasts = forecaster.forecasts()
     names = _candidates(view, forecasts) if candidates is None else list(candidates)
     if not names:
-        raise InputError(
-            f"{view.session.label} has no candidates to route to. Name some, or record outcomes with an agent."
-        )
+        cause = notes.narrowed(view) if candidates is None and view.index.outcomes.agent_names.tokens else ""
+        way_out = cause or " Name some, or record outcomes with an agent."
+        raise InputError(f"{view.session.label} has no candidates to route to.{way_out}")
     known = view.index.outcomes.agent_names
     codes = np.array([-1 if (code := known.code(name)) is None else code + 1 for name in names])
     judged, results = forecasts.get(None), {name: each for name, each in forecasts.items() if name is not None}
@@ -97,10 +102,15 @@ def route(
     evidence = judged.evidence[codes] if judged else np.zeros(len(names))
     order = np.lexsort((spent - expected.round(12), spent - success.round(12)))
     chosen, chances = (
-        _sampled(success, evidence, spent, seed) if explore else (order[0], np.arange(len(names)) == order[0])
+        _sampled(success, evidence, spent, _stirred(seed, view, forecasts))
+        if explore
+        else (order[0], np.arange(len(names)) == order[0])
     )
 
     basis = judged or next(iter(results.values()), None)
+    if judged and view.query.parts:
+        capped = np.minimum(evidence, judged.support[codes] + _ELSEWHERE)
+        evidence = np.where(caveats.strangers(judged)[codes], capped, evidence)
     low, high = _interval(success, evidence)
     ids = view.ids(forecaster.found.rows)
     options = [
@@ -118,15 +128,11 @@ def route(
     ]
     nearest = forecaster.found.part(slice(_SHOWN))
     said = notes.about_query(view, nearest.rows, forecaster.tuned.weights)
-    said += _notes(view, judged, [name for name in costs if name not in results], dict(zip(names, codes, strict=True)))
-    best = options[0]
-    if view.query.parts and best.count and best.support < 0.5 and any(each.support >= 1 for each in options):
-        said.append(
-            f"{shown(best.agent)} leads on its record elsewhere. If it cannot do this work, name the candidates."
-        )
+    said += caveats.about(view, forecasts, costs, {names[place]: int(codes[place]) for place in order.tolist()})
     routing = Routing(
         id=view.id,
         agent=names[chosen],
+        explore=explore,
         probability=float(chances[chosen]),
         options=tuple(options),
         precedents=view.matches(nearest, forecaster.tuned.weights),
@@ -169,7 +175,15 @@ def _interval(success: Array, evidence: Array) -> tuple[Array, Array]:
     return np.minimum(centre - half, success).clip(0), np.maximum(centre + half, success).clip(max=1)
 
 
-def _sampled(success: Array, evidence: Array, spent: Array, seed: int | None) -> tuple[int, Array]:
+def _stirred(seed: int | None, view: View, forecasts: Mapping[str | None, Forecast]) -> list[int] | None:
+    """The seed with the query and the history, or one seed would make the same draw on every call."""
+    if seed is None:
+        return None
+    outcomes = sum(int(each.record.counts.sum()) for each in forecasts.values())
+    return [seed, int(np.count_nonzero(view.visible)), outcomes, zlib.crc32(values.encode(dict(view.query.parts)))]
+
+
+def _sampled(success: Array, evidence: Array, spent: Array, seed: list[int] | None) -> tuple[int, Array]:
     """Thompson sampling. The choice is one of many draws, so that its chance is known exactly."""
     rng = np.random.default_rng(seed)
     worth = _SURER * evidence + 1
@@ -178,25 +192,12 @@ def _sampled(success: Array, evidence: Array, spent: Array, seed: int | None) ->
     return int(winners[0]), np.bincount(winners, minlength=len(success)) / _DRAWS
 
 
-def _notes(view: View, judged: Forecast | None, unpriced: list[str], codes: Mapping[str, int]) -> list[str]:
-    said = [f"No outcome has the result {shown(name)} yet, so its cost was ignored." for name in unpriced]
-    if judged is None:
-        return [*said, "No outcome has been judged yet, so success is the same for all."]
-    said += [
-        f"{shown(name)} has changed lately on such cases, so its older outcomes count little."
-        for name, code in codes.items()
-        if judged.changed[code]
-    ]
-    if new := [shown(name) for name, code in codes.items() if not judged.record.counts[code]]:
-        said.append(f"With no judged outcomes, {', '.join(new[:5])} got the figures of all agents pooled.")
-    return said
-
-
 def logged(routing: Routing) -> dict[str, Any]:
     """The decision itself. The log keeps its query and precedents apart, where erasing can reach them."""
     options = [option.to_dict() for option in routing.options]
     return {
         "agent": routing.agent,
+        "explore": routing.explore,
         "probability": routing.probability,
         "options": options,
         "costs": dict(routing.costs),
@@ -204,7 +205,18 @@ def logged(routing: Routing) -> dict[str, Any]:
 
 
 def restored(decided: Mapping[str, Any], retrieval: Retrieval) -> Routing:
-    options = tuple(Option(**each | {"precedents": tuple(each["precedents"])}) for each in decided["options"])
-    shown_as = {"id": retrieval.id, "precedents": retrieval.matches, "query": retrieval.query, "at": retrieval.at}
-    fields: dict[str, Any] = {**decided, **shown_as, "options": options, "notes": ()}
-    return Routing(**fields)
+    """Only the keys that this release knows are read, so that a later one may log more."""
+    known = ({field.name: each[field.name] for field in fields(Option)} for each in decided["options"])
+    options = tuple(replace(Option(**each), precedents=tuple(each["precedents"])) for each in known)
+    return Routing(
+        id=retrieval.id,
+        agent=decided["agent"],
+        explore=decided.get("explore", False),
+        probability=decided["probability"],
+        options=options,
+        precedents=retrieval.matches,
+        costs=decided["costs"],
+        notes=(),
+        query=retrieval.query,
+        at=retrieval.at,
+    )

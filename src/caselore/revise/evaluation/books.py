@@ -10,6 +10,7 @@ from caselore.cases.schema import Schema
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.plans.adapt import Plan
 from caselore.reuse.routing.route import Routing
+from caselore.revise.rules import RuleChange
 
 Named = Mapping[str, Any]
 
@@ -22,6 +23,8 @@ class Casebook(Protocol):
     def results(self) -> tuple[str, ...]: ...
 
     def scan(self) -> Iterator[Entry]: ...
+
+    def changes(self) -> list[RuleChange]: ...
 
     def retain_many(self, records: Iterable[Case | Named]) -> int: ...
 

@@ -11,7 +11,9 @@ from caselore.revise.evaluation.report import Evaluation
 _Z_95 = 1.96
 
 
-def compared(job: str, method: str, judge: Judge, blocks: Sequence[Sequence[Mark]], notes: list[str]) -> Evaluation:
+def compared(
+    job: str, result: str | None, method: str, judge: Judge, blocks: Sequence[Sequence[Mark]], notes: list[str]
+) -> Evaluation:
     marks, sign = [mark for block in blocks for mark in block], 1 if judge.higher_is_better else -1
     gains = [[sign * (mark.ours - mark.theirs) for mark in block] for block in blocks if block]
     score, baseline_score = fmean(mark.ours for mark in marks), fmean(mark.theirs for mark in marks)
@@ -21,6 +23,7 @@ def compared(job: str, method: str, judge: Judge, blocks: Sequence[Sequence[Mark
     estimated = any(mark.estimated for mark in marks)
     return Evaluation(
         job=job,
+        result=result,
         method=method,
         metric=judge.metric,
         cases=len(marks),

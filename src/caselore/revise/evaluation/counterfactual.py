@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import TypeVar
 
-from caselore.cases.records import Case
 from caselore.revise.evaluation.books import Casebook
+from caselore.revise.evaluation.history import Past
 from caselore.revise.evaluation.judge import Mark
 
 K = TypeVar("K")
@@ -31,8 +31,9 @@ class Counterfactual:
         utilities = [utility for each in earned.values() for utility in each.values()]
         self._spread = max(utilities) - min(utilities)
 
-    def mark(self, case: Case, ours: str, theirs: str) -> Mark:
-        matches = self._peers.retrieve(case.problem, case.features, track=False, k=self._k).matches
+    def mark(self, past: Past, ours: str, theirs: str) -> Mark:
+        case = past.case
+        matches = self._peers.retrieve(case.problem, past.asked, track=False, k=self._k).matches
         near = [self._earned[match.case.id] for match in matches if match.case.id != case.id]
         if len(near) < self._k // 2:
             near = [each for case_id, each in self._earned.items() if case_id != case.id]

@@ -33,11 +33,13 @@ class Estimates:
         for past in split.test:
             actual = fmean(self._amounts(past))
             # A numeric feature can be what is estimated, and then the query must not give it away.
-            asked = {name: value for name, value in past.case.features.items() if name != self._result}
+            asked = {name: value for name, value in past.asked.items() if name != self._result}
             stat = trained.calibrate(past.case.problem, asked, track=False, coverage=0.8).stats[self._result]
             # The way back from log space can miss a constant amount by its last digit.
             slack = 1e-9 * abs(actual)
             covered = None if stat.low is None or stat.high is None else stat.low - slack <= actual <= stat.high + slack
+            # The casebook itself gives no interval for such a query, but its copy has no log of rules to know by.
+            covered = None if asked.keys() & past.unset.keys() else covered
             yield Mark(self._error(stat.estimate, actual), self._error(usual, actual), covered)
 
     def _amounts(self, past: Past) -> list[float]:

@@ -23,14 +23,14 @@ class Plans:
             raise InputError("Every plan failed, so there is none to compare with. Record some that worked.")
 
     def marks(self, trained: Casebook, split: Split) -> Iterator[Mark]:
-        from rapidfuzz.distance.DamerauLevenshtein import normalized_similarity as likeness
+        from rapidfuzz.distance.OSA import normalized_similarity as likeness
 
         sound = [past for past in split.train if not _failed(past)] or split.train
         [(usual, _)] = Counter(_actions(past.case.plan) for past in sound).most_common(1)
         for past in split.test:
             # Proposing a plan that failed is no merit.
             if not _failed(past):
-                proposed = trained.adapt(past.case.problem, past.case.features, track=False).steps
+                proposed = trained.adapt(past.case.problem, past.asked, track=False).steps
                 real = _actions(past.case.plan)
                 yield Mark(likeness(_actions(proposed), real), likeness(usual, real))
 

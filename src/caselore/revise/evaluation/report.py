@@ -15,6 +15,7 @@ class Evaluation(Value):
     """
 
     job: str
+    result: str | None
     method: str
     metric: str
     cases: int

@@ -6,6 +6,7 @@ from statistics import fmean
 from caselore.cases.errors import InputError, shown
 from caselore.cases.records import Outcome
 from caselore.cases.schema import Schema
+from caselore.reuse import notes
 from caselore.revise.evaluation.books import Casebook, Scratch
 from caselore.revise.evaluation.counterfactual import Counterfactual, means
 from caselore.revise.evaluation.history import Past
@@ -32,6 +33,13 @@ class Routes:
                 f"Only {shown(agents.pop())} has outcomes, so there is no choice to evaluate. Record another agent's."
             )
 
+    def unreported(self, history: Sequence[Past]) -> list[str]:
+        """A note for each cost that some agent has never reported."""
+        tries = [(each.agent, self._amounts(each)) for past in history for each in past.outcomes if each.agent]
+        agents = {agent for agent, amounts in tries if amounts}
+        silent = {name: agents - {agent for agent, amounts in tries if name in amounts} for name in self._costs}
+        return [notes.unreported(name, sorted(each)) for name, each in silent.items() if each]
+
     def marks(self, trained: Casebook, split: Split) -> Iterator[Mark]:
         record, earned = means(self._utilities(split.train).values()), self._utilities(split.peers)
         # An agent who had left by then, or had not yet come, was not a choice.
@@ -41,7 +49,7 @@ class Routes:
         best = max(candidates, key=record.__getitem__)
         costs = {name: cost for name, cost in self._costs.items() if name in trained.results}
         chosen = [
-            trained.route(past.case.problem, past.case.features, track=False, candidates=candidates, costs=costs).agent
+            trained.route(past.case.problem, past.asked, track=False, candidates=candidates, costs=costs).agent
             for past in split.test
         ]
         seen = [earned[past.case.id] for past in split.test]
@@ -52,7 +60,7 @@ class Routes:
             peers.retain_many(past.question() for past in split.peers)
             counterfactual = Counterfactual(peers, earned)
             for past, agent in zip(split.test, chosen, strict=True):
-                yield counterfactual.mark(past.case, agent, best)
+                yield counterfactual.mark(past, agent, best)
 
     def _amounts(self, outcome: Outcome) -> dict[str | None, float]:
         """The outcome's success, under None, and its results that have a cost."""

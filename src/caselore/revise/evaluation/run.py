@@ -31,30 +31,35 @@ def evaluate(
     method: str | None,
     tuned: bool,
 ) -> Evaluation:
-    """`job` and `result` have been checked by the caller."""
+    """`job`, `result` and whether `costs` belong have been checked by the caller."""
     if method is not None and values.text(method, "method") not in _METHODS:
         raise InputError(f"There is no method {shown(method)}. {suggestion(method, _METHODS)}")
-    if costs and job != "route":
-        raise InputError(f'costs belong to the job "route", not to {shown(job)}.')
     schema, results = book.schema, book.results
     asked = checked_costs(costs, results)
     costs = {name: cost for name, cost in asked.items() if name in results}
     notes = [
         f"No outcome has the result {shown(name)}, so its cost was ignored." for name in asked if name not in costs
     ]
-    judge: Judge
-    if job == "calibrate":
-        judge = Estimates(result := result or results[0])
-    else:
-        judge = Routes(costs, schema, scratch) if job == "route" else Plans()
+    routes = Routes(costs, schema, scratch) if job == "route" else None
+    judge: Judge = routes or (Plans() if result is None else Estimates(result))
 
-    history, count = sampled(book.scan(), judge.usable)
+    history, count, hidden = sampled(book.scan(), book.changes(), judge.usable)
     if count < _FEWEST_CASES:
         raise InputError(
             f"Evaluating {shown(job)} needs {_FEWEST_CASES} active cases with {judge.needs}, "
             f"and this casebook has {count}. Record more first."
         )
     judge.prepare(history)
+    notes += routes.unreported(history) if routes else []
+    if hidden:
+        notes.append(
+            f"Retired and superseded cases were left out: {hidden:,} of {hidden + count:,}. "
+            "If they were hidden for how they went, both scores are too good."
+        )
+    if unset := sorted({name for past in history for name in past.unset}):
+        notes.append(
+            f"Rules have set {', '.join(unset[:5])} from outcomes, so held-out cases were asked as they were before."
+        )
     method, parts = _divided(history, judge, method, notes)
     blocks = []
     for split in parts:
@@ -71,7 +76,7 @@ def evaluate(
         notes.append("The job is tuned, so it was tuned afresh on each training part.")
     if count > len(history):
         notes.append(f"A sample of {len(history):,} of the {count:,} cases was used; with them all it may do better.")
-    return compared(job, method, judge, blocks, notes)
+    return compared(job, result, method, judge, blocks, notes)
 
 
 def _divided(history: Sequence[Past], judge: Judge, method: str | None, notes: list[str]) -> tuple[str, list[Split]]:

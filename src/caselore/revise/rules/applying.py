@@ -1,10 +1,9 @@
 """Applying rules."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any
 
 from caselore.cases import values
 from caselore.cases.errors import InputError
@@ -12,22 +11,16 @@ from caselore.cases.interchange import Status
 from caselore.cases.times import from_micros
 from caselore.retain import versions
 from caselore.retain.books import Book, Session
+from caselore.retain.state import State
 from caselore.retain.store import among
 from caselore.revise.rules import language, log
-from caselore.revise.rules.log import Change, Logged
+from caselore.revise.rules.log import Logged, RuleChange
 from caselore.revise.rules.planning import Run
 
 
-class Stateful(Protocol):
-    """What rules need of the public casebook."""
-
-    @property
-    def state(self) -> Mapping[str, Any]: ...
-
-
-def revise(book: Stateful, stored: Book, rules: Any, dry_run: bool) -> list[Change]:
+def revise(stored: Book, rules: Any, dry_run: bool) -> list[RuleChange]:
     dry_run = values.flag(dry_run, "dry_run")
-    if rules is None and (rules := book.state.get("rules")) is None:
+    if rules is None and (rules := State(stored).get("rules")) is None:
         raise InputError(
             f'{stored.label} has no stored rules. Give some, or keep them in state["rules"], '
             "as caselore revise RULES --store does."
@@ -50,7 +43,7 @@ def _is_stale(run: Run, session: Session) -> bool:
     return untouched != run.relied_on or session.settings.schema != run.schema
 
 
-def _apply(session: Session, planned: Logged) -> Change:
+def _apply(session: Session, planned: Logged) -> RuleChange:
     change = replace(planned.change, id=os.urandom(6).hex(), at=from_micros(session.now))
     if planned.feature is None:
         status = Status(change.after["status"], change.reason, change.after["superseded_by"])

@@ -14,7 +14,7 @@ _BODY = ("rule", "case_id", "action", "reason", "evidence", "before", "after")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Change(Value):
+class RuleChange(Value):
     """What one rule did to one case. `action` is "retire", "supersede" or "set", and `id` is None in a dry run.
 
     `before` and `after` hold `status` and `superseded_by`, or for "set" the feature by its name.
@@ -36,7 +36,7 @@ class Change(Value):
 class Logged(NamedTuple):
     """`seen` are digests of the outcomes and feedback that the case had when it was last changed or restored."""
 
-    change: Change
+    change: RuleChange
     slot: int
     seen: list[str]
 
@@ -46,7 +46,7 @@ class Logged(NamedTuple):
         return next(iter(self.change.after)) if self.change.action == "set" else None
 
 
-def history(stored: Book) -> list[Change]:
+def history(stored: Book) -> list[RuleChange]:
     """Every change, the oldest first."""
     with stored.reading() as session:
         return [each.change for each in _read(session, "")]
@@ -80,7 +80,8 @@ def _read(session: Session, condition: str, *parameters: object) -> list[Logged]
     sql = f"SELECT id, slot, at, undone, body FROM changes WHERE book = ? {condition} ORDER BY place"
     found = []
     for change_id, slot, at, undone, body in session.rows(sql, *parameters):
-        fields = values.decode(body)
-        seen = fields.pop("seen")
-        found.append(Logged(Change(id=change_id, at=from_micros(at), undone=bool(undone), **fields), slot, seen))
+        stored = values.decode(body)
+        fields = {name: stored[name] for name in _BODY}
+        change = RuleChange(id=change_id, at=from_micros(at), undone=bool(undone), **fields)
+        found.append(Logged(change, slot, stored["seen"]))
     return found

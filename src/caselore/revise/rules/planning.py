@@ -12,7 +12,7 @@ from caselore.retain.books import Session
 from caselore.revise.rules import log
 from caselore.revise.rules.evidence import Subject, subjects
 from caselore.revise.rules.language import SUMMARIES, Retire, Rule, SetFeature, Supersede
-from caselore.revise.rules.log import Change, Logged
+from caselore.revise.rules.log import Logged, RuleChange
 from caselore.revise.rules.twins import Twins
 
 _PAGE = 500
@@ -124,7 +124,7 @@ class Run:
         after: dict[str, Any],
     ) -> None:
         figures = rule.cases.evidence(subject)
-        change = Change(
+        change = RuleChange(
             id=None,
             rule=rule.name,
             case_id=subject.id,

@@ -11,12 +11,15 @@ from caselore.retain import versions
 from caselore.retain.books import Book, Session
 from caselore.revise.rules import log
 from caselore.revise.rules.evidence import subjects
-from caselore.revise.rules.log import Change, Logged
+from caselore.revise.rules.log import Logged, RuleChange
 
 
-def undo(book: object, stored: Book, change_ids: Any) -> list[Change]:
+def undo(stored: Book, given: Any) -> list[RuleChange]:
     """Reverse all of these changes or none. One that is already undone is left so, which makes a retry safe."""
-    ids = values.names(change_ids, "A change's id")
+    listed = [given] if isinstance(given, RuleChange | str | int) else list(values.items(given, "The changes"))
+    if any(isinstance(each, RuleChange) and each.id is None for each in listed):
+        raise InputError("A change from a dry run was never made, so there is nothing to undo.")
+    ids = values.names([each.id if isinstance(each, RuleChange) else each for each in listed], "A change's id")
     with stored.writing() as session:
         slots = dict.fromkeys(_slot(session, each) for each in ids)
         wanted, undone = set(ids), {}
@@ -32,11 +35,11 @@ def undo(book: object, stored: Book, change_ids: Any) -> list[Change]:
 
 def _slot(session: Session, change_id: str) -> int:
     if (found := log.by_id(session, change_id)) is None:
-        raise NotFoundError(f"{session.label} has no change {shown(change_id)}. Its revisions list the ids.")
+        raise NotFoundError(f"{session.label} has no change {shown(change_id)}. List its changes to see the ids.")
     return found.slot
 
 
-def _reverse(session: Session, logged: Logged, later: list[Logged]) -> Change:
+def _reverse(session: Session, logged: Logged, later: list[Logged]) -> RuleChange:
     (subject,), change = subjects(session, [logged.slot]), logged.change
     try:
         _check_unchanged(logged, subject.entry, later)

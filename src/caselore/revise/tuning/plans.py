@@ -7,10 +7,10 @@ from caselore.reuse.plans import voting
 from caselore.reuse.plans.library import Library
 
 
-class Planning:
+class Plans:
     key, defaults = voting.TUNING_KEY, voting.DEFAULTS
     metric = "mean normalised edit distance"
-    neighbours: tuple[int, ...] = (20, 60, 200)
+    sizes: tuple[int, ...] = (20, 60, 200)
 
     def __init__(self, view: View) -> None:
         self._library = Library.of(view)

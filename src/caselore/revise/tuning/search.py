@@ -1,5 +1,6 @@
 """Searching for a job's settings by cross-validation inside the casebook."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,10 +11,13 @@ from caselore.retain.books import Book
 from caselore.retrieve import peers
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
-from caselore.reuse import calibrate
 from caselore.reuse.fitting import Tuned
-from caselore.revise.jobs import Job
-from caselore.revise.weights import Bench
+from caselore.revise import jobs
+from caselore.revise.tuning.estimates import Estimates
+from caselore.revise.tuning.job import Job
+from caselore.revise.tuning.plans import Plans
+from caselore.revise.tuning.routes import Routes
+from caselore.revise.tuning.weights import Bench
 
 _FEWEST = 40
 _FOLDS = 2
@@ -25,6 +29,7 @@ class Tuning(Value):
     """`before` and `after` are errors on held-out cases, so lower is better. `settings` are those now in force."""
 
     job: str
+    result: str | None
     kept: bool
     metric: str
     before: float | None
@@ -35,25 +40,39 @@ class Tuning(Value):
 
     def __str__(self) -> str:
         figures = "" if self.before is None else f"{self.metric} {self.before:.4g} before, {self.after:.4g} after. "
-        return f"{self.job}: {figures}{self.note}"
+        return f"{self.job}{f' {self.result}' if self.result else ''}: {figures}{self.note}"
 
 
-def tune(view: View, job: Job) -> Tuning:
+def tune(view: View, name: str, result: str | None, costs: Mapping[str, float] | None) -> Tuning:
+    if (result := jobs.target(view.session.settings, name, result, costs)) is not None:
+        return _searched(view, Estimates(view, result), name, result)
+    return _searched(view, Plans(view) if name == "adapt" else Routes(view, costs), name, None)
+
+
+def _searched(view: View, job: Job, called: str, result: str | None) -> Tuning:
     current, rows = job.defaults.stored(view, job.key), peers.in_stored_order(view, job.eligible)
     names = [
         name
         for name, part in view.schema.parts.items()
-        if part.weight and not isinstance(part, Unregistered) and calibrate.tuning_key(name) != job.key
+        if part.weight and not isinstance(part, Unregistered) and name != result
     ]
     unchanged = Tuning(
-        job=job.key, kept=False, metric=job.metric, before=None, after=None, cases=len(rows), settings=current, note=""
+        job=called,
+        result=result,
+        kept=False,
+        metric=job.metric,
+        before=None,
+        after=None,
+        cases=len(rows),
+        settings=current,
+        note="",
     )
     if len(rows) < _FEWEST or not names:
         return replace(unchanged, note=f"Tuning needs {_FEWEST} cases to learn from, and a part with some weight.")
     bench = Bench(view, names, rows)
     declared = np.array([view.schema.parts[name].weight for name in names])
     weights = np.array([(current.weights or {}).get(name, view.schema.parts[name].weight) for name in names])
-    best, before = current, job.losses(bench.trial(weights, current.neighbours), current)
+    best, before = current, job.losses(bench.trial(weights, current.k), current)
 
     losses, learned = _cross_validated(bench, job, declared, current)
     if _wins(losses, before):
@@ -62,10 +81,10 @@ def tune(view: View, job: Job) -> Tuning:
         losses = before
 
     # Measured from the learned weights on the cases that taught them, so only the difference is carried over.
-    rivals = [replace(best, neighbours=k) for k in job.neighbours] + [replace(best, shrinkage=s) for s in _SHRINKAGES]
+    rivals = [replace(best, k=k) for k in job.sizes] + [replace(best, shrinkage=s) for s in _SHRINKAGES]
     rivals = [each for each in rivals if each != best]
-    start = before if best == current else job.losses(bench.trial(weights, best.neighbours), best)
-    tried = [job.losses(bench.trial(weights, each.neighbours), each) for each in rivals]
+    start = before if best == current else job.losses(bench.trial(weights, best.k), best)
+    tried = [job.losses(bench.trial(weights, each.k), each) for each in rivals]
     if _wins(tried[winner := int(np.argmin([each.mean() for each in tried]))], start):
         best, losses = rivals[winner], losses + tried[winner] - start
 
@@ -80,7 +99,7 @@ def _cross_validated(bench: Bench, job: Job, start: Array, tuned: Tuned) -> tupl
     losses, learned = np.zeros(len(folds)), []
     for fold in range(_FOLDS):
         learned.append(bench.learned(start, job.disagreement, folds == fold))
-        losses[folds == fold] = job.losses(bench.trial(learned[-1], tuned.neighbours), tuned)[folds == fold]
+        losses[folds == fold] = job.losses(bench.trial(learned[-1], tuned.k), tuned)[folds == fold]
     return losses, np.mean(learned, axis=0)
 
 

@@ -1,0 +1,32 @@
+"""What tuning needs to know about `calibrate`."""
+
+import numpy as np
+
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.view import View
+from caselore.reuse import calibrate
+from caselore.reuse.estimator import Estimator
+from caselore.reuse.fitting import Trial, Tuned
+from caselore.reuse.trend import Scale
+
+
+class Estimates:
+    defaults = calibrate.DEFAULTS
+    sizes: tuple[int, ...] = (10, 40, 100)
+
+    def __init__(self, view: View, result: str) -> None:
+        self._view, self._amounts = view, calibrate.amounts_of(view, result)
+        self.key, self.eligible = calibrate.tuning_key(result), view.visible & ~np.isnan(self._amounts)
+        self.metric = (
+            "mean absolute log error" if Scale.suiting(self._amounts[self.eligible]).logged else "mean absolute error"
+        )
+
+    def losses(self, trial: Trial, tuned: Tuned) -> Array:
+        return np.asarray(np.abs(Estimator(self._view, trial, self._amounts, tuned).errors))
+
+    def disagreement(self, trial: Trial) -> Array:
+        estimator = Estimator(self._view, trial, self._amounts, self.defaults)
+        left = estimator.scale.forward(self._amounts[trial.pool]) - estimator.adjustment * estimator.trend.at_rows(
+            trial.pool
+        )
+        return np.asarray(np.abs(left[trial.probes, None] - left[trial.near.places]))
