@@ -71,7 +71,7 @@ class Prose:
         return " ".join(f"{self.sentence(self.random.randint(10, 20)).capitalize()}." for _ in range(7))
 
     def code(self):
-        return "@{0}{1} {2}.{3}.{4} = {5}_{6}();".format(*map(str.title, self.telling(2)), *self.telling(5))
+        return "@{}{} {}.{}.{} = {}_{}();".format(*map(str.title, self.telling(2)), *self.telling(5))
 
 
 def generate(folder, size):

@@ -45,7 +45,7 @@ def _folded(test: Any) -> Any:
         return {operator: _folded(operand) for operator, operand in test.items()}
     if isinstance(test, list | tuple | set | frozenset):
         return [_folded(each) for each in test]
-    return str(test).casefold() if type(test) in (str, int, float) else test
+    return (label(test) or "").casefold() if type(test) in (str, int, float) else test
 
 
 def to_case(entry_id: str, path: str, note: Note) -> Case:

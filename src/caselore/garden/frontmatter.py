@@ -61,7 +61,8 @@ def plain(text: str) -> dict[str, Any] | None:
 
 def full(text: str) -> dict[str, Any]:
     """Any YAML mapping, or a ValueError. Only its syntax tree is used, so a tag constructs nothing."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         loader = YAML(typ="base", pure=True)
@@ -119,7 +120,7 @@ def _salvaged(text: str) -> dict[str, Any]:
         except ValueError:
             if loose := _LOOSE.fullmatch(block):
                 value = " ".join(loose[2].split())
-                if value[:1] in ("'", '"') and (value.endswith(value[0]) or value.count(value[0]) == 1):
+                if value[:1] in ("'", '"') and value[0] not in value[1:-1]:
                     value = value[1:].removesuffix(value[0])
                 found[loose[1]] = _typed(value)
     return found

@@ -12,9 +12,9 @@ from caselore.garden.ledger import Ledger
 def casebook(lore: Lore, folder: str, name: str | None) -> Casebook:
     """The named one, else this path's, else that of a vanished folder with mostly the same notes, else a new one."""
     place = folders.printable(folder)
+    ledgers = {each: Ledger(lore.casebook(each)) for each in lore.casebooks()}
+    places = {each: found.header().get("folder") for each, found in ledgers.items()}
     if name is None:
-        ledgers = {each: Ledger(lore.casebook(each)) for each in lore.casebooks()}
-        places = {each: found.header().get("folder") for each, found in ledgers.items()}
         name = next((each for each in places if places[each] == place), None)
         vanished = {each: ledgers[each] for each, was in places.items() if was and not os.path.isdir(was)}
         name = name or _moved(folder, vanished) or _unused(place, set(places))
@@ -22,6 +22,9 @@ def casebook(lore: Lore, folder: str, name: str | None) -> Casebook:
     if not Ledger(book).header() and (len(book) or book.schema.features):
         raise InputError(f'Casebook "{name}" holds other cases than a garden\'s. Choose another name.')
     Ledger(book).note(folder=place)
+    for other in places:
+        if places[other] == place and other != book.name:
+            ledgers[other].note(folder=None)
     return book
 
 

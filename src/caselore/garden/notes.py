@@ -2,10 +2,12 @@
 
 import codecs
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 from caselore.garden import frontmatter, limits
 
+NO_FRONT_MATTER = "The file has no front matter. Its text is indexed."
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _UNCLOSED = re.compile(r"\s*---[ \t]*\n((?:[\w-]+:.*\n?)+)")
 _KEY = re.compile(r"^\s*[\"']?[\w -]+[\"']?:", re.MULTILINE)
@@ -45,16 +47,13 @@ def read(content: bytes) -> Note:
     return Note(entry_id, title and title[: limits.TITLE_CHARS], front, body, problems)
 
 
-NO_FRONT_MATTER = "The file has no front matter. Its text is indexed."
-
-
 def label(value: Any) -> str | None:
     """A value as one line of text."""
     if isinstance(value, list):
         value = ", ".join(filter(None, map(label, value)))
     if value is None or isinstance(value, dict):
         return None
-    return " ".join(str(value).split()) or None
+    return unicodedata.normalize("NFC", " ".join(str(value).split())) or None
 
 
 def listed(value: Any) -> list[str]:
@@ -78,7 +77,7 @@ def _decoded(content: bytes, problems: list[str]) -> str:
         text = content.decode("utf-32", "replace")
     elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = content.decode("utf-16", "replace")
-    elif b"\0" in content[:1000]:
+    elif content.count(b"\0", 0, 1000) > max(1, min(len(content), 1000) // 100):
         problems.append("The file is not text, or is UTF-16 with no byte order mark. Only its name is indexed.")
         return ""
     else:
@@ -92,7 +91,7 @@ def _decoded(content: bytes, problems: list[str]) -> str:
             how = "with its bad bytes replaced" if is_damaged else "as Windows-1252"
             problems.append(f"The file is not UTF-8, and was read {how}. Save it as UTF-8.")
     # Stored, a control character takes six bytes, which in a large file would pass the limit of a case.
-    return (_CONTROLS.sub(" ", text) if len(text) > limits.FILE_BYTES // 2 else text).lstrip("\ufeff")
+    return (_CONTROLS.sub(" ", text) if len(text) > limits.FILE_BYTES // 2 else text.replace("\0", "")).lstrip("\ufeff")
 
 
 def _split(text: str, problems: list[str]) -> tuple[dict[str, Any], str]:

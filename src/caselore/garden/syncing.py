@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from caselore import Case, Casebook, Entry, NotFoundError
-from caselore.garden import cases, folders, ledger, notes
+from caselore.garden import cases, folders, heirs, ledger, notes
 from caselore.garden.folders import Listing
 from caselore.garden.identity import File, identify
 from caselore.garden.ledger import Ledger, Seen
@@ -25,14 +25,15 @@ def sync(folder: str, book: Casebook, record: Ledger, progress: Progress) -> Syn
         gone = [key for key, seen in known.items() if key not in held and key not in found and _was_there(seen)]
         now = {**known, **held, **{key: known[key]._replace(present=False, settled=True) for key in gone}}
         now |= {key: Seen(*file[:3], file.note.id, file.note.problems) for key, file in found.items()}
-        kinds = {key: _kind(known.get(key), now[key]) for key in found}
+        inherited = heirs.inherit(book, found, known, gone)
+        kinds = {key: "renamed" if key in inherited else _kind(known.get(key), now[key]) for key in found}
         due = {key: found[key] for key in found if kinds[key] != "unchanged" or not known[key].settled}
         if due or gone:
             # Written ahead, so that the next sync finishes one that is cut short, whatever the folder then holds.
             record.store(now | {key: now[key]._replace(settled=False) for key in (*due, *gone)})
             _write(book, due, gone, known)
         record.store(now)
-    counts = Counter(kinds.values()) + Counter(unchanged=len(held), removed=len(gone))
+    counts = Counter(kinds.values()) + Counter(unchanged=len(held), removed=len(gone) - len(inherited))
     return Synced(**counts, problems=_problems(listing, now))
 
 

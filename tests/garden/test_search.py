@@ -1,0 +1,149 @@
+import json
+import random
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from caselore import InputError, NotFoundError
+from caselore.cli import main
+
+ROOT = Path(__file__).parents[2]
+LEAK = "The pool leaks connections."
+
+
+def ago(days):
+    return (datetime.now(UTC) - timedelta(days)).date()
+
+
+def test_title_outweighs_tags_and_tags_the_body(plot):
+    plot.write("body.md", "kafka delta", title="alpha", tags="gamma")
+    plot.write("tags.md", "gamma delta", title="alpha", tags="kafka")
+    plot.write("title.md", "gamma delta", title="kafka", tags="alpha")
+    plot.write("none.md", "gamma delta", title="alpha")
+    plot.sync()
+    assert plot.ids("kafka") == ["title", "tags", "body"]
+
+
+def test_identifiers_match_whole_and_in_parts(plot):
+    plot.write("whole.md", "Mark it @DefaultBean and set quarkus.datasource.jdbc.url")
+    plot.write("parts.md", "The default bean has a jdbc url for its quarkus datasource")
+    plot.write("cpp.md", "C++ 连接池耗尽 café")
+    plot.write("sharp.md", "C#")
+    plot.sync()
+    assert plot.ids("@DefaultBean") == plot.ids("quarkus.datasource.jdbc.url") == ["whole", "parts"]
+    assert sorted(plot.ids("datasource")) == ["parts", "whole"]
+    assert plot.ids("C++") == plot.ids("连接池") == plot.ids("cafe\u0301") == ["cpp"]
+    for text in ("don't", "a/b", '"unbalanced', "NOT", "foo:bar", "*"):
+        assert plot.ids(text) == []
+
+
+def test_a_long_entry_is_found_by_any_part_and_shows_that_part(plot):
+    draw = random.Random(0)
+    vocabulary = [f"w{number}x" for number in range(3000)]
+    parts = [" ".join(draw.choices(vocabulary, k=60)) for _ in range(200)]
+    parts[150] = "The scheduler starves when the EntityManager is closed twice."
+    plot.write("long.md", "\n\n".join(parts), title="Handbook")
+    for number in range(60):
+        plot.write(f"{number}.md", " ".join(draw.choices(vocabulary, k=150)), title="Other")
+    plot.sync()
+    match = plot.garden.search("why do schedulers starve with a closed entity manager").matches[0]
+    assert match.case.id == "long"
+    assert parts[150] in match.passage
+    assert len(match.passage) <= 700
+    assert match.to_dict()["passage"] == match.passage
+
+
+def test_filters_apply_before_the_limit(plot):
+    plot.write("jvm/a.md", LEAK, domain="Web", type="gotcha", tags="[CDI, x]", author="sam")
+    plot.write("jvm/b.md", LEAK + " More words here.", type="technique", tags="y")
+    plot.sync()
+    for where in ({"domain": "jvm"}, {"type": ["technique", "z"]}, {"tags": "y"}, {"tags": {"all": ["Y"]}}):
+        assert plot.ids("pool", where=where, limit=1) == ["b"]
+    for where in ({"domain": "web"}, {"tags": ["cdi", "z"]}, {"meta.author": "sam"}):
+        assert plot.ids("pool", where=where) == ["a"]
+    with pytest.raises(InputError, match='Did you mean "domain"'):
+        plot.ids("pool", where={"domian": "jvm"})
+
+
+def test_an_entry_sinks_past_its_threshold_until_it_is_reviewed(plot):
+    plot.write("a.md", LEAK, title="T", staleness_threshold=30, last_reviewed=ago(400))
+    plot.write("b.md", LEAK, title="T", staleness_threshold="30 days", last_reviewed=ago(45))
+    plot.write("c.md", LEAK, title="T", staleness_threshold=30, last_reviewed=ago(5))
+    plot.sync()
+    assert plot.ids("pool") == ["c", "b", "a"]
+    assert plot.ids("pool", limit=1) == ["c"]
+
+
+@pytest.mark.parametrize("stack", ["Quarkus:3.36.1|jdk:26", {"quarkus": "3.36.1", "jdk": 26}])
+def test_an_entry_sinks_with_distance_from_the_callers_stack(plot, stack):
+    for name, version in zip(
+        "abcd", ['"quarkus: 1.9"', "quarkus 2.36", "{quarkus: 3.30}", "quarkus: 3.36.0"], strict=True
+    ):
+        plot.write(f"{name}.md", LEAK, title="T", verified_on=version)
+    plot.sync()
+    assert plot.ids("pool", stack=stack) == list("dcba")
+    assert len({match.score for match in plot.garden.search("pool", stack="jdk:26").matches}) == 1
+
+
+def test_feedback_on_a_search_changes_the_next(plot):
+    plot.write("a.md", LEAK, title="Pool leaks")
+    plot.write("b.md", LEAK, title="Pool settings")
+    plot.sync()
+    found = plot.garden.search("pool leaks")
+    assert found.matches[0].case.id == "a"
+    for issue in "123":
+        plot.book.record_feedback("a", False, retrieval=found.id, key=issue)
+    assert plot.ids("pool leaks", track=False) == ["b", "a"]
+    assert {each.retrievals for each in plot.book.usage()} == {1}
+
+
+@pytest.mark.parametrize("given", [{"text": " "}, {"text": None}, {"limit": 0}, {"stack": "quarkus"}, {"stack": 3}])
+def test_a_bad_search_names_its_argument(plot, given):
+    with pytest.raises(InputError, match=next(iter(given))):
+        plot.garden.search(**{"text": "pool"} | given)
+
+
+def test_an_entry_is_found_by_id_file_name_or_path(plot):
+    plot.write("jvm/GE-1.md", "Body\n\n**See also:** GE-20260629-63d619 (why), GE-0042", title="T")
+    plot.sync()
+    for name in ("GE-1", "GE-1.md", "jvm/GE-1.md", "elsewhere/GE-1"):
+        assert plot.garden.entry(name).to_dict()["see_also"] == ["GE-20260629-63d619", "GE-0042"]
+    with pytest.raises(NotFoundError, match="no entry"):
+        plot.garden.entry("../garden.db")
+
+
+def test_the_verbs_work_on_the_example(tmp_path, capsys):
+    def run(verb, *words):
+        assert main(["garden", verb, str(ROOT / "examples/garden"), *words, "--db", str(tmp_path / "a.db")]) == 0
+        return capsys.readouterr().out
+
+    assert run("sync").endswith(": 9 added.\n")
+    assert run("search", "tests fail but CI passes").startswith("1. GE-0009")
+    assert [
+        each["case"]["id"] for each in json.loads(run("search", "sqlite", "--tag=backup", "--json"))["matches"]
+    ] == ["GE-0002"]
+    assert "NEVER_RETRIEVED" in run("signals", "--min-days", "0")
+    assert len(json.loads(run("report", "--json"))) == 9
+
+
+def test_a_mistyped_folder_creates_no_database(tmp_path, capsys):
+    assert main(["garden", "sync", str(tmp_path / "nope"), "--db", str(tmp_path / "a.db")]) == 1
+    assert "no folder" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_notes_text_cannot_act_on_the_terminal(plot, capsys):
+    plot.write("\x1b[2J.md", "---\ntitle: a: \x1b[2J\n---\npool \x1b[2J")
+    for words in (["sync", str(plot.folder)], ["search", str(plot.folder), "pool"]):
+        assert main(["garden", *words, "--db", ":memory:"]) == 0
+        out = capsys.readouterr().out
+        assert "\\x1b" in out
+        assert "\x1b" not in out
+
+
+def test_the_benchmark_runs():
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/garden.py", "10"], text=True)
+    assert "FTS5 10, caselore 10" in printed
