@@ -276,8 +276,8 @@ class Casebook:
     def signals(self, *, min_days: float = 30, stale_days: float = 90) -> list[Signal]:
         """Cases that need attention. One younger than `min_days` is not reported for going unused."""
         self._tracker.flush()
-        with self._view() as view:
-            return curation.signals(view, min_days, stale_days)
+        with self._book.reading() as session:
+            return curation.signals(session, min_days, stale_days)
 
     def usage(self) -> list[Usage]:
         """How often each active case was found, cited and rated, the most useful first."""

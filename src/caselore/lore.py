@@ -78,7 +78,7 @@ class Lore:
         if folder := self._store.index_folder:
             try:
                 for key in keys:
-                    saving.discard(folder / f"{key}.index")
+                    saving.discard(saving.path_in(folder, key))
             except OSError as error:
                 raise StoreError(f"Restored, but old indexes remain in {folder}. Delete it. {error}") from error
 

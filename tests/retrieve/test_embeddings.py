@@ -31,7 +31,7 @@ def best(book, text):
     return match.case.id if match.similarity > 0.3 else None
 
 
-def test_similarity_is_an_even_blend_of_keywords_and_cosine(lore):
+def test_similarity_is_a_blend_of_keywords_and_cosine(lore):
     model, plain = Synonyms(), lore.casebook("plain")
     (book := opened(lore, model)).retain_many(CASES)
     plain.retain_many(CASES)
@@ -40,7 +40,7 @@ def test_similarity_is_an_even_blend_of_keywords_and_cosine(lore):
     for match in book.retrieve(asked).matches:
         ours, theirs = model([asked, match.case.problem])
         cosine = ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs)
-        assert match.similarity == pytest.approx((keywords[match.case.id] + cosine) / 2, abs=1e-3)
+        assert match.similarity == pytest.approx(0.4 * keywords[match.case.id] + 0.6 * cosine, abs=1e-3)
     assert book.retrieve(CASES[0]["problem"]).matches[0].similarity == 1
 
 
@@ -53,7 +53,7 @@ def test_any_text_feature_can_be_embedded(lore):
 def test_a_long_text_is_found_by_any_passage(lore):
     book = opened(lore, Synonyms())
     book.retain_many([*CASES[:2], {"id": "long", "problem": "A car with a leak. " * 300 + "Filler. " * 200 + "dog"}])
-    assert book.retrieve("puppy").matches[0].similarity == pytest.approx(0.5, abs=0.01)
+    assert book.retrieve("puppy").matches[0].similarity == pytest.approx(0.6, abs=0.01)
 
 
 def test_vectors_are_stored_and_only_changed_text_is_embedded_again(location):

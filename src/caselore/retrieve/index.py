@@ -34,7 +34,7 @@ class LocalIndex:
 
     def __init__(self, book: Book, embedders: Embedders) -> None:
         self._book, self._embedders = book, embedders
-        self._path = book.store.index_folder and book.store.index_folder / f"{book.key}.index"
+        self._path = book.store.index_folder and saving.path_in(book.store.index_folder, book.key)
         self._index: ColumnarIndex | None = None
         self._lock = threading.Lock()
         forks.watch(self)

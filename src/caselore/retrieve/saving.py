@@ -18,6 +18,10 @@ _MAGIC = b"caselore index 3"
 _PREFIX = struct.Struct("<16sII")
 
 
+def path_in(folder: Path, book: int) -> Path:
+    return folder / f"{book}.index"
+
+
 def save(index: ColumnarIndex, uid: str, path: Path) -> None:
     arrays = {name: np.ascontiguousarray(array) for name, array in index.arrays()}
     header = values.encode(

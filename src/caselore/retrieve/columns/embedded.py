@@ -11,7 +11,7 @@ from caselore.retrieve.columns.base import Population, Scores, dense
 from caselore.retrieve.columns.texts import Texts
 from caselore.retrieve.embedders import Embedder, same_model
 
-MEANING = 0.5
+_MEANING = 0.6
 # Until this share of the cases has vectors, those that have would crowd out the rest.
 _ENOUGH = 0.9
 
@@ -72,5 +72,5 @@ class EmbeddedTexts(Texts):
         start, end, *_ = *self.starts.data[max(own, 0) : own + 2], len(matrix)
         asked = (self.embedder().query(value) if own < 0 else matrix[start:end]).sum(axis=0)
         cosines = np.maximum.reduceat(matrix @ (asked / max(np.linalg.norm(asked), 1e-30)), self.starts.data)
-        blended = (1 - MEANING) * keywords + MEANING * cosines[places].clip(0, 1)
+        blended = (1 - _MEANING) * keywords + _MEANING * cosines[places].clip(0, 1)
         return dense(np.where((places < 0) | (keywords == 1), keywords, blended))

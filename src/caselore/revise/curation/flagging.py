@@ -9,7 +9,6 @@ from caselore.cases.records import Value
 from caselore.retain import activity
 from caselore.retain.activity import Activity
 from caselore.retain.books import Session
-from caselore.retrieve.view import View
 from caselore.revise.curation import duplicates
 
 _KINDS = ("NEVER_RETRIEVED", "HIGH_RETRIEVAL_LOW_QUALITY", "STALE", "NEVER_CITED", "NEAR_DUPLICATE")
@@ -27,19 +26,19 @@ class Signal(Value):
     evidence: Mapping[str, Any]
 
 
-def signals(view: View, min_days: float, stale_days: float) -> list[Signal]:
+def signals(session: Session, min_days: float, stale_days: float) -> list[Signal]:
     """In order of kind, then id. A case has at most one signal about its use, and may also be a duplicate."""
     min_days, stale_days = values.number(min_days, "min_days", 0), values.number(stale_days, "stale_days", 0)
-    cases = activity.of_active_cases(view.session)
-    anyone_cites = activity.anyone_cites(view.session)
+    cases, now = activity.of_active_cases(session), times.now()
+    anyone_cites = activity.anyone_cites(session)
     found = []
     for case in cases:
-        signal = _misleading(view.session, case)
-        if signal is None and view.at - case.created_at >= min_days * times.DAY:
-            signal = _unused(case, view.at, stale_days, anyone_cites)
+        signal = _misleading(session, case)
+        if signal is None and now - case.created_at >= min_days * times.DAY:
+            signal = _unused(case, now, stale_days, anyone_cites)
         if signal is not None:
             found.append(signal)
-    for copy, original, overlap in duplicates.find(view.session):
+    for copy, original, overlap in duplicates.find(session):
         found.append(Signal(case_id=copy, kind="NEAR_DUPLICATE", evidence={"of": original, "overlap": overlap}))
     return sorted(found, key=lambda signal: (_KINDS.index(signal.kind), signal.case_id))
 

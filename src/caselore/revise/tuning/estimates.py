@@ -26,7 +26,8 @@ class Estimates:
 
     def disagreement(self, trial: Trial) -> Array:
         estimator = Estimator(self._view, trial, self._amounts, self.defaults)
-        left = estimator.scale.forward(self._amounts[trial.pool]) - estimator.adjustment * estimator.trend.at_rows(
-            trial.pool
-        )
-        return np.asarray(np.abs(left[trial.probes, None] - left[trial.near.places]))
+        trend = estimator.adjustment * estimator.trend.at_rows(trial.pool)
+        left = estimator.scale.forward(self._amounts[trial.pool]) - trend
+        apart = np.abs(left[trial.probes, None] - left[trial.near.places])
+        # Saturating, or a few wild amounts would decide the weights.
+        return np.asarray(apart / (apart + np.median(apart) + 1e-12))
