@@ -51,13 +51,13 @@ def share_sent(book, kind, agent):
 
 def test_exploring_from_nothing_finds_who_is_good_at_what(memory, book):
     shares = []
-    for seed in range(3):
+    for seed in range(6):
         fresh = memory.casebook(f"run {seed}", book.schema)
         work(fresh, random.Random(seed), RATES, 300)
         shares.append(min(share_sent(fresh, kind, agent) for kind, agent in BEST.items()))
-    # One run can be unlucky early on, and still be catching up.
-    assert min(shares) >= 0.75
     assert sum(shares) / len(shares) >= 0.9
+    # A run whose better agent is unlucky early on can still be catching up.
+    assert sum(share < 0.9 for share in shares) <= 1
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -56,7 +56,9 @@ class Schema:
         """Refuse names that are not features here, and values that are not of their feature's type."""
         for name, value in features.items():
             if (feature := self.features.get(name)) is None:
-                raise InputError(f"{owner} has no feature {shown(name)}. {suggestion(name, self.features)}")
+                hint = suggestion(name, self.features)
+                way_out = "" if hint.startswith("Did") else " Add it to the schema, or leave it out."
+                raise InputError(f"{owner} has no feature {shown(name)}. {hint}{way_out}")
             try:
                 feature.check(value)
             except (ValueError, TypeError) as error:
