@@ -71,6 +71,31 @@ def test_bad_files_are_indexed_as_far_as_they_can_be_and_reported_by_every_sync(
     assert plot.garden.entry("broken").type == "gotcha"
 
 
+@pytest.mark.parametrize(
+    ("key", "bad", "good"),
+    [
+        ("submitted", "03/04/2026", "2026-03-04"),
+        ("last_reviewed", "2026-13-01", "2026-03-04T10:00"),
+        ("staleness_threshold", "soon", "30 days"),
+        ("verified_on", "latest", "jdk 26"),
+    ],
+)
+def test_a_value_that_the_ranking_cannot_use_is_reported(plot, key, bad, good):
+    for name, value in {"bad": bad, "good": good, "blank": ""}.items():
+        plot.write(f"{name}.md", "Body", **{key: value})
+    ((path, message),) = plot.problems().items()
+    assert path == "bad.md"
+    assert message.startswith(f"{key} is '{bad}'")
+
+
+def test_a_merge_conflict_is_reported_by_sync_and_by_search(plot):
+    plot.write("a.md", "<<<<<<< HEAD\nRaise it\n=======\nLower it\n>>>>>>> main")
+    plot.write("b.md", "Git writes\n\n    <<<<<<< HEAD")
+    assert list(plot.problems()) == ["a.md"]
+    assert "merge conflict" in plot.garden.search("raise").notes[0]
+    assert plot.garden.search("git").notes == ()
+
+
 def test_without_front_matter_the_heading_is_the_title_and_the_folder_the_domain(plot):
     plot.write("ops/a.md", "---\nJust a rule\n---\n```sh\n# a comment\n```\n# Disk full #\n\nSee also: [[b]], GE-0042")
     assert plot.problems() == {}

@@ -9,6 +9,7 @@ import pytest
 
 from caselore import InputError, NotFoundError
 from caselore.cli import main
+from caselore.garden import Garden
 
 ROOT = Path(__file__).parents[2]
 LEAK = "The pool leaks connections."
@@ -98,6 +99,72 @@ def test_feedback_on_a_search_changes_the_next(plot):
         plot.book.record_feedback("a", False, retrieval=found.id, key=issue)
     assert plot.ids("pool leaks", track=False) == ["b", "a"]
     assert {each.retrievals for each in plot.book.usage()} == {1}
+
+
+def test_only_another_body_lifts_failures_in_the_signals_and_the_ranking(plot):
+    def standing():
+        plot.sync()
+        (match,) = plot.garden.search("pool").matches
+        return len(plot.book.signals()), plot.book.usage()[0].outdated_count, round(match.score / match.similarity, 9)
+
+    file = plot.write("x/a.md", LEAK, id="a")
+    plot.sync()
+    for issue in "123":
+        plot.book.record_feedback("a", False, context="pool", key=issue)
+    failed = standing()
+    assert failed[:2] == (1, 0)
+    file.unlink()
+    plot.write("y/b.md", LEAK, id="a", tags="[ci]", author="sam")
+    assert standing() == failed
+    plot.write("y/b.md", "Close the pool.", id="a")
+    flags, outdated, share = standing()
+    assert (flags, outdated) == (0, 3)
+    assert share > failed[2]
+    plot.write("y/b.md", LEAK, id="a")
+    assert standing() == failed
+
+
+def test_with_embeddings_a_faint_likeness_is_no_match_and_no_retrieval(plot):
+    vectors = {"banana": [0.05, 1], "lake": [0.4, 1]}
+    plot.write("a.md", LEAK)
+    Garden(plot.folder, plot.lore, embedder=lambda texts: [vectors.get(text, [1, 0]) for text in texts]).sync()
+    assert plot.ids("banana") == []
+    assert plot.book.usage()[0].retrievals == 0
+    assert plot.ids("lake") == ["a"]
+
+
+@pytest.fixture
+def run(plot, tmp_path, capsys):
+    def run(verb, *words):
+        assert main(["garden", verb, str(plot.folder), "--db", str(tmp_path / "garden.db"), *words]) == 0
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_search_verb_filters_on_front_matter_and_points_out_slips(plot, run):
+    plot.write("java/a.md", LEAK, author="Ann", tags="[kafka]")
+    plot.write("java/b.md", "git push --force-with-lease " + LEAK, author="Bo")
+    found = json.loads(run("search", "pool", "--where", "meta.author=Bo", "--domain", "Java", "--json"))
+    assert [each["case"]["id"] for each in found["matches"]] == ["b"]
+    assert 'No entry has domain "jav". Did you mean "java"?' in run("search", "pool", "--domain", "jav")
+    assert 'No entry has tag "kafak". Did you mean "kafka"?' in run("search", "pool", "--tag", "kafak")
+    assert run("search", "zebra", "--domain", "java") == "No entry matches.\n"
+    assert run("search", "--", "--force-with-lease").startswith("1. b")
+
+
+def test_the_verbs_name_each_entrys_file_and_mark_ratings_from_before_a_rewrite(plot, run):
+    plot.write("java/a.md", LEAK, title="Dry pool")
+    plot.write("GE-1.md", "Other")
+    run("sync", "--all-notes")
+    plot.book.record_feedback("a", False)
+    plot.write("java/a.md", "Close it.", title="Dry pool")
+    for words in (["report"], ["signals", "--min-days", "0", "--stale-days", "0"]):
+        assert "java/a.md  Dry pool" in run(*words)
+        assert ("java/a.md", "Dry pool") in [(row["path"], row["title"]) for row in json.loads(run(*words, "--json"))]
+    assert "confidence" not in run("report")
+    assert "1 before a rewrite" in run("report")
+    assert "from 1 rating, 1 before a rewrite" in run("search", "pool")
 
 
 @pytest.mark.parametrize("given", [{"text": " "}, {"text": None}, {"limit": 0}, {"stack": "quarkus"}, {"stack": 3}])

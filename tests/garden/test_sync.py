@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+import caselore
 from caselore import InputError, NotFoundError
 from caselore.garden import Garden
 
@@ -134,19 +135,59 @@ def test_files_of_one_name_are_separate_entries(plot):
     assert (plot.ids("cursor"), plot.ids("prices")) == (["README"], ["b/README"])
 
 
-def test_a_note_that_gains_an_id_in_its_front_matter_keeps_its_feedback(plot):
+def test_a_namesake_takes_no_history_but_a_note_moved_and_edited_keeps_it(plot):
+    file = plot.write("alpha/README.md", POOL)
+    plot.sync()
+    plot.book.record_feedback("README", False)
+    file.unlink()
+    plot.write("kafka/README.md", CACHE)
+    assert plot.sync() == {"added": 1, "removed": 1}
+    plot.write("alpha/README.md", POOL)
+    plot.sync()
+    file.unlink()
+    plot.write("beta/README.md", POOL.replace("# Pool", "# Pools"))
+    assert plot.sync() == {"renamed": 1, "unchanged": 1}
+    counts = {each.case.id: each.feedback_count for each in plot.garden.search("cursor prices").matches}
+    assert counts == {"README": 1, "kafka/README": 0}
+
+
+@pytest.mark.parametrize("path", ["GE-1.md", "GE-2.md"])
+def test_a_new_id_supersedes_the_old_one_which_keeps_its_history_and_can_return(plot, path):
+    file = plot.write("GE-1.md", POOL, id="GE-1")
+    plot.sync()
+    plot.book.record_feedback("GE-1", True)
+    plot.book.cite("GE-1", "acme/api#1")
+    file.unlink()
+    file = plot.write(path, POOL, id="GE-2")
+    assert plot.sync() == {"added": 1, "removed": 1}
+    assert (plot.book.get("GE-1").status, plot.ids("pool")) == ("superseded", ["GE-2"])
+    assert [each.case_id for each in plot.book.citations()] == ["GE-1"]
+    file.unlink()
+    plot.write("GE-1.md", POOL, id="GE-1")
+    plot.sync()
+    assert [(match.case.id, match.feedback_count) for match in plot.garden.search("pool").matches] == [("GE-1", 1)]
+
+
+def test_an_id_never_holds_the_separator_of_lists_of_ids(plot):
+    plot.write("a|b c.md", POOL, type="gotcha")
+    plot.write("d.md", CACHE, id="x|y")
+    assert list(plot.problems()) == ["d.md"]
+    assert sorted(plot.ids("cursor prices")) == ["a-b c", "d"]
+
+
+def test_a_ge_file_that_hides_other_notes_is_reported_until_someone_chooses(plot):
     plot.write("a.md", POOL)
     plot.sync()
-    plot.book.record_feedback("a", True, context="pool", key="k")
-    plot.book.cite("a", "acme/api#1")
-    plot.write("a.md", POOL, id="GE-9")
-    assert plot.sync() == {"renamed": 1}
-    (match,) = plot.garden.search("pool").matches
-    assert (match.case.id, match.feedback_count) == ("GE-9", 1)
-    assert [each.source for each in plot.book.citations("GE-9")] == ["acme/api#1"]
-    plot.write("a.md", POOL)
-    plot.sync()
-    assert [match.feedback_count for match in plot.garden.search("pool").matches] == [1]
+    plot.write("GE-turbines.md", "Blades")
+    assert "leaves out 1 of" in plot.problems()["GE-turbines.md"]
+    assert plot.problems() == {}
+    plot.write("b.md", CACHE)
+    assert "leaves out 2 of" in plot.problems()["GE-turbines.md"]
+    Garden(plot.folder, plot.lore, all_notes=False)
+    assert plot.problems() == {}
+    Garden(plot.folder, plot.lore, all_notes=True)
+    Garden(plot.folder, plot.lore).sync()
+    assert sorted(plot.ids("cursor prices blades")) == ["GE-turbines", "a", "b"]
 
 
 def test_only_ge_files_count_where_there_are_some(plot):
@@ -210,6 +251,27 @@ def test_folders_of_one_name_do_not_collide_and_a_moved_one_keeps_its_history(pl
     assert Garden(clone, plot.lore).book is not garden.book
     assert Garden(clone, plot.lore, name=garden.book.name).book is garden.book
     assert Garden(clone, plot.lore).book is garden.book
+
+
+def test_a_folder_of_other_notes_cannot_take_a_live_gardens_casebook(plot):
+    for path in ("a.md", "b.md", "cpp/c.md"):
+        plot.write(path, f"{POOL} {path}")
+    plot.sync()
+    with pytest.raises(InputError, match="lacks most of its notes"):
+        Garden(plot.folder / "cpp", plot.lore, name=plot.book.name)
+    assert Garden(plot.folder, plot.lore).book is plot.book
+
+
+def test_a_folder_that_starts_afresh_is_told_where_its_history_is(plot, tmp_path, caplog):
+    plot.write("java/a.md", POOL)
+    plot.sync()
+    clone = shutil.copytree(plot.folder, tmp_path / "clone")
+    Garden(clone, plot.lore, name=plot.book.name)
+    assert not caplog.messages
+    for folder in (plot.folder, clone / "java"):
+        caplog.clear()
+        Garden(folder, plot.lore)
+        assert f'history is in "{plot.book.name}"' in caplog.text
 
 
 def test_a_casebook_of_other_cases_is_not_taken_over(plot):
@@ -277,6 +339,17 @@ def test_embedding_can_be_left_for_later(plot):
     assert garden.search("lake").matches == ()
     garden.sync()
     assert garden.search("lake").matches[0].case.id == "a"
+
+
+def test_a_process_without_the_embedder_searches_by_keywords_and_leaves_it_on(plot, tmp_path):
+    plot.write("a.md", POOL)
+    garden = Garden(plot.folder, plot.lore, embedder=lambda texts: [[1.0] for _ in texts])
+    garden.sync()
+    with caselore.open(tmp_path / "garden.db") as lore:
+        found = Garden(plot.folder, lore).search("cursor")
+    assert [match.case.id for match in found.matches] == ["a"]
+    assert "keywords alone" in found.notes[0]
+    assert plot.ids("lake") == ["a"]
 
 
 def test_a_named_model_is_kept_until_it_is_turned_off(plot):

@@ -104,13 +104,14 @@ def test_embeddings_can_be_turned_on_and_off_later(lore):
     assert best(opened(lore, None), "drip") is None
 
 
-def test_a_process_without_the_function_can_write_and_is_told_why_it_cannot_search(location):
+def test_a_process_without_the_function_can_write_and_searches_by_keywords(location, caplog):
     with caselore.open(location) as lore:
         opened(lore, Synonyms()).retain_many(CASES)
     with caselore.open(location) as lore:
         book = lore.casebook("notes")
-        with pytest.raises(InputError, match="function of yours"):
-            book.retrieve("drip")
+        assert best(book, "drip") is None
+        assert "keywords alone" in book.retrieve("drip").notes[0]
+        assert caplog.text.count("function of yours") == 1
         book.retain({"id": "new", "problem": "Another dog"})
         assert opened(lore, Synonyms()).embed() == 1
 

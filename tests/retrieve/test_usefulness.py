@@ -78,6 +78,18 @@ def test_retracting_and_rewriting_lift_a_failure(book):
     assert scores(book, TIMEOUT)["pool"] == fresh
 
 
+def test_meta_and_features_of_no_weight_are_no_rewrite(lore):
+    book = lore.casebook("notes", caselore.Schema({"shelf": caselore.Category(weight=0), "os": caselore.Category()}))
+    case = {"id": "pool", "problem": NOTES["pool"]}
+    book.retain(case)
+    book.record_feedback("pool", False, context=TIMEOUT)
+    sunk = scores(book, TIMEOUT)
+    book.retain(case | {"features": {"shelf": "b"}, "meta": {"author": "sam"}})
+    assert scores(book, TIMEOUT) == sunk
+    book.retain(case | {"features": {"os": "linux"}})
+    assert scores(book, TIMEOUT)["pool"] > sunk["pool"]
+
+
 def test_of_two_equal_cases_the_older_scores_less(book):
     book.retain({"id": "old", "problem": NOTES["css"], "created_at": "2019-01-01"})
     found = scores(book, NOTES["css"])

@@ -127,8 +127,8 @@ def test_usage_lists_the_most_useful_first(book):
     book.cite("sink", "a#1")
     book.cite("sink", "a#2")
     assert [tuple(each.to_dict().values()) for each in book.usage()] == [
-        ("sink", 0.6, 1, 0.5, 0, 1, found.to_dict()["at"], 2),
-        ("roof", 0.5, 0, 0.6, 1, 0, None, 0),
+        ("sink", 0.6, 1, 0, 0.5, 0, 1, found.to_dict()["at"], 2),
+        ("roof", 0.5, 0, 0, 0.6, 1, 0, None, 0),
     ]
 
 

@@ -1,17 +1,15 @@
 """A note as a case, and back. The path is no part of the case, so that moving a file makes no revision."""
 
 import re
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import Any
 
 from caselore import Case, Category, Entry, Schema, Set, Text
-from caselore.garden import freshness
+from caselore.garden import freshness, ledger
 from caselore.garden.notes import Note, label, listed
 from caselore.garden.results import GardenEntry
 
-_FILTERS = {"domain": "in", "type": "in", "tags": "any"}
 _SEE_ALSO = re.compile(r"^[ \t>*_#-]*see also\b[ \t*_:]*(.*(?:\n+[ \t]*[-*] .*)*)", re.IGNORECASE | re.MULTILINE)
 _REFERENCE = re.compile(r"\b(GE-\w+(?:-\w+)*)|\[\[([^\[\]|#]+)|([\w.-]{1,200})\.md\b")
 
@@ -27,27 +25,6 @@ def asked(text: str) -> dict[str, str]:
     return {"title": text, "topics": text}
 
 
-def filters(where: Any) -> Any:
-    """`where`, with domain, type and tags matched in any letter case, and a list meaning any of its members."""
-    if not isinstance(where, Mapping):
-        return where
-    plain = dict(where)
-    for name in _FILTERS.keys() & plain.keys():
-        test = _folded(plain[name])
-        if isinstance(test, str) and name == "tags":
-            test = [test]
-        plain[name] = {_FILTERS[name]: test} if isinstance(test, list) else test
-    return plain
-
-
-def _folded(test: Any) -> Any:
-    if isinstance(test, Mapping):
-        return {operator: _folded(operand) for operator, operand in test.items()}
-    if isinstance(test, list | tuple | set | frozenset):
-        return [_folded(each) for each in test]
-    return (label(test) or "").casefold() if type(test) in (str, int, float) else test
-
-
 def to_case(entry_id: str, path: str, note: Note) -> Case:
     front, (folder, _, _) = note.front, path.partition("/")
     title = note.title or label(PurePosixPath(path).stem) or entry_id
@@ -57,11 +34,13 @@ def to_case(entry_id: str, path: str, note: Note) -> Case:
     heading = f"{title}\n{topics}\n\n"
     features = {"title": title, "topics": topics or None, "domain": domain and domain.casefold()}
     submitted = freshness.day(front.get("submitted"))
+    # Only another body is a rewrite, though the title and tags are part of the problem.
+    edition = ledger.digest(note.body.encode())
     return Case(
         id=entry_id,
         problem=heading + note.body,
         features={**features, "type": kind and kind.casefold(), "tags": {tag.casefold() for tag in tags}},
-        meta={**front, "_garden": {"body": len(heading), "domain": domain}},
+        meta={**front, "_edition": edition, "_garden": {"body": len(heading), "domain": domain}},
         created_at=submitted if submitted and submitted < datetime.now(UTC) else None,
     )
 
@@ -77,6 +56,7 @@ def title(case: Case) -> str:
 def to_entry(stored: Entry, path: str | None) -> GardenEntry:
     case, front = stored.case, dict(stored.case.meta)
     own, text = front.pop("_garden", {}), body(case)
+    front.pop("_edition", None)
     named = ("".join(found).strip() for line in _SEE_ALSO.findall(text) for found in _REFERENCE.findall(line))
     return GardenEntry(
         id=str(case.id),

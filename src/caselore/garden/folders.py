@@ -1,11 +1,7 @@
 """Finding a folder's notes. Nothing here writes to it."""
 
 import os
-import sys
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from caselore import InputError, NotFoundError
@@ -14,15 +10,18 @@ from caselore.garden import limits
 SUFFIXES = (".md", ".markdown")
 _NOT_OURS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
 _DERIVED = {"_summaries", "_index", "labels"}
-_threads = threading.RLock()
 
 
 class Listing(NamedTuple):
-    """Each note's stamp by its path, what is wrong by path, and the paths that could not be looked into."""
+    """Each note's stamp by its path, what is wrong by path, and the paths that could not be looked into.
+
+    `passed_over` has the notes that are left out only because there are `GE-*` files.
+    """
 
     stamps: dict[str, str]
     problems: dict[str, str]
     unreadable: list[str]
+    passed_over: set[str]
 
 
 def checked(folder: object) -> str:
@@ -40,11 +39,11 @@ def printable(path: str) -> str:
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
-def listing(folder: str) -> Listing:
-    """The `GE-*` files if there are any, and otherwise every markdown file."""
+def listing(folder: str, all_notes: bool | None) -> Listing:
+    """Every markdown file, or without `all_notes` only the `GE-*` files if there are any."""
     entries: dict[str, os.DirEntry[str]] = {}
     others: dict[str, os.DirEntry[str]] = {}
-    problems, unreadable, pending = {}, [], [("", False)]
+    problems, dark, pending = {}, [], [("", False)]
     while pending:
         prefix, is_derived = pending.pop()
         try:
@@ -52,9 +51,9 @@ def listing(folder: str) -> Listing:
                 children = list(scan)
         except OSError as error:
             if not prefix:
-                raise InputError(f"The folder {printable(folder)} cannot be read: {error.strerror}.") from None
+                raise unreadable(folder, error) from None
             problems[prefix] = cannot_read(error)
-            unreadable.append(prefix)
+            dark.append(prefix)
             continue
         for child in children:
             if (name := child.name)[0] == ".":
@@ -73,7 +72,7 @@ def listing(folder: str) -> Listing:
             elif _leads_outside(child, folder):
                 problems[prefix + name] = "This link leads out of the folder, and is not followed."
     stamps, now = {}, time.time_ns()
-    for path, child in (entries or others).items():
+    for path, child in (entries | others if all_notes else entries or others).items():
         if not path.isascii() and printable(path) != path:
             problems[printable(path)] = "The name is not UTF-8, so the file is left out. Rename it."
             continue
@@ -81,7 +80,12 @@ def listing(folder: str) -> Listing:
             stamps[path] = _stamp(child.stat(follow_symlinks=False), now)
         except OSError:
             stamps[path] = ""
-    return Listing(stamps, problems, unreadable)
+    left_out = others if entries and not all_notes else ()
+    return Listing(stamps, problems, dark, {path for path in left_out if _DERIVED.isdisjoint(path.split("/"))})
+
+
+def unreadable(folder: str, error: OSError) -> InputError:
+    return InputError(f"The folder {printable(folder)} cannot be read: {error.strerror}.")
 
 
 def cannot_read(error: OSError) -> str:
@@ -105,28 +109,3 @@ def content(folder: str, path: str) -> bytes:
     with open(f"{folder}/{path}", "rb") as file:
         start = file.read(16_384)
         return start if len(start) < 16_384 else start + file.read(limits.FILE_BYTES + 1 - len(start))
-
-
-@contextmanager
-def turn(folder: str) -> Iterator[None]:
-    """Wait for other syncs of this folder. The lock is advisory, changes nothing on disk and dies with its process."""
-    if sys.platform == "win32":
-        with _threads:
-            yield
-        return
-    import fcntl
-
-    try:
-        handle = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise InputError(f"The folder {printable(folder)} cannot be read: {error.strerror}.") from None
-    try:
-        is_locked = False
-        # Some network file systems lock only what is open for writing.
-        with suppress(OSError):
-            fcntl.flock(handle, fcntl.LOCK_EX)
-            is_locked = True
-        with nullcontext() if is_locked else _threads:
-            yield
-    finally:
-        os.close(handle)

@@ -1,7 +1,7 @@
 """How far an entry's score is lowered for its age, and for being verified on other versions than the caller's."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -24,6 +24,19 @@ def discount(stack: Any) -> Callable[[Mapping[str, Any]], float]:
     if not ours:
         return lambda meta: _for_age(meta, now)
     return lambda meta: _for_age(meta, now) * _for_versions(ours, meta.get("verified_on"))
+
+
+def unusable(front: Mapping[str, Any]) -> Iterator[str]:
+    """A sentence for each value that the ranking would go by, but cannot read."""
+    forms: dict[str, tuple[Callable[[Any], object], str]] = {
+        "submitted": (day, "a date such as 2026-03-04"),
+        "last_reviewed": (day, "a date such as 2026-03-04"),
+        "staleness_threshold": (lambda value: (days := number(value)) is not None and days >= 0, "a number of days"),
+        "verified_on": (lambda value: any(map(_versioned, _pieces(value))), 'a name and a version such as "jdk: 26"'),
+    }
+    for key, (read, form) in forms.items():
+        if front.get(key) not in (None, "", []) and not read(front[key]):
+            yield f"{key} is {front[key]!r:.60}, so the ranking ignores it. Write {form}."
 
 
 def day(value: Any) -> datetime | None:

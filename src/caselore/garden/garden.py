@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any, Literal
 
 from caselore import InputError, Lore, Match, NotFoundError, Retrieval
-from caselore.garden import cases, folders, freshness, homes, passages, syncing
+from caselore.garden import cases, filters, folders, freshness, homes, notes, passages, syncing, turns
 from caselore.garden.identity import stem
 from caselore.garden.ledger import Ledger
 from caselore.garden.results import GardenEntry, GardenMatch, Synced
 
 _MATCH = [each.name for each in fields(Match)]
 _MOST = 10_000
+# With embeddings every entry is a little like every search.
+_NOISE = 0.1
 
 
 class Garden:
     """A folder of markdown notes, mirrored in the casebook `book`. The folder is never written to.
 
-    `embedder` is as in `Text`. None keeps a model named earlier, and False turns embeddings off.
+    `embedder` is as in `Text`. None keeps the one in use, and False turns embeddings off.
     `name` chooses the casebook, which is otherwise found by the folder.
+    `all_notes` says whether other files are entries beside `GE-*` ones, and is remembered.
     """
 
     def __init__(
@@ -30,16 +33,21 @@ class Garden:
         *,
         embedder: str | Callable[[list[str]], Any] | Literal[False] | None = None,
         name: str | None = None,
+        all_notes: bool | None = None,
     ) -> None:
         if not isinstance(lore, Lore):
             raise InputError(f"lore must be what caselore.open gives, not {lore!r:.60}.")
+        if all_notes is not None and not isinstance(all_notes, bool):
+            raise InputError(f"all_notes must be True, False or None, not {all_notes!r:.60}.")
         self.folder = Path(folders.checked(folder))
-        with folders.turn(str(self.folder)):
+        with turns.turn(str(self.folder)):
             book = homes.casebook(lore, str(self.folder), name)
-            if embedder is None and isinstance(stored := book.schema.problem.embedder, str) and stored != "custom":
-                embedder = stored
+            if embedder is None:
+                embedder = book.schema.problem.embedder
             self.book = lore.casebook(book.name, cases.schema(None if embedder is False else embedder))
-        self._ledger = Ledger(self.book)
+            self._ledger = Ledger(self.book)
+            if all_notes is not None:
+                self._ledger.note(all_notes=all_notes)
 
     def sync(self, *, embed: bool = True, progress: Callable[[int, int], object] | None = None) -> Synced:
         """Take in what changed in the folder. `progress` gets (done, total), for files and then for embeddings."""
@@ -62,13 +70,14 @@ class Garden:
             raise InputError(f"Give some text to search for, not {text!r:.60}.")
         if type(limit) is not int or not 1 <= limit <= _MOST:
             raise InputError(f"limit must be a whole number from 1 to {_MOST:,}, not {limit!r:.60}.")
+        parts, where = cases.asked(text), filters.plain(where)
         found = self.book.retrieve(
             text,
-            cases.asked(text),
-            where=cases.filters(where),
+            parts,
+            where=where,
             track=track,
             k=limit,
-            min_similarity=1e-9,
+            min_similarity=_NOISE if self.book.schema.problem.embedder else 1e-9,
             rank="usefulness",
             discount=freshness.discount(stack),
         )
@@ -81,9 +90,14 @@ class Garden:
             )
             for match in found.matches
         )
-        # The core's notes on titles and topics would only repeat the breakdown.
-        notes = tuple(note for note in found.notes if "shares a word" not in note)
-        return replace(found, matches=tuple(matches), notes=notes)
+        # Notes on the parts that the garden added to the query would mean nothing to its caller.
+        said = [note for note in found.notes if parts.keys().isdisjoint(note.split())]
+        for match in found.matches:
+            if notes.has_conflict(cases.body(match.case)):
+                said.append(f"{match.case.id} has an unresolved merge conflict, so its advice may be wrong.")
+        if not found.matches:
+            said += filters.slips(self.book, where)
+        return replace(found, matches=tuple(matches), notes=tuple(said))
 
     def entry(self, id: str) -> GardenEntry:
         """The entry with this id, path or file name, also if it is retired."""

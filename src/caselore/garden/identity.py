@@ -32,7 +32,7 @@ def identify(
     found: dict[str, File] = {}
     taken = set(held)
     at, alike = defaultdict(list), defaultdict(list)
-    titled: dict[str | None, list[tuple[str, set[str]]]] = defaultdict(list)
+    called: dict[str | None, list[tuple[str, set[str]]]] = defaultdict(list)
     for key, seen in sorted(known.items(), key=lambda each: not each[1].present):
         if key not in taken:
             at[seen.path].append(key)
@@ -55,7 +55,7 @@ def identify(
 
     def reworded(file: File) -> Iterator[str]:
         ours = set(file.note.body.split())
-        for key, theirs in titled[file.note.title]:
+        for key, theirs in (*called[stem(file.path)], *called[file.note.title]):
             if len(ours & theirs) > _MOSTLY * len(ours | theirs):
                 yield key
 
@@ -66,21 +66,19 @@ def identify(
     settle(lambda file: [key for key in same_place(file) if known[key].present])
     settle(lambda file: alike[file.digest] if file.note.body else [])
     settle(same_place)
-    settle(lambda file: [name] if (name := stem(file.path)) in known and _is_its_name(name, known[name]) else [])
+    settle(lambda file: [name] if (name := stem(file.path)) in known and name.startswith("GE-") else [])
     for key, seen in known.items() if files else ():
         if seen.present and not seen.declared and key not in taken and (case := stored(key)):
-            titled[cases.title(case)].append((key, set(cases.body(case).split())))
+            for name in {cases.title(case), stem(seen.path)}:
+                called[name].append((key, set(cases.body(case).split())))
     settle(reworded)
     settle(lambda file: (name for name in _names(file.path) if name not in known))
     return found
 
 
-def _is_its_name(name: str, seen: Seen) -> bool:
-    """Whether a file of this name is that entry, moved and edited. One that went long ago may be a namesake."""
-    return name.startswith("GE-") or (seen.present and stem(seen.path) == name)
-
-
 def _names(path: str) -> Iterator[str]:
+    # Lists of ids are separated by "|".
+    path = path.replace("|", "-")
     whole = splitext(path)[0][-limits.ID_CHARS :]
     yield from (name for name in (stem(path), whole) if name.strip())
     yield from (f"{whole}-{number}" for number in count(2))

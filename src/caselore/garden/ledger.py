@@ -42,10 +42,10 @@ class Ledger:
         if (header := self.header()) != header | facts:
             self._state[KEY] = header | facts
 
-    def entries(self, *, afresh: bool = False) -> Mapping[str, Seen]:
+    def entries(self) -> Mapping[str, Seen]:
         """By id, in the order in which they were first seen."""
         header = self.header()
-        if afresh or header.get("version") != self._loaded[0]:
+        if header.get("version") != self._loaded[0]:
             pages = (self._state.get(f"{KEY}.{page}", {}) for page in range(header.get("pages", 0)))
             self._loaded = header.get("version"), {key: Seen(*row) for page in pages for key, row in page.items()}
         return self._loaded[1]

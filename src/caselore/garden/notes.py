@@ -5,13 +5,14 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
-from caselore.garden import frontmatter, limits
+from caselore.garden import freshness, frontmatter, limits
 
 NO_FRONT_MATTER = "The file has no front matter. Its text is indexed."
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _UNCLOSED = re.compile(r"\s*---[ \t]*\n((?:[\w-]+:.*\n?)+)")
 _KEY = re.compile(r"^\s*[\"']?[\w -]+[\"']?:", re.MULTILINE)
 _HEADING = re.compile(r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^(#{1,6})[ \t]+(\S.*)|^(\S.*)\n=+[ \t]*$", re.MULTILINE)
+_CONFLICT = re.compile(r"^(?:<{7}|>{7}) ", re.MULTILINE)
 _CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _KNOWN = frozenset(
     """id title type domain stack tags score verified verified_on staleness_threshold submitted last_reviewed
@@ -39,12 +40,19 @@ def read(content: bytes) -> Note:
         problems.append("The file is empty. Only its name is indexed.")
     elif not front and not problems:
         problems.append(NO_FRONT_MATTER)
+    problems += freshness.unusable(front)
+    if has_conflict(text):
+        problems.append("The file has a merge conflict. Resolve it, or indent the markers if they are an example.")
     entry_id = label(front.get("id"))
-    if entry_id and (len(entry_id) > limits.ID_CHARS or not entry_id.isprintable()):
-        problems.append(f"The id is not printable text of up to {limits.ID_CHARS} characters, so it is ignored.")
+    if entry_id and (len(entry_id) > limits.ID_CHARS or not entry_id.isprintable() or "|" in entry_id):
+        problems.append(f'The id is ignored. It must be up to {limits.ID_CHARS} printable characters, with no "|".')
         entry_id = None
     title = label(front.get("title")) or _heading(body)
     return Note(entry_id, title and title[: limits.TITLE_CHARS], front, body, problems)
+
+
+def has_conflict(text: str) -> bool:
+    return "<<<<<<< " in text and bool(_CONFLICT.search(text))
 
 
 def label(value: Any) -> str | None:

@@ -36,7 +36,7 @@ class GardenMatch(Match):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Problem:
+class FileProblem:
     """Something wrong with one file. It is reported by every sync until it is put right."""
 
     path: str
@@ -53,7 +53,7 @@ class Synced:
     removed: int = 0
     restored: int = 0
     unchanged: int = 0
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[FileProblem, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"problems": [asdict(each) for each in self.problems]}

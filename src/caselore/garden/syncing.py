@@ -6,35 +6,48 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from caselore import Case, Casebook, Entry, NotFoundError
-from caselore.garden import cases, folders, heirs, ledger, notes
+from caselore.garden import cases, folders, ledger, notes, turns
 from caselore.garden.folders import Listing
 from caselore.garden.identity import File, identify
 from caselore.garden.ledger import Ledger, Seen
-from caselore.garden.results import Problem, Synced
+from caselore.garden.results import FileProblem, Synced
 
 GONE = "Its file is no longer in the garden's folder."
+NEW_ID = "Its note has another id now."
 Progress = Callable[[int, int], object] | None
 
 
 def sync(folder: str, book: Casebook, record: Ledger, progress: Progress) -> Synced:
-    with folders.turn(folders.checked(folder)):
-        listing, known = folders.listing(folder), record.entries()
+    with turns.turn(folders.checked(folder)):
+        all_notes = record.header().get("all_notes")
+        listing, known = folders.listing(folder, all_notes), record.entries()
         _check_mounted(folder, record, known)
         held, files = _read(folder, listing, known, progress)
         found = identify(files, known, held, lambda key: _case(book, key))
         gone = [key for key, seen in known.items() if key not in held and key not in found and _was_there(seen)]
         now = {**known, **held, **{key: known[key]._replace(present=False, settled=True) for key in gone}}
         now |= {key: Seen(*file[:3], file.note.id, file.note.problems) for key, file in found.items()}
-        inherited = heirs.inherit(book, found, known, gone)
-        kinds = {key: "renamed" if key in inherited else _kind(known.get(key), now[key]) for key in found}
+        kinds = {key: _kind(known.get(key), now[key]) for key in found}
         due = {key: found[key] for key in found if kinds[key] != "unchanged" or not known[key].settled}
         if due or gone:
             # Written ahead, so that the next sync finishes one that is cut short, whatever the folder then holds.
             record.store(now | {key: now[key]._replace(settled=False) for key in (*due, *gone)})
             _write(book, due, gone, known)
         record.store(now)
-    counts = Counter(kinds.values()) + Counter(unchanged=len(held), removed=len(gone) - len(inherited))
+    if all_notes is None:
+        listing.problems.update(_passed_over(listing, {known[key].path for key in gone}))
+    counts = Counter(kinds.values()) + Counter(unchanged=len(held), removed=len(gone))
     return Synced(**counts, problems=_problems(listing, now))
+
+
+def _passed_over(listing: Listing, gone: set[str]) -> dict[str, str]:
+    """Hortora's layout has other files too, so they are mentioned only if they were entries or are the most."""
+    if not listing.stamps or (len(listing.passed_over) <= len(listing.stamps) and not listing.passed_over & gone):
+        return {}
+    return {
+        min(listing.stamps): f"With a file named like this, only GE-* files are entries, which leaves out "
+        f"{len(listing.passed_over):,} of the notes. Rename it, or sync once with --all-notes or --ge-only."
+    }
 
 
 def _was_there(seen: Seen) -> bool:
@@ -98,15 +111,21 @@ def _kind(was: Seen | None, now: Seen) -> str:
 
 
 def _write(book: Casebook, due: Mapping[str, File], gone: list[str], known: Mapping[str, Seen]) -> None:
-    book.retain_many((cases.to_case(key, file.path, file.note) for key, file in due.items()), embed=False)
+    written = {key: cases.to_case(key, file.path, file.note) for key, file in due.items()}
+    book.retain_many(written.values(), embed=False)
     # A status that a person set is theirs, so only the garden's own is ever set over or undone.
     for key in due:
         may_be_hidden = key in known and not (known[key].present and known[key].settled)
-        if may_be_hidden and (entry := _entry(book, key)) and (entry.status, entry.reason) == ("retired", GONE):
+        if may_be_hidden and (entry := _entry(book, key)) and entry.reason in (GONE, NEW_ID):
             book.reinstate(key)
+    arrived = {cases.body(written[key]): key for key in due if gone and not (key in known and known[key].present)}
     for key in gone:
         if (entry := _entry(book, key)) and entry.status == "active":
-            book.retire(key, GONE)
+            heir = arrived.get(body) if (body := cases.body(entry.case)) else None
+            if heir and book.get(heir).status == "active":
+                book.supersede(key, heir, NEW_ID)
+            else:
+                book.retire(key, GONE)
 
 
 def _entry(book: Casebook, key: str) -> Entry | None:
@@ -119,7 +138,7 @@ def _case(book: Casebook, key: str) -> Case | None:
     return entry.case if (entry := _entry(book, key)) else None
 
 
-def _problems(listing: Listing, entries: Mapping[str, Seen]) -> tuple[Problem, ...]:
+def _problems(listing: Listing, entries: Mapping[str, Seen]) -> tuple[FileProblem, ...]:
     found = [(folders.printable(path), message) for path, message in listing.problems.items()]
     for key, seen in entries.items():
         if seen.problems and seen.present:
@@ -131,4 +150,4 @@ def _problems(listing: Listing, entries: Mapping[str, Seen]) -> tuple[Problem, .
     if 2 * bare > sum(seen.present for seen in entries.values()):
         # Where most notes have none, that is the folder's style.
         found = [each for each in found if each[1] != notes.NO_FRONT_MATTER]
-    return tuple(Problem(path=path, message=message) for path, message in sorted(found))
+    return tuple(FileProblem(path=path, message=message) for path, message in sorted(found))

@@ -1,7 +1,7 @@
 """How each active case has been used. None of it reads the retrieval log, so compacting that changes nothing here."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from caselore.cases import values
 from caselore.cases.interchange import ACTIVE
@@ -51,20 +51,31 @@ def anyone_cites(session: Session) -> bool:
 
 
 def ratings_of_current_content(session: Session, slot: int) -> list[float]:
-    """Ratings of each revision that reads as the case does now: a change of `meta` alone is no rewrite."""
     sql = "SELECT revision, value FROM feedback WHERE book = ? AND slot = ? AND until = ?"
     ratings = session.rows(sql, slot, FOREVER)
-    ((current, body),) = session.rows("SELECT revision, body FROM cases WHERE book = ? AND slot = ?", slot)
-    alike = {current}
-    sql = "SELECT body FROM history WHERE book = ? AND slot = ? AND revision = ? LIMIT 1"
-    for revision in {revision for revision, _ in ratings} - alike:
-        if any(_without_meta(old) == _without_meta(body) for (old,) in session.rows(sql, slot, revision)):
-            alike.add(revision)
-    return [value for revision, value in ratings if revision in alike]
+    ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
+    outdated = rewritten(session, slot, {revision for revision, _ in ratings}, current)
+    return [value for revision, value in ratings if revision not in outdated]
 
 
-def _without_meta(body: bytes) -> bytes:
-    return values.encode(values.decode(body) | {"meta": None}, canonical=True)
+def rewritten(session: Session, slot: int, revisions: set[int], current: int) -> set[int]:
+    """Those of a case's `revisions` that say something else than the `current` one, or are no longer stored."""
+    if not (others := revisions - {current}):
+        return others
+    said = _said(session, slot, current)
+    return {revision for revision in others if _said(session, slot, revision) != said}
+
+
+def _said(session: Session, slot: int, revision: int) -> Any:
+    sql = "SELECT body FROM {} WHERE book = ? AND slot = ? AND revision = ? LIMIT 1"
+    rows = session.rows(sql.format("cases"), slot, revision) or session.rows(sql.format("history"), slot, revision)
+    if not rows:
+        return None
+    case, features = values.decode(rows[0][0]), session.settings.schema.features
+    if (edition := case.pop("meta", {}).get("_edition")) is not None:
+        return edition
+    given = case.pop("features", {})
+    return case, {name: given.get(name) for name, feature in features.items() if feature.weight}
 
 
 def contents(session: Session) -> Iterable[Row]:

@@ -1,5 +1,6 @@
 """Turning texts into unit vectors, with whichever model a `Text` names."""
 
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -72,6 +73,14 @@ class Embedder:
         return np.asarray(found / np.maximum(np.linalg.norm(found, axis=1, keepdims=True), 1e-30))
 
 
+class _Absent(Embedder):
+    """Stands for a function that this process was not given. It is no stored model, so queries go by keywords."""
+
+    def __init__(self) -> None:
+        self.fingerprint = np.empty(0, np.float32)
+
+
+_log = logging.getLogger("caselore")
 _named: dict[str, Embedder] = {}
 _loading = threading.Lock()
 
@@ -81,6 +90,7 @@ class Embedders:
 
     def __init__(self) -> None:
         self._passed: dict[str, Embedder] = {}
+        self._absent: dict[str, Embedder] = {}
         self.done: dict[str, tuple[Embedder, int, int]] = {}
 
     def adopt(self, schema: Schema) -> None:
@@ -92,11 +102,13 @@ class Embedders:
     def of(self, part: str, feature: Text) -> Embedder:
         name = feature.to_dict()["embedder"]
         if name == CUSTOM:
-            if part not in self._passed:
-                raise InputError(
-                    f"{shown(part)} is embedded by a function of yours. Open the casebook with a schema that passes it."
+            if part not in self._passed and part not in self._absent:
+                self._absent[part] = _Absent()
+                _log.warning(
+                    "%s is embedded by a function of yours. Until you pass it, it is matched by keywords alone.",
+                    shown(part),
                 )
-            return self._passed[part]
+            return self._passed.get(part) or self._absent[part]
         with _loading:
             if name not in _named:
                 from caselore.retrieve.onnx import OnnxModel

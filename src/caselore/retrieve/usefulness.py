@@ -1,6 +1,7 @@
 """How feedback and age adjust a case's similarity."""
 
 import math
+from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple, cast
 
@@ -9,6 +10,7 @@ import numpy as np
 from caselore.cases import words
 from caselore.cases.features import Rarity
 from caselore.cases.schema import PROBLEM
+from caselore.retain import activity
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns.texts import Texts
 from caselore.retrieve.feedback import CONTEXT_CHARS
@@ -61,9 +63,23 @@ def _in_force(view: View) -> _InForce:
     row_of_slot[index.slots.data[view.visible]] = view.visible.nonzero()[0]
     lines = (ratings.in_force(view.query.as_of) & (row_of_slot[ratings.slots.data] >= 0)).nonzero()[0]
     rows, helped = row_of_slot[ratings.slots.data[lines]], ratings.values.data[lines]
-    failed = (1 - helped) * np.where(ratings.revisions.data[lines] < index.revisions.data[rows], _REWRITTEN, 1)
+    failed = (1 - helped) * np.where(_outdated(view, rows, ratings.revisions.data[lines], helped < 1), _REWRITTEN, 1)
     good, bad = (np.bincount(rows, each, len(index)) for each in (helped, failed))
     return _InForce(ratings.contexts.data[lines], rows, helped, failed, bad / (bad + 4 * good + 3))
+
+
+def _outdated(view: View, rows: Array, revisions: Array, among: Array) -> Array:
+    """Which of these ratings are of a case that has been rewritten since."""
+    slots, current = view.index.slots.data, view.index.revisions.data
+    places = defaultdict(list)
+    for place in (among & (revisions != current[rows])).nonzero()[0].tolist():
+        places[rows[place]].append(place)
+    outdated = np.zeros(len(rows), bool)
+    for row, own in places.items():
+        rated = revisions[own].tolist()
+        old = activity.rewritten(view.session, int(slots[row]), set(rated), int(current[row]))
+        outdated[own] = [revision in old for revision in rated]
+    return outdated
 
 
 def _likeness(view: View) -> Array:

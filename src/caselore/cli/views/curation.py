@@ -1,6 +1,6 @@
 """Signals and usage. Plain lines, since there may be one for each of many thousands of cases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -19,9 +19,10 @@ _ADVICE = {
 }
 
 
-def show_signals(signals: Sequence[Signal]) -> None:
+def show_signals(signals: Sequence[Signal], about: Callable[[str], Sequence[str]] = lambda _: ()) -> None:
+    """`about` gives further columns for a case's id."""
     for kind, group in groupby(signals, attrgetter("kind")):
-        rows = [(f"  {one_line(each.case_id)}", _evidence(kind, each.evidence)) for each in group]
+        rows = [(f"  {one_line(each.case_id)}", _evidence(kind, each.evidence), *about(each.case_id)) for each in group]
         say(f"{kind}: {count(len(rows), 'case')}. {_ADVICE[kind]}")
         _aligned(rows)
         say("")
@@ -43,7 +44,7 @@ def show_usage(usages: Sequence[Usage]) -> None:
     rows = [
         (
             one_line(each.case_id),
-            f"{each.usefulness:.2f} ({each.feedback_count:,})",
+            usefulness(each),
             f"{each.confidence:.2f} ({each.outcome_count:,})",
             f"{each.citations:,}",
             f"{each.retrievals:,}",
@@ -51,7 +52,12 @@ def show_usage(usages: Sequence[Usage]) -> None:
         )
         for each in usages
     ]
-    _listed(("case", "usefulness", "confidence", "cited", "retrieved", "last"), rows, "There are no active cases.")
+    listed(("case", "usefulness", "confidence", "cited", "retrieved", "last"), rows, "There are no active cases.")
+
+
+def usefulness(usage: Usage) -> str:
+    outdated = f", {usage.outdated_count:,} before a rewrite" if usage.outdated_count else ""
+    return f"{usage.usefulness:.2f} ({usage.feedback_count:,}{outdated})"
 
 
 def show_feedback(feedback: Sequence[Feedback]) -> None:
@@ -63,15 +69,15 @@ def show_feedback(feedback: Sequence[Feedback]) -> None:
         )
         for each in feedback
     ]
-    _listed(("date", "helped", "revision", "key", "source", "context"), rows, "The case has no feedback.")
+    listed(("date", "helped", "revision", "key", "source", "context"), rows, "The case has no feedback.")
 
 
 def show_citations(citations: Sequence[Cited]) -> None:
     rows = [(phrase(each.at)[:10], *map(one_line, (each.case_id, each.source, each.by))) for each in citations]
-    _listed(("date", "case", "source", "by"), rows, "There are no such citations.")
+    listed(("date", "case", "source", "by"), rows, "There are no such citations.")
 
 
-def _listed(headers: Sequence[str], rows: Sequence[Sequence[str]], otherwise: str) -> None:
+def listed(headers: Sequence[str], rows: Sequence[Sequence[str]], otherwise: str) -> None:
     _aligned([headers, *rows] if rows else [[otherwise]])
 
 

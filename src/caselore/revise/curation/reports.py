@@ -12,11 +12,15 @@ from caselore.retain.citations import matching
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Usage(Value):
-    """How a case has been used. `retrievals` and `last_retrieved` count tracked queries alone."""
+    """How a case has been used. `retrievals` and `last_retrieved` count tracked queries alone.
+
+    `outdated_count` is how much of the feedback was given before the case was rewritten.
+    """
 
     case_id: str
     usefulness: float
     feedback_count: int
+    outdated_count: int
     confidence: float
     outcome_count: int
     retrievals: int
@@ -37,12 +41,15 @@ class Cited(Value):
 def usage(book: Book) -> list[Usage]:
     with book.reading() as session:
         cases = activity.of_active_cases(session)
+        rated = (case.slot for case in cases if case.feedback_count)
+        current = {slot: len(activity.ratings_of_current_content(session, slot)) for slot in rated}
     cases.sort(key=lambda case: (-case.usefulness, -case.feedback_count, -case.citations, -case.retrievals, case.id))
     return [
         Usage(
             case_id=case.id,
             usefulness=case.usefulness,
             feedback_count=case.feedback_count,
+            outdated_count=case.feedback_count - current.get(case.slot, 0),
             confidence=case.confidence,
             outcome_count=case.outcome_count,
             retrievals=case.retrievals,

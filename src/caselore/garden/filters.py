@@ -1,0 +1,52 @@
+"""A search's `where`."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from caselore import Casebook
+from caselore.garden.notes import label
+
+_FILTERS = {"domain": "in", "type": "in", "tags": "any"}
+
+
+def plain(where: Any) -> Any:
+    """`where`, with domain, type and tags matched in any letter case, and a list meaning any of its members."""
+    if not isinstance(where, Mapping):
+        return where
+    found = dict(where)
+    for name in _FILTERS.keys() & found.keys():
+        test = _folded(found[name])
+        if isinstance(test, str) and name == "tags":
+            test = [test]
+        found[name] = {_FILTERS[name]: test} if isinstance(test, list) else test
+    return found
+
+
+def _folded(test: Any) -> Any:
+    if isinstance(test, Mapping):
+        return {operator: _folded(operand) for operator, operand in test.items()}
+    if isinstance(test, list | tuple | set | frozenset):
+        return [_folded(each) for each in test]
+    return (label(test) or "").casefold() if type(test) in (str, int, float) else test
+
+
+def slips(book: Casebook, where: Mapping[str, Any] | None) -> Iterator[str]:
+    """A sentence for each domain, type or tag in a plain `where` that no entry has."""
+    for name in _FILTERS:
+        wanted, known = _named((where or {}).get(name)), set[str]()
+        for entry in book.scan({"status": "active"}) if wanted else ():
+            known |= _named(entry.case.features.get(name))
+            if wanted <= known:
+                break
+        for value in sorted(wanted - known):
+            meant = "".join(f' Did you mean "{each}"?' for each in get_close_matches(value[:200], known, 1))
+            yield f'No entry has {name.removesuffix("s")} "{value:.100}".{meant}'
+
+
+def _named(test: Any) -> set[str]:
+    if isinstance(test, Mapping):
+        test = [test.get(operator) for operator in ("eq", "in", "any", "all")]
+    if isinstance(test, list | tuple | set | frozenset):
+        return {name for each in test for name in _named(each)}
+    return {test} if isinstance(test, str) else set()
