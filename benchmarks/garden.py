@@ -18,7 +18,7 @@ from caselore.garden import Garden, notes
 
 COMMON = ["the", "a", "is", "of", "to", "in", "when", "and", "not", "with"]
 SYLLABLES = [consonant + vowel for consonant in "bcdfgklmnprstv" for vowel in "aeiou"]
-ROUNDS = 3
+ROUNDS = 7
 ENTRY = """---
 id: {id}
 title: "{title}"

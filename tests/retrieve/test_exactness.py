@@ -15,6 +15,7 @@ import caselore
 from caselore import Case, Category, Date, Feature, Number, Schema, Sequence, Set, Text, Vector
 from caselore.cases import words
 from caselore.cases.features import Rarity
+from caselore.cases.features.text import LONGEST_COUNTED
 from caselore.retrieve import columnar, ranking
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
@@ -45,6 +46,12 @@ def text(chance):
     return " ".join(chance.choices(WORDS, k=chance.randrange(6)))
 
 
+def long_text(chance):
+    """Runs of a few words each, so that passages differ from the whole."""
+    runs = [chance.choices(chance.sample(WORDS, 2), k=chance.choice([1, 300])) for _ in range(chance.randint(1, 5))]
+    return " ".join(word for run in runs for word in run)
+
+
 def vector(chance):
     return [chance.choice([-1, 1, 0.3]), chance.choice([0, 1, 2]), chance.choice([0, -2.5, 1e6])]
 
@@ -66,6 +73,7 @@ KINDS = {
     "rare set": (Set, {"rarity": True}, members),
     "sequence": (Sequence, {}, members),
     "text": (Text, {}, text),
+    "long text": (Text, {}, long_text),
     "vector": (Vector, {}, vector),
     "own": (Initial, {}, one_of(["ab", "ac", "b"])),
 }
@@ -79,7 +87,7 @@ def parts_of(problem, features):
 def rarity_of(feature, held):
     if isinstance(feature, Text):
         bags = [words.bag(value) for value in held]
-        tokens, length = [bag.counts for bag in bags], sum(bag.length for bag in bags)
+        tokens, length = [bag.counts for bag in bags], sum(min(bag.length, LONGEST_COUNTED) for bag in bags)
     else:
         tokens, length = [feature.members(value) for value in held], 0
     holding = Counter(token for each in tokens for token in each)

@@ -1,8 +1,10 @@
+import random
 import unicodedata
 
 import pytest
 
 from caselore import Case, Schema
+from caselore.retrieve.columns import texts
 
 OTHERS = ["Leak under the kitchen sink", "The roof tiles are cracked", "Boiler makes a noise", "Repaint the fence"]
 
@@ -69,3 +71,30 @@ def test_accents_do_not_matter(search, query):
 def test_an_unrelated_query_scores_low(search):
     assert search("What is the capital of Mongolia?") == {}
     assert max(search("Quarterly tax filing deadline for a kitchen supplier").values()) < 0.3
+
+
+def filler(chance, count):
+    return [f"w{chance.randrange(3000)}x" for _ in range(count)]
+
+
+@pytest.mark.parametrize("place", [0, 198, 7000, 15_000])
+def test_a_long_text_is_found_by_any_part_ahead_of_short_partial_matches(memory, monkeypatch, place):
+    monkeypatch.setattr(texts, "_BATCH_CHARS", 5000)
+    chance, book = random.Random(place), memory.casebook("notes", Schema())
+    asked, long = ["scheduler", "starves", "pool", "closed"], filler(chance, 15_000)
+    long[place:place] = asked
+    book.retain_many(Case(problem=" ".join([asked[n % 4], *filler(chance, 150)])) for n in range(60))
+    book.retain(Case(id="long", problem=" ".join(long)))
+    assert book.retrieve(" ".join(asked)).matches[0].case.id == "long"
+    assert book.retrieve(" ".join(long)).matches[0].similarity == 1
+
+
+@pytest.mark.parametrize("usual", [150, 500])
+def test_long_texts_with_the_words_far_apart_do_not_crowd_out_a_short_answer(memory, usual):
+    chance, book = random.Random(0), memory.casebook("notes", Schema())
+    asked = ["scheduler", "starves", "pool"]
+    book.retain_many(Case(problem=" ".join(filler(chance, usual))) for _ in range(60))
+    for _ in range(12):
+        book.retain(Case(problem=" ".join(each for word in asked * 5 for each in [word, *filler(chance, 1000)])))
+    book.retain(Case(id="short", problem=" ".join([*asked, *filler(chance, usual)])))
+    assert book.retrieve(" ".join(asked)).matches[0].case.id == "short"

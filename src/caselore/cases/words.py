@@ -4,7 +4,8 @@ import re
 import threading
 import unicodedata
 from collections import Counter
-from itertools import chain, pairwise
+from collections.abc import Iterable
+from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
 import Stemmer
@@ -34,7 +35,11 @@ _IDENTIFIER = re.compile(r"@?\w+(?:(?:\.|::|-|/)\w+)*")
 _SEGMENT = re.compile(r"\w+")
 _HUMPS = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-zA-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _CODE_LIKE = re.compile(r"@|[^\W_]_+[^\W_]|[^\W\d]{2}(?:\.|::)[^\W\d]{2}")
+_LOWER_CODE = re.compile(r"[a-z]{2,}(?:\.[a-z]{2,})+|[a-z]+(?:_[a-z]+)+")
+_PUNCTUATION = '.,;:!?()[]{}<>*`"'
 _LONGEST = 120
+# In terms: the size of a passage, and of the longest text that has none.
+PASSAGE, _LONG = 200, 600
 
 _stemmer = threading.local()
 
@@ -63,6 +68,7 @@ class _Terms(dict[str, tuple[str, ...]]):
 
 
 _known = _Terms()
+terms_of = _known.__getitem__
 
 
 def bag(text: str) -> Bag:
@@ -70,12 +76,40 @@ def bag(text: str) -> Bag:
     >>> sorted(bag("The EntityManager leaks in C++").telling())
     ['c++', 'entiti', 'entitymanag', 'leak', 'manag']
     """
-    counts = Counter(chain.from_iterable(map(_known.__getitem__, text.split())))
-    return Bag(counts, sum([count for term, count in counts.items() if term[0] not in "=~"]))
+    return _counted(_in_order(text))
+
+
+def passages(text: str) -> list[Bag]:
+    terms = list(_in_order(text))
+    return [_counted(terms[start : start + PASSAGE]) for start in passage_starts(len(terms))]
+
+
+def passage_starts(terms: int) -> list[int]:
+    """Passages overlap by half, so that words that stand close together always share one."""
+    return [*range(0, terms - PASSAGE, PASSAGE // 2), terms - PASSAGE] if terms > _LONG else []
+
+
+def adds_length(term: str) -> bool:
+    return term[0] not in (_WHOLE, _COMMON)
+
+
+def _in_order(text: str) -> Iterable[str]:
+    return chain.from_iterable(map(terms_of, text.split()))
+
+
+def _counted(terms: Iterable[str]) -> Bag:
+    counts = Counter(terms)
+    return Bag(counts, sum(compress(counts.values(), map(adds_length, counts))))
 
 
 def _terms(chunk: str) -> tuple[str, ...]:
     if chunk.isascii():
+        # Shortcuts for the usual new chunks: a word with a capital or punctuation, and a.b or a_b.
+        word = chunk.strip(_PUNCTUATION)
+        if word.isalpha() and word[1:].islower():
+            return (_term(chunk),) if word.lower() == chunk else _known[word.lower()]
+        if _LOWER_CODE.fullmatch(word):
+            return (*_in_order(word.replace(".", " ").replace("_", " ")), _WHOLE + word[:_LONGEST])
         return tuple(_spaced(chunk)) or (_COMMON + chunk[:_LONGEST],)
     bare = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", chunk))).replace("’", "'")
     terms: list[str] = []

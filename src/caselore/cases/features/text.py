@@ -12,6 +12,8 @@ from caselore.cases.features.base import Feature, Rarity
 
 _K1, _B = 1.5, 0.75
 _KNEE = 0.8
+# The most that a text adds to the mean length, so that a few giants do not make all the others look short.
+LONGEST_COUNTED = 1000
 _EVEN = Rarity()
 CUSTOM = "custom"
 
@@ -19,6 +21,8 @@ CUSTOM = "custom"
 @dataclass(frozen=True, kw_only=True)
 class Text(Feature):
     """BM25, divided by what the query would score against itself. The same words score 1, and no shared word 0.
+
+    A long text scores as a whole or as its best passage, whichever is higher.
 
     With an `embedder`, that is blended with the cosine of the texts' embeddings. It is "default", the name or folder
     of an ONNX model, or a function from a list of texts to their vectors.
@@ -45,7 +49,11 @@ class Text(Feature):
     def similarity(self, query: Any, case: Any, rarity: Rarity = _EVEN) -> float:
         asked, found = words.bag(query), words.bag(case)
         weights, own = term_weights(asked, rarity)
-        score = sum(weight * saturation(found.counts[term], found.length, rarity) for term, weight in weights.items())
+        parts = [(found, found.length), *((each, passage_length(each.length, rarity)) for each in words.passages(case))]
+        score = max(
+            sum(weight * saturation(part.counts[term], length, rarity) for term, weight in weights.items())
+            for part, length in parts
+        )
         if not score:
             return 0.0
         same = found.length == asked.length and all(found.counts[term] == asked.counts[term] for term in weights)
@@ -55,6 +63,11 @@ class Text(Feature):
 def saturation(count: Any, length: Any, rarity: Rarity) -> Any:
     """BM25's credit for a word that occurs `count` times in a text of `length` words."""
     return count / (count + _K1 * (1 - _B) + _K1 * _B / (rarity.mean_length or 10.0) * length)
+
+
+def passage_length(length: Any, rarity: Rarity) -> Any:
+    """A passage gets no credit for being short, or long texts would crowd out those of the usual length."""
+    return np.maximum(length, rarity.mean_length)
 
 
 def term_weights(asked: words.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
