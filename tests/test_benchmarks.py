@@ -21,8 +21,8 @@ def folder(path, rest):
     return path
 
 
-def run(*arguments):
-    return subprocess.run([sys.executable, SCRIPT, *arguments], capture_output=True, text=True)
+def run(*arguments, script=SCRIPT):
+    return subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
 
 
 def test_the_table_has_each_figure_for_baselines_and_caselore(tmp_path):
@@ -52,3 +52,19 @@ def test_a_folder_of_no_known_kind_is_refused(tmp_path):
     done = run(folder(tmp_path / "tiny", lambda kind: {}))
     assert done.returncode == 2
     assert "must start with one of routing-" in done.stderr
+
+
+def test_the_text_table_scores_caselore_beside_bm25s(tmp_path):
+    pytest.importorskip("bm25s")
+    texts = folder(tmp_path / "text-tiny", lambda kind: {"features": {}})
+    with gzip.open(texts / "cases.jsonl.gz", "at") as file:
+        print('{"id": "leak", "problem": "pipe leak"}\n{"id": "pipe", "problem": "pipe"}', file=file)
+    with gzip.open(texts / "queries.jsonl.gz", "wt") as file:
+        print('{"text": "pipe", "relevant": {"leak": 1}}', file=file)
+
+    done = run(texts, script=SCRIPT.with_name("text.py"))
+    assert done.returncode == 0, done.stderr
+    table = dict(line.strip("| ").split(" | ") for line in done.stdout.splitlines())
+    # The answer comes second, which is worth 1 / log2(3).
+    assert table["nDCG@10, bm25s"] == table["nDCG@10, caselore by keywords"] == "0.631"
+    assert table["Gain from feedback, new queries"] == "0.000"
