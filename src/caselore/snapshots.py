@@ -1,10 +1,10 @@
 """Snapshots of one tenant's casebooks, with their logs and old revisions.
 
-Each function takes the `folder` that holds them. By default that is beside the database.
+`list`, `verify` and `prune` take only their folder, since snapshots matter most when the database is lost.
 """
 
-import builtins
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,79 +12,143 @@ from caselore.cases import times, values
 from caselore.cases.errors import InputError, shown
 from caselore.cases.records import Value
 from caselore.lore import Lore
+from caselore.retain import sqlite
 from caselore.retain.snapshots import archive, shelf
 from caselore.retain.snapshots.manifest import Snapshot
 
-__all__ = ["Pruned", "Restored", "Snapshot", "create", "list", "prune", "restore", "verify"]
+__all__ = [
+    "Listing",
+    "Pruned",
+    "Restored",
+    "Snapshot",
+    "create",
+    "default_folder",
+    "list",
+    "prune",
+    "restore",
+    "verify",
+]
 
-_Folder = str | os.PathLike[str] | None
+_Path = str | os.PathLike[str]
+_NOT_A_FILE = "This database is not a file, so name the folder for its snapshots (--folder)."
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Listing(Value):
+    """`damaged` says by name what is wrong with a snapshot, and `skipped` by path why a directory is not one."""
+
+    snapshots: tuple[Snapshot, ...]
+    damaged: dict[str, str]
+    skipped: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Restored(Value):
-    """`safety` holds what the restore replaced, if there was anything."""
+    """`safety` holds what the restore replaced, if there was anything. `notes` warns of another database's snapshot."""
 
     snapshot: Snapshot
     safety: Snapshot | None
+    notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Pruned(Value):
-    """`skipped` maps each directory that is not a snapshot, and so was left alone, to the reason."""
+    """`damaged` and `skipped` are as in `Listing`, and were left alone."""
 
     removed: tuple[Snapshot, ...]
     kept: tuple[Snapshot, ...]
+    damaged: dict[str, str]
     skipped: dict[str, str]
 
 
-def create(lore: Lore, *, folder: _Folder = None) -> Snapshot:
+def default_folder(database: _Path) -> Path:
+    """Where the snapshots of the database at this path go, unless `create` is given a folder."""
+    path = _path(database, "database")
+    if os.fspath(database) == sqlite.MEMORY or "://" in os.fspath(database):
+        raise InputError(_NOT_A_FILE)
+    return sqlite.snapshot_folder(Path(os.path.realpath(path)))
+
+
+def create(lore: Lore, *, folder: _Path | None = None) -> Snapshot:
     """Take a snapshot of what is committed now. Writers carry on meanwhile."""
     chosen = _folder(lore, folder)
     lore._flush()
     with lore._store.read() as tx:
-        return archive.write(tx, lore.tenant, chosen)
+        return archive.write(lore._store, tx, lore.tenant, chosen)
 
 
-def list(lore: Lore, *, folder: _Folder = None) -> builtins.list[Snapshot]:
-    """This tenant's snapshots, the newest first."""
-    return shelf.survey(_folder(lore, folder), lore.tenant).snapshots
+def list(folder: _Path, *, tenant: str = "default") -> Listing:
+    """A tenant's snapshots, the newest first. It finds only damage that changes the size; `verify` finds the rest."""
+    snapshots, strays = shelf.survey(_path(folder), values.name(tenant, "tenant"))
+    damaged = {each.name: fault for each in snapshots if (fault := archive.fault(each, thorough=False))}
+    return Listing(snapshots=tuple(snapshots), damaged=damaged, skipped=strays)
 
 
-def verify(lore: Lore, name: str, *, folder: _Folder = None) -> Snapshot:
-    """Check the snapshot of this name, or "latest", and raise `StoreError` if it could not be restored."""
-    snapshot = shelf.find(_folder(lore, folder), lore.tenant, values.name(name, "A snapshot's name"))
+def verify(folder: _Path, name: str, *, tenant: str = "default") -> Snapshot:
+    """Check the snapshot of this name or path, or "latest", and raise `StoreError` if it could not be restored."""
+    snapshot = shelf.find(_path(folder), values.name(tenant, "tenant"), _name(name))
     with archive.verified(snapshot):
         return snapshot
 
 
-def restore(lore: Lore, name: str, *, folder: _Folder = None, force: bool = False) -> Restored:
+def restore(lore: Lore, name: str, *, folder: _Path | None = None, force: bool = False) -> Restored:
     """Make this tenant's casebooks those of a snapshot. If it has any, that needs `force`, which saves them first.
 
     Casebooks that were open before raise `StoreError` from then on. Get them again from `Lore.casebook`.
     """
-    snapshot = shelf.find(_folder(lore, folder), lore.tenant, values.name(name, "A snapshot's name"))
+    source = archive.source_of(lore._store)
+    snapshot = shelf.find(_folder(lore, folder), lore.tenant, _name(name), source)
     lore._flush()
     safety, replaced = archive.restore(snapshot, lore._store, values.flag(force, "force"))
     lore._forget_indexes(replaced)
-    return Restored(snapshot=snapshot, safety=safety)
+    is_foreign = snapshot.source not in (None, source)
+    notes = (f"This snapshot was taken of another database, {snapshot.source}.",) if is_foreign else ()
+    return Restored(snapshot=snapshot, safety=safety, notes=notes)
 
 
-def prune(lore: Lore, *, folder: _Folder = None, keep: int = 3, max_age: float = 30, dry_run: bool = False) -> Pruned:
-    """Keep the newest `keep` snapshots, and of the rest remove those older than `max_age` days."""
+def prune(
+    folder: _Path, *, tenant: str = "default", keep: int = 3, max_age: float = 30, dry_run: bool = False
+) -> Pruned:
+    """Remove snapshots older than `max_age` days, if their database has `keep` newer ones that verify.
+
+    Safety snapshots do not count towards `keep`.
+    """
     keep, dry_run = values.whole(keep, "keep", 0, 2**31), values.flag(dry_run, "dry_run")
     cutoff = times.now() - values.number(max_age, "max_age", 0) * times.DAY
-    snapshots, strays = shelf.survey(_folder(lore, folder), lore.tenant)
-    removed = tuple(each for each in snapshots[keep:] if times.micros(each.created_at) < cutoff)
+    snapshots, strays = shelf.survey(_path(folder), values.name(tenant, "tenant"))
+    sound, removed, damaged = Counter[str | None](), [], {}
+    for each in snapshots:
+        if sound[each.source] >= keep:
+            if times.micros(each.created_at) < cutoff:
+                removed.append(each)
+        elif each.safety:
+            continue
+        # Kept all the same: the cause may be a full temporary folder, or a newer format.
+        elif fault := archive.fault(each, thorough=True):
+            damaged[each.name] = fault
+        else:
+            sound[each.source] += 1
     for snapshot in () if dry_run else removed:
         shelf.remove(snapshot)
-    return Pruned(removed=removed, kept=tuple(snapshots[: len(snapshots) - len(removed)]), skipped=strays)
+    kept = tuple(each for each in snapshots if each not in removed)
+    return Pruned(removed=tuple(removed), kept=kept, damaged=damaged, skipped=strays)
 
 
-def _folder(lore: Lore, given: _Folder) -> Path:
-    if given is None:
-        if (beside := lore._store.snapshot_folder) is None:
-            raise InputError("This database is not a file, so name the folder for its snapshots (--folder).")
-        return beside
+def _folder(lore: Lore, given: _Path | None) -> Path:
+    if given is not None:
+        return _path(given)
+    if (beside := lore._store.snapshot_folder) is None:
+        raise InputError(_NOT_A_FILE)
+    return beside
+
+
+def _name(given: str) -> str:
+    if "\0" in values.name(given, "A snapshot's name"):
+        raise InputError(f"A snapshot's name cannot be {shown(given)}. Use one that list gives.")
+    return given
+
+
+def _path(given: _Path, what: str = "folder") -> Path:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in os.fspath(given):
-        raise InputError(f"folder must be a path, not {shown(given)}.")
+        raise InputError(f"{what} must be a path, not {shown(given)}.")
     return Path(os.path.abspath(os.path.expanduser(given)))

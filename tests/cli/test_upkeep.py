@@ -50,3 +50,18 @@ def test_erase_lists_the_snapshots_that_remain(jobs):
     path = jobs.json("snapshot create")["path"]
     assert path in jobs("erase --yes", first)
     assert jobs.json("erase --yes", second) == {"erased": [second], "snapshots": [path]}
+
+
+def test_list_shows_each_source_and_warns_of_a_changed_size(jobs):
+    made = jobs.json("snapshot create")
+    assert "lore.db: jobs" in jobs("snapshot list")
+    assert "another database" in jobs.warning("snapshot restore --db new.db", made["path"])
+    with open(Path(made["path"], "lore.db"), "ab") as data:
+        data.write(b"junk")
+    assert f'{made["name"]}" is damaged' in jobs.warning("snapshot list")
+
+
+def test_a_snapshot_may_be_named_by_its_path(jobs):
+    made = jobs.json("snapshot create --folder kept")
+    for path in (made["path"], f"kept/{made['name']}/"):
+        assert "is whole" in jobs("snapshot verify", path)

@@ -43,7 +43,7 @@ def test_provenance_is_idempotent_and_reads_both_ways(garden):
     for _ in range(2):
         made = hortora.record_provenance(garden, "acme/api", 7, "GE-1| GE-2.md |GE-9|", spec="pool.md", by="planner")
     hortora.record_provenance(garden, "acme/api", 71, ["GE-1"])
-    assert made == (["GE-1", "GE-2"], ["GE-9"])
+    assert (made.ids, made.unknown) == (["GE-1", "GE-2"], ["GE-9"])
     first, second = hortora.provenance(garden, "acme/api", 7)
     assert first.pop("recordedAt")
     assert list(first.values()) == ["acme/api", 7, "pool.md", "GE-1", "planner"]
@@ -60,13 +60,29 @@ def test_provenance_is_idempotent_and_reads_both_ways(garden):
     }
 
 
-def test_an_issue_gives_one_rating_and_the_latest_counts(garden):
-    for _ in range(2):
-        hortora.record_outcome(garden, "GE-1", "acme/api", 1, "bean missing", 0)
+def test_a_spec_is_erased_with_its_citation(garden):
+    hortora.record_provenance(garden, "acme/api", 7, "GE-1", spec="secret-plan.md")
+    (record,) = hortora.provenance(garden, "acme/api", 7)
+    assert (record["specName"], record["recordedBy"]) == ("secret-plan.md", None)
+    garden.book.erase("GE-1")
+    assert "secret-plan" not in repr([*garden.book.export(), dict(garden.book.state)])
+
+
+@pytest.mark.parametrize("order", ["OOL", "LO", "LOLO"])
+def test_an_outcome_outranks_a_label_for_the_same_issue(garden, order):
+    for call in order:
+        if call == "O":
+            hortora.record_outcome(garden, "GE-1", "acme/api", 1, "bean missing", 0, "Corrupts data")
+        else:
+            hortora.record_feedback(garden, "GE-1", "RELEVANT", "acme/api", 1)
     assert hortora.report(garden) == [("GE-1", pytest.approx(0.4), 1)]
-    hortora.record_feedback(garden, "GE-1", "HIGHLY_RELEVANT", "acme/api", 1)
+    assert [each.note for each in garden.book.feedback("GE-1")] == ["Corrupts data"]
+
+
+def test_the_latest_label_for_an_issue_counts(garden):
+    for label in ("OUTDATED", "HIGHLY_RELEVANT"):
+        hortora.record_feedback(garden, "GE-1", label, "acme/api", 1)
     assert hortora.report(garden) == [("GE-1", pytest.approx(0.6), 1)]
-    assert garden.book.feedback("GE-1")[0].context == "bean missing"
 
 
 def test_labels_have_hortoras_values_and_are_tied_to_no_search(garden):
@@ -93,7 +109,8 @@ def test_young_entries_are_not_reported_as_unretrieved(garden):
         (lambda garden: hortora.record_provenance(garden, "a/b", -1, "GE-1"), "issueNumber"),
         (lambda garden: hortora.record_provenance(garden, "a/b", 1, " | "), "geIds is empty"),
         (lambda garden: hortora.record_provenance(garden, "a/b", 1, "GE-1,GE-2"), "separated by"),
-        (lambda garden: hortora.search(garden, "bean", profile="nope"), "no profile"),
+        (lambda garden: hortora.record_provenance(garden, "a/b", 1, "GE-1", spec="x" * 451), "450"),
+        (lambda garden: hortora.record_provenance(garden, "a/b", 1, "GE-1", by="me (spec) x"), "specName"),
         (lambda garden: hortora.Profiles(garden).put("new", "quarkus"), "name and a version"),
     ],
 )

@@ -2,7 +2,8 @@ import pytest
 
 import caselore
 from caselore import Category, Number, Schema
-from caselore.mcp import Access, casebook_server
+from caselore.mcp.casebooks import casebook_server
+from caselore.mcp.server import Access
 
 
 @pytest.fixture
@@ -62,6 +63,31 @@ def test_a_retried_outcome_counts_once_and_keys_tell_attempts_apart(agent, jobs)
         for more in ({}, {}, {"key": "again"}, {"key": "again", "note": "corrected"})
     ]
     assert counts == [3, 3, 4, 4]
+
+
+def test_the_same_content_is_one_case_with_each_different_outcome(agent):
+    case = {"problem": "npm build fails", "solution": "Clear the cache", "features": {"lang": "js"}}
+    first, second = (agent.json("remember", **case, success=success) for success in (True, False))
+    assert (second["id"], second["outcome_count"]) == (first["id"], 2)
+    assert "record_outcome with a new key" in agent.text("remember", **case, success=True)
+    assert [each["success"] for each in agent.json("get_case", case_id=first["id"])["outcomes"]] == [True, False]
+
+
+def test_remembering_a_known_id_keeps_what_the_call_leaves_out(agent, lore):
+    agent.text("remember", id="a", problem="Leak", solution="New trap", features={"rooms": 1}, plan=["quote"])
+    agent.text("remember", id="a", success=True)
+    agent.text("remember", id="a", problem="Leak under the sink", features={})
+    entry = lore.casebook("cases").get("a")
+    assert (entry.case.problem, entry.case.solution) == ("Leak under the sink", "New trap")
+    assert (entry.case.features, len(entry.case.plan), entry.outcome_count) == ({"rooms": 1}, 1, 1)
+
+
+def test_recall_ignores_a_feature_that_is_not_learned_yet_and_says_so(agent):
+    agent.text("remember", problem="npm build fails", features={"lang": "js"})
+    found = agent.json("recall", features={"lang": "js", "os": "linux"})
+    assert len(found["matches"]) == 1
+    assert '"os", so it was ignored' in found["notes"][0]
+    assert list(agent.json("recall", features={"os": "linux"})) == ["notes"]
 
 
 def test_an_unrelated_problem_has_no_precedent(agent, jobs):

@@ -6,8 +6,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from caselore.garden import folders
-from caselore.mcp import Access, Keeper, garden_server, limits
+import caselore
+from caselore import snapshots
+from caselore.garden import turns
+from caselore.garden.keeper import Keeper
+from caselore.mcp import limits
+from caselore.mcp.gardens import garden_server
+from caselore.mcp.server import Access
 
 QUESTION = "connection pool exhausted under load"
 NOTES = {
@@ -99,6 +104,32 @@ def test_feedback_names_the_ids_that_it_skipped(serve):
     assert said == "Recorded feedback for 1 entry. Not in the garden, so skipped: GE-9"
 
 
+def test_feedback_names_the_entries_that_keep_their_outcome(serve):
+    agent, issue = serve(), {"issueRepo": "a/b", "issueNumber": 1}
+    agent.text("gardenRecordOutcome", geId="GE-0001", workContext=QUESTION, successRate=0, **issue)
+    said = agent.text("gardenFeedback", geIds="GE-0001|GE-0002", outcome="RELEVANT", **issue)
+    assert said == "Recorded feedback for 1 entry. An outcome for this issue outranks a label, and stays: GE-0001."
+
+
+def test_an_unknown_profile_costs_a_note_and_not_the_search(serve):
+    text = serve().text("gardenSearch", query="rebase", profile="nope")
+    assert ids(text) == ["GE-0003"]
+    assert "no profile 'nope'" in text
+
+
+@pytest.mark.parametrize("first", ["gardenOutcomeReport", "gardenReindex"])
+def test_the_server_carries_on_after_a_restore(serve, location, first):
+    agent = serve()
+    agent.text("gardenReindex")
+    with caselore.open(location) as other:
+        snapshots.create(other)
+        agent.text("gardenFeedback", geIds="GE-0003", outcome="OUTDATED", issueRepo="a/b", issueNumber=1)
+        snapshots.restore(other, "latest", force=True)
+    agent.text(first)
+    assert agent.text("gardenOutcomeReport") == "No outcome has been recorded yet."
+    assert ids(agent.text("gardenSearch", query="rebase")) == ["GE-0003"]
+
+
 def test_changes_to_the_folder_are_found_unasked(serve, folder):
     agent = serve()
     for name, word in (("GE-0004", "zebra"), ("GE-0005", "quagga")):
@@ -125,7 +156,7 @@ def test_a_failing_sync_leaves_the_server_answering_and_mends_itself(serve, fold
 
 def test_a_search_during_the_first_sync_says_so(serve, folder, monkeypatch):
     # The lock that another process would hold while it syncs the same folder.
-    with folders.turn(str(folder)), monkeypatch.context() as patch:
+    with turns.turn(str(folder)), monkeypatch.context() as patch:
         patch.setattr(limits, "SYNC_WAIT_SECONDS", 0.01)
         agent = serve()
         assert "still being indexed" in agent.error("gardenSearch", query="rebase")

@@ -27,8 +27,16 @@ def aged(lore, *days):
     return [snapshot.name for snapshot in made]
 
 
-def names(listed):
-    return [snapshot.name for snapshot in listed]
+def shelf(lore):
+    return snapshots.default_folder(lore._store.path)
+
+
+def listed(lore):
+    return list(snapshots.list(shelf(lore)).snapshots)
+
+
+def names(found):
+    return [snapshot.name for snapshot in found]
 
 
 def test_a_restore_brings_back_cases_logs_and_old_revisions(book, lore, tmp_path):
@@ -36,7 +44,7 @@ def test_a_restore_brings_back_cases_logs_and_old_revisions(book, lore, tmp_path
     book.retain({"id": "a", "problem": "Burst pipe"})
     book.record_feedback("a", False, retrieval=found.id)
     snapshot = snapshots.create(lore)
-    assert snapshots.list(lore) == [snapshot] == [snapshots.verify(lore, "latest")]
+    assert listed(lore) == [snapshot] == [snapshots.verify(shelf(lore), "latest")]
     assert sorted(os.listdir(snapshot.path)) == ["lore.db", "manifest.json"]
     with caselore.open(":memory:") as new:
         assert snapshots.restore(new, snapshot.name, folder=tmp_path / "lore.db-snapshots").safety is None
@@ -52,7 +60,7 @@ def test_live_data_is_replaced_only_by_force_and_can_be_had_back(book, lore):
     lore.casebook("newer")
     with pytest.raises(InputError, match="--force"):
         snapshots.restore(lore, "latest")
-    assert (len(book), len(snapshots.list(lore))) == (3, 1)
+    assert (len(book), len(listed(lore))) == (3, 1)
     safety = snapshots.restore(lore, "latest", force=True).safety
     snapshots.restore(lore, "latest", force=True)
     assert (ids(lore), lore.casebooks()) == (["a", "b"], ["jobs"])
@@ -68,8 +76,8 @@ def test_a_tenant_sees_and_replaces_only_its_own(location, tenant):
         other.retain({"id": "theirs", "problem": "Confidential"})
         snapshot = snapshots.create(ours)
         assert b"Confidential" not in Path(snapshot.path, "lore.db").read_bytes()
-        assert snapshots.list(theirs) == []
-        assert snapshots.prune(theirs, keep=0, max_age=0).removed == ()
+        assert snapshots.list(shelf(theirs), tenant=tenant).snapshots == ()
+        assert snapshots.prune(shelf(theirs), tenant=tenant, keep=0, max_age=0).removed == ()
         with pytest.raises(NotFoundError):
             snapshots.restore(theirs, snapshot.name, force=True)
         other.retain({"id": "later", "problem": "Roof"})
@@ -105,10 +113,10 @@ def test_a_killed_create_leaves_no_snapshot(book, lore, location, spawn, step):
         snapshots.create(lore)
     """
     assert spawn(location, code).wait() == 9
-    assert snapshots.list(lore) == []
-    (leftover,) = snapshots.prune(lore).skipped
+    assert listed(lore) == []
+    (leftover,) = snapshots.prune(shelf(lore)).skipped
     with pytest.raises(StoreError, match="interrupted"):
-        snapshots.verify(lore, Path(leftover).name)
+        snapshots.verify(shelf(lore), Path(leftover).name)
 
 
 def test_a_restore_killed_halfway_changes_nothing(book, lore, location, spawn):
@@ -141,7 +149,7 @@ def test_a_damaged_snapshot_is_never_restored(book, lore, damage, message):
     snapshot = snapshots.create(lore)
     damage(snapshot, Path(snapshot.path, "lore.db"))
     with pytest.raises(StoreError, match=message):
-        snapshots.verify(lore, snapshot.name)
+        snapshots.verify(shelf(lore), snapshot.name)
     with pytest.raises(StoreError, match=message):
         snapshots.restore(lore, snapshot.name, force=True)
     assert len(book) == 2
@@ -153,7 +161,7 @@ def test_an_older_format_is_restored_and_the_snapshot_left_as_it_was(book, lore,
     with caselore.open(":memory:") as new:
         snapshots.restore(new, snapshot.name, folder=Path(snapshot.path).parent)
         assert ids(new) == ["a", "b"]
-    assert snapshots.verify(lore, snapshot.name) == snapshot
+    assert snapshots.verify(shelf(lore), snapshot.name) == snapshot
 
 
 def test_a_casebook_open_during_a_restore_says_so_and_can_be_opened_again(book, lore, location):
@@ -188,11 +196,11 @@ def test_no_saved_index_outlives_a_restore(book, lore, location, tmp_path):
 )
 def test_prune_keeps_the_newest_then_removes_the_old(lore, options, kept):
     made = aged(lore, 1, 29, 31, 50, 60)
-    planned = snapshots.prune(lore, **options, dry_run=True)
+    planned = snapshots.prune(shelf(lore), **options, dry_run=True)
     assert (names(planned.kept), names(planned.removed)) == (made[:kept], made[kept:])
-    assert names(snapshots.list(lore)) == made
-    assert snapshots.prune(lore, **options) == planned
-    assert sorted(os.listdir(lore._store.snapshot_folder)) == sorted(made[:kept])
+    assert names(listed(lore)) == made
+    assert snapshots.prune(shelf(lore), **options) == planned
+    assert sorted(os.listdir(shelf(lore))) == sorted(made[:kept])
 
 
 def test_prune_never_deletes_what_is_not_a_snapshot(lore, tmp_path):
@@ -202,21 +210,51 @@ def test_prune_never_deletes_what_is_not_a_snapshot(lore, tmp_path):
     (folder / "foreign" / "manifest.json").write_text('{"created_at": "2001-01-01"}')
     (folder / "notes.txt").touch()
     (folder / "link").symlink_to(snapshots.create(lore).path)
-    assert len(snapshots.prune(lore, folder=folder, keep=0, max_age=0).skipped) == 2
+    assert len(snapshots.prune(folder, keep=0, max_age=0).skipped) == 2
     assert sorted(os.listdir(folder)) == ["bare", "foreign", "notes.txt"]
-    snapshots.verify(lore, "latest")
+    snapshots.verify(shelf(lore), "latest")
 
 
 def test_bad_arguments_are_refused(lore, memory, location):
     for call in (
         lambda: snapshots.create(memory),
+        lambda: snapshots.default_folder(":memory:"),
+        lambda: snapshots.list(lore),
         lambda: snapshots.create(lore, folder=""),
-        lambda: snapshots.prune(lore, keep=-1),
-        lambda: snapshots.prune(lore, max_age=float("nan")),
+        lambda: snapshots.prune(shelf(lore), keep=-1),
+        lambda: snapshots.prune(shelf(lore), max_age=float("nan")),
     ):
         with pytest.raises(InputError):
             call()
     with pytest.raises(StoreError, match="Check the path"):
         snapshots.create(lore, folder=location)
     with pytest.raises(NotFoundError, match="none yet"):
-        snapshots.verify(lore, "latest")
+        snapshots.verify(shelf(lore), "latest")
+
+
+def test_a_damaged_snapshot_does_not_count_towards_keep(book, lore):
+    newest, sound, oldest = aged(lore, 1, 2, 3)
+    data = shelf(lore) / newest / "lore.db"
+    data.write_bytes(data.read_bytes().replace(b"sink", b"sank"))
+    done = snapshots.prune(shelf(lore), keep=1, max_age=0)
+    assert (names(done.removed), list(done.damaged)) == ([oldest], [newest])
+    snapshots.verify(shelf(lore), sound)
+
+
+def test_safety_snapshots_do_not_count_towards_keep(book, lore):
+    taken = snapshots.create(lore)
+    for _ in range(3):
+        snapshots.restore(lore, "latest", force=True)
+    snapshots.prune(shelf(lore), max_age=0)
+    assert snapshots.verify(shelf(lore), "latest") == taken
+
+
+def test_databases_that_share_a_folder_keep_and_restore_their_own(book, lore, tmp_path):
+    ours = snapshots.create(lore)
+    with caselore.open(tmp_path / "other.db") as other:
+        other.casebook("jobs").retain({"id": "theirs", "problem": "Roof"})
+        theirs = snapshots.create(other, folder=shelf(lore))
+    assert snapshots.prune(shelf(lore), keep=1, max_age=0).kept == (theirs, ours)
+    done = snapshots.restore(lore, "latest", force=True)
+    assert (done.snapshot, done.notes) == (ours, ())
+    assert "other.db" in snapshots.restore(lore, theirs.name, force=True).notes[0]

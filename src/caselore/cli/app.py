@@ -54,6 +54,7 @@ VERBS = {
     "compact": "curation.compact",
     "snapshot": "snapshots.SNAPSHOT",
     "garden": "garden.GARDEN",
+    "profile": "profiles.profile",
     "mcp": "serving.mcp",
 }
 _LEADING = {"--db": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}

@@ -1,8 +1,1 @@
-"""The MCP servers. They need the extra `[mcp]`."""
-
-from caselore.mcp.casebooks import casebook_server
-from caselore.mcp.gardens import garden_server
-from caselore.mcp.keeper import Keeper
-from caselore.mcp.server import Access
-
-__all__ = ["Access", "Keeper", "casebook_server", "garden_server"]
+"""The servers behind `caselore mcp`. They are internal, and need the extra `[mcp]`."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -81,13 +82,17 @@ class _Tools:
         if not self._names(access):
             return "No similar past case was found: nothing is stored yet."
         book = self._book(access, casebook)
+        unseen = _unseen(book, features or {})
+        features = {name: value for name, value in (features or {}).items() if name not in unseen}
+        if not (problem and problem.strip()) and not features:
+            return reply("No similar past case was found.", {"notes": list(unseen.values())}, max_chars)
         found = book.retrieve(problem, features, where=where, k=k, min_similarity=min_similarity, rank="usefulness")
         if found.matches:
             lead = f'Best first. Pass retrieval="{found.id}" to record_feedback. get_case gives a whole case.'
         else:
             lead = "No similar past case was found."
         matches = [summaries.match(each) for each in found.matches]
-        return reply(lead, {"id": found.id, "notes": list(found.notes), "matches": matches}, max_chars)
+        return reply(lead, {"id": found.id, "notes": [*unseen.values(), *found.notes], "matches": matches}, max_chars)
 
     def get_case(self, access: Access, case_id: CaseId, casebook: Book = None) -> str:
         """Read one case with all its outcomes, for when recall has shortened it."""
@@ -149,19 +154,30 @@ class _Tools:
             Field(description="The steps taken: actions, or objects with action, agent and success."),
         ] = None,
         meta: Annotated[dict[str, Any] | None, Field(description="Labels to filter by. Never scored.")] = None,
-        id: Annotated[str | None, Field(description="Your own id. A known id replaces that case's content.")] = None,
+        id: Annotated[
+            str | None, Field(description="Your own id. With a known id, only what you give changes.")
+        ] = None,
         casebook: Book = None,
     ) -> str:
         """Store a problem, what was done about it and how that went. Store failures too: they warn the next agent.
 
-        Needs a problem or features. Gives the case's id. Repeating the call stores nothing twice.
+        Needs a problem or features. Gives the case's id. The same content is one case, which collects each different
+        outcome. Repeating the call stores nothing twice.
         """
         book = self._book(access, casebook, create=True)
-        case = {"id": id, "problem": problem, "solution": solution, "features": features, "plan": plan, "meta": meta}
-        outcome = {"success": success, "agent": agent, "results": results or None, "note": note}
-        reported = any(each is not None for each in outcome.values())
-        case_id = book.retain(case, [outcome | {"key": _key(outcome)}] if reported else [])
-        return reply("Remembered.", {"id": case_id, **summaries.standing(book.get(case_id))})
+        parts = {"problem": problem, "solution": solution, "features": features, "plan": plan, "meta": meta}
+        given = {name: part for name, part in parts.items() if part}
+        # The core's own id would cover the outcome too, and so split one case by its verdicts.
+        case_id = id or _key(given)
+        stored = book.get(case_id) if case_id in book else None
+        outcome: dict[str, Any] = {"success": success, "agent": agent, "results": results or None, "note": note}
+        lead, key, outcomes = "Remembered.", _key(outcome), []
+        if stored and any(each.key == key for each in stored.outcomes):
+            lead = "The case has this outcome already. For another attempt, call record_outcome with a new key."
+        elif any(each is not None for each in outcome.values()):
+            outcomes.append(outcome | {"key": key, "at": datetime.now(UTC) if stored else None})
+        book.retain((stored.case.to_dict() if stored else {}) | given | {"id": case_id}, outcomes)
+        return reply(lead, {"id": case_id, **summaries.standing(book.get(case_id))})
 
     def record_outcome(
         self,
@@ -227,6 +243,15 @@ class _Tools:
         if name and name not in names:
             raise NotFoundError(f"There is no casebook {shown(name)}. {suggestion(name, names)}")
         return access.lore.casebook(name or names[0])
+
+
+def _unseen(book: Casebook, features: dict[str, Any]) -> dict[str, str]:
+    """A note for each feature that a casebook has yet to learn. Under a declared schema it is a mistake instead."""
+    known = book.schema.features
+    if features.keys() <= known.keys() or next(book.export()).get("declared"):
+        return {}
+    note = "No case has the feature {}, so it was ignored. {}"
+    return {name: note.format(shown(name), suggestion(name, known)) for name in features if name not in known}
 
 
 def _key(content: object) -> str:

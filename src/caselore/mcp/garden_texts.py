@@ -8,8 +8,8 @@ from caselore import Entry, Retrieval
 from caselore.garden import Garden, GardenEntry, GardenMatch
 from caselore.garden.hortora import Recorded
 from caselore.garden.hortora.ratings import Flagged, Rated
+from caselore.garden.keeper import Keeper
 from caselore.mcp import limits
-from caselore.mcp.keeper import Keeper
 from caselore.mcp.replies import WARNING, clipped, fenced, line
 
 # The rest is for the sentences around the stored text.
@@ -26,8 +26,9 @@ def caveat(keeper: Keeper) -> str:
 
 def found(garden: Garden, retrieval: Retrieval) -> str:
     """Every match is shown, since each was logged as retrieved. The best get the room that the rest can spare."""
+    notes = [fenced(line("Note: " + " ".join(retrieval.notes), 450))] if retrieval.notes else []
     if not (matches := cast(Sequence[GardenMatch], retrieval.matches)):
-        return "No garden entry matches. Try other words, or fewer filters."
+        return "\n".join(["No garden entry matches. Try other words, or fewer filters.", *notes])
     entries = [garden.entry(str(match.case.id)) for match in matches]
     share = _ROOM // len(matches)
     headings = [clipped(_heading(*pair), share - 100) for pair in zip(entries, matches, strict=True)]
@@ -40,7 +41,7 @@ def found(garden: Garden, retrieval: Retrieval) -> str:
         f"Entries found: {len(matches)}, best first (retrieval {retrieval.id}). For the rest of an excerpt, read its "
         f"file in {line(garden.folder, 500)} or search with a lower limit. Report back with gardenRecordOutcome."
     )
-    return "\n".join([f"{lead} {WARNING}", *blocks])
+    return "\n".join([f"{lead} {WARNING}", *notes, *blocks])
 
 
 def _heading(entry: GardenEntry, match: GardenMatch) -> str:
@@ -132,4 +133,6 @@ def outcome(entry: Entry) -> str:
 
 def recorded(what: str, made: Recorded) -> str:
     text = f"Recorded {what} for {len(made.ids)} {'entry' if len(made.ids) == 1 else 'entries'}."
+    if made.kept:
+        text += f" An outcome for this issue outranks a label, and stays: {line(', '.join(made.kept), 1000)}."
     return text + (f" Not in the garden, so skipped: {line(', '.join(made.unknown), 1000)}" if made.unknown else "")

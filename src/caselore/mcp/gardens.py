@@ -7,8 +7,8 @@ from pydantic import Field
 
 from caselore import Lore, StoreError
 from caselore.garden import Garden, hortora
+from caselore.garden.keeper import Keeper
 from caselore.mcp import garden_texts, limits
-from caselore.mcp.keeper import Keeper
 from caselore.mcp.server import Access, Grant, Server
 
 _INSTRUCTIONS = (
@@ -136,17 +136,10 @@ class _Tools:
     ) -> str:
         """Say how relevant several entries were to an issue. For one that you tried, use gardenRecordOutcome.
 
-        This replaces any earlier rating of those entries for the same issue.
+        This replaces an earlier label for the same issue. An entry that has an outcome for that issue keeps it.
         """
         made = hortora.record_feedback(self._garden(access), geIds, outcome, issueRepo, issueNumber, stack)
         return garden_texts.recorded("feedback", made)
 
     def _garden(self, access: Access) -> Garden:
-        """An empty garden that is not yet synced would pass for one that has nothing on the subject."""
-        keeper = self._keeper_of(access.lore)
-        keeper.ready(limits.SYNC_WAIT_SECONDS)
-        if keeper.garden is not None and (keeper.last_sync is not None or len(keeper.garden.book)):
-            return keeper.garden
-        if error := keeper.errors.get("sync"):
-            raise StoreError(f"The garden could not be indexed. {error}")
-        raise StoreError("The garden is still being indexed. Try again in a few seconds; gardenStatus shows how far.")
+        return self._keeper_of(access.lore).current(limits.SYNC_WAIT_SECONDS)

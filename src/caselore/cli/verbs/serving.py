@@ -43,7 +43,9 @@ def mcp(
     _require("mcp", "mcp", "watchfiles")
     if embeddings:
         _require("embeddings", "onnxruntime", "tokenizers", "huggingface_hub")
-    from caselore.mcp import Access, casebook_server, transports
+    from caselore.mcp import transports
+    from caselore.mcp.casebooks import casebook_server
+    from caselore.mcp.server import Access
 
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     with ExitStack() as stack:
@@ -68,7 +70,9 @@ def _require(extra: str, *modules: str) -> None:
 
 @contextmanager
 def _tended(folder: str, lore: Lore, book: str | None, embeddings: bool) -> Iterator["Server"]:
-    from caselore.mcp import Access, Keeper, garden_server
+    from caselore.garden.keeper import Keeper
+    from caselore.mcp.gardens import garden_server
+    from caselore.mcp.server import Access
 
     keeper = Keeper(folder, lore, name=book, embedder="default" if embeddings else None)
     server = garden_server(lambda _: Access(lore), lambda _: keeper)

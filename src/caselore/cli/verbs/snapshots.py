@@ -1,25 +1,20 @@
 """The verbs of `caselore snapshot`."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import caselore
 from caselore import snapshots
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output, note, say
 from caselore.cli.views.phrases import count, one_line, phrase
-from caselore.lore import Lore
-from caselore.retain import sqlite
-from caselore.retain.snapshots import shelf
-from caselore.snapshots import Snapshot
+from caselore.snapshots import Listing, Pruned, Snapshot
 
-Name = Annotated[str, typer.Argument(help='A name from caselore snapshot list, or "latest".')]
+Name = Annotated[str, typer.Argument(help='A name from caselore snapshot list, a path, or "latest".')]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,17 +30,11 @@ class Place:
     def path(self) -> Path:
         if self.database.book is not None:
             raise UsageError("A snapshot holds all of a tenant's casebooks. Leave out --book.")
-        if self.folder is not None:
-            if not self.folder.strip():
-                raise UsageError("--folder is empty. Give a path, or leave it out.")
-            return Path(os.path.abspath(os.path.expanduser(self.folder)))
-        if self.database.location == sqlite.MEMORY or "://" in self.database.location:
-            raise UsageError("This database is not a file, so give --folder.")
-        return sqlite.snapshot_folder(Path(os.path.realpath(self.database.location)))
-
-    def stand_in(self) -> Lore:
-        """The tenant without its database, since snapshots matter most when that is lost or damaged."""
-        return caselore.open(sqlite.MEMORY, tenant=self.database.tenant)
+        if self.folder is None:
+            return snapshots.default_folder(self.database.location)
+        if not self.folder.strip():
+            raise UsageError("--folder is empty. Give a path, or leave it out.")
+        return Path(self.folder)
 
 
 def create(place: Place, output: Output) -> None:
@@ -58,17 +47,17 @@ def create(place: Place, output: Output) -> None:
 
 def list_snapshots(place: Place, output: Output) -> None:
     """List the snapshots, the newest first."""
-    found, strays = shelf.survey(place.path, place.database.tenant)
-    _warn(strays)
-    summary = f"{count(len(found), 'snapshot')} in {place.path}"
-    output.show([each.to_dict() for each in found], lambda: _show(found, summary))
+    found = snapshots.list(place.path, tenant=place.database.tenant)
+    _warn(found)
+    output.show(found, lambda: _show(found.snapshots, f"{count(len(found.snapshots), 'snapshot')} in {place.path}"))
 
 
 def verify(name: Name, place: Place, output: Output) -> None:
     """Check that a snapshot is whole."""
-    with place.stand_in() as lore:
-        snapshot = snapshots.verify(lore, name, folder=place.path)
-    output.show(snapshot, f"Snapshot {snapshot.name} is whole: {_contents(snapshot)}.")
+    snapshot = snapshots.verify(place.path, name, tenant=place.database.tenant)
+    output.show(
+        snapshot, f"Snapshot {snapshot.name} is whole: {_contents(snapshot)}, of {snapshot.source or 'no file'}."
+    )
 
 
 def restore(
@@ -78,34 +67,39 @@ def restore(
     force: Annotated[bool, typer.Option("--force", help="Replace live casebooks, saving them first.")] = False,
 ) -> None:
     """Make the tenant's casebooks those of a snapshot."""
-    # Found first, so that a mistyped name leaves no empty database behind.
-    name = shelf.find(place.path, place.database.tenant, name).name
+    folder = place.path
+    if not place.database.exists:
+        # First, so that a mistyped name leaves no empty database behind.
+        snapshots.verify(folder, name, tenant=place.database.tenant)
     with place.database.open(create=True) as lore:
-        done = snapshots.restore(lore, name, folder=place.path, force=force)
-    summary = f"Restored {_contents(done.snapshot)} from {name}."
+        done = snapshots.restore(lore, name, folder=folder, force=force)
+    for warning in done.notes:
+        note(f"Warning: {warning}")
+    summary = f"Restored {_contents(done.snapshot)} from {done.snapshot.name}."
     if done.safety:
-        summary += f" What it replaced is in snapshot {done.safety.name}. Restart programs that use this database."
+        summary += f" What it replaced is in snapshot {done.safety.name}."
     output.show(done, summary)
 
 
 def prune(
     place: Place,
     output: Output,
-    keep: Annotated[int, typer.Option(metavar="N", help="Always keep this many of the newest.")] = 3,
+    keep: Annotated[int, typer.Option(metavar="N", help="Always keep this many of the newest that verify.")] = 3,
     max_age: Annotated[float, typer.Option(metavar="DAYS", help="Of the rest, remove those older than this.")] = 30,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
 ) -> None:
     """Remove old snapshots."""
-    with place.stand_in() as lore:
-        done = snapshots.prune(lore, folder=place.path, keep=keep, max_age=max_age, dry_run=dry_run)
-    _warn(done.skipped)
+    done = snapshots.prune(place.path, tenant=place.database.tenant, keep=keep, max_age=max_age, dry_run=dry_run)
+    _warn(done)
     removed, kept = count(len(done.removed), "snapshot"), f"{len(done.kept):,}"
     summary = f"Would remove {removed} and keep {kept}." if dry_run else f"Removed {removed} and kept {kept}."
     output.show(done, lambda: _show(done.removed, summary))
 
 
-def _warn(strays: Mapping[str, str]) -> None:
-    for path, why in strays.items():
+def _warn(found: Listing | Pruned) -> None:
+    for fault in found.damaged.values():
+        note(f"Warning: {fault}")
+    for path, why in found.skipped.items():
         note(f"Warning: {path} is not a snapshot and was left alone: {why}.")
 
 
@@ -117,6 +111,7 @@ def _show(listed: Sequence[Snapshot], summary: str) -> None:
     for each in listed:
         line = f"{one_line(each.name)}  {phrase(each.created_at)}  {each.size / 1e6:,.1f} MB  {_contents(each)}"
         say(f"{line}, replaced by a restore" if each.safety else line)
+        say(f"  {one_line(each.source or 'Not a file')}: {one_line(', '.join(each.casebooks))}")
     say(summary)
 
 

@@ -1,4 +1,4 @@
-"""The operations of Hortora's engine over a `Garden`, shared by its MCP tools and its HTTP routes."""
+"""The operations of Hortora's engine over a `Garden`. Internal: these names are for caselore's own interfaces."""
 
 from caselore.garden.hortora.issues import Recorded
 from caselore.garden.hortora.profiles import Profiles

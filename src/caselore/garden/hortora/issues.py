@@ -1,7 +1,7 @@
 """Hortora's ways of naming an issue and a list of entries."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from caselore import InputError, NotFoundError
@@ -12,10 +12,11 @@ _REPO_CHARS = 300
 
 
 class Recorded(NamedTuple):
-    """The entries that a call was about, and the given ids that the garden lacks."""
+    """The entries that a call recorded, the given ids that the garden lacks, and entries that kept an outcome."""
 
     ids: list[str]
     unknown: list[str]
+    kept: Sequence[str] = ()
 
 
 def source(repo: str, number: int) -> str:

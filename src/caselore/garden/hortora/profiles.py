@@ -17,7 +17,9 @@ class Profiles:
     def get(self, name: str) -> str:
         if (stack := self._state.get(_key(name))) is None:
             known = ", ".join(map(repr, self.names())) or "none"
-            raise NotFoundError(f"There is no profile {name!r:.60}; the garden has {known:.300}. Give a stack instead.")
+            raise NotFoundError(
+                f"There is no profile {name!r:.60}; the garden has {known:.200}. Store one with caselore profile."
+            )
         return str(stack)
 
     def put(self, name: str, stack: str) -> None:

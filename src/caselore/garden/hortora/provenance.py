@@ -1,32 +1,36 @@
 """Which entries were consulted for which issues, in the shapes of Hortora's HTTP routes."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from caselore import NotFoundError
+from caselore import InputError, NotFoundError
 from caselore.garden.garden import Garden
 from caselore.garden.hortora import issues
 from caselore.garden.hortora.issues import Recorded
 
 _TOP = 10
+# A citation has no field for a spec. As part of `by`, it is exported, inherited and erased with the citation.
+_SPEC = "(spec) "
+_NAME_CHARS = 450
 
 
 def record_provenance(
     garden: Garden, repo: str, number: int, ids: str | Iterable[str], *, spec: str | None = None, by: str | None = None
 ) -> Recorded:
-    """Repeating it adds no record. A new `spec` replaces the old."""
+    """Repeating it changes nothing: an entry keeps its first record for an issue."""
     source, recorded = issues.source(repo, number), issues.resolved(garden, ids)
-    garden.book.cite(recorded.ids, source, by if by and by.strip() else None)
-    if spec and spec.strip():
-        for entry_id in recorded.ids:
-            garden.book.state[_spec_key(source, entry_id)] = spec
+    by, spec = (by or "").strip(), (spec or "").strip()
+    if max(len(by), len(spec)) > _NAME_CHARS:
+        raise InputError(f"specName and recordedBy are names of at most {_NAME_CHARS} characters. Shorten them.")
+    if _SPEC in f"{by} ":
+        raise InputError(f"recordedBy cannot contain {_SPEC.strip()!r}. Give the spec as specName.")
+    garden.book.cite(recorded.ids, source, (f"{by} {_SPEC}{spec}" if spec else by).strip() or None)
     return recorded
 
 
 def provenance(garden: Garden, repo: str, number: int) -> list[dict[str, Any]]:
-    return [_record(garden, each) for each in garden.book.citations(source=issues.source(repo, number))]
+    return [_record(each) for each in garden.book.citations(source=issues.source(repo, number))]
 
 
 def reverse_provenance(garden: Garden, entry_id: str) -> list[dict[str, Any]]:
@@ -34,7 +38,7 @@ def reverse_provenance(garden: Garden, entry_id: str) -> list[dict[str, Any]]:
         known = garden.entry(entry_id).id
     except NotFoundError:
         return []
-    return [_record(garden, each) for each in garden.book.citations(known)]
+    return [_record(each) for each in garden.book.citations(known)]
 
 
 def provenance_stats(garden: Garden) -> dict[str, Any]:
@@ -49,18 +53,14 @@ def provenance_stats(garden: Garden) -> dict[str, Any]:
     }
 
 
-def _record(garden: Garden, cited: Any) -> dict[str, Any]:
+def _record(cited: Any) -> dict[str, Any]:
     repo, number = issues.issue(cited.source)
+    by, _, spec = (cited.by or "").partition(_SPEC)
     return {
         "issueRepo": repo,
         "issueNumber": number,
-        "specName": garden.book.state.get(_spec_key(cited.source, cited.case_id), ""),
+        "specName": spec,
         "geId": cited.case_id,
         "recordedAt": cited.to_dict()["at"],
-        "recordedBy": cited.by,
+        "recordedBy": by.strip() or None,
     }
-
-
-def _spec_key(source: str, entry_id: str) -> str:
-    """A citation has no field for it. One key each, so that two writers cannot undo each other."""
-    return "hortora.spec:" + hashlib.sha256(repr((source, entry_id)).encode()).hexdigest()[:20]

@@ -28,27 +28,39 @@ class Flagged(NamedTuple):
 def record_outcome(
     garden: Garden, entry_id: str, repo: str, number: int, context: str, success: float, detail: str | None = None
 ) -> Entry:
-    """The issue is the key, so a retry counts once and a change of mind replaces the rating."""
+    """The issue is the key, so a retry counts once and a change of mind replaces the rating, or a label."""
     source = issues.source(repo, number)
     if not isinstance(success, int | float) or not 0 <= success <= 1:
         raise InputError(f"successRate must be a number from 0 to 1, not {success!r:.60}.")
-    return garden.book.record_feedback(
-        garden.entry(entry_id).id, success, context=context or None, source=source, note=detail or None, key=source
+    entry_id = garden.entry(entry_id).id
+    entry = garden.book.record_feedback(
+        entry_id, success, context=context or None, source=source, note=detail or None, key=source
     )
+    label = _label_key(source)
+    return garden.book.retract(entry_id, label) if _has(garden, entry_id, label) else entry
 
 
 def record_feedback(
     garden: Garden, ids: str | Iterable[str], label: str, repo: str, number: int, stack: str | None = None
 ) -> Recorded:
+    """A label never replaces an outcome: an entry that is on topic and fails is the one that misleads."""
     if (name := str(label).strip().upper()) not in LABELS:
         raise InputError(f"outcome must be one of {', '.join(LABELS)}, not {label!r:.60}.")
     source, recorded = issues.source(repo, number), issues.resolved(garden, ids)
     note = f"{name} on {stack}" if stack else name
-    for entry_id in recorded.ids:
-        # An outcome for the same issue said what the work was. Other searches are never guessed at.
-        context = next((each.context for each in garden.book.feedback(entry_id) if each.key == source), None)
-        garden.book.record_feedback(entry_id, LABELS[name], context=context, source=source, note=note, key=source)
-    return recorded
+    kept = [entry_id for entry_id in recorded.ids if _has(garden, entry_id, source)]
+    labelled = [entry_id for entry_id in recorded.ids if entry_id not in kept]
+    for entry_id in labelled:
+        garden.book.record_feedback(entry_id, LABELS[name], source=source, note=note, key=_label_key(source))
+    return recorded._replace(ids=labelled, kept=kept)
+
+
+def _label_key(source: str) -> str:
+    return f"{source} label"
+
+
+def _has(garden: Garden, entry_id: str, key: str) -> bool:
+    return any(each.key == key for each in garden.book.feedback(entry_id))
 
 
 def report(garden: Garden) -> list[Rated]:

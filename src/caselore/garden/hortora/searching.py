@@ -1,8 +1,9 @@
 """A search, from Hortora's arguments."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from caselore import Retrieval
+from caselore import NotFoundError, Retrieval
 from caselore.garden.garden import Garden
 from caselore.garden.hortora.issues import listed
 from caselore.garden.hortora.profiles import Profiles
@@ -23,12 +24,17 @@ def search(
     stack: str | None = None,
 ) -> Retrieval:
     """An empty argument counts as absent, and a `limit` past the most is lowered to it."""
-    if not (stack and stack.strip()):
-        stack = Profiles(garden).get(profile) if profile and profile.strip() else None
+    stack, notes = (stack or "").strip() or None, []
+    if stack is None and profile and profile.strip():
+        try:
+            stack = Profiles(garden).get(profile)
+        except NotFoundError as error:
+            notes.append(f"Versions were not compared. {error}")
     filters = {"domain": listed(domain), "type": listed(type), "tags": listed(tags, ",")}
-    return garden.search(
+    found = garden.search(
         " ".join([query, *listed(keywords)]),
         limit=min(limit or _USUAL, _MOST),
         where={name: wanted for name, wanted in filters.items() if wanted},
         stack=stack,
     )
+    return replace(found, notes=(*notes, *found.notes))

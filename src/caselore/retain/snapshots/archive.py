@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from caselore.cases import times
@@ -19,7 +19,13 @@ from caselore.retain.store import Store, Transaction
 _DATA = "lore.db"
 
 
-def write(source: Transaction, tenant: str, folder: Path, *, safety: bool = False) -> Snapshot:
+def source_of(store: Store) -> str | None:
+    if isinstance(store, SQLiteStore) and store.path:
+        return os.fsencode(store.path).decode(errors="backslashreplace")
+    return None
+
+
+def write(origin: Store, source: Transaction, tenant: str, folder: Path, *, safety: bool = False) -> Snapshot:
     created_at = times.from_micros(times.now())
     directory = folder / f"{created_at:%Y%m%dT%H%M%SZ}-{os.urandom(3).hex()}"
     with shelf.using(folder), shelf.drafting(directory) as draft:
@@ -37,9 +43,22 @@ def write(source: Transaction, tenant: str, folder: Path, *, safety: bool = Fals
             counts=counts,
             size=(draft / _DATA).stat().st_size,
             sha256=_checksum(draft / _DATA),
+            source=source_of(origin),
         )
         (draft / manifest.FILE).write_bytes(manifest.encoded(snapshot))
     return snapshot
+
+
+def fault(snapshot: Snapshot, *, thorough: bool) -> str | None:
+    """Why it could not be restored. Unless `thorough`, only a snapshot of the wrong size is looked into."""
+    with suppress(OSError):
+        if not thorough and Path(snapshot.path, _DATA).stat().st_size == snapshot.size:
+            return None
+    try:
+        with verified(snapshot):
+            return None
+    except StoreError as error:
+        return str(error)
 
 
 @contextmanager
@@ -73,7 +92,7 @@ def restore(snapshot: Snapshot, store: Store, force: bool) -> tuple[Snapshot | N
                     f"Restoring would replace every casebook of tenant {shown(snapshot.tenant)}. Restore into a new "
                     "database, or pass --force (force=True), which first takes a snapshot of what it replaces."
                 )
-            safety = write(target, snapshot.tenant, Path(snapshot.path).parent, safety=True)
+            safety = write(store, target, snapshot.tenant, Path(snapshot.path).parent, safety=True)
             copying.remove(target, replaced)
         copying.transfer(source, target, snapshot.tenant)
     return safety, replaced

@@ -52,12 +52,16 @@ def survey(folder: Path, tenant: str) -> Survey:
     return found
 
 
-def find(folder: Path, tenant: str, name: str) -> Snapshot:
+def find(folder: Path, tenant: str, name: str, source: str | None = None) -> Snapshot:
+    """`name` may be a snapshot's path. The latest is of the database `source`, if the folder has any of that."""
+    if os.path.dirname(name):
+        path = Path(os.path.abspath(os.path.expanduser(name)))
+        folder, name = path.parent, path.name
     snapshots, strays = survey(folder, tenant)
     known = {each.name: each for each in snapshots}
     # Never a safety snapshot, or repeating a restore would undo it.
     if taken := [each for each in snapshots if not each.safety]:
-        known.setdefault(LATEST, taken[0])
+        known.setdefault(LATEST, next((each for each in taken if source and each.source == source), taken[0]))
     if name in known:
         return known[name]
     if why := strays.get(str(folder / name)):

@@ -11,10 +11,12 @@ from typing import Any
 
 import watchfiles
 
-from caselore import CaseloreError, Lore
-from caselore.garden import Garden, Synced
+from caselore import CaseloreError, Lore, StoreError
+from caselore.garden.folders import SUFFIXES
+from caselore.garden.garden import Garden
+from caselore.garden.results import Synced
 
-_log = logging.getLogger("caselore.mcp")
+_log = logging.getLogger("caselore.garden")
 # File events get lost on network drives, and when the folder itself is replaced.
 _RESYNC_SECONDS = 60
 _RETRY_SECONDS = 5
@@ -23,6 +25,15 @@ _DATABASE = ("-wal", "-shm", "-journal")
 
 class _StoppedError(Exception):
     pass
+
+
+def _is_lost(garden: Garden) -> bool:
+    """A restore replaces the casebook under whoever has it open."""
+    try:
+        len(garden.book)
+    except StoreError:
+        return True
+    return False
 
 
 class Keeper:
@@ -68,6 +79,17 @@ class Keeper:
         """Wait for a sync that starts after now, and say whether it has ended."""
         return self._reached(self._ask(), seconds)
 
+    def current(self, seconds: float) -> Garden:
+        """The garden, once it has entries: an empty one would pass for one that has nothing on the subject."""
+        self.ready(seconds)
+        if (garden := self.garden) is None or _is_lost(garden):
+            self.resync(seconds if self.ready() else 0)
+        if (garden := self.garden) is not None and (self.last_sync is not None or len(garden.book)):
+            return garden
+        if error := self.errors.get("sync"):
+            raise StoreError(f"The garden could not be indexed. {error}")
+        raise StoreError("The garden is still being indexed. Try again in a few seconds.")
+
     def _ask(self) -> int:
         with self._turn:
             self._asked += 1
@@ -80,7 +102,9 @@ class Keeper:
 
     def _sync(self) -> None:
         def sync() -> None:
-            self.garden = self.garden or self._open()
+            if self.garden is None or _is_lost(self.garden):
+                self.garden = self.last_sync = None
+                self.garden = self._open()
             self.last_sync = self.garden.sync(embed=False, progress=partial(self._advance, "sync"))
             self._unembedded.set()
 
@@ -99,9 +123,10 @@ class Keeper:
     def _embed(self) -> None:
         while self._unembedded.wait():
             self._unembedded.clear()
-            if self._stopping.is_set() or self.garden is None:
+            if self._stopping.is_set():
                 return
-            self._try("embedding", partial(self.garden.book.embed, partial(self._advance, "embedding")))
+            if (garden := self.garden) is not None:
+                self._try("embedding", partial(garden.book.embed, partial(self._advance, "embedding")))
 
     def _advance(self, job: str, done: int, total: int) -> None:
         self.progress[job] = (done, total)
@@ -135,7 +160,7 @@ class Keeper:
         """A moved or removed folder has no event for each of its notes, so only other files are ruled out."""
         if ".git" in Path(os.path.relpath(path, self.folder)).parts:
             return False
-        return path.lower().endswith((".md", ".markdown")) or not (os.path.isfile(path) or path.endswith(_DATABASE))
+        return path.lower().endswith(SUFFIXES) or not (os.path.isfile(path) or path.endswith(_DATABASE))
 
     def _try(self, job: str, work: Callable[[], object]) -> None:
         try:
