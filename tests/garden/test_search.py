@@ -57,6 +57,13 @@ def test_a_long_entry_is_found_by_any_part_and_shows_that_part(plot):
     assert match.to_dict()["passage"] == match.passage
 
 
+@pytest.mark.parametrize(("said", "asked"), [("The cat sleeps", "cats"), ("连接池耗尽", "连接池"), ("Use C++", "c++")])
+def test_the_passage_is_chosen_by_the_words_that_search_matches(plot, said, asked):
+    plot.write("a.md", "Concatenate in C. " * 38 + "\n\n" + "Filler. " * 10 + said, title="T")
+    plot.sync()
+    assert said in plot.garden.search(asked).matches[0].passage
+
+
 def test_filters_apply_before_the_limit(plot):
     plot.write("jvm/a.md", LEAK, domain="Web", type="gotcha", tags="[CDI, x]", author="sam")
     plot.write("jvm/b.md", LEAK + " More words here.", type="technique", tags="y")

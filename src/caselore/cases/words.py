@@ -24,6 +24,8 @@ _STOP_WORDS = frozenset(
     aren't can't couldn't didn't doesn't don't hasn't haven't i'm i've isn't it's wasn't weren't won't""".split()  # noqa: SIM905
 )
 
+_STOP_TERMS = frozenset(_COMMON + word for word in _STOP_WORDS)
+
 # Scripts written without spaces are cut into single characters and overlapping pairs.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 # Indic vowel signs are part of their word, though `\w` leaves them out.
@@ -77,6 +79,12 @@ def bag(text: str) -> Bag:
     ['c++', 'entiti', 'entitymanag', 'leak', 'manag']
     """
     return _counted(_in_order(text))
+
+
+def telling(text: str) -> frozenset[str]:
+    """The distinct terms, less the common words unless there are no others. Quicker than a bag."""
+    terms = frozenset(_in_order(text))
+    return terms - _STOP_TERMS or terms
 
 
 def passages(text: str) -> list[Bag]:

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from caselore import InputError, Lore, Match, NotFoundError, Retrieval
+from caselore import InputError, Lore, Match, NotFoundError, Retrieval, Text
 from caselore.garden import cases, filters, folders, freshness, homes, notes, passages, syncing, turns
 from caselore.garden.identity import stem
 from caselore.garden.ledger import Ledger
@@ -81,12 +81,12 @@ class Garden:
             rank="usefulness",
             discount=freshness.discount(stack),
         )
-        clues = passages.clues(text)
+        terms = Text.terms(text)
         matches = (
             GardenMatch(
                 **{name: getattr(match, name) for name in _MATCH},
                 title=cases.title(match.case),
-                passage=passages.best(cases.body(match.case), clues) or cases.title(match.case),
+                passage=passages.best(cases.body(match.case), terms) or cases.title(match.case),
             )
             for match in found.matches
         )

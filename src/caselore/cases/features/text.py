@@ -46,6 +46,11 @@ class Text(Feature):
     def check(self, value: Any) -> None:
         values.text(value, "it")
 
+    @staticmethod
+    def terms(text: str) -> frozenset[str]:
+        """What keywords match `text` by. Compare them with another text's, but do not show or store them."""
+        return words.telling(values.text(text, "text"))
+
     def similarity(self, query: Any, case: Any, rarity: Rarity = _EVEN) -> float:
         asked, found = words.bag(query), words.bag(case)
         weights, own = term_weights(asked, rarity)
