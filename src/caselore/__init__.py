@@ -2,7 +2,7 @@
 
 from caselore.casebook import Casebook
 from caselore.cases.errors import CaseloreError, InputError, NotFoundError, StoreError
-from caselore.cases.features import Category, Date, Feature, Number, Sequence, Set, Text, Vector
+from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Vector
 from caselore.cases.records import Case, Feedback, Outcome, Step
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
@@ -33,6 +33,7 @@ __all__ = [
     "NotFoundError",
     "Number",
     "Outcome",
+    "Paths",
     "Plan",
     "PlanChange",
     "Retrieval",

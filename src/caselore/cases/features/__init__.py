@@ -4,6 +4,7 @@ from caselore.cases.features.base import Feature, Rarity, Unregistered, feature_
 from caselore.cases.features.discrete import Category, Set
 from caselore.cases.features.numeric import Date, Number, Vector
 from caselore.cases.features.ordered import Sequence
+from caselore.cases.features.paths import Paths
 from caselore.cases.features.text import Text
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Date",
     "Feature",
     "Number",
+    "Paths",
     "Rarity",
     "Sequence",
     "Set",

@@ -1,10 +1,11 @@
 """One column for each feature type. Each scores many cases at once, equal to the type's pairwise measure."""
 
-from caselore.cases.features import Category, Date, Feature, Number, Sequence, Set, Text, Vector
+from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Vector
 from caselore.retrieve.columns.base import Column, Population, Scores
 from caselore.retrieve.columns.embedded import EmbeddedTexts
 from caselore.retrieve.columns.labels import Categories, Labels, Meta
 from caselore.retrieve.columns.numbers import Dates, Numbers, Vectors
+from caselore.retrieve.columns.paths import Trees
 from caselore.retrieve.columns.sequences import Sequences
 from caselore.retrieve.columns.sets import Sets
 from caselore.retrieve.columns.texts import Texts
@@ -25,6 +26,7 @@ _COLUMNS: dict[type, type[Column]] = {
     Category: Categories,
     Date: Dates,
     Number: Numbers,
+    Paths: Trees,
     Sequence: Sequences,
     Set: Sets,
     Text: Texts,

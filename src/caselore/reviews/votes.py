@@ -1,0 +1,98 @@
+"""Past changes vote for the people who reviewed and wrote them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, cast
+
+from caselore import Match
+from caselore.reviews.changes import person
+from caselore.reviews.measures import Measure
+from caselore.reviews.scope import Scope
+
+_DAY = timedelta(days=1)
+_RECENT = 30
+# The ages, in days, at which one search ends and the next begins.
+_BANDS = (30, 240, None)
+# What an unrelated change counts as, so that the most active people fill the places that similar changes leave.
+UNRELATED = 1e-3
+
+
+class Vote(NamedTuple):
+    match: Match
+    age: float
+    worth: float
+
+
+@dataclass(slots=True)
+class Backing:
+    """The votes for one person, the largest first."""
+
+    name: str
+    total: float = 0.0
+    votes: list[Vote] = field(default_factory=list)
+    reviewed: int = 0
+    authored: int = 0
+
+
+def closed(match: Match) -> datetime:
+    return cast(datetime, match.case.created_at)
+
+
+def others(scope: Scope, author: str | None, candidates: Sequence[str] | None) -> Scope:
+    """The changes that can vote for someone who may be suggested."""
+    wanted = None if candidates is None else [name for name in map(person, candidates) if name != author]
+    return scope.within("people", ne=[author] if author else [], any=wanted)
+
+
+def cast_by(scope: Scope, parts: Mapping[str, Any], measure: Measure) -> list[Vote]:
+    """The largest votes, and then those of the newest changes, however unlike.
+
+    Age runs back from the newest change and not from today, or an idle repository's past would all look equally old.
+    """
+    recent = scope.nearest({}, _RECENT)
+    if not recent:
+        return []
+    newest = closed(recent[0])
+
+    def vote(match: Match) -> Vote:
+        age = (newest - closed(match)) / _DAY
+        return Vote(match, age, measure.vote(max(match.similarity, UNRELATED), age))
+
+    votes: list[Vote] = []
+    youngest = 0
+    # Once young changes have set the vote to beat, few old ones are similar enough to be worth reading.
+    for oldest in _BANDS if parts else ():
+        to_beat = votes[-1].worth if len(votes) == measure.votes else 0
+        floor = max((to_beat / measure.vote(1, youngest)) ** (1 / measure.power), UNRELATED)
+        if floor > 1:
+            break
+        band = scope.within("created_at", lte=newest - youngest * _DAY, gt=oldest and newest - oldest * _DAY)
+        votes += map(vote, band.nearest(parts, measure.votes, floor))
+        votes = sorted(votes, key=lambda each: -each.worth)[: measure.votes]
+        youngest = oldest or 0
+    counted = {each.match.case.id for each in votes}
+    return votes + [vote(match) for match in recent if match.case.id not in counted]
+
+
+def people(match: Match) -> Iterator[tuple[str, bool]]:
+    """Each name on a change, and whether it is the author's."""
+    yield from ((name, False) for name in match.case.meta.get("reviewers", ()))
+    if author := match.case.meta.get("author"):
+        yield author, True
+
+
+def tally(votes: Sequence[Vote], authorship: float) -> dict[str, Backing]:
+    """Everyone who got a vote, the best backed first."""
+    backings: dict[str, Backing] = {}
+    for vote in votes:
+        for name, wrote in people(vote.match):
+            if wrote and not authorship:
+                continue
+            backing = backings.setdefault(person(name), Backing(name))
+            backing.total += vote.worth * (authorship if wrote else 1)
+            backing.votes.append(vote)
+            if vote.match.similarity:
+                backing.authored += wrote
+                backing.reviewed += not wrote
+    return dict(sorted(backings.items(), key=lambda item: (-item[1].total, item[0])))
