@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import caselore
-from caselore import Case, Category, Date, Feature, Number, Schema, Sequence, Set, Text, Vector
+from caselore import Case, Category, Date, Feature, Number, Paths, Schema, Sequence, Set, Text, Vector
 from caselore.cases import words
 from caselore.cases.features import Rarity
 from caselore.cases.features.text import LONGEST_COUNTED
@@ -31,6 +31,7 @@ NUMBERS = [0, 1, 1.0, -1, 2, 2.5, -7.25, 10, 40, 1000, 1e-9, 1e100, -1e100]
 LABELS = ["van", "truck", "car", "1", 1, 1.0, True, "\0true"]
 DATES = ["2026-03-01", "2026-03-01T01:00+02:00", "2026-02-28T23:00Z", "2026-03-09", "1969-12-31", "0001-01-01"]
 WORDS = ["leak", "leaks", "pipe", "the", "of", "EntityManager", "entity_manager", "C++", "*", "漏水", "café", " "]
+PATHS = ["a", "a/", "a/b", "a/b/c.py", "a/b/d.py", "a//e.py", "/a/b", "b/a/c.py", "", "\0/a/", "é/漏"]
 CURVES = ["gaussian", "linear", "exponential"]
 
 
@@ -40,6 +41,10 @@ def number(chance):
 
 def members(chance):
     return chance.choices(LABELS, k=chance.randrange(5))
+
+
+def paths(chance):
+    return chance.choices(PATHS, k=chance.randrange(4))
 
 
 def text(chance):
@@ -71,6 +76,8 @@ KINDS = {
     **{f"date {curve}": (Date, {"curve": curve, "scale": 10}, one_of(DATES)) for curve in CURVES},
     "set": (Set, {}, members),
     "rare set": (Set, {"rarity": True}, members),
+    "paths": (Paths, {}, paths),
+    "even paths": (Paths, {"rarity": False}, paths),
     "sequence": (Sequence, {}, members),
     "text": (Text, {}, text),
     "long text": (Text, {}, long_text),
@@ -89,7 +96,7 @@ def rarity_of(feature, held):
         bags = [words.bag(value) for value in held]
         tokens, length = [bag.counts for bag in bags], sum(min(bag.length, LONGEST_COUNTED) for bag in bags)
     else:
-        tokens, length = [feature.members(value) for value in held], 0
+        tokens, length = list(map(feature.places if isinstance(feature, Paths) else feature.members, held)), 0
     holding = Counter(token for each in tokens for token in each)
     return Rarity(len(held), holding.__getitem__, length / max(len(held), 1))
 

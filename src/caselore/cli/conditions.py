@@ -49,7 +49,7 @@ def _from_text(test: str, known: Mapping[str, Feature], spellings: Spellings) ->
         raise UsageError(f"--where {shown(test)} is not a test such as 'rooms>=2'. Use = != < <= > >=, in quotes.")
     typed, operator, text = found[1].strip(), _OPERATORS[found[2]], found[3].strip()
     name = stored_name(typed, known) or typed
-    is_set = name in known and known[name].kind == "set"
+    is_set = name in known and known[name].kind in ("set", "paths")
     is_quoted = text.startswith('"')
     try:
         operands = [

@@ -190,6 +190,8 @@ def parse_value(text: str, feature: Feature, seen: Iterable[Any] = ()) -> Any:
         return to_vector(cell)
     if feature.kind == "sequence":
         return to_items(cell)
+    if feature.kind == "paths":
+        return to_members(cell)
     stored = list(seen)
     if feature.kind == "set":
         return listed if (listed := _list_in(cell)) is not None else [_like(each, stored) for each in to_members(cell)]

@@ -83,6 +83,9 @@ class Column:
             return lambda cell: cells.to_text(cell) or None
         if kind == "text":
             return lambda cell: None if len(cell) < 8 and cell.lower() in MISSING else cells.to_text(cell)
+        if kind == "paths":
+            # Not respelled as a set's members are, since two files may differ only in case.
+            return lambda cell: None if cell.lower() in MISSING else cells.to_members(cell, self._separators())
         if kind in ("set", "sequence"):
             return self._listed(repeats=kind == "sequence")
         return self._category()

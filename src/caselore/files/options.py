@@ -15,7 +15,7 @@ from caselore.files.streams import Progress, Stream
 
 SINGLE_ROLES = ("id", "problem", "solution", "date", "agent", "success")
 ROLES = (*SINGLE_ROLES, "result", "meta", "ignore")
-TYPES = ("category", "number", "date", "set", "sequence", "text", "vector")
+TYPES = ("category", "number", "date", "set", "paths", "sequence", "text", "vector")
 
 
 @dataclass(frozen=True, kw_only=True)

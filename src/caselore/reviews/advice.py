@@ -47,9 +47,10 @@ class Precedent(Value):
 class Reviewer(Value):
     """Someone to ask. `score` is their share of the votes, from changes that they `reviewed` and `authored`.
 
-    `similar` is how often the similar changes that they reviewed were merged and stayed, worth `support` changes.
+    `similar` is how often the similar changes that they reviewed were merged and stayed, out of `support`.
     `overall` is that rate over all `count` of their reviews, and `success` is what to expect, from both. Each is None
-    if nothing is recorded. `precedents` are the ids of the changes that speak most for them.
+    if nothing is recorded. `precedents` are the ids of the changes that speak most for them, and
+    `last_active` is when the newest of all that do closed.
     """
 
     name: str
@@ -60,7 +61,7 @@ class Reviewer(Value):
     last_active: datetime
     success: float | None
     similar: float | None
-    support: float
+    support: int
     overall: float | None
     count: int
     precedents: tuple[str, ...]

@@ -8,14 +8,14 @@ from caselore import Match
 from caselore.reviews import changes, modules, votes, wording
 from caselore.reviews.advice import Advice, History, Part, Precedent, Record, Reviewer
 from caselore.reviews.changes import CHANGE, FAILED, Change, person
-from caselore.reviews.measures import Measure
+from caselore.reviews.measures import Measure, part_name
 from caselore.reviews.scope import Scope
 
-_REVIEWERS, _PRECEDENTS, _AREAS, _NAMED = 10, 5, 3, 5
-# How many identical changes the base rate is worth. It is large because similar changes predict failure poorly.
-_BASE_RATE_WORTH = 20
-# Below this, a failed precedent is listed but is no signal.
-_SIGNAL = 0.1
+_PRECEDENTS, _AREAS, _NAMED = 5, 3, 5
+# How many similar changes an overall rate is worth. It is large because they predict failure poorly.
+_OVERALL_WORTH = 20
+# The similarity that a failed precedent needs to be a signal, not counting that the author is the same.
+_SIGNAL = 0.05
 
 
 def advise(scope: Scope, change: Change, candidates: Sequence[str] | None, measure: Measure) -> Advice:
@@ -33,8 +33,8 @@ def advise(scope: Scope, change: Change, candidates: Sequence[str] | None, measu
         for name, backing in votes.tally(cast, measure.authorship if reviewed else 1).items()
         if name != author and (allowed is None or name in allowed)
     }
-    leaders = list(backings)[:_REVIEWERS]
-    options = {option.agent: option for option in scope.route(parts, [CHANGE, *leaders]).options}
+    leaders = list(backings)[: votes.SUGGESTED]
+    options = scope.records([CHANGE, *leaders])
     total = sum(backing.total for backing in backings.values())
     reviewers = tuple(_reviewer(backings[name], total, options[name], set(files)) for name in leaders)
 
@@ -47,9 +47,7 @@ def advise(scope: Scope, change: Change, candidates: Sequence[str] | None, measu
         areas=tuple(_counted(area, scope.within("modules", any=[area])) for area, _ in areas),
     )
     base_rate = overall.failed / max(overall.changes, 1)
-    signals = tuple(
-        wording.signal(each, history) for each in precedents if each.outcome in FAILED and each.similarity >= _SIGNAL
-    )
+    signals = tuple(wording.signal(each, history) for each in precedents if _is_signal(each))
     unplaced = [name for name in candidates or () if person(name) not in (*backings, author)]
     is_empty = not cast and not scope.nearest({}, 1)
     return Advice(
@@ -77,30 +75,35 @@ def _precedent(match: Match, files: set[str]) -> Precedent:
         outcome=change.outcome,
         reverted_at=change.reverted_at,
         similarity=match.similarity,
-        breakdown={
-            "title" if name == "problem" else name: Part(**part.to_dict()) for name, part in match.breakdown.items()
-        },
+        breakdown={part_name(name): Part(**part.to_dict()) for name, part in match.breakdown.items()},
         shared_files=tuple(sorted(files.intersection(change.files))[:_NAMED]),
     )
 
 
+def _is_signal(precedent: Precedent) -> bool:
+    content = sum(part.similarity * part.weight for name, part in precedent.breakdown.items() if name != "author")
+    return precedent.outcome in FAILED and content >= _SIGNAL
+
+
 def _reviewer(backing: votes.Backing, total: float, option: Any, files: set[str]) -> Reviewer:
-    matches = [vote.match for vote in backing.votes]
+    matches, similar = [vote.match for vote in backing.votes], [*backing.reviewed, *backing.authored]
     touched = {path for match in matches for path in files.intersection(match.case.features.get("paths", ()))}
-    last_active = max(map(votes.closed, matches))
+    last_active, ids = max(map(votes.closed, matches)), {match.case.id for match in similar}
+    held = [each.success for match in backing.reviewed for each in match.outcomes if each.key == CHANGE]
+    kept = sum(map(bool, held))
     return Reviewer(
         name=backing.name,
         score=backing.total / total,
         reasons=wording.reasons(backing, sorted(touched), last_active),
-        reviewed=backing.reviewed,
-        authored=backing.authored,
+        reviewed=len(backing.reviewed),
+        authored=len(backing.authored),
         last_active=last_active,
-        success=option.success if option.count else None,
-        similar=option.similar,
-        support=option.support,
+        success=_drawn_to(option.success, kept, len(held)) if option.count else None,
+        similar=kept / len(held) if held else None,
+        support=len(held),
         overall=option.overall,
         count=option.count,
-        precedents=tuple(str(match.case.id) for match in matches if match.similarity)[:_NAMED],
+        precedents=tuple(str(match.case.id) for match in matches if match.case.id in ids)[:_NAMED],
     )
 
 
@@ -109,10 +112,14 @@ def _record(name: str, option: Any) -> Record:
 
 
 def _counted(name: str, scope: Scope) -> Record:
-    return _record(name, scope.route({}, [CHANGE]).options[0])
+    return _record(name, scope.records([CHANGE])[CHANGE])
 
 
 def _risk(precedents: Sequence[Precedent], base_rate: float) -> float:
     judged = [(each.similarity, each.outcome in FAILED) for each in precedents if each.outcome]
     failed = sum(similarity for similarity, has_failed in judged if has_failed)
-    return (failed + _BASE_RATE_WORTH * base_rate) / (sum(similarity for similarity, _ in judged) + _BASE_RATE_WORTH)
+    return _drawn_to(base_rate, failed, sum(similarity for similarity, _ in judged))
+
+
+def _drawn_to(overall: float, hits: float, tries: float) -> float:
+    return (hits + _OVERALL_WORTH * overall) / (tries + _OVERALL_WORTH)

@@ -23,7 +23,7 @@ class Measure(msgspec.Struct, kw_only=True, frozen=True):
     days: float = 7.0
     decay: float = 1.0
     authorship: float = 1.0
-    votes: int = 200
+    votes: int = 100
 
     def vote(self, similarity: Any, age: Any) -> Any:
         """For numbers or arrays of them. `age` is in days."""
@@ -40,6 +40,11 @@ PRESETS = {
         votes=5,
     ),
 }
+
+
+def part_name(name: str) -> str:
+    """What a part of a casebook's breakdown is called here."""
+    return "title" if name == "problem" else name
 
 
 def chosen(preset: str | None, weights: Mapping[str, float] | None) -> Measure | None:

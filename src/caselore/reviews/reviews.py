@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from caselore import Casebook, InputError, Lore
-from caselore.reviews import advising, changes, measures, retaining
+from caselore.reviews import advising, changes, measures, retaining, tuning
 from caselore.reviews.advice import Advice
 from caselore.reviews.scope import Scope
 
@@ -35,6 +35,13 @@ class Reviews:
     def retain_many(self, changes: Iterable[Mapping[str, Any]]) -> int:
         """Store changes, and give their count. Repeating an id corrects the fields that are given."""
         return retaining.retain(self.book, changes)
+
+    def tune(self) -> tuning.Tuning:
+        """Learn the weights and the voting by replaying the latest changes, and keep them only if they win."""
+        found, measure = tuning.tune(self.book, measures.in_use(self.book))
+        if found.kept:
+            measures.use(self._lore, self.book, measure)
+        return found
 
     def advise(
         self,

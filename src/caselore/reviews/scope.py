@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
 
-from caselore import Casebook, Match, Routing
+from caselore import Casebook, Match
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +21,13 @@ class Scope:
 
     def nearest(self, parts: Mapping[str, Any], k: int, floor: float = 0) -> tuple[Match, ...]:
         """With no parts, these are the newest."""
-        return self.book.retrieve(**self._query(parts), k=k, min_similarity=floor).matches
-
-    def route(self, parts: Mapping[str, Any], agents: list[str]) -> Routing:
-        return self.book.route(**self._query(parts), candidates=agents)
-
-    def _query(self, parts: Mapping[str, Any]) -> dict[str, Any]:
         features = {name: value for name, value in parts.items() if name != "title"}
-        asked = {"problem": parts.get("title"), "features": features}
-        return asked | {"where": self.where, "as_of": self.as_of, "track": False}
+        return self.book.retrieve(parts.get("title"), features, **self._seen(), k=k, min_similarity=floor).matches
+
+    def records(self, agents: list[str]) -> dict[str, Any]:
+        """Each agent's overall record, as an option of `route`."""
+        # With parts, `route` would first fit a model, for seconds, in each process and for each scope.
+        return {option.agent: option for option in self.book.route(**self._seen(), candidates=agents).options}
+
+    def _seen(self) -> dict[str, Any]:
+        return {"where": self.where, "as_of": self.as_of, "track": False}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple, cast
 
 from caselore import Match
@@ -11,32 +11,45 @@ from caselore.reviews.measures import Measure
 from caselore.reviews.scope import Scope
 
 _DAY = timedelta(days=1)
-_RECENT = 30
+SUGGESTED = 10
+_RECENT = 20
 # The ages, in days, at which one search ends and the next begins.
 _BANDS = (30, 240, None)
 # What an unrelated change counts as, so that the most active people fill the places that similar changes leave.
 UNRELATED = 1e-3
+# A change is spoken of as similar if it has this share of the similarity of the most similar voter.
+_SIMILAR = 0.25
 
 
 class Vote(NamedTuple):
     match: Match
-    age: float
     worth: float
 
 
 @dataclass(slots=True)
 class Backing:
-    """The votes for one person, the largest first."""
+    """The votes for one person, the largest first, and the similar changes among them."""
 
     name: str
     total: float = 0.0
     votes: list[Vote] = field(default_factory=list)
-    reviewed: int = 0
-    authored: int = 0
+    reviewed: list[Match] = field(default_factory=list)
+    authored: list[Match] = field(default_factory=list)
 
 
 def closed(match: Match) -> datetime:
     return cast(datetime, match.case.created_at)
+
+
+def present(matches: Sequence[Match]) -> datetime:
+    """When ages run back from. It is not today, or an idle repository's past would all look equally old."""
+    now = datetime.now(UTC)
+    # A wrong clock can date a change in the future.
+    return max((at for at in map(closed, matches) if at <= now), default=now)
+
+
+def age(match: Match, newest: datetime) -> float:
+    return max((newest - closed(match)) / _DAY, 0)
 
 
 def others(scope: Scope, author: str | None, candidates: Sequence[str] | None) -> Scope:
@@ -46,18 +59,14 @@ def others(scope: Scope, author: str | None, candidates: Sequence[str] | None) -
 
 
 def cast_by(scope: Scope, parts: Mapping[str, Any], measure: Measure) -> list[Vote]:
-    """The largest votes, and then those of the newest changes, however unlike.
-
-    Age runs back from the newest change and not from today, or an idle repository's past would all look equally old.
-    """
+    """The largest votes, and then those of the newest changes, however unlike."""
     recent = scope.nearest({}, _RECENT)
     if not recent:
         return []
-    newest = closed(recent[0])
+    newest = present(recent)
 
     def vote(match: Match) -> Vote:
-        age = (newest - closed(match)) / _DAY
-        return Vote(match, age, measure.vote(max(match.similarity, UNRELATED), age))
+        return Vote(match, measure.vote(max(match.similarity, UNRELATED), age(match, newest)))
 
     votes: list[Vote] = []
     youngest = 0
@@ -67,7 +76,8 @@ def cast_by(scope: Scope, parts: Mapping[str, Any], measure: Measure) -> list[Vo
         floor = max((to_beat / measure.vote(1, youngest)) ** (1 / measure.power), UNRELATED)
         if floor > 1:
             break
-        band = scope.within("created_at", lte=newest - youngest * _DAY, gt=oldest and newest - oldest * _DAY)
+        end, start = (newest - days * _DAY if days else None for days in (youngest, oldest))
+        band = scope.within("created_at", lte=end, gt=start)
         votes += map(vote, band.nearest(parts, measure.votes, floor))
         votes = sorted(votes, key=lambda each: -each.worth)[: measure.votes]
         youngest = oldest or 0
@@ -85,6 +95,7 @@ def people(match: Match) -> Iterator[tuple[str, bool]]:
 def tally(votes: Sequence[Vote], authorship: float) -> dict[str, Backing]:
     """Everyone who got a vote, the best backed first."""
     backings: dict[str, Backing] = {}
+    similar = max(_SIMILAR * max((vote.match.similarity for vote in votes), default=0), UNRELATED)
     for vote in votes:
         for name, wrote in people(vote.match):
             if wrote and not authorship:
@@ -92,7 +103,6 @@ def tally(votes: Sequence[Vote], authorship: float) -> dict[str, Backing]:
             backing = backings.setdefault(person(name), Backing(name))
             backing.total += vote.worth * (authorship if wrote else 1)
             backing.votes.append(vote)
-            if vote.match.similarity:
-                backing.authored += wrote
-                backing.reviewed += not wrote
+            if vote.match.similarity >= similar:
+                (backing.authored if wrote else backing.reviewed).append(vote.match)
     return dict(sorted(backings.items(), key=lambda item: (-item[1].total, item[0])))

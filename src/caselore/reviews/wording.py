@@ -13,13 +13,13 @@ def _some(names: Sequence[str], shown: int) -> str:
 
 
 def reasons(backing: Backing, files: Sequence[str], last_active: datetime) -> tuple[str, ...]:
-    counts = {"reviewed": backing.reviewed, "wrote": backing.authored}
+    counts = {"reviewed": len(backing.reviewed), "wrote": len(backing.authored)}
     said = [f"{verb} {count} similar change{'s' * (count != 1)}" for verb, count in counts.items() if count]
     if not said:
         return (f"worked on other changes, last on {last_active.date()}",)
     if files:
-        said.append(f"knows {_some([path.rpartition('/')[2] for path in files], 2)}")
-    return (*said, f"last seen {last_active.date()}")
+        said.append(f"worked on {_some([path.rpartition('/')[2] for path in files], 2)}")
+    return (*said, f"last on {last_active.date()}")
 
 
 def signal(precedent: Precedent, history: History) -> str:
