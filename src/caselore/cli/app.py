@@ -54,6 +54,7 @@ VERBS = {
     "compact": "curation.compact",
     "snapshot": "snapshots.SNAPSHOT",
     "garden": "garden.GARDEN",
+    "review": "review.review",
     "profile": "profiles.profile",
     "mcp": "serving.mcp",
 }
