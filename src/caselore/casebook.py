@@ -6,6 +6,8 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
 
+from caselore.attempts import Attempt, verdicts
+from caselore.attempts.book import Own
 from caselore.cases import filters, interchange, limits, times, values
 from caselore.cases.errors import NotFoundError, StoreError, shown
 from caselore.cases.interchange import Status
@@ -158,10 +160,7 @@ class Casebook:
     ) -> str:
         """The most useful precedents as text for a prompt, in at most `max_chars` characters."""
         max_chars = values.whole(max_chars, "max_chars", 1, limits.TEXT_CHARS)
-        with self._view(problem, features, where, as_of, like) as view:
-            text, rows, matches = brief.brief(view, max_chars)
-            self._track(view, "retrieval", rows, matches, track)
-            return text
+        return self._brief(problem, features, where, as_of, like, track=track, max_chars=max_chars)[0]
 
     def calibrate(
         self,
@@ -231,6 +230,15 @@ class Casebook:
             plan, rows = adapt(view, available, left_out)
             self._track(view, "plan", rows, plan.precedents, track)
             return plan
+
+    def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
+        """One piece of work, for `with` or `async with`: advised at its start, retained at its end, failing open.
+
+        `id`, `meta` and `agent` describe its case, and repeating an `id` updates that case. It is routed if it has
+        `candidates`. `exclude` lists exception types that are no failure, `timeout` bounds each wait for the store,
+        and `resume` takes what `Attempt.pause` gave. The other options are those of `brief` and `route`.
+        """
+        return Attempt(self, problem, features, **options)
 
     def tune(self, job: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Tuning:
         """Learn the settings of "route", "calibrate" (for one `result`) or "adapt", keeping them only if they win."""
@@ -308,11 +316,15 @@ class Casebook:
         key: str | None = None,
         at: Time = None,
     ) -> Entry:
-        """Record how the work on a case went. Repeating a `key` is a retry, or with other content a correction."""
+        """Record how the work on a case went. Repeating a `key` is a retry, or with other content a correction.
+
+        A verdict on an unjudged attempt completes that attempt's outcome, keeping its agent and results.
+        """
         given: dict[str, Any] = {"agent": agent, "results": results, "note": note, "key": key, "at": at}
         outcome = Outcome(success=success, **given)
         with self._book.writing() as session:
             slot = session.slot(values.name(case_id, "case_id"))
+            outcome = verdicts.completed(outcome, lambda: entries.entries(session, [slot])[0].outcomes)
             session.settings = session.settings.with_results(outcome.results)
             logs.append(session, logs.OUTCOMES, slot, logs.line(outcome), session.now)
             return entries.entries(session, [slot])[0]
@@ -382,6 +394,12 @@ class Casebook:
             shown_then = explaining.retrieval(session, decision)
         return route.restored(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then
 
+    def _brief(self, *query: Any, track: bool, max_chars: int) -> tuple[str, list[Match]]:
+        with self._view(*query) as view:
+            text, rows, matches = brief.brief(view, max_chars)
+            self._track(view, "retrieval", rows, matches, track)
+            return text, matches
+
     def _set_status(self, case_id: str, status: Status) -> Entry:
         if status.reason is not None:
             values.text(status.reason, "reason")
@@ -409,7 +427,7 @@ def _asking(
     def ask(session: Session) -> Query:
         text, given, origin = problem, features, None if like is None else values.name(like, "like")
         settings = session.settings
-        if origin is not None:
+        if origin is not None and not isinstance(like, Own):
             case = entries.entries(session, [session.slot(origin)])[0].case
             text = case.problem if problem is None else problem
             given = {**case.features, **values.mapping(features, "features")}
@@ -417,6 +435,9 @@ def _asking(
             # The first problem comes before the first case, from which the features will be learned.
             bare, named = query(settings.schema, session.label, text, None, where, as_of, origin), plain_features(given)
             return replace(bare, asked={**bare.asked, "features": named}) if named else bare
+        if isinstance(like, Own) and not settings.declared:
+            # A new feature is learned when the attempt's case is retained.
+            given = {name: value for name, value in given.items() if name in settings.schema.features}
         return query(settings.schema, session.label, text, given, where, as_of, origin)
 
     return ask

@@ -55,6 +55,8 @@ def test_every_casebook_method_has_a_verb():
     renamed = {"retain_many": "import"}
     methods = [name for name, each in vars(Casebook).items() if callable(each) and not name.startswith("_")]
     assert "route" in methods
+    # It wraps the caller's own code, which a command cannot.
+    methods.remove("attempt")
     assert [name for name in methods if renamed.get(name, name.replace("_", "-")) not in VERBS] == []
 
 

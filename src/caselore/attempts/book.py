@@ -1,0 +1,33 @@
+"""What an attempt needs of a casebook, which is the layer above."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from caselore.cases.records import Case, Outcome
+from caselore.cases.results import Entry, Match
+from caselore.reuse.calibrate import Calibration
+from caselore.reuse.routing.route import Routing
+
+
+class Own(str):
+    """An attempt's id, given as `like`: the query's origin, which lends it nothing and need not be stored yet."""
+
+    __slots__ = ()
+
+
+class Book(Protocol):
+    @property
+    def calibrate(self) -> Callable[..., Calibration]: ...
+
+    @property
+    def route(self) -> Callable[..., Routing]: ...
+
+    def _brief(self, *query: Any, track: bool, max_chars: int) -> tuple[str, list[Match]]: ...
+
+    def __contains__(self, id: object) -> bool: ...
+
+    def get(self, id: str) -> Entry: ...
+
+    def retain(self, case: Case, outcomes: Iterable[Outcome]) -> str: ...
+
+    def cite(self, case_ids: Iterable[str], source: str, by: str | None) -> int: ...
