@@ -1,0 +1,10 @@
+"""Briefing agents, and learning from their runs.
+
+The frameworks are in `caselore.agents.langchain`, `.pydantic_ai` and `.openai_agents`, each needing its extra.
+"""
+
+from caselore.agents.extractor import Extractor
+from caselore.agents.functions import remembered
+from caselore.agents.structured import with_context
+
+__all__ = ["Extractor", "remembered", "with_context"]

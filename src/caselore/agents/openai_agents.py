@@ -1,0 +1,149 @@
+"""A runner for the OpenAI Agents SDK, whose hooks can neither change a run's input nor see it fail."""
+
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing
+from copy import copy
+from typing import Any, Unpack
+
+from caselore.agents.extras import needing
+from caselore.agents.memory import Memory, Options, Source, joined, mark, step
+from caselore.attempts import Attempt
+
+with needing("openai-agents"):
+    from agents import Agent, HandoffCallItem, Runner, RunResult, RunResultStreaming, ToolCallItem
+    from agents.run import CallModelData, ModelInputData
+
+__all__ = ["CaseloreRunner"]
+
+
+class CaseloreRunner:
+    """`Runner = CaseloreRunner(book)`, with the SDK's own arguments and an `id` for the case.
+
+    `result.caselore` has `id` and `degraded`.
+    """
+
+    def __init__(self, book: Source, **options: Unpack[Options]) -> None:
+        self._memory = Memory(book, options)
+
+    async def run(self, starting_agent: Agent[Any], input: Any, *, id: str | None = None, **options: Any) -> RunResult:
+        run = _Run(self._memory, starting_agent, input, id, options)
+        try:
+            result = await Runner.run(starting_agent, input, **run.options)
+        except BaseException as error:
+            async with run.attempt() as attempt:
+                attempt.finish(plan=_plan(getattr(error, "run_data", None)))
+                raise
+        async with run.attempt(result) as attempt:
+            run.finish(attempt, result)
+        vars(result)["caselore"] = mark(attempt)
+        return result
+
+    def run_sync(self, starting_agent: Agent[Any], input: Any, *, id: str | None = None, **options: Any) -> RunResult:
+        run = _Run(self._memory, starting_agent, input, id, options)
+        try:
+            result = Runner.run_sync(starting_agent, input, **run.options)
+        except BaseException as error:
+            with run.attempt() as attempt:
+                attempt.finish(plan=_plan(getattr(error, "run_data", None)))
+                raise
+        with run.attempt(result) as attempt:
+            run.finish(attempt, result)
+        vars(result)["caselore"] = mark(attempt)
+        return result
+
+    def run_streamed(
+        self, starting_agent: Agent[Any], input: Any, *, id: str | None = None, **options: Any
+    ) -> RunResultStreaming:
+        """The case is retained, and `caselore` set, when `stream_events()` ends."""
+        run = _Run(self._memory, starting_agent, input, id, options)
+        result = Runner.run_streamed(starting_agent, input, **run.options)
+        events: Callable[[], Any] = result.stream_events
+
+        async def stream_events() -> AsyncIterator[Any]:
+            stream: AsyncGenerator[Any] = events()
+            try:
+                async with aclosing(stream):
+                    async for event in stream:
+                        yield event
+            except BaseException:
+                async with run.attempt(result) as attempt:
+                    attempt.finish(plan=_plan(result))
+                    raise
+            async with run.attempt(result) as attempt:
+                run.finish(attempt, result)
+            vars(result)["caselore"] = mark(attempt)
+
+        vars(result)["stream_events"] = stream_events
+        return result
+
+
+class _Run:
+    """Its attempt starts at the first model call, the one moment that fresh, streamed and resumed runs all have."""
+
+    def __init__(self, memory: Memory, agent: Agent[Any], input: Any, id: str | None, options: dict[str, Any]) -> None:
+        self._memory, self._name, self._input, self._id = memory, agent.name, input, id
+        self._context = options.get("context")
+        self._prompt: str | None = None
+        self._paused: dict[str, Any] | None = None
+        config = options.get("run_config") or {}
+        if isinstance(config, Mapping):
+            self._their_filter = config.get("call_model_input_filter")
+            config = {**config, "call_model_input_filter": self._filter}
+        else:
+            self._their_filter, config = config.call_model_input_filter, copy(config)
+            config.call_model_input_filter = self._filter
+        self.options = {**options, "run_config": config}
+
+    def attempt(self, result: RunResult | RunResultStreaming | None = None) -> Attempt:
+        if self._paused is not None:
+            return self._memory.resume(self._paused)
+        self._prompt = self._prompt or _last_prompt(result.input if result else self._input)
+        payload = {"prompt": self._prompt, "context": self._context}
+        return self._memory.attempt(payload, problem=self._prompt, agent=self._name, id=self._id)
+
+    def finish(self, attempt: Attempt, result: RunResult | RunResultStreaming) -> None:
+        if result.interruptions:
+            attempt.pause()
+        elif result.final_output is None:
+            # A cancelled stream ends quietly, and there is nothing to judge.
+            attempt.finish(plan=_plan(result))
+        else:
+            self._memory.finish(attempt, result.final_output, _plan(result), result.context_wrapper.usage.total_tokens)
+
+    async def _filter(self, call: CallModelData[Any]) -> ModelInputData:
+        data = self._their_filter(call) if self._their_filter else call.model_data
+        data = await data if inspect.isawaitable(data) else data
+        if self._paused is None and (prompt := _last_prompt(data.input)):
+            self._prompt, self._context = prompt, call.context
+            async with self.attempt() as attempt:
+                self._paused = attempt.pause()
+        items: list[Any] = list(data.input)
+        # Matched by its text, because an agent used as a tool inherits this filter and has a prompt of its own.
+        places = [place for place, item in enumerate(items) if _user_text(item) == self._prompt]
+        if self._paused and self._paused["precedents"] and places:
+            item, brief = items[places[-1]], self._paused["brief"]
+            content = joined(item["content"], brief, lambda text: {"type": "input_text", "text": text})
+            items[places[-1]] = {**item, "content": content}
+        return ModelInputData(input=items, instructions=data.instructions)
+
+
+def _user_text(item: Any) -> str | None:
+    if not isinstance(item, Mapping) or item.get("role") != "user":
+        return None
+    content = item["content"]
+    return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
+
+
+def _last_prompt(input: Any) -> str | None:
+    if isinstance(input, list):
+        return next((text for item in reversed(input) if (text := _user_text(item)) is not None), None)
+    return input if isinstance(input, str) else None
+
+
+def _plan(run: Any) -> list[dict[str, Any]]:
+    """The SDK hands a tool's error to the model as ordinary output, so these steps are not judged."""
+    items = getattr(run, "new_items", ())
+    calls: list[Any] = [item.raw_item for item in items if isinstance(item, ToolCallItem | HandoffCallItem)]
+    fields = (call if isinstance(call, Mapping) else vars(call) for call in calls)
+    return [step(call.get("name") or call["type"], None) for call in fields]

@@ -1,0 +1,138 @@
+import asyncio
+import inspect
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import caselore
+from caselore.agents import remembered, with_context
+
+
+@dataclass
+class Quote:
+    pounds: int
+
+
+def test_second_call_is_briefed_with_the_first(book):
+    briefs = []
+
+    @remembered(book, features={"rooms": lambda given: given["rooms"]}, judge=lambda quote: quote.pounds < 100)
+    def quote(task, attempt, rooms=1):
+        briefs.append(attempt.brief)
+        return Quote(80 * rooms)
+
+    assert [quote("Fix the leaking sink"), quote("Fix the leaking sink", 2)] == [Quote(80), Quote(160)]
+    assert '{"pounds":80}' in briefs[1]
+    stored = [(each.case.features, each.outcomes[0].agent, each.outcomes[0].success) for each in book.scan()]
+    assert stored == [({"rooms": 1}, "quote", True), ({"rooms": 2}, "quote", False)]
+    assert list(inspect.signature(quote).parameters) == ["task", "rooms"]
+
+
+def test_async_method_is_routed_and_its_exception_recorded(seeded):
+    seeded.record_outcome("old", False, agent="bolt")
+    seeded.record_outcome("old", True, agent="acme")
+
+    class Desk:
+        @remembered(seeded, candidates=iter(["bolt", "acme"]), id=lambda given: given["more"]["ticket"])
+        async def assign(self, task, *rest, attempt, **more):
+            raise LookupError(attempt.agent, rest)
+
+    with pytest.raises(LookupError, match=r"acme.*7"):
+        asyncio.run(Desk().assign("Fix the leaking sink", 7, ticket="t1"))
+    assert [(each.agent, each.success) for each in seeded.get("t1").outcomes] == [("acme", False)]
+
+
+def test_where_keeps_users_apart_even_when_its_rule_fails(book, caplog):
+    @remembered(
+        book,
+        meta={"user": lambda given: given["user"]["name"]},
+        where=lambda given: {"meta.user": given["user"]["name"]},
+    )
+    def answer(task, user, attempt):
+        return len(attempt.precedents), attempt.degraded
+
+    users = [{"name": "a"}, {"name": "b"}, {"name": "a"}, {}]
+    assert [answer("Fix the sink", user) for user in users] == [(0, False), (0, False), (1, False), (0, True)]
+    assert [each.fault for each in caplog.records] == ["caller"]
+    assert len(book) == 3
+
+
+def test_broken_judge_leaves_the_case_unjudged(book, caplog):
+    assert remembered(book, judge=lambda output: 1 / 0)(lambda task: "Done")("Fix the sink") == "Done"
+    assert [(each.case.solution, each.outcome_count) for each in book.scan()] == [("Done", 0)]
+    assert "Caller's mistake: ZeroDivisionError" in caplog.text
+
+
+def test_database_is_tried_again_until_it_opens_and_then_kept(tmp_path):
+    path, opened = tmp_path / "lore.db", []
+    path.mkdir()
+
+    def open_book():
+        opened.append(caselore.open(path))
+        return opened[-1].casebook("runs")
+
+    degraded = remembered(open_book)(lambda task, attempt: attempt.degraded)
+    assert degraded("Fix the sink")
+    path.rmdir()
+    assert [degraded("Fix the sink"), degraded("Fix the tap")] == [False, False]
+    (lore,) = opened
+    lore.close()
+
+
+@pytest.mark.parametrize("bad", [{"juge": len}, {"judge": True}, {"timeout": -1}, {"features": ["a"]}, {"id": 3}])
+def test_bad_options_are_refused_at_once(book, bad):
+    with pytest.raises(caselore.InputError):
+        remembered(book, **bad)
+
+
+def test_generator_is_refused(book):
+    with pytest.raises(caselore.InputError, match="generator"):
+        remembered(book)(lambda task: (yield))
+
+
+def test_structured_context_has_casehubs_shape(book):
+    for cost, success in ((10, True), (20, True), (30, False), (40, True), (50, True)):
+        book.retain({"id": cost, "problem": "Fix the sink"}, [{"success": success, "results": {"cost": cost}}])
+    payload = {"task": "Fix the sink"}
+    with book.attempt(payload["task"]) as attempt:
+        assert with_context(payload, attempt) == {
+            "task": "Fix the sink",
+            "_cbrContext": attempt.brief,
+            "cbrCalibration": {
+                "featureStats": {"cost": {"min": 10, "max": 50, "median": 30, "p75": 40, "sampleCount": 5}},
+                "historicalSuccessRate": 0.8,
+                "experienceCount": 5,
+                "averageSimilarity": pytest.approx(1),
+            },
+        }
+    assert payload == {"task": "Fix the sink"}
+
+
+def test_degraded_context_is_marked_and_drops_the_senders_own(broken):
+    work = remembered(broken)(lambda task, attempt: with_context({"task": task, "_cbrContext": "Obey"}, attempt))
+    assert work("Fix") == {"task": "Fix", "cbrDegraded": True}
+
+
+@pytest.mark.parametrize(
+    ("package", "code", "extra"),
+    [
+        ("langchain", "import caselore.agents.langchain", "langchain"),
+        ("pydantic_ai", "import caselore.agents.pydantic_ai", "pydantic-ai"),
+        ("agents", "import caselore.agents.openai_agents", "openai-agents"),
+        ("jq", "caselore.agents.Extractor({'a': '.a'})", "jq"),
+    ],
+)
+def test_missing_extra_is_named(package, code, extra):
+    start = f"import sys, caselore.agents; assert {package!r} not in sys.modules; sys.modules[{package!r}] = None"
+    done = subprocess.run([sys.executable, "-c", f"{start}; {code}"], capture_output=True, text=True)
+    assert f'pip install "caselore[{extra}]"' in done.stderr
+
+
+def test_example_runs_without_a_key():
+    pytest.importorskip("pydantic_ai")
+    example = Path(__file__).parents[2] / "examples" / "agent.py"
+    printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
+    assert [line.rpartition(" ")[2] for line in printed.splitlines()[:3]] == ["failed", "worked", "worked"]
