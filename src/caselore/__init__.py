@@ -1,5 +1,6 @@
 """Experience memory for agents: what was tried on each problem, how it turned out, and what that means for the next."""
 
+from caselore.attempts import Attempt
 from caselore.casebook import Casebook
 from caselore.cases.errors import CaseloreError, InputError, NotFoundError, StoreError
 from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Vector
@@ -17,6 +18,7 @@ from caselore.revise.rules import RuleChange
 from caselore.revise.tuning import Tuning
 
 __all__ = [
+    "Attempt",
     "Calibration",
     "Case",
     "Casebook",

@@ -98,3 +98,11 @@ def test_long_texts_with_the_words_far_apart_do_not_crowd_out_a_short_answer(mem
         book.retain(Case(problem=" ".join(each for word in asked * 5 for each in [word, *filler(chance, 1000)])))
     book.retain(Case(id="short", problem=" ".join([*asked, *filler(chance, usual)])))
     assert book.retrieve(" ".join(asked)).matches[0].case.id == "short"
+
+
+@pytest.mark.parametrize("copies", [8, 30, 300])
+def test_a_task_that_repeats_remains_a_precedent(memory, copies):
+    book = memory.casebook("repeats")
+    book.retain_many({"id": str(place), "problem": "Fix the leaking sink"} for place in range(copies))
+    assert "leaking sink" in book.brief("Fix the leaking sink today")
+    assert book.brief("Fix the kafka consumer lag") == "No similar past case was found."

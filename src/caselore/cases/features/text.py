@@ -12,6 +12,8 @@ from caselore.cases.features.base import Feature, Rarity
 
 _K1, _B = 1.5, 0.75
 _KNEE = 0.8
+# Of the rarest word's worth, for a query made mostly of words that all cases have: one new word would outweigh them.
+_LEAST_WORTH = 0.15
 # The most that a text adds to the mean length, so that a few giants do not make all the others look short.
 LONGEST_COUNTED = 1000
 _EVEN = Rarity()
@@ -78,7 +80,9 @@ def passage_length(length: Any, rarity: Rarity) -> Any:
 def term_weights(asked: words.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
     """What each word of a query is worth, and the score of the query against itself."""
     counts = asked.telling()
-    weights = {term: rarity(term) * (1 + math.log(count)) for term, count in counts.items()}
+    worth = {term: rarity(term) for term in counts}
+    least = _LEAST_WORTH * float(rarity.of_count(1)) - sorted([0.0, *worth.values()])[(len(worth) + 1) // 2]
+    weights = {term: max(worth[term], least) * (1 + math.log(count)) for term, count in counts.items()}
     return weights, sum(weights[term] * saturation(count, asked.length, rarity) for term, count in counts.items())
 
 
