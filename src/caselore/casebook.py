@@ -48,11 +48,11 @@ class Casebook:
     `track=False` keeps it out of the retrieval log. `like` starts from a stored case, and leaves that case out.
     """
 
-    def __init__(self, name: str, book: Book) -> None:
+    def __init__(self, name: str, book: Book, indexing: Callable[[Book, Embedders], Index] = LocalIndex) -> None:
         self.name = name
         self._book = book
         self._embedders = Embedders()
-        self._index: Index = LocalIndex(book, self._embedders)
+        self._index = indexing(book, self._embedders)
         self._tracker = Tracker(book)
 
     @property
@@ -399,6 +399,10 @@ class Casebook:
             text, rows, matches = brief.brief(view, max_chars)
             self._track(view, "retrieval", rows, matches, track)
             return text, matches
+
+    def _adopt(self, schema: Schema) -> None:
+        """Take from a schema what cannot be stored."""
+        self._embedders.adopt(schema)
 
     def _set_status(self, case_id: str, status: Status) -> Entry:
         if status.reason is not None:

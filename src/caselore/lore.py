@@ -10,8 +10,7 @@ from caselore.casebook import Casebook
 from caselore.cases import values
 from caselore.cases.errors import InputError, StoreError, shown
 from caselore.cases.schema import Schema
-from caselore.retain import books, schemas
-from caselore.retain.sqlite import SQLiteStore
+from caselore.retain import books, engines, schemas
 from caselore.retain.store import Store
 from caselore.retrieve import saving
 
@@ -24,12 +23,7 @@ def open(location: str | os.PathLike[str], *, tenant: str = "default", timeout: 
     'j1'
     """
     tenant = values.name(tenant, "tenant")
-    if not isinstance(location, str | os.PathLike):
-        raise InputError(f'The database must be a path or ":memory:", not {shown(location)}.')
-    target = os.fspath(location)
-    if not target or "\0" in target or "://" in target:
-        raise InputError('The database must be the path of a file, or ":memory:".')
-    return Lore(SQLiteStore(target, values.number(timeout, "timeout", 0, 86_400)), tenant)
+    return Lore(engines.connect(location, values.number(timeout, "timeout", 0, 86_400)), tenant)
 
 
 class Lore:
@@ -56,7 +50,7 @@ class Lore:
             if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
                 with book.writing() as session:
                     schemas.declare(session, schema)
-            casebook._embedders.adopt(schema)
+            casebook._adopt(schema)
         return casebook
 
     def _opened(self, name: str) -> Casebook:
