@@ -2,9 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
@@ -15,9 +14,11 @@ from starlette.requests import Request
 from caselore import CaseloreError, Lore
 from caselore.cases.errors import shown, suggestion
 
+# Said to a remote caller in place of a store's own message, which names paths and hosts.
+UNAVAILABLE = "The database cannot be used just now, and the server's log says why. Try again."
 
-@dataclass(frozen=True, slots=True)
-class Access:
+
+class Access(NamedTuple):
     """What one request may use."""
 
     lore: Lore

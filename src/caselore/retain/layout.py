@@ -64,6 +64,9 @@ _FORMAT_1 = (
     """CREATE TABLE changes (book BIGINT NOT NULL, id TEXT NOT NULL, slot BIGINT NOT NULL, place BIGINT NOT NULL,
     at BIGINT NOT NULL, undone BIGINT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, id), UNIQUE (book, place))""",
     "CREATE INDEX changes_by_case ON changes (book, slot, place)",
+    # Tokens belong to no casebook, so restoring a snapshot neither revives nor removes one.
+    """CREATE TABLE tokens (id TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, tenant TEXT NOT NULL, name TEXT,
+    may_write BIGINT NOT NULL, created_at BIGINT NOT NULL, revoked_at BIGINT)""",
 )
 
 STEPS: tuple[tuple[str, ...], ...] = (_FORMAT_1,)

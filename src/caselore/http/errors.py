@@ -1,0 +1,75 @@
+"""The one shape of an error, and the status that each kind gets."""
+
+import logging
+from collections.abc import Mapping
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from caselore import CaseloreError, InputError, NotFoundError
+from caselore.mcp.server import UNAVAILABLE
+
+_log = logging.getLogger("caselore.http")
+CODES = {
+    400: "bad_request",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    413: "too_large",
+    422: "invalid",
+    500: "internal",
+    503: "unavailable",
+}
+_ROUTING = {
+    404: "There is no such route. /docs lists them.",
+    405: "This route does not take that method. The Allow header lists those that it takes.",
+}
+
+
+class Error(msgspec.Struct):
+    """`error` is for people, and `code` for programs."""
+
+    error: str
+    code: str
+
+
+class RefusedError(CaseloreError):
+    """A refusal that has a status of its own."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class UnauthorizedError(RefusedError):
+    """The request has no valid token, and needs one."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(401, message)
+
+
+def explained(error: Exception) -> tuple[int, str]:
+    """The status, and what the caller may be told. What they may not is logged."""
+    if isinstance(error, RefusedError):
+        return error.status, str(error)
+    if isinstance(error, NotFoundError):
+        return 404, str(error)
+    if isinstance(error, InputError):
+        return 422, str(error)
+    if isinstance(error, HTTPException):
+        return error.status_code, _ROUTING.get(error.status_code, error.detail)
+    if isinstance(error, CaseloreError):
+        _log.error("%r", str(error))
+        return 503, UNAVAILABLE
+    _log.error("A request failed.", exc_info=error)
+    return 500, "The server failed. Its log says why."
+
+
+def response(error: Exception) -> Response:
+    status, message = explained(error)
+    extra: Mapping[int, dict[str, str]] = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+    headers = error.headers if isinstance(error, HTTPException) else extra.get(status)
+    body = Error(message.encode(errors="replace").decode(), CODES.get(status, CODES[400]))
+    return Response(msgspec.json.encode(body), status, headers, "application/json")
