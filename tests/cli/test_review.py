@@ -1,7 +1,9 @@
 import io
 import json
 import os
+import random
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
@@ -277,3 +279,71 @@ def test_advice_survives_a_bad_database_or_list(cli, work, tmp_path):
         shown = failed(cli, f"review {line}")
         assert cause in shown
         assert "Cache sessions" in shown
+
+
+def test_coauthors_are_not_suggested(cli, work, tmp_path):
+    assert {"Bo", "Cy", "Di"} <= set(names(cli.json("review")))
+    work.commit("Pair\n\nCo-authored-by: Bo <bo@example.org>", "cache/store.py")
+    (tmp_path / "a.patch").write_text(work.git("format-patch", "--stdout", "main"))
+    assert set(names(cli.json("review --diff ../a.patch"))) == {"Cy", "Di"}
+    work.commit("Help", "cache/store.py", by="Di")
+    assert names(cli.json("review")) == ["Cy"]
+
+
+def test_plain_diff_says_whose_it_is_taken_to_be_and_that_it_may_have_landed(cli, work, tmp_path):
+    work.git("config", "user.name", "Runner")
+    (tmp_path / "a.diff").write_text(work.git("diff", "main"))
+    assert [note for note in cli.json("review --diff ../a.diff")["notes"] if "taken to be Runner" in note]
+    assert cli.json("review --diff ../a.diff --author Ann")["notes"] == []
+    landed = work.merge("work")
+    (note,) = cli.json("review --diff ../a.diff --author Ann")["notes"]
+    assert note.startswith(f"{landed[:12]} has the same files")
+
+
+def test_output_has_counts_shared_files_and_the_base_rate_once(cli, repo):
+    repo.revert(repo.commit("Cache more\n\nReviewed-by: Bo", "cache/store.py"))
+    repo.edit("cache/store.py")
+    for shown in (cli("review --author Ed"), comment := cli("review --author Ed --markdown")):
+        assert (shown.count("A similar change"), shown.count("Overall, 2 of 5 changes (40.0%)")) == (2, 1)
+        assert "0.00" not in shown
+    assert "| 1 of 3 | 1 of 3 |" in comment
+    assert "| cache/store.py |" in comment
+
+
+def test_preset_is_kept_for_later_runs(cli, work):
+    for line, has_modules in (("", False), ("--preset devtown", True), ("", True), ("--preset default", False)):
+        assert ("modules" in cli.json(f"review {line}")["precedents"][0]["breakdown"]) == has_modules
+    cli("review --preset nope", code=2)
+
+
+def test_tuning_is_reported_and_kept(cli, empty, tmp_path):
+    endings = random.Random(0).choices(["py", "go", "rs", "ts"], k=120)
+    pulls = [
+        pull(n, f"{n}.{ending}", reviewers=[ending], createdAt=at, closedAt=at)
+        for n, ending in enumerate(endings, 1)
+        for at in [f"{date(2020, 1, 1) + timedelta(days=n)}T00:00:00Z"]
+    ]
+    (tmp_path / "prs.json").write_text(json.dumps(pulls))
+    empty.commit("New", "new.go")
+    assert "did better" in " ".join(cli.json("review --prs ../prs.json --tune")["notes"])
+    assert "languages" in cli.json("review")["precedents"][0]["breakdown"]
+
+
+def test_erased_change_leaves_the_files_at_the_next_run_and_stays_out(cli, empty, tmp_path):
+    empty.commit("Start", "a.py")
+    secret = empty.commit("Add zanzibar", "zanzibar.py", by="Zanzibar")
+    empty.revert(secret)
+    empty.commit("Later", "b.py")
+    pulls = [pull(1, "zanzibar.py", title="On zanzibar", mergeCommit={"oid": secret}), pull(2, "zanzibar.md")]
+    (tmp_path / "prs.json").write_text(json.dumps(pulls))
+    empty.edit("a.py")
+
+    def is_stored():
+        return any(b"anzibar" in path.read_bytes() for path in tmp_path.glob("kept.db*") if path.is_file())
+
+    cli("review --db ../kept.db --prs ../prs.json")
+    assert is_stored()
+    cli("erase --db ../kept.db", secret[:12], "api#2")
+    for line in ("", "--prs ../prs.json"):
+        advice = cli.json(f"review --db ../kept.db {line}")
+        assert (advice["history"]["changes"], advice["degraded"], is_stored()) == (2, False, False)

@@ -57,9 +57,7 @@ def test_advice_has_reviewers_with_reasons_precedents_and_history(reviews):
         "areas": [{"name": "db", "changes": 2, "failed": 1}],
     }
     assert advice.base_rate == 0.25
-    assert advice.signals == (
-        "A similar change, 2, was rejected. Overall, 1 of 4 changes (25.0%) were rejected or reverted.",
-    )
+    assert advice.signals == ("A similar change, 2, was rejected.",)
 
 
 def test_the_author_is_never_suggested_and_spellings_are_one_person(reviews):
@@ -204,3 +202,28 @@ def test_advice_fails_open_when_the_store_is_gone(location, caplog):
         assert advice.degraded
         assert not advice.reviewers
     assert "closed" in caplog.text
+
+
+def test_one_id_in_two_repositories_is_refused(reviews):
+    first, second = change("1", POOL, "dba", repo="api"), change("1", PAGE, "designer", repo="web")
+    with pytest.raises(InputError, match="web#1"):
+        reviews.retain_many([first, second])
+    reviews.retain_many([first])
+    with pytest.raises(InputError, match="web#1"):
+        reviews.retain_many([second])
+    assert names(reviews.advise(POOL, repo="api")) == ["dba"]
+
+
+def test_open_change_is_refused_so_that_it_dates_from_its_close(reviews):
+    with pytest.raises(InputError, match="once it closes"):
+        reviews.retain_many([{"id": "1", "files": POOL, "created_at": day(0), "outcome": "open"}])
+    reviews.retain_many([change("1", POOL, "dba", 60, created_at=day(0))])
+    assert reviews.advise(POOL, since=day(45)).precedents[0].at == day(60)
+
+
+def test_empty_list_clears_the_reviewers_and_no_list_keeps_them(reviews):
+    reviews.retain_many([change("1", POOL, "dba")])
+    reviews.retain_many([{"id": "1", "title": "Pool"}])
+    assert names(reviews.advise(POOL)) == ["dba"]
+    reviews.retain_many([{"id": "1", "reviewers": []}])
+    assert names(reviews.advise(POOL)) == []

@@ -174,8 +174,7 @@ def test_revert_fails_a_change_until_it_is_itself_reverted(repo, history):
     revert = repo.revert(change)
     assert history(repo)["Cache"][3] == "reverted"
     again = repo.revert(revert)
-    found = history(repo)
-    assert (found["Cache"][3], found['Revert "Cache"'][3]) == ("merged", "reverted")
+    assert history(repo) == {"Cache": ("Ann", ["Bo"], ["a.py"], "merged")}
     repo.git("revert", "--no-commit", again)
     repo.commit(f"Out for good\n\nThis reverts commit {again[:8]}.")
     assert history(repo)["Cache"][3] == "reverted"
@@ -235,7 +234,7 @@ def test_force_push_drops_changes_and_undoes_their_reverts(repo, history):
     repo.commit("Instead", "b.py")
     assert {title: each[3] for title, each in history(repo).items()} == {"Kept": "merged", "Instead": "merged"}
     repo.git("reset", "--hard", dropped)
-    assert {title: each[3] for title, each in history(repo).items()} == {"Kept": "reverted", 'Revert "Kept"': "merged"}
+    assert {title: each[3] for title, each in history(repo).items()} == {"Kept": "reverted"}
 
 
 def test_shallow_clone_warns_and_is_completed_when_deepened(repo, history, caplog):
@@ -281,3 +280,19 @@ def test_unusable_arguments_are_named(repo, reviews, tmp_path):
         sync_git(reviews, repo.path, base="nope")
     with pytest.raises(caselore.CaseloreError, match="limit must be"):
         sync_git(reviews, repo.path, limit=0)
+
+
+def test_revert_is_no_change_of_its_own_unless_it_does_more(repo, history):
+    repo.revert(repo.commit("One", "a.py"), by="Bo")
+    second = repo.commit("Two", "b.py")
+    repo.commit(f"Another way\n\nThis reverts commit {second}.", "b.py", "c.py")
+    outcomes = {title: each[3] for title, each in history(repo).items()}
+    assert outcomes == {"One": "reverted", "Two": "reverted", "Another way": "merged"}
+
+
+def test_repository_that_gets_a_remote_keeps_its_history(repo, reviews, history):
+    repo.commit("One", "a.py")
+    history(repo)
+    repo.git("remote", "add", "origin", "git@github.com:acme/api.git")
+    history(repo)
+    assert reviews.advise(["a.py"], repo="acme/api").precedents[0].title == "One"

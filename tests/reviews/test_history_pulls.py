@@ -40,7 +40,7 @@ def test_outcomes_follow_states_and_reverts():
         pull(2, "a.py") | {"author": None},
         pull(1, "a.py"),
     )
-    assert [each["outcome"] for each in changes] == ["reverted", "merged", "merged", "rejected"]
+    assert [each["outcome"] for each in changes] == ["reverted", "merged", "rejected"]
     assert changes[0]["reverted_at"] == "2024-01-03T09:00:00Z"
 
 

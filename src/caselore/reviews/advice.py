@@ -45,7 +45,7 @@ class Precedent(Value):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Reviewer(Value):
-    """Someone to ask. `score` is their share of the votes, from changes that they `reviewed` and `authored`.
+    """Someone to ask. `score` is their share of the votes.
 
     `similar` is how often the similar changes that they reviewed were merged and stayed, out of `support`.
     `overall` is that rate over all `count` of their reviews, and `success` is what to expect, from both. Each is None
@@ -56,8 +56,6 @@ class Reviewer(Value):
     name: str
     score: float
     reasons: tuple[str, ...]
-    reviewed: int
-    authored: int
     last_active: datetime
     success: float | None
     similar: float | None

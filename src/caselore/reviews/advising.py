@@ -47,7 +47,7 @@ def advise(scope: Scope, change: Change, candidates: Sequence[str] | None, measu
         areas=tuple(_counted(area, scope.within("modules", any=[area])) for area, _ in areas),
     )
     base_rate = overall.failed / max(overall.changes, 1)
-    signals = tuple(wording.signal(each, history) for each in precedents if _is_signal(each))
+    signals = tuple(wording.signal(each) for each in precedents if _is_signal(each))
     unplaced = [name for name in candidates or () if person(name) not in (*backings, author)]
     is_empty = not cast and not scope.nearest({}, 1)
     return Advice(
@@ -70,7 +70,7 @@ def _precedent(match: Match, files: set[str]) -> Precedent:
         url=change.url,
         repo=change.repo,
         author=change.author,
-        reviewers=change.reviewers,
+        reviewers=change.reviewers or (),
         at=votes.closed(match),
         outcome=change.outcome,
         reverted_at=change.reverted_at,
@@ -95,8 +95,6 @@ def _reviewer(backing: votes.Backing, total: float, option: Any, files: set[str]
         name=backing.name,
         score=backing.total / total,
         reasons=wording.reasons(backing, sorted(touched), last_active),
-        reviewed=len(backing.reviewed),
-        authored=len(backing.authored),
         last_active=last_active,
         success=_drawn_to(option.success, kept, len(held)) if option.count else None,
         similar=kept / len(held) if held else None,

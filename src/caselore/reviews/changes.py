@@ -29,8 +29,8 @@ class Change(msgspec.Struct, kw_only=True, frozen=True):
     files: tuple[str, ...] = ()
     additions: Lines | None = None
     deletions: Lines | None = None
-    reviewers: tuple[Name, ...] = ()
-    outcome: Literal["merged", "rejected", "reverted", "abandoned", "closed", "open"] | None = None
+    reviewers: tuple[Name, ...] | None = None
+    outcome: Literal["merged", "rejected", "reverted", "abandoned", "closed"] | None = None
     created_at: datetime | None = None
     closed_at: datetime | None = None
     reverted_at: datetime | None = None
@@ -55,11 +55,11 @@ def texts(given: Any, what: str) -> tuple[str, ...]:
     listed = [each.as_posix() if hasattr(each, "as_posix") else each for each in given]
     if not all(isinstance(each, str) for each in listed):
         raise InputError(f"{what} must hold only texts.")
-    return tuple(dict.fromkeys(_whole(each) for each in listed if each.strip()))
+    return tuple(dict.fromkeys(whole(each) for each in listed if each.strip()))
 
 
-def _whole(text: str) -> str:
-    # Git allows names that are not UTF-8, which Python reads as lone surrogates.
+def whole(text: str) -> str:
+    """Without lone surrogates, which cannot be stored. JSON can spell them, and so can a name that is not UTF-8."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
@@ -68,13 +68,15 @@ def parse(given: Any, what: str) -> Change:
     if not isinstance(given, Mapping):
         raise InputError(f'{what} must be a mapping such as {{"id": "17", "files": ["src/app.py"]}}.')
     fields = {name: value for name in Change.__struct_fields__ if (value := given.get(name)) is not None}
-    fields |= {name: _whole(value).strip() or None for name, value in fields.items() if isinstance(value, str)}
+    fields |= {name: whole(value).strip() or None for name, value in fields.items() if isinstance(value, str)}
     try:
         fields |= {name: moment(fields[name], name) for name in _TIMES if name in fields}
         fields |= {name: texts(given[name], name) for name in ("files", "reviewers") if name in fields}
         return msgspec.convert(fields, Change)
     except (InputError, msgspec.ValidationError) as error:
-        way_out = f" Choose from: merged, {', '.join(FAILED)}, open." if "$.outcome" in str(error) else ""
+        # A case's date cannot move, so a change retained while open would be dated from its opening for good.
+        outcomes = f" Choose from: merged, {', '.join(FAILED)}. Retain an open change once it closes."
+        way_out = outcomes if "$.outcome" in str(error) else ""
         raise InputError(f"{what}: {str(error).rstrip('.')}.{way_out}") from None
 
 
@@ -109,14 +111,15 @@ def to_case(change: Change) -> dict[str, Any]:
     if not features:
         raise InputError(f"Change {change.id!r} needs files, a title or an author, unless it is already retained.")
     author = features.get("author")
-    reviewers = {person(name): name.strip() for name in change.reviewers if person(name) not in (author, CHANGE)}
+    listed = change.reviewers or ()
+    reviewers = {person(name): name.strip() for name in listed if person(name) not in (author, CHANGE)}
     features |= {"repo": change.repo, "people": sorted({*reviewers, *filter(None, [author])})}
     meta = {name: getattr(change, name) for name in ("url", "author", "additions", "deletions", "created_at")}
     meta["reviewers"] = list(reviewers.values())
     closed = change.closed_at or change.created_at
     outcome, at = ("reverted", change.reverted_at) if change.reverted_at else (change.outcome, closed)
     judged = {"success": outcome not in FAILED, "note": outcome, "at": max(filter(None, [at, closed]), default=None)}
-    agents = [] if outcome in (None, "open") else [CHANGE, *reviewers]
+    agents = [CHANGE, *reviewers] if outcome else []
     return {
         "id": None if change.id is None else str(change.id),
         "problem": features.pop("title", None),

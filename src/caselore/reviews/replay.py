@@ -60,7 +60,7 @@ def _question(book: Casebook, match: Match, measure: Measure) -> Question | None
         if name in rows:
             took_part[int(wrote), rows[name], place] = 1
     likeness = [{part_name(name): part.similarity for name, part in each.breakdown.items()} for each in pool]
-    newest, reviewers = votes.present(pool), set(map(person, change.reviewers))
+    newest, reviewers = votes.present(pool), set(map(person, change.reviewers or ()))
     return Question(
         given=np.array([name in parts for name in PARTS], float),
         likeness=np.array([[each.get(name, 0) for name in PARTS] for each in likeness]),

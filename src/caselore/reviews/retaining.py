@@ -10,7 +10,8 @@ from caselore.reviews import changes
 from caselore.reviews.changes import Change
 
 
-def retain(book: Casebook, records: Iterable[Mapping[str, Any]]) -> int:
+def retain(book: Casebook, records: Iterable[Mapping[str, Any]], *, may_move: bool = False) -> int:
+    """`may_move` is for ids that name one change anywhere, as hashes do, in a repository that may be renamed."""
     if isinstance(records, str | Mapping) or not isinstance(records, Iterable):
         raise InputError("retain_many takes a list of changes. Put a single one in a list.")
     latest: dict[str | int, Change] = {}
@@ -22,6 +23,8 @@ def retain(book: Casebook, records: Iterable[Mapping[str, Any]]) -> int:
         if isinstance(key, str) and key not in latest and has_any and key in book:
             held[key] = book.get(key)
             latest[key] = changes.from_entry(held[key])
+        if key in latest and not may_move:
+            _check_repo(latest[key], change)
         latest[key] = _updated(latest[key], change) if key in latest else change
     cases = {key: changes.to_case(change) for key, change in latest.items()}
     # A revert is stored as a correction of the merge, so that `as_of` a time before it does not know of it.
@@ -37,9 +40,18 @@ def retain(book: Casebook, records: Iterable[Mapping[str, Any]]) -> int:
     return count
 
 
+def _check_repo(old: Change, new: Change) -> None:
+    if old.repo and new.repo and old.repo != new.repo:
+        raise InputError(
+            f"Change {new.id!r} of {new.repo!r} has the id of a change of {old.repo!r}. "
+            f"Give ids that differ between repositories, such as '{new.repo}#{new.id}'."
+        )
+
+
 def _updated(old: Change, new: Change) -> Change:
     """What `new` leaves out stays as it was."""
-    given = {name: value for name, value in asdict(new).items() if value not in (None, ())}
+    given = {name: value for name, value in asdict(new).items() if value is not None}
+    given["files"] = new.files or old.files
     if new.outcome not in (None, "reverted"):
         given["reverted_at"] = new.reverted_at
     return replace(old, **given)

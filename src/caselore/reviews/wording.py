@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from caselore.reviews.advice import History, Precedent, Reviewer
+from caselore.reviews.advice import Precedent, Reviewer
 from caselore.reviews.scope import Scope
 from caselore.reviews.votes import Backing
 
@@ -22,14 +22,10 @@ def reasons(backing: Backing, files: Sequence[str], last_active: datetime) -> tu
     return (*said, f"last on {last_active.date()}")
 
 
-def signal(precedent: Precedent, history: History) -> str:
+def signal(precedent: Precedent) -> str:
     title = f' "{precedent.title}"' if precedent.title else ""
     when = f" on {precedent.reverted_at.date()}" if precedent.reverted_at else ""
-    return (
-        f"A similar change, {precedent.id}{title}, was {precedent.outcome}{when}. "
-        f"Overall, {history.failed:,} of {history.changes:,} changes "
-        f"({history.failed / max(history.changes, 1):.1%}) were rejected or reverted."
-    )
+    return f"A similar change, {precedent.id}{title}, was {precedent.outcome}{when}."
 
 
 def no_history(scope: Scope) -> tuple[str, ...]:

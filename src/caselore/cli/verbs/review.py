@@ -19,7 +19,9 @@ from caselore.cli.views.review_markdown import as_markdown
 from caselore.cli.views.reviews import show_review
 from caselore.files.charsets import detect
 from caselore.files.streams import Stream
-from caselore.reviews.history import limits, reviewing
+from caselore.reviews import checkout
+from caselore.reviews.history import limits
+from caselore.reviews.measures import PRESETS
 
 
 def review(
@@ -46,6 +48,11 @@ def review(
     max_changes: Annotated[
         int, typer.Option("--max-changes", min=1, max=limits.MOST_CHANGES, metavar="N", help="How far back to read.")
     ] = limits.CHANGES,
+    preset: Annotated[
+        str | None,
+        typer.Option("--preset", metavar="NAME", help=f"How to compare: {' or '.join(PRESETS)}. It is kept."),
+    ] = None,
+    tune: Annotated[bool, typer.Option("--tune", help="First learn the weights from past reviews.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")] = False,
 ) -> None:
     """Show the past changes most like this branch or a diff, how they turned out, and who should review it."""
@@ -53,7 +60,9 @@ def review(
         raise UsageError("Give --markdown or --json, not both.")
     if diff == prs == "-":
         raise UsageError("Only one of --diff and --prs can be standard input.")
-    request = reviewing.Request(
+    if preset not in (None, *PRESETS):
+        raise UsageError(f"--preset takes {' or '.join(PRESETS)}, not {shown(preset)}.")
+    request = checkout.Request(
         folder=folder,
         open=partial(_own(database).open, create=True),
         book=database.book,
@@ -65,9 +74,11 @@ def review(
         since=_start(since) if since else None,
         candidates=candidate,
         most=max_changes,
+        preset=preset,
+        tune=tune,
     )
     with progress.spinner("Reading the history"):
-        found = reviewing.review(request)
+        found = checkout.review(request)
     if markdown or output.as_json:
         # That output goes to a program, and whoever reads the job's log should know too.
         for failure in found.failures:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from caselore.cli.views import reviews
 from caselore.cli.views.phrases import one_line
 from caselore.reviews.advice import Precedent
-from caselore.reviews.history.reviewing import Review
+from caselore.reviews.checkout import Review
 
 # By this line a job finds its earlier comment.
 _MARKER = "<!-- caselore review -->"
@@ -23,18 +23,15 @@ def as_markdown(review: Review) -> str:
     if review.proposal and review.proposal.edits.files:
         blocks.append(f"Change: {_plain(reviews.summary(review))}")
     if advice.reviewers:
-        people = (
-            [_plain(each.name), f"{each.score:.2f}", reviews.stayed(each), _plain(reviews.why(each))]
-            for each in advice.reviewers
-        )
-        blocks.append(_table(["Suggested reviewer", "Score", "Stayed", "Why"], people))
-        blocks += [reviews.STAYED] if any(each.count for each in advice.reviewers) else []
+        headers = ["Suggested reviewer", "Votes", "Similar reviews that stayed", "All reviews that stayed", "Why"]
+        blocks.append(_table(headers, (map(_plain, reviews.reviewer_row(each)) for each in advice.reviewers)))
     if advice.precedents:
-        headers = ["Similar change", "Similarity", "Outcome", "People", "Parts (weight)"]
+        headers = ["Similar change", "Similarity", "Outcome", "People", "Shares", "Parts (weight)"]
         blocks.append(_table(headers, map(_precedent, advice.precedents)))
     if history := reviews.history(advice):
         blocks.append(_table(["History", "Changes", "Rejected or reverted"], (map(_plain, row) for row in history)))
     blocks += [f"**Signal:** {_plain(signal)}" for signal in advice.signals]
+    blocks += [reviews.base_rate(advice)] if advice.signals else []
     blocks += [f"> Note: {_plain(note)}" for note in advice.notes]
     return "\n\n".join(blocks)
 
@@ -51,7 +48,8 @@ def _precedent(precedent: Precedent) -> list[str]:
         name = f"[{name}]({quote(precedent.url[:2000], safe=':/?=#%+')})"
     else:
         name += f" ({_plain(precedent.id)})" if precedent.title else ""
-    told = (reviews.outcome(precedent), reviews.people(precedent), reviews.breakdown(precedent))
+    shared = ", ".join(precedent.shared_files)
+    told = (reviews.outcome(precedent), reviews.people(precedent), shared, reviews.breakdown(precedent))
     return [name, f"{precedent.similarity:.2f}", *map(_plain, told)]
 
 

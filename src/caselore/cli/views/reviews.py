@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from caselore.cli.views.drawing import bar, draw, noted, table, text
+from caselore.cli.views.drawing import draw, noted, table, text
 from caselore.cli.views.phrases import count, one_line
 from caselore.reviews.advice import Advice, Precedent, Reviewer
-from caselore.reviews.history.reviewing import Review
+from caselore.reviews.checkout import Review
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-STAYED = "Stayed is the share of their reviews that were merged and not reverted: of similar changes, then of all."
 _INDENT = 3
 
 
@@ -21,15 +20,15 @@ def show_review(review: Review) -> None:
     if review.proposal and review.proposal.edits.files:
         blocks.append(text(one_line(summary(review))))
     if advice.reviewers:
-        rows = [[one_line(each.name), bar(each.score, "cyan"), stayed(each), why(each)] for each in advice.reviewers]
-        blocks += ["", table(["reviewer", "score          ", "stayed", "why"], rows)]
-        blocks += [text(STAYED, "dim")] if any(each.count for each in advice.reviewers) else []
+        headers = ["reviewer", ">votes", ">similar reviews\nthat stayed", ">all reviews\nthat stayed", "why"]
+        blocks += ["", table(headers, list(map(reviewer_row, advice.reviewers)))]
     for rank, precedent in enumerate(advice.precedents, 1):
         blocks += ["", *_precedent(rank, precedent)]
     if rows_of_history := history(advice):
         blocks += ["", table(["history", ">changes", ">rejected or reverted"], rows_of_history)]
     if advice.signals:
         blocks += ["", *(text(one_line(signal, 800), "yellow") for signal in advice.signals)]
+        blocks.append(text(base_rate(advice)))
     draw(*blocks, *noted(advice.notes))
 
 
@@ -60,15 +59,16 @@ def summary(review: Review) -> str:
     return " · ".join(filter(None, said))
 
 
-def stayed(reviewer: Reviewer) -> str:
-    if reviewer.overall is None:
-        return "-"
-    similar = "-" if reviewer.similar is None else f"{reviewer.similar:.0%}"
-    return f"{similar}, {reviewer.overall:.0%} of {reviewer.count:,}"
+def reviewer_row(reviewer: Reviewer) -> list[str]:
+    records = ((reviewer.similar, reviewer.support), (reviewer.overall, reviewer.count))
+    stayed = ["-" if share is None else f"{round(share * total):,} of {total:,}" for share, total in records]
+    votes = f"{reviewer.score:.0%}" if reviewer.score >= 0.01 else "<1%"
+    return [one_line(reviewer.name), votes, *stayed, one_line("; ".join(reviewer.reasons))]
 
 
-def why(reviewer: Reviewer) -> str:
-    return one_line("; ".join(reviewer.reasons))
+def base_rate(advice: Advice) -> str:
+    past = advice.history
+    return f"Overall, {past.failed:,} of {count(past.changes, 'change')} ({advice.base_rate:.1%}) failed."
 
 
 def outcome(precedent: Precedent) -> str:
@@ -83,9 +83,10 @@ def people(precedent: Precedent) -> str:
 
 
 def breakdown(precedent: Precedent) -> str:
-    """Each part's similarity and weight, those that add most first."""
+    """The similarity and weight of each part that adds something, the largest first."""
     parts = sorted(precedent.breakdown.items(), key=lambda each: -each[1].similarity * each[1].weight)
-    return ", ".join(f"{name} {part.similarity:.2f} ({part.weight:.0%})" for name, part in parts if part.weight)
+    adding = [(name, part) for name, part in parts if part.similarity * part.weight]
+    return ", ".join(f"{name} {part.similarity:.2f} ({part.weight:.0%})" for name, part in adding)
 
 
 def history(advice: Advice) -> list[list[str]]:

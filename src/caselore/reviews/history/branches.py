@@ -118,7 +118,10 @@ def _proposal(git: Git, start: str | None, head: str, edited: Edits, source: str
     read = commits.read(git, own or [head])
     made = [read[each] for each in own or [head]]
     title = messages.subject(made[0].message) or None
-    return Proposal(edits=edited, source=source, title=title, author=commits.main_author(made), commits=(head, *own))
+    author = commits.main_author(made)
+    writers = dict.fromkeys(who for each in made for who in (each.author, *messages.coauthors(each.message)))
+    others = tuple(who for who in writers if who != author)
+    return Proposal(edits=edited, source=source, title=title, author=author, coauthors=others, commits=(head, *own))
 
 
 def _landed_as(git: Git, proposal: Proposal, fork: str, tip: str) -> list[str]:

@@ -33,6 +33,7 @@ def read_diff(text: str) -> Proposal:
     lines = re.split(r"\r*\n" if "\n" in text else r"\r", text)
     files: list[_File] = []
     commits: list[str] = []
+    coauthors: list[Person] = []
     additions = deletions = 0
     rest, previous, is_named = iter(lines), "", False
     for line in rest:
@@ -57,6 +58,8 @@ def read_diff(text: str) -> Proposal:
             additions, deletions = additions + marks.count("+"), deletions + marks.count("-")
         elif commit := _COMMIT.match(line):
             commits.append(commit[1])
+        elif commits:
+            coauthors += messages.coauthors(line)
         previous = line
     if text.strip() and not files and not commits:
         raise InputError("The text is not a unified diff. Make one with git diff, gh pr diff or diff -u.")
@@ -64,7 +67,9 @@ def read_diff(text: str) -> Proposal:
     moves = {each.old: each.path for each in files if each.old}
     title, author = _heading(lines)
     edits = Edits(files=paths, moves=moves, additions=additions, deletions=deletions)
-    return Proposal(edits=edits, source="the diff", title=title, author=author, commits=tuple(commits))
+    return Proposal(
+        edits=edits, source="the diff", title=title, author=author, coauthors=tuple(coauthors), commits=tuple(commits)
+    )
 
 
 def _marks(lines: Iterator[str], old: int, new: int) -> Iterator[str]:

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from caselore import InputError
+from caselore.reviews.changes import whole
 from caselore.reviews.history import limits, messages
 from caselore.reviews.history.commits import SHORT
 from caselore.reviews.history.people import on_github
@@ -109,42 +110,41 @@ def _past(pull: _Pull, repo: str) -> Past:
     files = pull.files or []
     reviews = [each for each in pull.reviews or pull.latest_reviews or () if each.state != "PENDING"]
     reviewers = filter(None, map(_person, [*(each.author for each in reviews), pull.merged_by]))
-    title = messages.one_line(_whole(pull.title))
+    title = messages.one_line(_text(pull.title))
     return Past(
         id=f"{repo}#{pull.number}",
         title=title,
         created=min(_seconds(pull.created_at) or closed, closed),
         closed=closed,
         edits=Edits(
-            files=tuple(_whole(each.path) for each in files[: limits.FILES]),
+            files=tuple(_text(each.path) for each in files[: limits.FILES]),
             additions=_total(pull.additions, [each.additions for each in files]),
             deletions=_total(pull.deletions, [each.deletions for each in files]),
         ),
         author=_person(pull.author),
         reviewers=tuple(dict.fromkeys(reviewers))[: limits.REVIEWERS],
         number=pull.number,
-        commits=(_whole(pull.merge_commit.oid)[:SHORT],) if pull.merge_commit else (),
-        reverts=tuple(messages.reverts(f"{title}\n\n{_whole(pull.body)[: limits.MESSAGE_CHARS]}")),
+        commits=(_text(pull.merge_commit.oid)[:SHORT],) if pull.merge_commit else (),
+        reverts=tuple(messages.reverts(f"{title}\n\n{_text(pull.body)[: limits.MESSAGE_CHARS]}")),
         is_rejected=pull.state == "CLOSED",
-        url=_whole(pull.url).strip() or None,
+        url=_text(pull.url).strip() or None,
     )
 
 
 def _person(user: _User | None) -> Person | None:
     """None for a deleted account."""
-    login = messages.one_line(_whole(user.login), limits.NAME_CHARS) if user else ""
+    login = messages.one_line(_text(user.login), limits.NAME_CHARS) if user else ""
     if not user or login in ("", "ghost", "app/"):
         return None
-    return on_github(f"{login}[bot]" if user.is_bot else login, messages.one_line(_whole(user.name), limits.NAME_CHARS))
+    return on_github(f"{login}[bot]" if user.is_bot else login, messages.one_line(_text(user.name), limits.NAME_CHARS))
 
 
 def _total(given: int | None, parts: list[int | None]) -> int | None:
     return given if given is not None or not parts or None in parts else sum(filter(None, parts))
 
 
-def _whole(text: str | None) -> str:
-    """JSON can spell half of a surrogate pair, which cannot be stored."""
-    return (text or "").encode(errors="replace").decode().replace("\0", "")
+def _text(text: str | None) -> str:
+    return whole(text or "").replace("\0", "")
 
 
 def _seconds(moment: datetime | None) -> int:

@@ -13,7 +13,7 @@ T = TypeVar("T")
 # A table is spread over this many values, so that one new change rewrites little.
 _PAGES = 16
 # Raise this when the readers find something new in a commit, so that everything is read again.
-VERSION = 1
+VERSION = 2
 
 
 def digest(value: Any) -> str:

@@ -6,6 +6,7 @@ from caselore.reviews.history import limits
 from caselore.reviews.history.records import Person
 
 _REVIEW = re.compile(r"[ \t]*(?:reviewed[- ]by|reviewers?|approved[- ]by|acked-by)[ \t]*:(.*)", re.IGNORECASE)
+_COAUTHOR = re.compile(r"^[ \t]*co-authored-by:(.{1,1000})", re.IGNORECASE | re.MULTILINE)
 _OTHER_TRAILER = re.compile(r"\s*[\w -]{1,40}:")
 _SIGNED = re.compile(r"^signed-off-by:.*<([^<>\n]+)>", re.IGNORECASE | re.MULTILINE)
 _ADDRESS = re.compile(r"[<(\[]?([^\s<>()\[\],;@]{1,100}@[^\s<>()\[\],;@]{1,100})[>)\]]?|<([^<>]{0,100})>")
@@ -55,6 +56,10 @@ def reverts(message: str) -> list[str]:
 
 def is_signed_by(message: str, person: Person) -> bool:
     return person.email.casefold() in map(str.casefold, _SIGNED.findall(message))
+
+
+def coauthors(message: str) -> list[Person]:
+    return [person for line in _COAUTHOR.findall(message) for person in people(line)]
 
 
 def reviewers(message: str) -> list[Person]:

@@ -48,4 +48,5 @@ class Proposal(Struct, frozen=True, kw_only=True):
     source: str
     title: str | None = None
     author: Person | None = None
+    coauthors: tuple[Person, ...] = ()
     commits: tuple[str, ...] = ()

@@ -27,10 +27,14 @@ def settled(
     """The changes, oldest first, and the names they use. A pull request and the commit it became are one change."""
     changes, logins = _joined(landed, pulls)
     names, people = _named(landed, changes, logins, git)
-    reverted = _reverted(changes, repo, is_repo_sure=not git or bool(git.remote))
+    targets = _targets(changes, repo, is_repo_sure=not git or bool(git.remote))
+    reverted = _reverted(changes, targets)
+    paths = {change.id: files for change, files in _under_latest_paths(changes)}
     mappings = []
-    for change, files in _under_latest_paths(changes):
-        if not files or (change.author and change.author not in names):
+    for change in changes:
+        files, undone = paths[change.id], {path for each in targets.get(change.id, ()) for path in paths[each]}
+        # A mere revert is told by the outcome of what it undid. It is no success, and nobody's experience.
+        if undone.issuperset(files) or (change.author and change.author not in names):
             continue
         author = names[change.author] if change.author else None
         reviewers = dict.fromkeys(names[each] for each in change.reviewers if names.get(each, author) != author)
@@ -50,7 +54,7 @@ def settled(
             "url": change.url or _page(git, change),
         }
         mappings.append({name: value for name, value in mapping.items() if value is not None})
-    return mappings[::-1], people
+    return mappings, people
 
 
 def _joined(landed: Sequence[Past], pulls: Sequence[Past]) -> tuple[list[Past], dict[Person, list[Person]]]:
@@ -98,26 +102,30 @@ def _named(
     return {each: name for each in fullest if (name := people.add(mapped[each]))}, people
 
 
-def _reverted(changes: Sequence[Past], repo: str, *, is_repo_sure: bool) -> dict[str, int]:
-    """When each change was undone, unless that revert was itself undone."""
-    merged = [each for each in changes if not each.is_rejected]
+def _targets(changes: Sequence[Past], repo: str, *, is_repo_sure: bool) -> dict[str, set[str]]:
+    """For each merged change, the ids of those that it undid."""
     earlier: dict[str, Past] = {}
     targets = {}
-    for change in merged:
+    for change in (each for each in changes if not each.is_rejected):
         named = [each for each in change.reverts if not each.startswith('"')]
-        keys = [_key(each, repo if is_repo_sure else None) for each in named]
+        keys = [key_of(each, repo if is_repo_sure else None) for each in named]
         # A title is the last resort: it finds a change whose hash a rebase has replaced.
         found = [key for key in keys if key in earlier] or [key for key in change.reverts if key[0] == '"']
         targets[change.id] = {earlier[key].id for key in found if key in earlier}
-        earlier |= dict.fromkeys(_known_as(change), change)
+        earlier |= dict.fromkeys(known_as(change), change)
+    return targets
+
+
+def _reverted(changes: Sequence[Past], targets: dict[str, set[str]]) -> dict[str, int]:
+    """When each change was undone, unless that revert was itself undone."""
     reverted: dict[str, int] = {}
-    for change in reversed(merged):
+    for change in reversed(changes):
         if change.id not in reverted:
-            reverted |= dict.fromkeys(targets[change.id], change.closed)
+            reverted |= dict.fromkeys(targets.get(change.id, ()), change.closed)
     return reverted
 
 
-def _key(target: str, repo: str | None) -> str:
+def key_of(target: str, repo: str | None) -> str:
     project, mark, number = target.partition("#")
     if not mark:
         return target[:_SHORTEST_HASH] if len(target) < SHORT else target[:SHORT]
@@ -126,8 +134,10 @@ def _key(target: str, repo: str | None) -> str:
     return f"#{number}" if is_here else target
 
 
-def _known_as(change: Past) -> Iterable[str]:
-    yield from (f"#{change.number}", f'"{change.title}"', '"' + re.sub(r" \(#\d+\)$", "", change.title) + '"')
+def known_as(change: Past) -> Iterable[str]:
+    if change.number is not None:
+        yield f"#{change.number}"
+    yield from (f'"{change.title}"', '"' + re.sub(r" \(#\d+\)$", "", change.title) + '"')
     for commit in change.commits:
         yield from (commit, commit[:_SHORTEST_HASH])
 

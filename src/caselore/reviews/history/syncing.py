@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from caselore import NotFoundError
+from caselore import Casebook, NotFoundError
+from caselore.reviews import retaining
 from caselore.reviews.history import commits, limits, mainline
 from caselore.reviews.history.branches import DEEPEN
+from caselore.reviews.history.erasing import blanked
 from caselore.reviews.history.git import Git
 from caselore.reviews.history.ledger import VERSION, Ledger, digest
 from caselore.reviews.history.people import People, mailmap_digest
@@ -40,23 +42,34 @@ def sync(
     most: int = limits.CHANGES,
 ) -> Synced:
     """Mirror the history up to `tip`, and all pull requests given so far but those that are the commits `own`."""
-    ledger = Ledger(reviews.book, repo)
-    known_pulls = ledger.table("pulls", Past) | {each.id: each for each in pulls}
-    if pulls:
-        ledger.put_table("pulls", known_pulls)
+    book, ledger = reviews.book, Ledger(reviews.book, repo)
+    by_id = ledger.table("pulls", Past) | {each.id: each for each in pulls}
+    known_pulls = sorted(by_id.values(), key=lambda each: (each.closed, each.id))
     shortened = {each[: commits.SHORT] for each in own}
-    others = [pull for _, pull in sorted(known_pulls.items()) if shortened.isdisjoint(pull.commits)]
-    cursor = digest([_view(git), tip, most, git and (mailmap_digest(git), git.remote), others])
-    if (last := ledger.get("cursor")) and last["at"] == cursor:
+    left_out = {pull.id for pull in known_pulls if shortened.intersection(pull.commits)}
+    cursor = digest([_view(git), tip, most, git and (mailmap_digest(git), git.remote), known_pulls, sorted(left_out)])
+    # The count tells of an erasure.
+    if (last := ledger.get("cursor")) and last["at"] == [cursor, len(book)]:
         return Synced(0, People(ledger.table("people", str)), tuple(last["notes"]))
 
     ledger.put("cursor", None)
+    stored = ledger.table("stored", str)
+    erased = {case_id for case_id in stored if case_id not in book}
     landed, notes, is_whole = _landed(ledger, git, tip, most) if git and tip else ([], [], True)
-    changes, people = settled(landed, others, repo, git)
-    written = _mirror(reviews, ledger, changes)
+    if erased:
+        kept = blanked([*landed, *known_pulls], erased)
+        landed, known_pulls = kept[: len(landed)], kept[len(landed) :]
+    ledger.put_table("pulls", {each.id: each for each in known_pulls})
+    ledger.put_table("landed", {each.id: each for each in landed})
+    ledger.put("view", _view(git))
+    changes, people = settled(landed, [each for each in known_pulls if each.id not in left_out], repo, git)
     ledger.put_table("people", people.names)
+    if newly := [case_id for case_id in erased if stored[case_id] != _RETIRED]:
+        # Erasing again clears the files of the rows that were just replaced.
+        book.erase(newly)
+    written = _mirror(book, ledger, stored, changes)
     if is_whole:
-        ledger.put("cursor", {"at": cursor, "notes": notes})
+        ledger.put("cursor", {"at": [cursor, len(book)], "notes": notes})
     return Synced(written, people, tuple(notes))
 
 
@@ -77,8 +90,6 @@ def _landed(ledger: Ledger, git: Git, tip: str, most: int) -> tuple[list[Past], 
         if time.monotonic() > deadline:
             break
     landed = [known[key] for key in wanted if key in known]
-    ledger.put_table("landed", {each.id: each for each in landed})
-    ledger.put("view", _view(git))
     notes = []
     if git.boundary:
         notes.append(f"The clone is shallow, which hides older history. {DEEPEN}")
@@ -89,17 +100,15 @@ def _landed(ledger: Ledger, git: Git, tip: str, most: int) -> tuple[list[Past], 
     return landed, notes, not unread
 
 
-def _mirror(reviews: Reviews, ledger: Ledger, changes: list[dict[str, Any]]) -> int:
+def _mirror(book: Casebook, ledger: Ledger, stored: dict[str, str], changes: list[dict[str, Any]]) -> int:
     """A change that has left the history is retired, which keeps its feedback for when it comes back."""
-    stored = ledger.table("stored", str)
     digests = {each["id"]: digest(each) for each in changes}
     changed = [each for each in changes if stored.get(each["id"]) != digests[each["id"]]]
-    # An empty list would leave the stored reviewers as they are, while the author alone replaces them with nobody.
-    reviews.retain_many(each | {"reviewers": each["reviewers"] or [each.get("author", "")]} for each in changed)
+    retaining.retain(book, changed, may_move=True)
     for case_id in (each for each in digests if stored.get(each) == _RETIRED):
-        reviews.book.reinstate(case_id)
+        book.reinstate(case_id)
     for case_id in (each for each in stored if stored[each] != _RETIRED and each not in digests):
         with suppress(NotFoundError):
-            reviews.book.retire(case_id, "Not in the history of the base branch")
+            book.retire(case_id, "Not in the history of the base branch")
     ledger.put_table("stored", dict.fromkeys(stored, _RETIRED) | digests)
     return len(changed)

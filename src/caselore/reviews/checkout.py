@@ -8,15 +8,16 @@ from datetime import datetime
 from typing import Any
 
 import caselore
-from caselore import CaseloreError, Lore, StoreError
-from caselore.reviews.advice import Advice
+from caselore import Casebook, CaseloreError, Lore, StoreError
+from caselore.reviews.advice import Advice, Precedent
+from caselore.reviews.changes import from_entry, person
 from caselore.reviews.history import branches, messages
 from caselore.reviews.history.diffs import read_diff
 from caselore.reviews.history.git import Git
 from caselore.reviews.history.github import closed_pulls
 from caselore.reviews.history.ledger import digest
 from caselore.reviews.history.people import People, mailmapped
-from caselore.reviews.history.records import Past, Person, Proposal
+from caselore.reviews.history.records import Edits, Past, Person, Proposal
 from caselore.reviews.history.syncing import sync
 from caselore.reviews.reviews import Reviews
 
@@ -38,6 +39,8 @@ class Request:
     since: datetime | None
     candidates: Sequence[str] | None
     most: int
+    preset: str | None
+    tune: bool
 
 
 @dataclass(kw_only=True)
@@ -117,13 +120,15 @@ def _consult(request: Request, found: Review, proposal: Proposal, git: Git | Non
     author = next(iter(messages.people(request.author or "")), proposal.author or (branches.user(git) if git else None))
 
     def advise(lore: Lore) -> None:
-        reviews, people = Reviews(lore, name), People({})
+        reviews, people = Reviews(lore, name, preset=request.preset), People({})
         if repo:
             synced = sync(reviews, repo, git, tip, pulls=pulls, own=proposal.commits, most=request.most)
             people = synced.people
             found.notes += synced.notes
+        if request.tune:
+            found.notes.append(f"Tuning: {reviews.tune().note}")
         found.author = _names(git, people, [author])[0] if author else None
-        candidates = [person for each in request.candidates or () for person in messages.people(each)]
+        candidates = [who for each in request.candidates or () for who in messages.people(each)]
         found.advice = reviews.advise(
             # A file that this change moves has its history under its old path.
             [*proposal.edits.files, *proposal.edits.moves],
@@ -135,6 +140,12 @@ def _consult(request: Request, found: Review, proposal: Proposal, git: Git | Non
             since=request.since,
             candidates=_names(git, people, candidates) if request.candidates else None,
         )
+        _drop_coauthors(found, _names(git, people, list(proposal.coauthors)))
+        if request.diff and not proposal.commits:
+            if not request.author:
+                taken = f"so it is taken to be {found.author}" if found.author else "who may be among those suggested"
+                found.notes.append(f"The diff names no author, {taken}. Name them with --author.")
+            found.notes += _twins(reviews.book, found.advice.precedents, proposal.edits)
 
     try:
         with request.open() as lore:
@@ -143,6 +154,24 @@ def _consult(request: Request, found: Review, proposal: Proposal, git: Git | Non
         found.failures.append(f"The database could not be used, so nothing is kept from this run. {error}")
         with caselore.open(":memory:") as lore:
             advise(lore)
+
+
+def _drop_coauthors(found: Review, names: list[str]) -> None:
+    wrote, ranked = set(map(person, names)), found.advice.reviewers
+    if dropped := [each.name for each in ranked if person(each.name) in wrote]:
+        found.advice = replace(found.advice, reviewers=tuple(each for each in ranked if each.name not in dropped))
+        found.notes.append(f"Co-authors are not suggested: {', '.join(dropped)}.")
+
+
+def _twins(book: Casebook, precedents: Sequence[Precedent], edits: Edits) -> Iterator[str]:
+    """They are flagged and not left out, since two small edits of one file often have the same counts."""
+    for precedent in precedents:
+        past = from_entry(book.get(precedent.id))
+        if (set(past.files), past.additions, past.deletions) == (set(edits.files), edits.additions, edits.deletions):
+            yield (
+                f"{past.id} has the same files and line counts, so it may be this diff, already landed. "
+                "If so, give a --base from before it."
+            )
 
 
 def _names(git: Git | None, people: People, spellings: list[Person]) -> list[str]:
