@@ -30,6 +30,11 @@ def test_expressions_read_dataclasses_but_not_other_objects():
     assert extract({"context": Deps("a", Client())}) == {"user": "a", "client": "<Client>"}
 
 
+def test_large_integers_stay_exact():
+    big = 2**60 + 1
+    assert Extractor({"n": ".n # an id", "all": "[.n]"})({"n": big}) == {"n": big, "all": [big]}
+
+
 def test_payload_is_never_run_as_jq():
     payload = {"trade": "env.HOME", "note": '\\(1 + 1)" | .'}
     assert Extractor({"trade": ".trade", "note": '"\\(.note)"'})(payload) == payload

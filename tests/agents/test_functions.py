@@ -60,6 +60,34 @@ def test_where_keeps_users_apart_even_when_its_rule_fails(book, caplog):
     assert len(book) == 3
 
 
+@pytest.mark.parametrize("nobody", [None, ""])
+def test_where_that_gives_no_filter_shows_nothing(seeded, nobody):
+    ask = remembered(seeded, where=lambda given: given["scope"])(
+        lambda task, scope, attempt: (attempt.precedents, attempt.degraded)
+    )
+    assert [ask("Fix the leaking sink", scope) for scope in (nobody, {})] == [((), True), (("old",), False)]
+
+
+def test_object_with_an_async_call_is_awaited_and_is_no_judge(book):
+    class Worker:
+        async def __call__(self, task):
+            raise LookupError(task)
+
+    with pytest.raises(LookupError):
+        asyncio.run(remembered(book)(Worker())("Fix the sink"))
+    assert [(each.case.solution, each.outcomes[0].success) for each in book.scan()] == [(None, False)]
+    for judge in (Worker(), Worker().__call__):
+        with pytest.raises(caselore.InputError, match="async"):
+            remembered(book, judge=judge)
+
+
+def test_context_is_marked_when_resumed_and_has_no_brief_without_precedents(book):
+    with book.attempt("Fix the sink") as attempt:
+        assert set(with_context({}, attempt)) == {"cbrCalibration"}
+        saved = attempt.pause()
+    assert with_context({}, book.attempt(resume=saved)) == {"cbrDegraded": True}
+
+
 def test_broken_judge_leaves_the_case_unjudged(book, caplog):
     assert remembered(book, judge=lambda output: 1 / 0)(lambda task: "Done")("Fix the sink") == "Done"
     assert [(each.case.solution, each.outcome_count) for each in book.scan()] == [("Done", 0)]

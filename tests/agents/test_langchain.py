@@ -1,11 +1,12 @@
 import asyncio
+from pathlib import Path
 
 import pytest
 
 pytest.importorskip("langchain")
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware
+from langchain.agents.middleware import ModelRetryMiddleware, PIIMiddleware
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -164,6 +165,15 @@ def test_concurrent_runs_keep_their_own_context(book):
     for (message,) in model.seen:
         (user,) = [user for user in users if user in message.content]
         assert f"Secret of {user}" in message.content
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_redacted_text_is_never_stored(book, lore, location, invoke, order):
+    model, middleware = scripted("Done"), [PIIMiddleware("email"), CaseloreMiddleware(book)][::order]
+    result = invoke(create_agent(model, middleware=middleware), asking("The disk of zzowner@example.com"))
+    assert book.get(result["caselore"]["id"]).case.problem == model.seen[0][0].content
+    lore.close()
+    assert not any(b"zzowner" in each.read_bytes() for each in Path(location).parent.rglob("*") if each.is_file())
 
 
 def test_broken_store_degrades_the_run(broken, invoke):

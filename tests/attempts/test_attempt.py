@@ -76,17 +76,6 @@ def test_each_agent_keeps_its_outcome_and_a_late_verdict_is_on_the_last_run(book
     assert dict(verdicts(book)) == {"acme": True, "bolt": None}
 
 
-def test_unjudged_rerun_never_withdraws_a_verdict(book):
-    book.attempt(*LEAK, id="new").finish(False, solution="Tape")
-    book.attempt(*LEAK, id="new").finish()
-    with pytest.raises(KeyboardInterrupt), book.attempt(*LEAK, id="new"):
-        raise KeyboardInterrupt
-    assert (book.get("new").case.solution, verdicts(book)) == ("Tape", [(None, False)])
-    book.attempt(*LEAK, id="new").finish(solution="New trap")
-    book.record_outcome("new", True)
-    assert verdicts(book) == [(None, False), (None, True)]
-
-
 def test_exception_is_raised_and_is_a_failure_until_a_retry_ends(book):
     with pytest.raises(ValueError, match="no parts"), book.attempt(*LEAK, id="new", agent="acme"):
         raise ValueError("no parts \ud800")

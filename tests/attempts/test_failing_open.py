@@ -106,6 +106,7 @@ def test_callers_mistake_is_logged_as_one(book, caplog):
         assert attempt.degraded
     assert faults(caplog) == {("caller", "ERROR")}
     assert 'Did you mean "trade"?' in caplog.text
+    assert book.get(attempt.id).case.problem == "Leak"
 
 
 @pytest.mark.parametrize("bad", [{"success": 1.5}, {"solution": object()}, {"solution": "x" * 4_000_001}, {"plan": 3}])

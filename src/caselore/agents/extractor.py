@@ -1,5 +1,6 @@
 """From a payload to features."""
 
+import json
 from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import islice
@@ -46,14 +47,15 @@ def _compiled(name: str, expression: object) -> Any:
     with needing("jq"):
         import jq  # type: ignore[import-not-found, unused-ignore]
     try:
-        return jq.compile(_SEALED + expression)
+        # As text, because the binding passes numbers through a double, which rounds 64-bit ids.
+        return jq.compile(f"{_SEALED}({expression}\n) | tojson")
     except ValueError as error:
         cause = str(error).partition(" at <top-level>")[0]
         raise InputError(f"The rule for {name!r}, {expression!r:.200}, is not valid jq: {cause}") from None
 
 
 def _only(outputs: Any) -> Any:
-    first, *more = list(islice(outputs, 2)) or [None]
+    first, *more = list(islice(outputs, 2)) or ["null"]
     if more:
         raise ValueError("it gives several values; put it in [ ] to collect them")
-    return first
+    return json.loads(first)

@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar, Unpack
 
 from caselore import InputError
-from caselore.agents.memory import Memory, Options, Source
+from caselore.agents.memory import Memory, Options, Source, is_kind
 from caselore.attempts import Attempt
 
 R = TypeVar("R")
@@ -28,7 +28,7 @@ def remembered(book: Source, **options: Unpack[RoutedOptions]) -> Callable[[Call
     memory = Memory(book, options, RoutedOptions)
 
     def decorate(function: Callable[..., R]) -> Callable[..., R]:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        if is_kind(function, inspect.isgeneratorfunction) or is_kind(function, inspect.isasyncgenfunction):
             raise InputError("A generator has no one result to remember. Use `with book.attempt(...)` inside it.")
         full = inspect.signature(function)
         outer = full.replace(parameters=[each for each in full.parameters.values() if each.name != "attempt"])
@@ -55,7 +55,7 @@ def remembered(book: Source, **options: Unpack[RoutedOptions]) -> Callable[[Call
                 memory.finish(attempt, output := await function(*call.args, **call.kwargs))  # type: ignore[misc]
             return output
 
-        wrapper: Any = wraps(function)(run_async if inspect.iscoroutinefunction(function) else run)
+        wrapper: Any = wraps(function)(run_async if is_kind(function, inspect.iscoroutinefunction) else run)
         wrapper.__signature__ = outer
         return wrapper  # type: ignore[no-any-return]
 

@@ -9,9 +9,10 @@ from caselore.attempts import Attempt
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest
-    from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
+    from langchain.agents.middleware.types import ExtendedModelResponse, OmitFromInput, PrivateStateAttr
     from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
     from langchain_core.runnables import ensure_config
+    from langgraph.types import Command
 
 __all__ = ["CaseloreMiddleware"]
 
@@ -31,18 +32,26 @@ class CaseloreMiddleware(AgentMiddleware[Any, Any]):
         self._memory = Memory(book, options)
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
-        with self._attempt(state, runtime) as attempt:
-            return {"caselore": mark(attempt), "caselore_paused": attempt.pause()}
+        """Only the id is fixed here. The store is asked at the first model call, after any redaction."""
+        attempt = self._attempt(state["messages"], runtime)
+        return {"caselore": mark(attempt), "caselore_paused": {"pending": attempt.id}}
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
-        async with self._attempt(state, runtime) as attempt:
-            return {"caselore": mark(attempt), "caselore_paused": attempt.pause()}
+        return self.before_agent(state, runtime)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        return self._watch(_briefed(request), handler)
+        if (attempt := self._current(request.state, request.runtime, request.messages)) is None:
+            return handler(request)
+        with attempt:
+            kept = {"caselore": mark(attempt), "caselore_paused": attempt.pause()}
+        return ExtendedModelResponse(self._watch(_briefed(request, kept), handler), Command(update=kept))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        return await self._watch_async(_briefed(request), handler)
+        if (attempt := self._current(request.state, request.runtime, request.messages)) is None:
+            return await handler(request)
+        async with attempt:
+            kept = {"caselore": mark(attempt), "caselore_paused": attempt.pause()}
+        return ExtendedModelResponse(await self._watch_async(_briefed(request, kept), handler), Command(update=kept))
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         return self._watch(request, handler)
@@ -51,14 +60,14 @@ class CaseloreMiddleware(AgentMiddleware[Any, Any]):
         return await self._watch_async(request, handler)
 
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        if (attempt := self._resumed(state)) is None:
+        if (attempt := self._current(state, runtime)) is None:
             return None
         with attempt:
             self._finish(attempt, state)
         return {"caselore": mark(attempt), "caselore_paused": None}
 
     async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        if (attempt := self._resumed(state)) is None:
+        if (attempt := self._current(state, runtime)) is None:
             return None
         async with attempt:
             self._finish(attempt, state)
@@ -69,7 +78,7 @@ class CaseloreMiddleware(AgentMiddleware[Any, Any]):
         try:
             return handler(request)
         except BaseException:
-            if (attempt := self._resumed(request.state)) is None:
+            if (attempt := self._current(request.state, request.runtime)) is None:
                 raise
             with attempt:
                 attempt.finish(plan=_plan(request.state))
@@ -79,21 +88,24 @@ class CaseloreMiddleware(AgentMiddleware[Any, Any]):
         try:
             return await handler(request)
         except BaseException:
-            if (attempt := self._resumed(request.state)) is None:
+            if (attempt := self._current(request.state, request.runtime)) is None:
                 raise
             async with attempt:
                 attempt.finish(plan=_plan(request.state))
                 raise
 
-    def _attempt(self, state: Mapping[str, Any], runtime: Any) -> Attempt:
-        messages = state["messages"]
+    def _attempt(self, messages: list[Any], runtime: Any, id: str | None = None) -> Attempt:
         prompt = None if (place := _asked_at(messages)) < 0 else str(messages[place].text)
         name = ensure_config().get("metadata", {}).get("lc_agent_name")
-        return self._memory.attempt({"prompt": prompt, "context": runtime.context}, problem=prompt, agent=name)
+        return self._memory.attempt({"prompt": prompt, "context": runtime.context}, problem=prompt, agent=name, id=id)
 
-    def _resumed(self, state: Mapping[str, Any]) -> Attempt | None:
+    def _current(self, state: Mapping[str, Any], runtime: Any, messages: list[Any] | None = None) -> Attempt | None:
         """None for a run that began before this middleware was added, or that another one ended before its start."""
-        return self._memory.resume(paused) if (paused := state.get("caselore_paused")) else None
+        if not (paused := state.get("caselore_paused")):
+            return None
+        if "pending" in paused:
+            return self._attempt(messages or state["messages"], runtime, paused["pending"])
+        return self._memory.resume(paused)
 
     def _finish(self, attempt: Attempt, state: Mapping[str, Any]) -> None:
         replies = [each for each in _turn(state) if isinstance(each, AIMessage)]
@@ -119,10 +131,11 @@ def _plan(state: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [step(call["name"], worked.get(call["id"] or "")) for call in calls]
 
 
-def _briefed(request: ModelRequest[Any]) -> ModelRequest[Any]:
+def _briefed(request: ModelRequest[Any], kept: Mapping[str, Any]) -> ModelRequest[Any]:
     """Only the request changes, so the brief never enters the thread's messages."""
-    paused: Any = request.state.get("caselore_paused")
-    if not paused or not paused["precedents"] or (place := _asked_at(request.messages)) < 0:
+    state: Any = {**request.state, **kept}
+    request, paused = request.override(state=state), kept["caselore_paused"]
+    if not paused["precedents"] or (place := _asked_at(request.messages)) < 0:
         return request
     messages = list(request.messages)
     content = joined(messages[place].content, paused["brief"], lambda text: {"type": "text", "text": text})

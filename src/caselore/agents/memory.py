@@ -1,5 +1,6 @@
 """What the integrations share: their options, and how a run becomes an attempt."""
 
+import inspect
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypedDict
@@ -38,11 +39,13 @@ class Memory:
         self._judge = settings.pop("judge", None)
         if self._judge is not None and not callable(self._judge):
             raise InputError("judge must be a function from a run's output to True, False, a score or None.")
+        if is_kind(self._judge, inspect.iscoroutinefunction):
+            raise InputError("judge runs inline, so it cannot be async. Await it yourself, then call record_outcome.")
         rules: dict[str, Any] = {name: settings.pop(name) for name in ("problem", "id") if name in settings}
         for name in {"features", "meta"} & settings.keys():
             rules[name] = given if callable(given := settings.pop(name)) else Extractor(given)
         if callable(settings.get("where")):
-            rules["where"] = settings.pop("where")
+            rules["where"] = _filtering(settings.pop("where"))
         self._described = Extractor(rules)
         # Refuses a bad setting now, and not in the first run.
         Attempt(self._book, **settings)
@@ -61,11 +64,16 @@ class Memory:
 
     def finish(self, attempt: Attempt, output: Any, plan: Iterable[Any] | None = None, tokens: int = 0) -> None:
         attempt.finish(plan=plan, results={"tokens": tokens} if tokens else None)
-        with attempt.optional("its solution"):
+        with attempt._optional("its solution"):
             attempt.finish(solution=plain(output))
         if self._judge is not None:
-            with attempt.optional("its judge's verdict"):
+            with attempt._optional("its judge's verdict"):
                 attempt.finish(self._judge(output))
+
+
+def is_kind(function: Any, test: Callable[[Any], bool]) -> bool:
+    """`inspect`'s tests do not look at an object's `__call__`."""
+    return callable(function) and (test(function) or test(type(function).__call__))
 
 
 def step(tool: str, success: bool | None) -> dict[str, Any]:
@@ -80,6 +88,16 @@ def joined(content: Any, brief: str, part: Callable[[str], Any]) -> Any:
 
 def mark(attempt: Attempt) -> dict[str, Any]:
     return {"id": attempt.id, "degraded": attempt.degraded}
+
+
+def _filtering(where: Callable[[Any], Any]) -> Callable[[Any], Mapping[str, Any]]:
+    def checked(payload: Any) -> Mapping[str, Any]:
+        # An extractor leaves None out, which here would show every user's runs.
+        if not isinstance(found := where(payload), Mapping):
+            raise TypeError(f"it gave {type(found).__name__}; give a filter, or {{}} for none")
+        return found
+
+    return checked
 
 
 def _once(open_book: Callable[[], Casebook]) -> Callable[[], Casebook]:

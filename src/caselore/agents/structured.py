@@ -13,7 +13,8 @@ def with_context(payload: Mapping[str, Any], attempt: Attempt) -> dict[str, Any]
     """A copy of `payload` with `_cbrContext` and `cbrCalibration`, or `cbrDegraded` if something is missing."""
     if not isinstance(payload, Mapping):
         raise InputError(f"The payload must be a mapping, not {type(payload).__name__}.")
-    added = (attempt.brief, attempt.calibration and _calibration(attempt.calibration), attempt.degraded)
+    brief, found = attempt.brief if attempt.precedents else "", attempt.calibration
+    added = (brief, found and _calibration(found), attempt.degraded or found is None)
     # A sender's own values under these names must not pass for the casebook's.
     kept = {key: value for key, value in payload.items() if key not in _KEYS}
     return kept | {key: value for key, value in zip(_KEYS, added, strict=True) if value}

@@ -20,7 +20,7 @@ from caselore.cases.records import Outcome, Step, plain_features, plan_steps
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.routing.route import Routing
 
-_ASKING, _RETAINING = "the casebook's advice", "retaining its case"
+_ASKING, _RETAINING = "the casebook's advice", "retaining all of its case"
 
 
 class Attempt:
@@ -76,7 +76,12 @@ class Attempt:
         with self._guard("its problem"):
             mine.problem = None if problem is None else values.text(problem, "problem")
         with self._guard("its features"):
-            mine.features = plain_features(features)
+            checked: dict[str, Any] = {}
+            for name, value in values.mapping(features, "features").items():
+                with self._guard("one of its features"):
+                    checked |= plain_features({name: value})
+            # Together too, for the limit on their number.
+            mine.features = plain_features(checked)
         with self._guard("its meta"):
             mine.meta = values.plain(values.mapping(meta, "meta"), "meta")
         with self._guard("its agent"):
@@ -136,8 +141,9 @@ class Attempt:
             with self._guard("its plan"):
                 self._plan = plan_steps(plan)
         with self._guard("its results"):
-            added = {**self._outcome.results, **values.mapping(results, "results")}
-            self._outcome = replace(self._outcome, results=added)
+            for name, amount in values.mapping(results, "results").items():
+                with self._guard("one of its results"):
+                    self._outcome = replace(self._outcome, results={**self._outcome.results, name: amount})
         if not self._inside:
             self._paused = False
             self._ready().__exit__(None, None, None)
@@ -148,8 +154,8 @@ class Attempt:
         return asdict(self._progress)
 
     @contextmanager
-    def optional(self, what: str) -> Iterator[None]:
-        """A block of the caller's that the work can do without, such as a judge. An exception in it only degrades."""
+    def _optional(self, what: str) -> Iterator[None]:
+        """For the integrations: a block that runs the application's code, such as its judge, and may only degrade."""
         with self._guard(what):
             try:
                 yield
@@ -223,7 +229,9 @@ class Attempt:
         scope = {"where": self._where, "as_of": self._as_of, "like": own}
         with self._guard(_ASKING):
             book = self._opened()
-            found["brief"] = book._brief(*query, *scope.values(), track=self._track, max_chars=self._max_chars)
+            found["brief"] = book._brief(
+                *query, self._where, self._as_of, own, track=self._track, max_chars=self._max_chars
+            )
             found["calibration"] = book.calibrate(*query, **scope, track=self._track)
             if self._candidates is not None:
                 # Logging a decision is a write. If that cannot be had, this still beats the first candidate.

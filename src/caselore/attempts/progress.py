@@ -1,11 +1,13 @@
 """What an attempt carries from its start to its end, and how that is stored."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from caselore.attempts import verdicts
+from caselore.attempts import reruns
 from caselore.attempts.book import Book
-from caselore.cases import times
+from caselore.cases.errors import InputError
 from caselore.cases.records import Case, Outcome, Step
 
 
@@ -34,19 +36,30 @@ def retain(book: Book, progress: Progress, solution: Any, plan: tuple[Step, ...]
         plan=plan,
     )
     outcome = replace(outcome, agent=progress.agent)
-    if progress.id not in book:
-        book.retain(case, verdicts.of_run(outcome, (), True))
-    elif solution is not None or not verdicts.is_stopped(outcome):
-        earlier = book.get(progress.id)
-        # A run that reports nothing, or only a verdict on the same work, must not wipe the solution.
-        if solution is None and not plan and not outcome.note:
-            case = replace(case, solution=earlier.case.solution, plan=earlier.case.plan)
-        # Dated, so that a late verdict can tell which run was the last.
-        outcome = replace(outcome, at=times.from_micros(times.now()))
-        book.retain(
-            replace(case, meta={**earlier.case.meta, **case.meta}),
-            verdicts.of_run(outcome, earlier.outcomes, case.solution != earlier.case.solution),
-        )
-    # A precedent may have been erased while the work went on.
-    if cited := [each for each in progress.precedents if each in book]:
-        book.cite(cited, progress.id, progress.agent)
+    try:
+        reruns.store(book, progress.id, case, outcome)
+    except InputError:
+        for smaller in _without_misfits(book, case, outcome):
+            with suppress(InputError):
+                reruns.store(book, progress.id, *smaller)
+                break
+        raise
+    finally:
+        # A precedent may have been erased while the work went on.
+        if progress.id in book and (cited := [each for each in progress.precedents if each in book]):
+            book.cite(cited, progress.id, progress.agent)
+
+
+def _without_misfits(book: Book, case: Case, outcome: Outcome) -> Iterator[tuple[Case, Outcome]]:
+    """The run less what the schema refuses, then less its new features too, which a declared schema refuses."""
+    schema, results = book.schema, book.results
+    known = {}
+    for name, value in case.features.items():
+        with suppress(InputError):
+            schema.check({name: value}, "The casebook")
+            known[name] = value
+    new = {name: value for name, value in case.features.items() if name not in (*schema.features, *results)}
+    for features in (known | new, known):
+        kept = {name: amount for name, amount in outcome.results.items() if name not in (*schema.features, *features)}
+        if case.problem or features:
+            yield replace(case, features=features), replace(outcome, results=kept)

@@ -63,12 +63,19 @@ def _failed(match: Match) -> bool | None:
     return sum(verdicts) < len(verdicts) / 2 if verdicts else None
 
 
+def _came_to_nothing(match: Match) -> bool:
+    """Tried, as a cancelled run was, but with no solution, verdict or result to show."""
+    said = any(each.success is not None or each.results for each in match.outcomes)
+    return bool(match.outcomes) and not said and match.case.solution is None
+
+
 def _chosen(matches: Sequence[Match]) -> list[_Precedent]:
     """Near-duplicates folded, and the nearest failure moved up so that a small budget keeps the warning."""
     groups: list[tuple[_Precedent, tuple[set[str], set[str]]]] = []
+    matches = sorted(matches, key=_came_to_nothing)
     for match in matches:
         if match.similarity < matches[0].similarity / 2:
-            break
+            continue
         case = match.case
         problem = set(words.bag((case.problem or "")[:5000]).counts) or {
             f"{n}={values.token(v)}" for n, v in case.features.items()

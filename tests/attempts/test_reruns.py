@@ -1,0 +1,137 @@
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import pytest
+
+from caselore import InputError, NotFoundError
+
+DISK = "The disk is full"
+
+
+@pytest.fixture
+def book(lore):
+    return lore.casebook("runs")
+
+
+def run(book, success=None, *, agent="a", error=None, id="x", problem=DISK, **work):
+    with suppress(ValueError, KeyboardInterrupt), book.attempt(problem, id=id, agent=agent) as attempt:
+        attempt.finish(success, **work)
+        if error:
+            raise error
+    return attempt
+
+
+def held(book):
+    entry = book.get("x")
+    return entry.case.solution, [(each.agent, each.success) for each in entry.outcomes]
+
+
+@pytest.mark.parametrize("agent", ["a", "b"])
+@pytest.mark.parametrize(
+    ("first", "second", "heading"),
+    [(True, None, "Not judged"), (False, None, "Not judged"), (True, False, "WARNING"), (False, True, "Worked")],
+)
+def test_new_solution_is_shown_with_its_own_verdict_only(book, agent, first, second, heading):
+    run(book, first, solution="rotate")
+    book.record_outcome("x", first, key="audit")
+    run(book, second, agent=agent, solution="reboot")
+    assert held(book) == ("reboot", [(agent, second)])
+    assert f"1. {heading}" in book.brief(DISK)
+
+
+@pytest.mark.parametrize("agent", ["a", "b"])
+@pytest.mark.parametrize("proven", [{"solution": "rotate"}, {}])
+@pytest.mark.parametrize(
+    "rerun",
+    [
+        {},
+        {"error": ValueError},
+        {"error": ValueError, "solution": "half"},
+        {"error": KeyboardInterrupt, "plan": ["ls"]},
+    ],
+)
+def test_run_that_crashes_or_brings_nothing_leaves_proven_work_alone(book, agent, proven, rerun):
+    run(book, True, **proven, plan=["look", "fix"], results={"cost": 3})
+    before = book.get("x")
+    assert not run(book, agent=agent, **rerun).degraded
+    assert book.get("x") == before
+
+
+def test_plan_or_verdict_without_a_solution_leaves_the_stored_one_alone(book, caplog):
+    run(book, True, solution="rotate")
+    run(book, plan=["ls"])
+    assert run(book, False, agent="b").degraded
+    assert held(book) == ("rotate", [("a", True)])
+    assert "record_outcome" in caplog.text
+
+
+def test_replaced_solution_and_its_verdict_stay_in_the_past(book):
+    run(book, True, solution="rotate")
+    then = datetime.now(UTC)
+    run(book, solution="reboot")
+    (match,) = book.retrieve(DISK, as_of=then).matches
+    assert (match.case.solution, [each.success for each in match.outcomes]) == ("rotate", [True])
+
+
+def test_same_solution_keeps_its_verdict(book):
+    run(book, True, solution="rotate")
+    run(book, solution="rotate")
+    run(book, True, agent="b", solution="rotate")
+    assert held(book) == ("rotate", [("a", True), ("b", True)])
+
+
+def test_late_verdict_on_a_replaced_solution_is_refused(book):
+    keys = []
+    for solution in ("first", "second", "third"):
+        run(book, solution=solution)
+        keys.append(book.get("x").outcomes[-1].key)
+    assert keys == ["attempt-1", "attempt-2", "attempt-3"]
+    with pytest.raises(InputError, match="replaced"):
+        book.record_outcome("x", False, key=keys[0])
+    assert held(book) == ("third", [("a", None)])
+
+
+@pytest.mark.parametrize("first", [{"success": False}, {"error": ValueError}])
+def test_late_verdict_replaces_the_runs_own(book, first):
+    run(book, **first)
+    for verdict in (True, False):
+        book.record_outcome("x", verdict)
+        assert held(book) == (None, [("a", verdict)])
+
+
+@pytest.mark.parametrize(("error", "note"), [(ValueError, "Raised ValueError"), (KeyboardInterrupt, "Stopped by Key")])
+def test_notes_that_mark_an_unfinished_run_keep_their_wording(book, error, note):
+    run(book, error=error)
+    assert book.get("x").outcomes[0].note.startswith(note)
+
+
+def test_verdict_that_comes_too_early_can_be_sent_again(book):
+    with book.attempt(DISK, id="x", agent="a"), pytest.raises(NotFoundError):
+        book.record_outcome("x", True)
+    book.record_outcome("x", True)
+    assert held(book) == (None, [("a", True)])
+
+
+def test_runs_that_came_to_nothing_are_briefed_last(book):
+    run(book, True, solution="rotate", problem="The disk is full today, on the build host")
+    for number in range(6):
+        run(book, id=f"stopped{number}", error=KeyboardInterrupt)
+    assert book.attempt(DISK).precedents[0] == "x"
+
+
+@pytest.mark.parametrize("bad", ["many", float("nan")])
+def test_bad_feature_loses_neither_the_case_nor_what_is_stored(book, bad):
+    book.attempt(DISK, {"n": 1, "c": "j"}, id="x").finish(solution="rotate")
+    for id in ("x", "y"):
+        with book.attempt(DISK, {"n": bad, "c": "k", "new": "z"}, id=id) as attempt:
+            attempt.finish(True, solution="reboot")
+        assert attempt.degraded
+    assert book.get("x").case.features == {"n": 1, "c": "k", "new": "z"}
+    assert book.get("y").case.features == {"c": "k", "new": "z"}
+
+
+def test_bad_result_is_left_out_alone(book):
+    with book.attempt(DISK, {"tokens": 5}, id="x") as attempt:
+        attempt.finish(True, results={"tokens": 7, "days": float("nan"), "cost": 3})
+    entry = book.get("x")
+    assert (attempt.degraded, entry.case.features, entry.outcomes[0].results) == (True, {"tokens": 5}, {"cost": 3})
