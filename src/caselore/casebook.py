@@ -1,7 +1,7 @@
 """The casebook: every public operation, each a few lines that call the packages below."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -22,6 +22,7 @@ from caselore.retain.state import State
 from caselore.retain.tracker import Tracker
 from caselore.retrieve import embedding, explaining, scoring
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.delegation import Delegation
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.index import Index, LocalIndex
 from caselore.retrieve.view import View
@@ -53,6 +54,7 @@ class Casebook:
         self._book = book
         self._embedders = Embedders()
         self._index = indexing(book, self._embedders)
+        self._memory = Delegation(book)
         self._tracker = Tracker(book)
 
     @property
@@ -87,8 +89,8 @@ class Casebook:
         return count
 
     def embed(self, progress: Callable[[int, int], object] | None = None) -> int:
-        """Store the embeddings that are missing, and count them. `progress` gets (done, total) after each batch."""
-        return embedding.complete(self._book, self._embedders, progress)
+        """Store missing embeddings, update any text memory, and count both. `progress` is told (done, total)."""
+        return embedding.complete(self._book, self._embedders, progress) + self._memory.catch_up()
 
     def get(self, id: str) -> Entry:
         with self._book.reading() as session:
@@ -139,7 +141,7 @@ class Casebook:
         `discount` takes a case's meta and gives a factor from 0 to 1 for its score.
         """
         k, floor = values.whole(k, "k", 1, limits.K), values.number(min_similarity, "min_similarity", 0, 1)
-        with self._view(problem, features, where, as_of, like) as view:
+        with self._view(problem, features, where, as_of, like, k) as view:
             found, scores = scoring.best(view, k, floor, rank, discount)
             matches, said = view.matches(found, scores=scores), tuple(notes.about_query(view, found.rows))
             self._track(view, "retrieval", found.rows, matches, track)
@@ -179,7 +181,7 @@ class Casebook:
         k = None if k is None else values.whole(k, "k", 1, limits.K)
         agent = None if agent is None else values.name(agent, "agent")
         coverage = values.number(coverage, "coverage", 0.01, 0.999)
-        with self._view(problem, features, where, as_of, like) as view:
+        with self._view(problem, features, where, as_of, like, k or 0) as view:
             calibration, rows = Calibrator(view, k, agent, coverage).calibration()
             self._track(view, "calibration", rows, calibration.precedents, track)
             return calibration
@@ -384,6 +386,10 @@ class Casebook:
             self._book.store.scrub()
         except StoreError as error:
             raise StoreError(f"Erased, but traces remain in the files. Erase again to remove them. {error}") from error
+        try:
+            self._memory.catch_up()
+        except StoreError as error:
+            raise StoreError(f"Erased, but the text memory may still hold the text. Erase again. {error}") from error
 
     def explain(self, id: str) -> Retrieval | Routing:
         """A past retrieval or routing as it was decided, with its cases as they were then."""
@@ -403,6 +409,7 @@ class Casebook:
     def _adopt(self, schema: Schema) -> None:
         """Take from a schema what cannot be stored."""
         self._embedders.adopt(schema)
+        self._memory.adopt(schema)
 
     def _set_status(self, case_id: str, status: Status) -> Entry:
         if status.reason is not None:
@@ -411,10 +418,21 @@ class Casebook:
             slot = versions.change_status(session, values.name(case_id, "id"), status)
             return entries.entries(session, [slot])[0]
 
+    @contextmanager
     def _view(
-        self, problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
-    ) -> AbstractContextManager[View]:
-        return self._index.view(_asking(problem, features, where, as_of, like))
+        self,
+        problem: Any = None,
+        features: Any = None,
+        where: Any = None,
+        as_of: Any = None,
+        like: Any = None,
+        k: int = 0,
+    ) -> Iterator[View]:
+        if problem is not None or like is not None:
+            self._memory.catch_up()
+        with self._index.view(_asking(problem, features, where, as_of, like)) as view:
+            self._memory.rescore(view, k)
+            yield view
 
     def _track(self, view: View, kind: str, rows: Array, matches: Sequence[Match], track: bool) -> None:
         if track:
@@ -454,7 +472,7 @@ def _scratch(schema: Schema) -> Iterator[Casebook]:
     book = Casebook("scratch", Book(store, "default", "scratch"))
     try:
         with book._book.writing() as session:
-            schemas.declare(session, schema)
+            schemas.declare(session, replace(schema, problem=replace(schema.problem, memory=None)))
         yield book
     finally:
         book._close()

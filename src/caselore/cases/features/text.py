@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from caselore.cases import values, words
+from caselore.cases.errors import InputError, shown
 from caselore.cases.features.base import Feature, Rarity
+from caselore.cases.memory import TextMemory
 
 _K1, _B = 1.5, 0.75
 _KNEE = 0.8
@@ -27,23 +29,30 @@ class Text(Feature):
     A long text scores as a whole or as its best passage, whichever is higher.
 
     With an `embedder`, that is blended with the cosine of the texts' embeddings. It is "default", the name or folder
-    of an ONNX model, or a function from a list of texts to their vectors.
+    of an ONNX model, or a function from a list of texts to their vectors. With a `memory` from `caselore.memories`,
+    a schema's problem is scored by that instead.
 
     >>> Text().similarity("entity manager", "EntityManager is closed") > 0.7
     True
     """
 
     embedder: str | Callable[[list[str]], Any] | None = None
+    memory: TextMemory | str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.embedder is not None and not callable(self.embedder):
             values.name(self.embedder, "embedder")
+        if not isinstance(self.memory, TextMemory | None) and self.memory != CUSTOM:
+            raise InputError(f"memory must be a text memory such as caselore.memories.Mem0, not {shown(self.memory)}.")
+        if self.memory is not None and self.embedder is not None:
+            raise InputError("A Text takes an embedder or a memory, not both. A memory has its own embedder.")
 
     def to_dict(self) -> dict[str, Any]:
-        # A function cannot be stored, so each process passes it again.
-        stored = Feature.to_dict(replace(self, embedder=CUSTOM) if callable(self.embedder) else self)
-        return {name: value for name, value in stored.items() if name != "embedder" or value}
+        # A function or a memory cannot be stored, so each process passes it again.
+        storable = replace(self, embedder=CUSTOM) if callable(self.embedder) else self
+        stored = Feature.to_dict(storable if self.memory is None else replace(storable, memory=CUSTOM))
+        return {name: value for name, value in stored.items() if name not in ("embedder", "memory") or value}
 
     def check(self, value: Any) -> None:
         values.text(value, "it")

@@ -1,0 +1,69 @@
+"""Graphiti as a text memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from caselore.cases import values
+from caselore.cases.errors import InputError, shown
+from caselore.memories import loop
+from caselore.memories.adapter import Adapter
+
+
+class Graphiti(Adapter):
+    """Keeps each problem text as an entity node, through a Graphiti driver and embedder and without an LLM.
+
+    Databases that share one graph each need their own `namespace`. A call may take `timeout` seconds.
+    """
+
+    def __init__(self, driver: Any, embedder: Any, *, namespace: str = "default", timeout: float = 60) -> None:
+        super().__init__("graphiti_core", "graphiti", namespace)
+        from graphiti_core.driver.driver import GraphDriver
+        from graphiti_core.embedder import EmbedderClient
+        from graphiti_core.nodes import EntityNode
+
+        for given, kind in ((driver, GraphDriver), (embedder, EmbedderClient)):
+            if not isinstance(given, kind):
+                raise InputError(f"Graphiti takes a GraphDriver and then an EmbedderClient, not {shown(given)}.")
+        self._driver, self._embedder, self._nodes = driver, embedder, EntityNode
+        self._timeout = values.number(timeout, "timeout", 0.001, 86_400)
+
+    def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
+        if ids is None:
+            reading = self._nodes.get_by_group_ids(self._driver, [self._group(scope)])
+        else:
+            reading = self._nodes.get_by_uuids(self._driver, [self._key(scope, id) for id in ids])
+        return {node.attributes["case_id"]: node.name for node in loop.run(reading, self._timeout)}
+
+    def put(self, scope: str, id: str, text: str) -> None:
+        # Saving merges on the uuid, so one made from the case id replaces and never duplicates.
+        node = self._nodes(
+            uuid=self._key(scope, id), name=text, group_id=self._group(scope), attributes={"case_id": id}
+        )
+        loop.run(node.generate_name_embedding(self._embedder), self._timeout)
+        loop.run(node.save(self._driver), self._timeout)
+
+    def remove(self, scope: str, id: str) -> None:
+        loop.run(self._nodes.delete_by_uuids(self._driver, [self._key(scope, id)]), self._timeout)
+
+    def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
+        return loop.run(self._search(self._group(scope), text, limit), self._timeout)
+
+    async def _search(self, group: str, text: str, limit: int) -> list[tuple[str, float]]:
+        from graphiti_core.search.search_filters import SearchFilters
+        from graphiti_core.search.search_utils import get_embeddings_for_nodes, node_similarity_search
+
+        asked = await self._embedder.create(input_data=[text.replace("\n", " ")])
+        if not any(asked):
+            return []
+        nodes = await node_similarity_search(self._driver, asked, SearchFilters(), [group], limit, 0.0)
+        # The search gives no scores, and Graphiti's rerankers give ranks, by which the best hit is always high.
+        vectors = await get_embeddings_for_nodes(self._driver, nodes) if nodes else {}
+        return [(node.attributes["case_id"], _cosine(asked, vectors.get(node.uuid))) for node in nodes]
+
+
+def _cosine(ours: list[float], theirs: list[float] | None) -> float:
+    if not theirs or not any(theirs):
+        return 0.0
+    return float(np.dot(ours, theirs) / (np.linalg.norm(ours) * np.linalg.norm(theirs)))

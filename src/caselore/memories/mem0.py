@@ -1,0 +1,76 @@
+"""mem0 as a text memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from caselore.cases.errors import InputError, shown
+from caselore.memories.adapter import Adapter
+
+
+class Mem0(Adapter):
+    """Keeps problem texts in a `mem0.Memory`, word for word and without its LLM.
+
+    Databases that share one memory each need their own `namespace`.
+    """
+
+    def __init__(self, memory: Any, *, namespace: str = "default") -> None:
+        super().__init__("mem0", "mem0", namespace)
+        from mem0 import Memory  # type: ignore[import-untyped]
+
+        if not isinstance(memory, Memory):
+            raise InputError(f"Mem0 takes a mem0.Memory, not {shown(memory)}.")
+        self._memory = memory
+
+    def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
+        found: dict[str, str] = {}
+        for entry in self._entries(scope) if ids is None else (each for id in ids for each in self._entries(scope, id)):
+            # A case held twice, after an interrupted `put`, reads as wrong so that it is put again.
+            found[_case(entry)] = "" if _case(entry) in found else entry["memory"]
+        return found
+
+    def put(self, scope: str, id: str, text: str) -> None:
+        entries = self._entries(scope, id)
+        if all(entry["memory"] != text for entry in entries):
+            added = self._memory.add(text, **self._filters(scope, id), metadata={"case_id": id}, infer=False)
+            # Now, because the history is a local file that an erase on another machine cannot reach.
+            for entry in added["results"]:
+                self._clear_history(entry["id"])
+            entries = self._entries(scope, id)
+        # mem0 has no upsert. Writers that added at the same moment all keep the lowest id.
+        kept = min((entry["id"] for entry in entries if entry["memory"] == text), default=None)
+        self._delete([entry for entry in entries if entry["id"] != kept])
+
+    def remove(self, scope: str, id: str) -> None:
+        self._delete(self._entries(scope, id))
+
+    def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
+        found = self._memory.search(text, filters=self._filters(scope), top_k=limit, threshold=0.0)
+        return [(_case(entry), entry["score"]) for entry in found["results"]]
+
+    def _filters(self, scope: str, id: str | None = None) -> dict[str, str]:
+        return {"user_id": self._group(scope)} | ({} if id is None else {"run_id": self._key(scope, id)})
+
+    def _entries(self, scope: str, id: str | None = None) -> list[dict[str, Any]]:
+        filters, limit = self._filters(scope, id), 250
+        # mem0 has no paging.
+        while len(found := self._memory.get_all(filters=filters, top_k=limit)["results"]) >= limit:
+            limit *= 8
+        return list(found)
+
+    def _delete(self, entries: list[dict[str, Any]]) -> None:
+        for entry in entries:
+            # History first: once the entry is gone, a retry could not find its rows.
+            self._clear_history(entry["id"])
+            # Not `Memory.delete`, which copies the text into the history.
+            self._memory.vector_store.delete(vector_id=entry["id"])
+
+    def _clear_history(self, memory_id: str) -> None:
+        # mem0 has no call for this, short of resetting everything.
+        history = self._memory.db
+        with history._lock, history.connection as connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            connection.execute("DELETE FROM history WHERE memory_id = ?", (memory_id,))
+
+
+def _case(entry: Mapping[str, Any]) -> str:
+    return str(entry["metadata"]["case_id"])

@@ -1,0 +1,121 @@
+"""Keeping a text memory equal to a casebook's problem texts."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from caselore.cases import values
+from caselore.cases.errors import StoreError, shown
+from caselore.cases.memory import TextMemory
+from caselore.cases.schema import PROBLEM
+from caselore.retain import feed, forks
+from caselore.retain.books import Book, Session
+from caselore.retain.vectors import digest
+from caselore.retrieve.arrays import Array
+
+# Embedding services refuse long texts, and one refused text would hold up every later one.
+_CHARS = 4000
+# Past this many cases, one listing is cheaper than a look-up for each.
+_LOOKUPS = 100
+# A steady stream of writes must not keep a query waiting for ever.
+_ROUNDS = 5
+
+
+def excerpt(text: str | None) -> str:
+    """What a memory gets of a text."""
+    return (text or "").strip()[:_CHARS]
+
+
+class _Change(NamedTuple):
+    slot: int
+    version: int
+    text: str
+
+
+class Mirror:
+    """Its place in the casebook's writes is not stored, so a new process also repairs a memory that lost texts."""
+
+    def __init__(self, book: Book, memory: TextMemory) -> None:
+        self.memory, self._book = memory, book
+        with book.reading() as session:
+            (names,) = session.rows("SELECT tenant, name FROM books WHERE book = ?")
+        # A digest, because memories trim, fold or refuse some characters of a name.
+        self.scope = blake2b(values.encode(list(names)), digest_size=16).hexdigest()
+        # For each slot, the version that was mirrored and the digest of its text.
+        self.mirrored: Array = np.full((0, 2), -1)
+        self._reached: tuple[int, int] | None = None
+        self._lock = threading.Lock()
+        forks.watch(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            self._lock = threading.Lock()
+
+    @contextmanager
+    def calling(self, purpose: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise StoreError(
+                f"{self._book.label}: its text memory failed to {purpose} ({type(error).__name__}: {error}). "
+                "The cases are stored, and the memory catches up once it works again."
+            ) from error
+
+    def catch_up(self) -> int:
+        """Send what has changed, and count the texts sent."""
+        sent = 0
+        with self._lock:
+            # Looking again undoes anything stale that this sent while another process wrote.
+            for _ in range(_ROUNDS):
+                with self._book.reading() as session:
+                    if (session.seq, session.stamp) == self._reached:
+                        break
+                    follows = self._reached is not None and session.descends_from(*self._reached)
+                sent += self._round(self._reached[0] if follows and self._reached else None)
+        return sent
+
+    def _round(self, after: int | None) -> int:
+        held = None
+        if after is None:
+            # Listed before the store is read, so that another process's new case is not taken for a stray.
+            held, self.mirrored = self._held(None), self.mirrored[:0]
+        with self._book.reading() as session:
+            mirrored = np.pad(self.mirrored, ((0, session.slots - len(self.mirrored)), (0, 0)), constant_values=-1)
+            changes, reached = _changes(session, after or 0, mirrored), (session.seq, session.stamp)
+            erased = [id for (id,) in session.rows("SELECT id FROM tombstones WHERE book = ? AND seq > ?", after or 0)]
+        wanted = dict.fromkeys(erased if held is None else held, "") | {id: new.text for id, new in changes.items()}
+        if held is None:
+            held = self._held(list(wanted) if len(wanted) <= _LOOKUPS else None) if wanted else {}
+        # Removals come first, so that a text which the memory refuses cannot hold up an erase.
+        for id in [id for id, text in wanted.items() if not text and id in held]:
+            with self.calling(f"remove case {shown(id)}"):
+                self.memory.remove(self.scope, id)
+        missing = {id: text for id, text in wanted.items() if text and held.get(id) != text}
+        for id, text in missing.items():
+            with self.calling(f"take case {shown(id)}"):
+                self.memory.put(self.scope, id, text)
+        for change in changes.values():
+            mirrored[change.slot] = change.version, digest(change.text)
+        self.mirrored, self._reached = mirrored, reached
+        return len(missing)
+
+    def _held(self, ids: list[str] | None) -> dict[str, Any]:
+        with self.calling("list its texts"):
+            return dict(self.memory.texts(self.scope, ids))
+
+
+def _changes(session: Session, after: int, mirrored: Array) -> dict[str, _Change]:
+    return {
+        id: _Change(slot, version, excerpt(values.decode(body).get(PROBLEM)))
+        for batch in feed.current_versions(session, after)
+        for slot, version, _, _, _, id, _, body, *_ in batch
+        # An outcome marks its case too, but makes no new version.
+        if mirrored[slot, 0] != version
+    }

@@ -1,0 +1,86 @@
+"""The real mem0 and Graphiti, on local files, with a small embedder and no LLM."""
+
+import asyncio
+import re
+import warnings
+from types import SimpleNamespace
+
+import pytest
+
+from caselore.memories import Graphiti, Mem0
+
+WIDTH = 128
+
+
+class Words:
+    """Gives each word a dimension, and knows one synonym that keywords do not."""
+
+    def __init__(self):
+        self.down, self.seen, self.before = False, [], lambda text: None
+        self.places = {}
+
+    def __call__(self, text):
+        if self.down:
+            raise ConnectionError("the embedder is down")
+        self.before(text)
+        self.seen.append(text)
+        vector = [0.0] * WIDTH
+        for word in re.findall(r"\w+", text.lower().replace("dripping", "leaking")):
+            vector[self.places.setdefault(word, len(self.places))] += 1
+        return vector
+
+
+@pytest.fixture
+def mem0(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEM0_TELEMETRY", "False")
+    monkeypatch.setenv("MEM0_DIR", str(tmp_path / "mem0"))
+    library, words = pytest.importorskip("mem0"), Words()
+    unused = {"provider": "openai", "config": {"api_key": "unused"}}
+    vectors = {"path": str(tmp_path / "vectors"), "embedding_model_dims": WIDTH}
+    client = library.Memory.from_config(
+        {
+            "vector_store": {"provider": "qdrant", "config": vectors},
+            "history_db_path": str(tmp_path / "history.db"),
+            "embedder": unused,
+            "llm": unused,
+        }
+    )
+    client.llm, client.embedding_model = None, SimpleNamespace(embed=lambda text, *_, **__: words(text))
+    yield SimpleNamespace(
+        client=client,
+        words=words,
+        adapter=lambda **options: Mem0(client, **options),
+        held=lambda: sorted(point.payload["data"] for point in client.vector_store.list(top_k=10_000)[0]),
+    )
+    client.vector_store.client.close()
+
+
+@pytest.fixture
+def graphiti(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHITI_TELEMETRY_ENABLED", "false")
+    pytest.importorskip("kuzu")
+    pytest.importorskip("graphiti_core")
+    from graphiti_core.driver.kuzu_driver import KuzuDriver
+    from graphiti_core.embedder import EmbedderClient
+
+    words = Words()
+
+    class Embedder(EmbedderClient):
+        async def create(self, input_data):
+            return await asyncio.to_thread(words, input_data[0])
+
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        driver = KuzuDriver(str(tmp_path / "graph"))
+    names = "MATCH (n:Entity) RETURN n.name AS name"
+    yield SimpleNamespace(
+        words=words,
+        adapter=lambda **options: Graphiti(driver, Embedder(), **options),
+        held=lambda: sorted(row["name"] for row in asyncio.run(driver.execute_query(names))[0]),
+    )
+    driver.client.close()
+    driver.db.close()
+
+
+@pytest.fixture(params=["mem0", "graphiti"])
+def backend(request):
+    return request.getfixturevalue(request.param)
