@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from postgres_server import Server, new_schema
 
 import caselore
 
@@ -11,10 +12,45 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-@pytest.fixture(params=["sqlite"])
-def location(request, tmp_path):
-    """An empty database that several processes can open. A new store joins the contract by adding itself here."""
-    return str(tmp_path / "lore.db")
+STORES = ["sqlite", "postgres"]
+# The interfaces add no SQL, so they run on every store only if CASELORE_TEST_ALL_STORES is set.
+CONTRACT = {"attempts", "cases", "garden", "retain", "retrieve", "reuse", "reviews", "revise"}
+# These open the database's file themselves.
+SQLITE_ONLY = {
+    "test_async_attempt_stops_waiting_for_a_write",
+    "test_erase_removes_the_queries_of_every_run",
+    "test_evaluating_leaves_no_trace_and_repeats",
+    "test_locked_store_still_advises_and_the_write_lands_later",
+}
+
+
+def pytest_generate_tests(metafunc):
+    if "engine" in metafunc.fixturenames:
+        is_contract = metafunc.definition.path.parent.name in CONTRACT or os.environ.get("CASELORE_TEST_ALL_STORES")
+        everywhere = is_contract and metafunc.definition.originalname not in SQLITE_ONLY
+        metafunc.parametrize("engine", STORES if everywhere else STORES[:1])
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for the whole run. A test that stops a server starts its own."""
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_location(postgres, tmp_path):
+    schema = new_schema()
+    yield postgres.url(
+        schema=schema, index_folder=tmp_path / "lore.db-index", snapshot_folder=tmp_path / "lore.db-snapshots"
+    )
+    postgres.sql(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
+@pytest.fixture
+def location(engine, request, tmp_path):
+    """An empty database that several processes can open. A new store joins the contract here and in `STORES`."""
+    return request.getfixturevalue("postgres_location") if engine == "postgres" else str(tmp_path / "lore.db")
 
 
 @pytest.fixture

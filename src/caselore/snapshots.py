@@ -13,6 +13,7 @@ from caselore.cases.errors import InputError, shown
 from caselore.cases.records import Value
 from caselore.lore import Lore
 from caselore.retain import sqlite
+from caselore.retain.postgres import address
 from caselore.retain.snapshots import archive, shelf
 from caselore.retain.snapshots.manifest import Snapshot
 
@@ -62,8 +63,10 @@ class Pruned(Value):
 
 
 def default_folder(database: _Path) -> Path:
-    """Where the snapshots of the database at this path go, unless `create` is given a folder."""
+    """Where the snapshots of the database at this path or URL go, unless `create` is given a folder."""
     path = _path(database, "database")
+    if os.fspath(database).startswith(address.SCHEMES) and (named := address.parse(str(database)).snapshot_folder):
+        return named
     if os.fspath(database) == sqlite.MEMORY or "://" in os.fspath(database):
         raise InputError(_NOT_A_FILE)
     return sqlite.snapshot_folder(Path(os.path.realpath(path)))
@@ -96,7 +99,7 @@ def restore(lore: Lore, name: str, *, folder: _Path | None = None, force: bool =
 
     Casebooks that were open before raise `StoreError` from then on. Get them again from `Lore.casebook`.
     """
-    source = archive.source_of(lore._store)
+    source = lore._store.place
     snapshot = shelf.find(_folder(lore, folder), lore.tenant, _name(name), source)
     lore._flush()
     safety, replaced = archive.restore(snapshot, lore._store, values.flag(force, "force"))

@@ -1,20 +1,21 @@
+import json
+import tracemalloc
 from contextlib import closing
 
 import pytest
 
 import caselore
-from caselore import InputError, Schema, Text
-from caselore.retain import copying
+from caselore import InputError, Schema, StoreError, Text
+from caselore.cli import main
+from caselore.retain import copying, tokens
 
 
-def contents(lore, tenant):
-    """Every table that the database has, without the columns that a copy renews."""
+def contents(lore, tables):
+    """Every row, without the uid that a copy renews."""
     with lore._store.read() as tx:
-        tables = [name for (name,) in tx.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        sql = "SELECT * FROM {} WHERE book IN (SELECT book FROM books WHERE tenant = ?)"
-        rows = {table: list(tx.execute(sql.format(table), (tenant,))) for table in tables}
+        rows = {table: list(tx.execute(f"SELECT * FROM {table}")) for table in tables}
     rows["books"] = [(*row[:3], *row[4:]) for row in rows["books"]]
-    return {table: sorted((row[1:] for row in found), key=repr) for table, found in rows.items()}
+    return {table: sorted(found, key=repr) for table, found in rows.items()}
 
 
 @pytest.fixture
@@ -31,31 +32,72 @@ def source():
         book.erase("j2")
         book.state["cursor"] = 7
         book.revise([{"name": "failed", "action": "retire", "when": {"failures": {"gte": 1}}}])
+        caselore.Lore(lore._store, "acme").casebook("notes").retain({"problem": "Theirs"})
+        tokens.create(lore._store, "acme", may_write=True)
         yield lore
 
 
-def test_every_table_of_the_layout_is_copied(source, memory):
-    expected = contents(source, "default")
+def test_every_table_of_the_layout_is_copied_there_and_back(source, lore, memory):
+    with source._store.read() as tx:
+        tables = [name for (name,) in tx.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    expected = contents(source, tables)
     assert [table for table, rows in expected.items() if not rows] == [], "Give the source a row in each table."
-    caselore.Lore(memory._store, "other").casebook("jobs").retain({"problem": "Takes the first key"})
-    counts = copying.copy(source._store, memory._store, "default")
-    assert contents(memory, "default") == expected
-    assert counts == {table: len(rows) for table, rows in expected.items()}
-    assert len(contents(memory, "other")["cases"]) == 1
+    counts = copying.copy(source._store, lore._store)
+    assert copying.copy(lore._store, memory._store) == counts == {table: len(rows) for table, rows in expected.items()}
+    assert contents(lore, tables) == contents(memory, tables) == expected
 
 
-@pytest.mark.parametrize(("tenant", "others"), [("default", 0), (None, 1)])
-def test_one_tenant_or_all_are_copied(source, lore, location, tenant, others):
-    caselore.Lore(source._store, "acme").casebook("notes").retain({"problem": "Theirs"})
-    copying.copy(source._store, lore._store, tenant)
-    assert list(lore.casebook("jobs").export()) == list(source.casebook("jobs").export())
-    with closing(caselore.open(location, tenant="acme")) as acme:
-        assert len(acme.casebooks()) == others
+def test_the_command_copies_every_tenant_and_the_copy_answers_alike(source, location, tmp_path, capsys):
+    with caselore.open(tmp_path / "old.db") as old:
+        copying.copy(source._store, old._store)
+        _, token = tokens.create(old._store, "default", may_write=False)
+        ours = old.casebook("jobs")
+        found = ours.retrieve("leak 7")
+        exported = list(ours.export())
+    assert main(["copy", str(tmp_path / "old.db"), location, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["counts"]["cases"] == 450
+    with caselore.open(location) as new, closing(caselore.open(location, tenant="acme")) as acme:
+        book = new.casebook("jobs")
+        assert (list(book.export()), book.explain(found.id)) == (exported, found)
+        assert book.retrieve("leak 7").matches == found.matches
+        assert (acme.casebooks(), tokens.valid(new._store, token).tenant) == (["notes"], "default")
 
 
-def test_a_copy_onto_a_casebook_of_the_same_name_copies_nothing(source, lore):
-    source.casebook("notes")
-    lore.casebook("notes")
-    with pytest.raises(InputError, match='already has a casebook "notes"'):
+@pytest.mark.parametrize(
+    "fill", [lambda lore: lore.casebook("mine"), lambda lore: tokens.create(lore._store, "acme", may_write=True)]
+)
+def test_nothing_is_copied_into_a_database_in_use(source, lore, fill):
+    fill(lore)
+    with pytest.raises(InputError, match="already has"):
         copying.copy(source._store, lore._store)
-    assert lore.casebooks() == ["notes"]
+    assert "jobs" not in lore.casebooks()
+
+
+def test_a_copy_that_would_lose_rows_copies_nothing(source, lore):
+    with source._store.write(None) as tx:
+        tx.execute("DELETE FROM books WHERE tenant = 'acme'")
+    with pytest.raises(StoreError, match="2 rows of settings but 1 arrived"):
+        copying.copy(source._store, lore._store)
+    assert (lore.casebooks(), tokens.listed(lore._store)) == ([], [])
+
+
+def test_a_wrong_source_is_refused_and_makes_no_target(book, location, tmp_path, capsys):
+    caselore.open(tmp_path / "empty.db").close()
+    for name, message in (("missing.db", "no database"), ("empty.db", "nothing to copy")):
+        assert main(["copy", str(tmp_path / name), str(tmp_path / "new.db")]) == 1
+        assert message in capsys.readouterr().err
+    assert not (tmp_path / "new.db").exists()
+    assert main(["copy", location, location]) == 1
+    assert len(book) == 2
+
+
+def test_a_copy_holds_only_a_small_part_in_memory(lore, tmp_path):
+    lore.casebook("jobs").retain_many({"id": n, "problem": "Leak", "solution": "x" * 10_000} for n in range(3000))
+    with caselore.open(tmp_path / "new.db") as new:
+        tracemalloc.start()
+        try:
+            copying.copy(lore._store, new._store)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert (len(new.casebook("jobs")), peak < 15_000_000) == (3000, True)

@@ -1,7 +1,9 @@
 """Imports, erasures and inference leave alone what they have no say over."""
 
 import os
+from contextlib import contextmanager
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
@@ -86,15 +88,16 @@ def test_erase_spares_the_queries_of_a_twin_and_removes_equal_contexts(book):
 
 
 def test_erasing_many_reads_each_log_once(book, monkeypatch):
-    statements, pool = [], book._book.store._pool
-    take = pool.take
+    statements, write = [], book._book.store.write
 
-    def traced():
-        connection = take()
-        connection.set_trace_callback(statements.append)
-        return connection
+    @contextmanager
+    def traced(*arguments):
+        with write(*arguments) as tx:
+            spy = Mock(wraps=tx)
+            yield spy
+        statements.extend(call.args[0] for call in spy.execute.mock_calls + spy.stream.mock_calls)
 
-    monkeypatch.setattr(pool, "take", traced)
+    monkeypatch.setattr(book._book.store, "write", traced)
     book.erase(["a", "b"])
     for log in ("retrievals", "feedback"):
         assert sum(f" {log} " in sql and "slot =" not in sql for sql in statements) == 1

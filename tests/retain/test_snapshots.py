@@ -28,7 +28,7 @@ def aged(lore, *days):
 
 
 def shelf(lore):
-    return snapshots.default_folder(lore._store.path)
+    return lore._store.snapshot_folder
 
 
 def listed(lore):
@@ -86,7 +86,7 @@ def test_a_tenant_sees_and_replaces_only_its_own(location, tenant):
 
 
 def test_writes_go_on_during_a_snapshot_and_none_is_half_in_it(book, lore, monkeypatch):
-    insert, before = copying._insert, list(book.export())
+    insert, before = copying.insert, list(book.export())
 
     def write_between_tables(tx, table, rows):
         writer = threading.Thread(target=book.retain, args=({"problem": f"During {table}"}, [{"success": True}]))
@@ -95,14 +95,14 @@ def test_writes_go_on_during_a_snapshot_and_none_is_half_in_it(book, lore, monke
         insert(tx, table, rows)
 
     with monkeypatch.context() as patch:
-        patch.setattr(copying, "_insert", write_between_tables)
+        patch.setattr(copying, "insert", write_between_tables)
         snapshot = snapshots.create(lore)
     assert (len(book), snapshot.counts["outcomes"]) == (6, 0)
     snapshots.restore(lore, snapshot.name, force=True)
     assert list(lore.casebook("jobs").export()) == before
 
 
-@pytest.mark.parametrize("step", ["copying._insert", "shelf._sync"])
+@pytest.mark.parametrize("step", ["copying.insert", "shelf._sync"])
 def test_a_killed_create_leaves_no_snapshot(book, lore, location, spawn, step):
     code = f"""
         import os
@@ -215,7 +215,7 @@ def test_prune_never_deletes_what_is_not_a_snapshot(lore, tmp_path):
     snapshots.verify(shelf(lore), "latest")
 
 
-def test_bad_arguments_are_refused(lore, memory, location):
+def test_bad_arguments_are_refused(lore, memory):
     for call in (
         lambda: snapshots.create(memory),
         lambda: snapshots.default_folder(":memory:"),
@@ -227,7 +227,7 @@ def test_bad_arguments_are_refused(lore, memory, location):
         with pytest.raises(InputError):
             call()
     with pytest.raises(StoreError, match="Check the path"):
-        snapshots.create(lore, folder=location)
+        snapshots.create(lore, folder=__file__)
     with pytest.raises(NotFoundError, match="none yet"):
         snapshots.verify(shelf(lore), "latest")
 

@@ -42,7 +42,8 @@ def of_active_cases(session: Session) -> list[Activity]:
         (SELECT COUNT(*) FROM citations n WHERE n.book = c.book AND n.slot = c.slot),
         (SELECT MAX(n.at) FROM citations n WHERE n.book = c.book AND n.slot = c.slot),
         (SELECT MAX(f.at) FROM feedback f WHERE f.book = c.book AND f.slot = c.slot AND f.until = ?)
-        FROM cases c LEFT JOIN tallies t ON t.book = c.book AND t.slot = c.slot WHERE c.book = ? AND c.status = ?"""
+        FROM cases c LEFT JOIN tallies t ON t.book = c.book AND t.slot = c.slot WHERE c.book = ? AND c.status = ?
+        ORDER BY c.slot"""
     return [Activity(*row) for row in session.tx.execute(sql, (FOREVER, session.book, ACTIVE))]
 
 
@@ -81,7 +82,7 @@ def _said(session: Session, slot: int, revision: int) -> Any:
 def contents(session: Session) -> Iterable[Row]:
     """Rows of slot, id and body, the oldest case first."""
     sql = "SELECT slot, id, body FROM cases WHERE book = ? AND status = ? ORDER BY created_at, slot"
-    return session.tx.execute(sql, (session.book, ACTIVE))
+    return session.tx.stream(sql, (session.book, ACTIVE))
 
 
 def slots_with_outcomes(session: Session) -> set[int]:

@@ -3,10 +3,11 @@
 import os
 from itertools import islice
 
-from caselore.cases.errors import InputError, shown
-from caselore.retain.store import Row, Store, Transaction, first
+from caselore.cases.errors import InputError, StoreError
+from caselore.retain import tokens
+from caselore.retain.store import Row, Store, Transaction, first, insert
 
-# Every table but `books`, with the order in which an index of it holds a casebook's rows. `book` is its first column.
+# The tables of a casebook's rows, with the order in which an index of each holds them. `book` is the first column.
 TABLES = {
     "settings": "book",
     "writes": "seq",
@@ -27,30 +28,45 @@ TABLES = {
 _BATCH = 200
 
 
-def copy(source: Store, target: Store, tenant: str | None = None) -> dict[str, int]:
-    """Add a tenant's casebooks, or everyone's, as they are at one moment, all or none. Gives each table's rows."""
+def copy(source: Store, target: Store) -> dict[str, int]:
+    """Fill an empty database with another as it is at one moment, all or none. Gives each table's rows."""
     with source.read() as reading, target.write(None) as writing:
-        return transfer(reading, writing, tenant)
+        # Merging would let each side's tokens reach the other's casebooks, wherever two tenants share a name.
+        if any(first(writing.execute(f"SELECT 1 FROM {table} LIMIT 1")) for table in ("books", "tokens")):
+            raise InputError(
+                "The target already has casebooks or tokens, so nothing was copied. Copy to a new database, "
+                "or bring one tenant over with caselore snapshot."
+            )
+        transfer(reading, writing, None)
+        tokens.transfer(reading, writing, None)
+        expected, found = _totals(reading), _totals(writing)
+        for table, count in expected.items():
+            if found[table] != count:
+                raise StoreError(
+                    f"The source has {count:,} rows of {table} but {found[table]:,} arrived, so nothing was copied. "
+                    "The source may be damaged: copy from a snapshot restored into a new database."
+                )
+    return found
+
+
+def _totals(tx: Transaction) -> dict[str, int]:
+    tables = ("books", *TABLES, "tokens")
+    return {table: count for table in tables for (count,) in tx.execute(f"SELECT COUNT(*) FROM {table}")}
 
 
 def transfer(source: Transaction, target: Transaction, tenant: str | None) -> dict[str, int]:
-    """`copy`, within transactions that the caller holds."""
+    """Add a tenant's casebooks, or everyone's, to a target that has none of theirs. Gives each table's rows."""
     copied = dict.fromkeys(("books", *TABLES), 0)
     ((key,),) = target.execute("SELECT COALESCE(MAX(book), 0) FROM books")
     for old, owner, name, _, *rest in _books(source, tenant):
-        if first(target.execute("SELECT 1 FROM books WHERE tenant = ? AND name = ?", (owner, name))):
-            raise InputError(
-                f"The target already has a casebook {shown(name)} for tenant {shown(owner)}, so nothing was copied. "
-                "Copy to a database without it."
-            )
         key += 1
         # A new uid, so that no open casebook or saved index can take the copy for the one that it knows.
-        _insert(target, "books", [(key, owner, name, os.urandom(16).hex(), *rest)])
+        insert(target, "books", [(key, owner, name, os.urandom(16).hex(), *rest)])
         copied["books"] += 1
         for table, order in TABLES.items():
-            rows = iter(source.execute(f"SELECT * FROM {table} WHERE book = ? ORDER BY {order}", (old,)))
+            rows = iter(source.stream(f"SELECT * FROM {table} WHERE book = ? ORDER BY {order}", (old,)))
             while batch := [(key, *row[1:]) for row in islice(rows, _BATCH)]:
-                _insert(target, table, batch)
+                insert(target, table, batch)
                 copied[table] += len(batch)
     return copied
 
@@ -74,7 +90,3 @@ def _books(tx: Transaction, tenant: str | None) -> list[Row]:
     if tenant is None:
         return list(tx.execute("SELECT * FROM books ORDER BY book"))
     return list(tx.execute("SELECT * FROM books WHERE tenant = ? ORDER BY book", (tenant,)))
-
-
-def _insert(tx: Transaction, table: str, rows: list[Row]) -> None:
-    tx.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)

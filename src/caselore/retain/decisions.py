@@ -14,7 +14,7 @@ from caselore.cases.times import FOREVER, from_micros, iso
 from caselore.retain import compaction, logs
 from caselore.retain.books import Session
 from caselore.retain.erasure import ERASED_QUERY
-from caselore.retain.store import among
+from caselore.retain.store import among, insert
 
 
 class Decision(NamedTuple):
@@ -33,6 +33,10 @@ def new_id(at: int) -> str:
 
 
 def write(session: Session, decisions: Sequence[Decision]) -> None:
+    # A commit whose answer was lost may have stored some of them already.
+    sql = "SELECT id FROM retrievals WHERE book = ? AND id IN ({})"
+    logged = set(among(session.tx, sql, (session.book,), [each.id for each in decisions]))
+    decisions = [each for each in decisions if (each.id,) not in logged]
     origins = list({each.query["like"] for each in decisions if "like" in each.query})
     buried = among(session.tx, "SELECT id FROM tombstones WHERE book = ? AND id IN ({})", (session.book,), origins)
     erased = {case_id for (case_id,) in buried} - session.find(origins).keys()
@@ -44,7 +48,7 @@ def write(session: Session, decisions: Sequence[Decision]) -> None:
         rows.append(
             (session.book, each.id, each.kind, each.at, origin, problems[each.id], query, values.encode(each.answer))
         )
-    session.tx.executemany("INSERT INTO retrievals VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    insert(session.tx, "retrievals", rows)
     _tally(session, [each for each in decisions if each.kind == "retrieval"])
     _complete_feedback(session, {each.id: each for each in decisions}, problems)
 

@@ -39,7 +39,7 @@ def _forget_queries(session: Session, ids: Collection[str], problems: set[bytes]
     """Give the retrievals whose query is gone, and those that keep an equal text because it is another case's."""
     gone, spared = set[str](), set[str]()
     sql = "SELECT id, origin, problem FROM retrievals WHERE book = ?"
-    for retrieval, origin, problem in session.tx.execute(sql, (session.book,)):
+    for retrieval, origin, problem in session.tx.stream(sql, (session.book,)):
         if origin in ids or (origin is None and problem in problems):
             gone.add(retrieval)
         elif problem in problems:
@@ -54,7 +54,7 @@ def _forget_queries(session: Session, ids: Collection[str], problems: set[bytes]
 def _forget_contexts(session: Session, problems: set[bytes], gone: set[str], spared: set[str]) -> None:
     changes = []
     sql = "SELECT seq, line, retrieval, asked, body FROM feedback WHERE book = ?"
-    for seq, line, retrieval, asked, body in session.tx.execute(sql, (session.book,)):
+    for seq, line, retrieval, asked, body in session.tx.stream(sql, (session.book,)):
         forgotten = retrieval in gone or (asked in problems and retrieval not in spared)
         kept = (None if forgotten else asked, _without_context(body, problems))
         if kept != (asked, body):

@@ -20,7 +20,7 @@ def replaced_versions(session: Session, after: int) -> Iterator[list[Row]]:
         "SELECT h.slot, h.version, h.status, h.since, h.until, c.id, c.created_at, h.body, h.revision "
         "FROM history h CROSS JOIN cases c WHERE c.book = h.book AND c.slot = h.slot AND h.book = ? AND h.seq > ?"
     )
-    return _batches(session.tx.execute(sql, (session.book, after)))
+    return _batches(session.tx.stream(sql, (session.book, after)))
 
 
 def current_versions(session: Session, after: int) -> Iterator[list[Row]]:
@@ -29,25 +29,28 @@ def current_versions(session: Session, after: int) -> Iterator[list[Row]]:
         f"SELECT slot, version, status, since, {FOREVER}, id, created_at, body, revision, "
         "confidence, outcome_count, usefulness, feedback_count FROM cases WHERE book = ? AND seq > ?"
     )
-    return _batches(session.tx.execute(sql, (session.book, after)))
+    return _batches(session.tx.stream(sql, (session.book, after)))
 
 
 def outcomes(session: Session, after: int) -> Iterator[list[Row]]:
     """Rows of line, slot, at, since, until, value and body."""
-    sql = "SELECT line, slot, at, since, until, value, body FROM outcomes WHERE book = ? AND seq > ?"
-    return _batches(session.tx.execute(sql, (session.book, after)))
+    sql = "SELECT line, slot, at, since, until, value, body FROM outcomes WHERE book = ? AND seq > ? ORDER BY seq, line"
+    return _batches(session.tx.stream(sql, (session.book, after)))
 
 
 def feedback(session: Session, after: int) -> Iterator[list[Row]]:
     """The same columns, followed by the query of its retrieval and the revision it was about."""
-    sql = "SELECT line, slot, at, since, until, value, body, asked, revision FROM feedback WHERE book = ? AND seq > ?"
-    return _batches(session.tx.execute(sql, (session.book, after)))
+    sql = (
+        "SELECT line, slot, at, since, until, value, body, asked, revision FROM feedback "
+        "WHERE book = ? AND seq > ? ORDER BY seq, line"
+    )
+    return _batches(session.tx.stream(sql, (session.book, after)))
 
 
 def vectors(session: Session, after: int) -> Iterator[list[Row]]:
-    """Rows of part, slot, digest and body, in the order that they were written."""
-    sql = "SELECT part, slot, digest, body FROM vectors WHERE book = ? AND seq > ? ORDER BY seq"
-    return _batches(session.tx.execute(sql, (session.book, after)))
+    """Rows of part, slot, digest and body, in the order of their writes, with a write's new model first."""
+    sql = "SELECT part, slot, digest, body FROM vectors WHERE book = ? AND seq > ? ORDER BY seq, slot"
+    return _batches(session.tx.stream(sql, (session.book, after)))
 
 
 def erased_slots(session: Session, after: int) -> list[int]:

@@ -1,36 +1,53 @@
-"""SQLite connections shared between threads."""
+"""Connections shared between threads."""
 
-import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Generic, Protocol, TypeVar
 
 from caselore.cases.errors import StoreError
 from caselore.retain import forks
 
 
-class Pool:
-    """Lends connections. With `single`, there is just one, as an in-memory database needs."""
+class Closable(Protocol):
+    def close(self) -> None: ...
 
-    def __init__(self, connect: Callable[[], sqlite3.Connection], *, single: bool) -> None:
-        self._connect, self._single = connect, single
-        self._idle: list[sqlite3.Connection] = []
+
+C = TypeVar("C", bound=Closable)
+
+
+class Pool(Generic[C]):
+    """Lends at `most` so many connections. With `inherited` they survive a fork, as an in-memory database must."""
+
+    def __init__(self, connect: Callable[[], C], *, most: int | None = None, inherited: bool = False) -> None:
+        self._connect, self._most, self._inherited = connect, most, inherited
+        self._idle: list[C] = []
         self._lent = self._forking = 0
         self._closed = False
         self._changed = threading.Condition(threading.Lock())
-        self.writer = threading.Lock()
+        self._turns: dict[int | None, threading.Lock] = {}
         forks.watch(self)
 
-    def take(self) -> sqlite3.Connection:
+    def take(self, wait: float | None = None) -> C:
         with self._changed:
-            while self._forking or (self._single and self._lent):
-                self._changed.wait()
+            if not self._changed.wait_for(lambda: self._lent != self._most, wait):
+                raise StoreError("Every connection to the database is in use; try again, or raise its pool_size.")
+            self._changed.wait_for(lambda: not self._forking and self._lent != self._most)
             if self._closed:
                 raise StoreError("The database has been closed. Open it again with caselore.open().")
-            connection = self._idle.pop() if self._idle else self._connect()
             self._lent += 1
-            return connection
+            if self._idle:
+                return self._idle.pop()
+        # Outside the lock, since a server may be slow to answer.
+        try:
+            return self._connect()
+        except BaseException:
+            with self._changed:
+                self._lent -= 1
+                self._changed.notify_all()
+            raise
 
-    def give_back(self, connection: sqlite3.Connection, *, reuse: bool = True) -> None:
+    def give_back(self, connection: C, *, reuse: bool = True) -> None:
         with self._changed:
             self._lent -= 1
             if reuse and not self._closed:
@@ -38,6 +55,21 @@ class Pool:
             else:
                 connection.close()
             self._changed.notify_all()
+
+    @contextmanager
+    def turn(self, key: int | None, wait: float, name: str) -> Iterator[None]:
+        """Lets one thread at a time write under `key` to the database called `name`."""
+        lock = self._turns.setdefault(key, threading.Lock())
+        if not lock.acquire(timeout=wait):
+            raise StoreError(f"{name} is busy with another thread's write; try again when that has finished.")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def drain(self) -> None:
+        with self._changed:
+            self._close_idle()
 
     def close(self) -> None:
         with self._changed:
@@ -49,11 +81,11 @@ class Pool:
             self._idle.pop().close()
 
     def before_fork(self) -> None:
-        # A child that inherits an open connection believes it holds file locks that it does not, and loses writes.
+        # A child that inherits a connection shares its socket, or believes it holds file locks that it does not.
         self._changed.acquire()
         self._forking += 1
         self._changed.wait_for(lambda: not self._lent, timeout=60)
-        if not self._single:
+        if not self._inherited:
             self._close_idle()
 
     def after_fork(self, child: bool) -> None:
@@ -61,5 +93,5 @@ class Pool:
         self._changed.notify_all()
         self._changed.release()
         if child:
-            self._changed, self.writer = threading.Condition(threading.Lock()), threading.Lock()
+            self._changed, self._turns = threading.Condition(threading.Lock()), {}
             self._lent = self._forking = 0

@@ -41,7 +41,7 @@ def infer_again(session: Session, count_before: int) -> None:
     if not passed or count_before >= _SETTLED_AT or not session.settings.inferred:
         return
     sql = "SELECT body FROM cases WHERE book = ? ORDER BY slot LIMIT ?"
-    cases = [_features(body) for (body,) in session.tx.execute(sql, (session.book, _SETTLED_AT))]
+    cases = [_features(body) for (body,) in session.tx.stream(sql, (session.book, _SETTLED_AT))]
     for name in session.settings.inferred:
         # Values that were accepted one at a time may suggest no type together, which must not fail the write.
         with suppress(InputError):
@@ -72,7 +72,7 @@ def _fitted(session: Session, name: str, feature: Feature) -> Feature | None:
 def _stored_values(session: Session, name: str) -> Iterator[Any]:
     # Old revisions count, because `as_of` scores them with today's schema.
     for table in ("cases", "history"):
-        for (body,) in session.tx.execute(f"SELECT body FROM {table} WHERE book = ?", (session.book,)):
+        for (body,) in session.tx.stream(f"SELECT body FROM {table} WHERE book = ?", (session.book,)):
             if (value := _features(body).get(name)) is not None:
                 yield value
 

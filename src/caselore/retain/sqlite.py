@@ -29,18 +29,28 @@ def snapshot_folder(database: Path) -> Path:
     return database.with_name(database.name + "-snapshots")
 
 
+class _Connection(sqlite3.Connection):
+    stream = sqlite3.Connection.execute
+
+
 class SQLiteStore:
+    scrub_leaves: str | None = None
+
     def __init__(self, location: str, timeout: float) -> None:
         self.path = None if location == MEMORY else Path(os.path.realpath(os.path.expanduser(location)))
         self._name = "The in-memory database" if self.path is None else f"The database {location}"
         self._timeout = timeout
         self._read_only = False
-        self._pool = Pool(self._connect, single=self.path is None)
+        self._pool = Pool(self._connect) if self.path else Pool(self._connect, most=1, inherited=True)
         try:
             self._prepare()
         except BaseException:
             self.close()
             raise
+
+    @property
+    def place(self) -> str | None:
+        return os.fsencode(self.path).decode(errors="backslashreplace") if self.path else None
 
     @property
     def index_folder(self) -> Path | None:
@@ -50,13 +60,15 @@ class SQLiteStore:
     def snapshot_folder(self) -> Path | None:
         return self.path and snapshot_folder(self.path)
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> _Connection:
         target = MEMORY
         if self.path is not None:
             # With no write-ahead log, SQLite would have to create one just to read, which a read-only folder forbids.
             mode = "?mode=ro" if self._has_log() else "?immutable=1"
             target = self.path.as_uri() + (mode if self._read_only else "")
-        connection = sqlite3.connect(target, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+        connection = sqlite3.connect(
+            target, self._timeout, isolation_level=None, check_same_thread=False, factory=_Connection, uri=True
+        )
         try:
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")
         except BaseException:
@@ -107,7 +119,7 @@ class SQLiteStore:
                     time.sleep(0.01)
 
     @contextmanager
-    def _connection(self, begin: str | None = None) -> Iterator[sqlite3.Connection]:
+    def _connection(self, begin: str | None = None) -> Iterator[_Connection]:
         try:
             connection = self._pool.take()
             try:
@@ -129,20 +141,15 @@ class SQLiteStore:
     @contextmanager
     def write(self, book: int | None, wait: float | None = None) -> Iterator[Transaction]:
         # Threads queue here, because SQLite's own waiting is by polling, and can starve one of them.
-        writer = self._pool.writer
-        if not writer.acquire(timeout=self._timeout if wait is None else wait):
-            raise StoreError(f"{self._name} is busy with another thread's write; try again when that has finished.")
-        try:
-            with self._connection() as connection:
-                connection.execute(f"PRAGMA busy_timeout = {int(1000 * (self._timeout if wait is None else wait))}")
-                try:
-                    connection.execute("BEGIN IMMEDIATE")
-                finally:
-                    connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
-                yield connection
-                connection.commit()
-        finally:
-            writer.release()
+        wait = self._timeout if wait is None else wait
+        with self._pool.turn(None, wait, self._name), self._connection() as connection:
+            connection.execute(f"PRAGMA busy_timeout = {int(1000 * wait)}")
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+            finally:
+                connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
+            yield connection
+            connection.commit()
 
     def scrub(self) -> None:
         # secure_delete would be cheaper, but it misses the copies that a row leaves when pages are rebalanced.

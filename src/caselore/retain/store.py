@@ -9,15 +9,26 @@ Row = tuple[Any, ...]
 
 
 class Transaction(Protocol):
-    """Runs portable SQL with `?` placeholders."""
+    """Runs portable SQL with `?` placeholders. A statement's failure may surface at a later one, or at the commit."""
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Iterable[Row]: ...
+
+    def stream(self, sql: str, parameters: Sequence[Any] = (), /) -> Iterable[Row]:
+        """`execute`, for a SELECT whose rows may not fit in memory."""
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> object: ...
 
 
 class Store(Protocol):
     """A transactional SQL database in caselore's layout. Engine failures surface as `StoreError`."""
+
+    @property
+    def place(self) -> str | None:
+        """Its path, or its URL without credentials. One in memory has none."""
+
+    @property
+    def scrub_leaves(self) -> str | None:
+        """A sentence on what `scrub` cannot remove, if anything."""
 
     @property
     def index_folder(self) -> Path | None:
@@ -44,6 +55,12 @@ class Store(Protocol):
 
 def first(rows: Iterable[Row]) -> Row | None:
     return next(iter(list(rows)), None)
+
+
+def insert(tx: Transaction, table: str, rows: Sequence[Row]) -> None:
+    """Add whole rows, in the form of statement that an engine can load in bulk."""
+    if rows:
+        tx.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
 
 def among(tx: Transaction, sql: str, parameters: Sequence[Any], keys: Sequence[Any]) -> Iterator[Row]:

@@ -13,7 +13,7 @@ from caselore.retain import citations, logs, schemas, state, versions
 from caselore.retain.books import Book, Session
 from caselore.retain.intake import Intake, Ready
 from caselore.retain.settings import kind
-from caselore.retain.store import among
+from caselore.retain.store import among, insert
 
 
 def retain(book: Book, records: Iterable[Any]) -> tuple[int, str]:
@@ -103,22 +103,19 @@ def _insert(session: Session, records: Iterable[Ready]) -> None:
         judged = []
         for key, at, value, content in lines:
             at = created_at if at is None else at
-            outcomes.append((book, session.lines, slot, key, at, at, FOREVER, seq, value, content, session.lines))
+            outcomes.append((book, session.lines, slot, key, at, at, FOREVER, seq, value, content, session.lines, 1))
             if value is not None:
                 judged.append((at, session.lines, value))
             session.lines += 1
         confidence = drift([value for *_, value in sorted(judged)], schema.prior, schema.learning_rate)
         revision = rest.revision if rest else 1
-        cases.append(
-            (book, slot, case_id, created_at, revision, created_at, seq, confidence, len(judged), schema.prior, body)
-        )
+        version = (1, revision, ACTIVE, None, None, created_at, seq)
+        cases.append((book, slot, case_id, created_at, *version, confidence, len(judged), schema.prior, 0, body))
         session.slots += 1
     if cases:
         session.changed = True
-        session.tx.executemany(
-            f"INSERT INTO cases VALUES (?, ?, ?, ?, 1, ?, '{ACTIVE}', NULL, NULL, ?, ?, ?, ?, ?, 0, ?)", cases
-        )
-        session.tx.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)", outcomes)
+        insert(session.tx, "cases", cases)
+        insert(session.tx, "outcomes", outcomes)
 
 
 def _write_rest(session: Session, slot: int, created_at: int, record: Parsed) -> None:

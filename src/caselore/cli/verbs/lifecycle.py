@@ -63,9 +63,13 @@ def erase(
         book.erase(ids)
         lines = [f"Erased {count(len(ids), 'case')}."]
         remaining = _snapshots_of(lore, book.name)
+        traces = lore._store.scrub_leaves
+    if traces:
+        lines.append(traces)
     if remaining:
         lines += ["Snapshots are not changed, so these may still hold what was erased:", *remaining]
-    output.show({"erased": ids} | ({"snapshots": remaining} if remaining else {}), "\n".join(lines))
+    found = {"erased": ids, "snapshots": remaining, "traces": traces}
+    output.show({name: value for name, value in found.items() if value}, "\n".join(lines))
 
 
 def _snapshots_of(lore: Lore, casebook: str) -> list[str]:

@@ -19,12 +19,6 @@ from caselore.retain.store import Store, Transaction
 _DATA = "lore.db"
 
 
-def source_of(store: Store) -> str | None:
-    if isinstance(store, SQLiteStore) and store.path:
-        return os.fsencode(store.path).decode(errors="backslashreplace")
-    return None
-
-
 def write(origin: Store, source: Transaction, tenant: str, folder: Path, *, safety: bool = False) -> Snapshot:
     created_at = times.from_micros(times.now())
     directory = folder / f"{created_at:%Y%m%dT%H%M%SZ}-{os.urandom(3).hex()}"
@@ -43,7 +37,7 @@ def write(origin: Store, source: Transaction, tenant: str, folder: Path, *, safe
             counts=counts,
             size=(draft / _DATA).stat().st_size,
             sha256=_checksum(draft / _DATA),
-            source=source_of(origin),
+            source=origin.place,
         )
         (draft / manifest.FILE).write_bytes(manifest.encoded(snapshot))
     return snapshot

@@ -17,7 +17,7 @@ FILE = "manifest.json"
 class Snapshot(Value):
     """One tenant's casebooks at one moment. `counts` has each table's rows; `size` and `sha256` describe the data.
 
-    `safety` marks one that a restore took of what it replaced. `source` is the database's path, if it was a file.
+    `safety` marks one that a restore took of what it replaced. `source` is the database's path or URL, if it had one.
     """
 
     name: str

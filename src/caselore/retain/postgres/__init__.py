@@ -1,0 +1,1 @@
+"""The PostgreSQL store. Only `address` can be imported without the extra."""

@@ -1,0 +1,89 @@
+"""A PostgreSQL server of the tests' own, from installed binaries, reached by a socket in a private folder."""
+
+import glob
+import itertools
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+import pytest
+
+_schemas = itertools.count()
+
+
+def _binaries():
+    folders = [os.path.dirname(os.path.realpath(found))] if (found := shutil.which("initdb")) else []
+    if pg_config := shutil.which("pg_config"):
+        folders.append(subprocess.run([pg_config, "--bindir"], capture_output=True, text=True).stdout.strip())
+    folders += sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+    for folder in folders:
+        if all(Path(folder, program).exists() for program in ("initdb", "pg_ctl", "postgres")):
+            return Path(folder)
+    pytest.skip("needs PostgreSQL's server programs (initdb, pg_ctl)")
+
+
+class Server:
+    """Only the role `admin` needs no password. With `standby_of`, it is a hot standby of that server."""
+
+    def __init__(self, *, durable=False, standby_of=None):
+        self._psycopg = pytest.importorskip("psycopg", reason="needs the postgres extra")
+        self._programs = _binaries()
+        # Not pytest's folder: another user cannot enter that, and a socket's path must be short.
+        self.folder = Path(tempfile.mkdtemp(prefix="caselore-pg-"))
+        self.data = self.folder / "data"
+        self._user = {}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        if standby_of:
+            self._run("pg_basebackup", "-d", standby_of.admin, "-D", self.data, "-R", "-N", "-c", "fast")
+        else:
+            self._run("initdb", "-D", self.data, "-U", "admin", "-E", "UTF8", "--locale=C", "--no-sync")
+        rules = "local all admin trust\nlocal replication admin trust\nlocal all all scram-sha-256\n"
+        (self.data / "pg_hba.conf").write_text(rules)
+        with (self.data / "postgresql.conf").open("a") as settings:
+            settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\nport = 5432\n")
+            settings.write(f"fsync = {'on' if durable else 'off'}\n")
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self.data / "postmaster.pid").exists():
+            self.stop("immediate")
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        self._run("pg_ctl", "start", "-w", "-D", self.data, "-l", self.folder / "log")
+
+    def stop(self, mode="fast"):
+        """The mode "immediate" is a crash: the next start recovers from the write-ahead log."""
+        self._run("pg_ctl", "stop", "-w", "-D", self.data, "-m", mode)
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self._user)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    def url(self, user="admin", database="postgres", **options):
+        query = f"?{urlencode(options, quote_via=quote)}" if options else ""
+        return f"postgresql://{user}@{quote(str(self.folder), safe='')}:5432/{database}{query}"
+
+    @property
+    def admin(self):
+        return self.url()
+
+    def sql(self, statement, database="postgres"):
+        with self._psycopg.connect(self.url(database=database), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+
+def new_schema():
+    return f"test_{next(_schemas)}"
