@@ -1,10 +1,15 @@
 """mem0 as a text memory."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from caselore.cases.errors import InputError, shown
 from caselore.memories.adapter import Adapter
+
+# mem0's default vector store breaks under threads, and several adapters may share one client.
+_locks: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
 
 class Mem0(Adapter):
@@ -19,7 +24,7 @@ class Mem0(Adapter):
 
         if not isinstance(memory, Memory):
             raise InputError(f"Mem0 takes a mem0.Memory, not {shown(memory)}.")
-        self._memory = memory
+        self._memory, self._lock = memory, _locks.setdefault(memory, threading.RLock())
 
     def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
         found: dict[str, str] = {}
@@ -31,7 +36,8 @@ class Mem0(Adapter):
     def put(self, scope: str, id: str, text: str) -> None:
         entries = self._entries(scope, id)
         if all(entry["memory"] != text for entry in entries):
-            added = self._memory.add(text, **self._filters(scope, id), metadata={"case_id": id}, infer=False)
+            with self._lock:
+                added = self._memory.add(text, **self._filters(scope, id), metadata={"case_id": id}, infer=False)
             # Now, because the history is a local file that an erase on another machine cannot reach.
             for entry in added["results"]:
                 self._clear_history(entry["id"])
@@ -44,7 +50,8 @@ class Mem0(Adapter):
         self._delete(self._entries(scope, id))
 
     def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
-        found = self._memory.search(text, filters=self._filters(scope), top_k=limit, threshold=0.0)
+        with self._lock:
+            found = self._memory.search(text, filters=self._filters(scope), top_k=limit, threshold=0.0)
         return [(_case(entry), entry["score"]) for entry in found["results"]]
 
     def _filters(self, scope: str, id: str | None = None) -> dict[str, str]:
@@ -52,9 +59,10 @@ class Mem0(Adapter):
 
     def _entries(self, scope: str, id: str | None = None) -> list[dict[str, Any]]:
         filters, limit = self._filters(scope, id), 250
-        # mem0 has no paging.
-        while len(found := self._memory.get_all(filters=filters, top_k=limit)["results"]) >= limit:
-            limit *= 8
+        with self._lock:
+            # mem0 has no paging.
+            while len(found := self._memory.get_all(filters=filters, top_k=limit)["results"]) >= limit:
+                limit *= 8
         return list(found)
 
     def _delete(self, entries: list[dict[str, Any]]) -> None:
@@ -62,7 +70,8 @@ class Mem0(Adapter):
             # History first: once the entry is gone, a retry could not find its rows.
             self._clear_history(entry["id"])
             # Not `Memory.delete`, which copies the text into the history.
-            self._memory.vector_store.delete(vector_id=entry["id"])
+            with self._lock:
+                self._memory.vector_store.delete(vector_id=entry["id"])
 
     def _clear_history(self, memory_id: str) -> None:
         # mem0 has no call for this, short of resetting everything.
