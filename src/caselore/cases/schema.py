@@ -32,6 +32,8 @@ class Schema:
                 raise InputError(f"{shown(name)} cannot name a feature, because queries use it for something else.")
             if not isinstance(feature, Feature) or type(feature) is Feature:
                 raise InputError(f"Feature {shown(name)} must be a type such as Category(), not {shown(feature)}.")
+            if isinstance(feature, Text) and feature.memory is not None:
+                raise InputError(f"Feature {shown(name)} cannot have a memory. Give it to the schema's problem.")
         # Not a subclass either: a process that had not registered it could not open the casebook.
         if type(self.problem) is not Text:
             raise InputError(f"problem must be a Text(), not {shown(self.problem)}.")

@@ -4,7 +4,6 @@ import logging
 
 import numpy as np
 
-from caselore.cases.errors import InputError, shown
 from caselore.cases.memory import TextMemory
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.retain.books import Book
@@ -28,9 +27,6 @@ class Delegation:
         self._warned = False
 
     def adopt(self, schema: Schema) -> None:
-        for name, feature in schema.features.items():
-            if isinstance(getattr(feature, "memory", None), TextMemory):
-                raise InputError(f"Feature {shown(name)} cannot have a memory. Give it to the schema's problem.")
         memory = schema.problem.memory
         if isinstance(memory, TextMemory) and (self._mirror is None or self._mirror.memory is not memory):
             self._mirror = Mirror(self._book, memory)
