@@ -1,7 +1,5 @@
-"""The web console."""
+"""The web console: pages that are drawn on the server, and need no script."""
 
-from fastapi import FastAPI
+from caselore.http.console.site import mount
 
-
-def mount(app: FastAPI) -> None:
-    """Add the console's pages to `app`."""
+__all__ = ["mount"]
