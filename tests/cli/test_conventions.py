@@ -13,7 +13,7 @@ from caselore.cli.app import VERBS, loaded
 
 MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
 PROGRAM = [sys.executable, "-m", "caselore"]
-SERVERS = {"mcp"}
+SERVERS = {"mcp", "serve"}
 HOSTILE = "[bold]x[/nope] <b> \x1b[2J\x9b0m\x07 :smile:"
 
 

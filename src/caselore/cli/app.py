@@ -57,6 +57,8 @@ VERBS = {
     "review": "review.review",
     "profile": "profiles.profile",
     "mcp": "serving.mcp",
+    "serve": "serving.serve",
+    "token": "tokens.TOKEN",
 }
 _LEADING = {"--db": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}
 

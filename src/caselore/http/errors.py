@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from caselore import CaseloreError, InputError, NotFoundError
-from caselore.mcp.server import UNAVAILABLE
+from caselore.mcp.server import UNAVAILABLE, is_private
 
 _log = logging.getLogger("caselore.http")
 CODES = {
@@ -54,15 +54,15 @@ def explained(error: Exception) -> tuple[int, str]:
     """The status, and what the caller may be told. What they may not is logged."""
     if isinstance(error, RefusedError):
         return error.status, str(error)
+    if isinstance(error, CaseloreError) and is_private(error):
+        _log.error("%s", error)
+        return 503, UNAVAILABLE
     if isinstance(error, NotFoundError):
         return 404, str(error)
     if isinstance(error, InputError):
         return 422, str(error)
     if isinstance(error, HTTPException):
         return error.status_code, _ROUTING.get(error.status_code, error.detail)
-    if isinstance(error, CaseloreError):
-        _log.error("%r", str(error))
-        return 503, UNAVAILABLE
     _log.error("A request failed.", exc_info=error)
     return 500, "The server failed. Its log says why."
 

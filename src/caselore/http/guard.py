@@ -13,6 +13,7 @@ from caselore.http.errors import RefusedError
 
 _LOOPBACK = frozenset({"localhost", "127.0.0.1", "[::1]"})
 _PORT = re.compile(r":[0-9]{1,5}\Z")
+_ADDRESS = re.compile(r"[0-9.]+|\[[0-9a-f:.]+\]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -38,7 +39,7 @@ class Guard:
             _check_origin(headers, host, scope["method"])
             if (body := await _body(headers, receive)) is None:
                 return None
-            if b"form" not in headers.get(b"content-type", b"").partition(b";")[0]:
+            if body.lstrip(b" \t\r\n\xef\xbb\xbf")[:1] in (b"[", b"{"):
                 check_nesting(body)
         except RefusedError as error:
             return await errors.response(error)(scope, receive, send)
@@ -51,7 +52,10 @@ class Guard:
 
     def _check_host(self, host: str) -> None:
         # A web page can point a name of its own at this address, but cannot hide that name.
-        if self._hosts is not None and host_name(host) not in self._hosts:
+        if self._hosts is None or (name := host_name(host)) in self._hosts:
+            return
+        # Load balancers probe a replica by its address.
+        if not (self._gate.exposed and _ADDRESS.fullmatch(name)):
             raise RefusedError(403, f"This server does not answer to the host {shown(host)}. See --allow-host.")
 
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from caselore import Casebook, InputError, NotFoundError
+from caselore import Casebook, InputError, Lore, NotFoundError
 from caselore.cases.errors import shown, suggestion
 from caselore.mcp import limits, summaries
 from caselore.mcp.replies import reply
@@ -37,9 +38,18 @@ Results = Annotated[dict[str, float] | None, Field(description='Measured numbers
 Note = Annotated[str | None, Field(description="Why, in a sentence.")]
 
 
-def casebook_server(grant: Grant, book: str | None = None) -> Server:
-    """A server over the casebooks of whichever `Lore` a request is granted, or over the one named `book` alone."""
-    server, tools = Server(grant, _INSTRUCTIONS), _Tools(book)
+def casebook_server(
+    grant: Grant,
+    book: str | None = None,
+    *,
+    remote: bool = False,
+    hidden: Callable[[Lore], str | None] = lambda _: None,
+) -> Server:
+    """A server over the casebooks of whichever `Lore` a request is granted, or over the one named `book` alone.
+
+    `hidden` names a casebook that other tools look after.
+    """
+    server, tools = Server(grant, _INSTRUCTIONS, remote=remote), _Tools(book, hidden)
     for reading in (tools.describe, tools.recall, tools.get_case, tools.calibrate, tools.route):
         server.offer(reading)
     for writing in (tools.remember, tools.record_outcome, tools.record_feedback):
@@ -48,8 +58,8 @@ def casebook_server(grant: Grant, book: str | None = None) -> Server:
 
 
 class _Tools:
-    def __init__(self, only: str | None) -> None:
-        self._only = only
+    def __init__(self, only: str | None, hidden: Callable[[Lore], str | None]) -> None:
+        self._only, self._hidden = only, hidden
 
     def describe(self, access: Access, casebook: Book = None) -> str:
         """List the casebooks, with their features (type and example values), result names and agents.
@@ -86,8 +96,18 @@ class _Tools:
         features = {name: value for name, value in (features or {}).items() if name not in unseen}
         if not (problem and problem.strip()) and not features:
             return reply("No similar past case was found.", {"notes": list(unseen.values())}, max_chars)
-        found = book.retrieve(problem, features, where=where, k=k, min_similarity=min_similarity, rank="usefulness")
-        if found.matches:
+        found = book.retrieve(
+            problem,
+            features,
+            where=where,
+            k=k,
+            min_similarity=min_similarity,
+            rank="usefulness",
+            track=access.may_write,
+        )
+        if found.matches and not access.may_write:
+            lead = "Best first. get_case gives a whole case."
+        elif found.matches:
             lead = f'Best first. Pass retrieval="{found.id}" to record_feedback. get_case gives a whole case.'
         else:
             lead = "No similar past case was found."
@@ -112,7 +132,8 @@ class _Tools:
 
         Each number has an `estimate` with an interval from `low` to `high`. `notes` says where evidence is thin.
         """
-        answer = self._book(access, casebook).calibrate(problem, features, where=where, agent=agent, coverage=coverage)
+        book = self._book(access, casebook)
+        answer = book.calibrate(problem, features, where=where, agent=agent, coverage=coverage, track=access.may_write)
         return reply("The estimates.", summaries.calibration(answer), limits.RECALL_CHARS)
 
     def route(
@@ -133,7 +154,6 @@ class _Tools:
         `agent` is the choice. Each option has its expected `success`, and the `support` in outcomes behind it.
         """
         book = self._book(access, casebook)
-        # Logging a routing is a durable write.
         answer = book.route(problem, features, where=where, candidates=candidates, costs=costs, track=access.may_write)
         return reply("Options are best first.", summaries.routing(answer), limits.RECALL_CHARS)
 
@@ -227,7 +247,8 @@ class _Tools:
         return reply("Recorded.", {"id": case_id, **summaries.standing(entry)})
 
     def _names(self, access: Access) -> list[str]:
-        return [name for name in access.lore.casebooks() if self._only in (None, name)]
+        hidden = self._hidden(access.lore)
+        return [name for name in access.lore.casebooks() if self._only in (None, name) and name != hidden]
 
     def _book(self, access: Access, name: str | None, *, create: bool = False) -> Casebook:
         """Only the first casebook is ever created, so that a misspelt name cannot split the memory in two."""

@@ -16,6 +16,7 @@ from caselore.mcp.replies import WARNING, clipped, fenced, line
 _ROOM = limits.REPLY_CHARS - 1_500
 _LEAST_BODY = 400
 _PROBLEMS = 20
+_UNRATED = "No outcome has been recorded yet."
 
 
 def caveat(keeper: Keeper) -> str:
@@ -24,7 +25,7 @@ def caveat(keeper: Keeper) -> str:
     return "" if keeper.ready() else "The garden is still being indexed, so recent changes may be missing.\n"
 
 
-def found(garden: Garden, retrieval: Retrieval) -> str:
+def found(garden: Garden, retrieval: Retrieval, remote: bool) -> str:
     """Every match is shown, since each was logged as retrieved. The best get the room that the rest can spare."""
     notes = [fenced(line("Note: " + " ".join(retrieval.notes), 450))] if retrieval.notes else []
     if not (matches := cast(Sequence[GardenMatch], retrieval.matches)):
@@ -37,9 +38,10 @@ def found(garden: Garden, retrieval: Retrieval) -> str:
     for entry, match, heading, own in zip(entries, matches, headings, least, strict=True):
         blocks.append(_block(heading, entry.body.strip(), match.passage, min(own + spare, limits.ENTRY_CHARS)))
         spare += own - len(blocks[-1]) - 1
+    rest = "" if remote else f"read its file in {line(garden.folder, 500)} or "
     lead = (
-        f"Entries found: {len(matches)}, best first (retrieval {retrieval.id}). For the rest of an excerpt, read its "
-        f"file in {line(garden.folder, 500)} or search with a lower limit. Report back with gardenRecordOutcome."
+        f"Entries found: {len(matches)}, best first (retrieval {retrieval.id}). For the rest of an excerpt, "
+        f"{rest}search with a lower limit. Report back with gardenRecordOutcome."
     )
     return "\n".join([f"{lead} {WARNING}", *notes, *blocks])
 
@@ -74,8 +76,8 @@ def _standing(confidence: float, count: int) -> str:
     return f"confidence {confidence:.2f}, {count} outcome{'s' * (count != 1)}"
 
 
-def status(keeper: Keeper) -> str:
-    lines, synced = [f"Folder: {line(keeper.folder, 500)}"], keeper.last_sync
+def status(keeper: Keeper, remote: bool) -> str:
+    lines, synced = [f"Folder: {line(keeper.folder.name if remote else keeper.folder, 500)}"], keeper.last_sync
     if synced is not None:
         counts = {name: count for name, count in synced.to_dict().items() if count and name != "problems"}
         lines.append(f"Indexed entries: {sum(counts.values()) - synced.removed}")
@@ -83,7 +85,8 @@ def status(keeper: Keeper) -> str:
     lines += [f"The {job} is at {done} of {total}." for job, (done, total) in keeper.progress.copy().items()]
     if not keeper.ready():
         lines.append("The garden is still being indexed.")
-    lines += [f"The {job} failed: {line(error, 500)}" for job, error in keeper.errors.copy().items()]
+    for job, error in keeper.errors.copy().items():
+        lines.append(f"The {job} failed: " + ("the server's log says why." if remote else line(error, 500)))
     if synced is not None and synced.problems:
         rows = [f"{line(each.path)}: {line(each.message, 300)}" for each in synced.problems[:_PROBLEMS]]
         lines += [f"Problems in files: {len(synced.problems)}. {WARNING}", _listed(rows, len(synced.problems), _ROOM)]
@@ -109,9 +112,18 @@ def _evidence(signal: Flagged) -> str:
 
 def report(garden: Garden, rated: Sequence[Rated]) -> str:
     if not rated:
-        return "No outcome has been recorded yet."
-    rows = (f"{_named(garden, each.id)} ({_standing(each.confidence, each.outcomes)})" for each in rated)
+        return _UNRATED
+    rows = (_rated(garden, each) for each in rated)
     return f"Rated entries: {len(rated)}, lowest confidence first. {WARNING}\n{_listed(rows, len(rated), _ROOM)}"
+
+
+def plain_report(garden: Garden, rated: Sequence[Rated]) -> str:
+    """The whole report, for a reader with no context window."""
+    return "\n".join([_rated(garden, each) for each in rated] or [_UNRATED]) + "\n"
+
+
+def _rated(garden: Garden, rated: Rated) -> str:
+    return f"{_named(garden, rated.id)} ({_standing(rated.confidence, rated.outcomes)})"
 
 
 def _named(garden: Garden, entry_id: str) -> str:

@@ -25,7 +25,11 @@ Stack = Annotated[str | None, Field(description="The versions you use, such as q
 
 def garden_server(grant: Grant, keeper_of: Callable[[Lore], Keeper]) -> Server:
     """A server over the garden of whichever `Lore` a request is granted. The caller starts and stops the keepers."""
-    server, tools = Server(grant, _INSTRUCTIONS), _Tools(keeper_of)
+    return add_garden(Server(grant, _INSTRUCTIONS), keeper_of)
+
+
+def add_garden(server: Server, keeper_of: Callable[[Lore], Keeper]) -> Server:
+    tools = _Tools(keeper_of, server.remote)
     for reading in (tools.gardenSearch, tools.gardenStatus, tools.gardenUnretrieved, tools.gardenOutcomeReport):
         server.offer(reading)
     for writing in (tools.gardenRecordProvenance, tools.gardenRecordOutcome, tools.gardenFeedback, tools.gardenReindex):
@@ -34,8 +38,8 @@ def garden_server(grant: Grant, keeper_of: Callable[[Lore], Keeper]) -> Server:
 
 
 class _Tools:
-    def __init__(self, keeper_of: Callable[[Lore], Keeper]) -> None:
-        self._keeper_of = keeper_of
+    def __init__(self, keeper_of: Callable[[Lore], Keeper], remote: bool) -> None:
+        self._keeper_of, self._remote = keeper_of, remote
 
     def gardenSearch(
         self,
@@ -58,12 +62,14 @@ class _Tools:
         """
         garden, keeper = self._garden(access), self._keeper_of(access.lore)
         asked = {"domain": domain, "type": type, "profile": profile, "stack": stack}
-        found = hortora.search(garden, query, keywords=keywords, tags=tags, limit=limit, **asked)
-        return garden_texts.caveat(keeper) + garden_texts.found(garden, found)
+        found = hortora.search(
+            garden, query, keywords=keywords, tags=tags, limit=limit, track=access.may_write, **asked
+        )
+        return garden_texts.caveat(keeper) + garden_texts.found(garden, found, self._remote)
 
     def gardenStatus(self, access: Access) -> str:
         """Say how many entries are indexed, whether indexing is still going on, and which files have problems."""
-        return garden_texts.status(self._keeper_of(access.lore))
+        return garden_texts.status(self._keeper_of(access.lore), self._remote)
 
     def gardenReindex(self, access: Access) -> str:
         """Read the folder's changes now, such as an entry that you have just written. Ratings are kept."""
@@ -72,7 +78,7 @@ class _Tools:
             return "Reindexing goes on in the background. gardenStatus shows how far it is."
         if error := keeper.errors.get("sync"):
             raise StoreError(f"Reindexing failed. {error}")
-        return "Reindexed.\n" + garden_texts.status(keeper)
+        return "Reindexed.\n" + garden_texts.status(keeper, self._remote)
 
     def gardenUnretrieved(
         self,

@@ -1,6 +1,7 @@
 """The SDK's server, with tools that are handed the caller's access and refuse what they do not understand."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -11,11 +12,16 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from starlette.requests import Request
 
-from caselore import CaseloreError, Lore
+from caselore import CaseloreError, InputError, Lore, NotFoundError
 from caselore.cases.errors import shown, suggestion
 
-# Said to a remote caller in place of a store's own message, which names paths and hosts.
-UNAVAILABLE = "The database cannot be used just now, and the server's log says why. Try again."
+UNAVAILABLE = "The server cannot do this just now, and its log says why. Try again."
+_log = logging.getLogger("caselore.mcp")
+
+
+def is_private(error: CaseloreError) -> bool:
+    """Whether the error is about the server's own database or model, and so may name its paths and hosts."""
+    return not isinstance(error, InputError | NotFoundError) or str(error).startswith("The embedding model ")
 
 
 class Access(NamedTuple):
@@ -30,11 +36,13 @@ Grant = Callable[[Request | None], Access]
 
 
 class Server(MCPServer[Any]):
-    def __init__(self, grant: Grant, instructions: str) -> None:
+    """A `remote` one has callers on other machines, who are not told its paths."""
+
+    def __init__(self, grant: Grant, instructions: str, *, remote: bool = False) -> None:
         super().__init__(
             "caselore", instructions=instructions, version=version("caselore"), log_level=None, subscriptions=False
         )
-        self._grant = grant
+        self._grant, self.remote = grant, remote
         self._arguments: dict[str, list[str]] = {}
 
     def offer(self, tool: Callable[..., str], name: str | None = None, *, writes: bool = False) -> None:
@@ -48,6 +56,9 @@ class Server(MCPServer[Any]):
                     raise ToolError("This connection is read-only, so nothing was recorded. Do not retry.")
                 return tool(access, **arguments)
             except CaseloreError as error:
+                if self.remote and is_private(error):
+                    _log.error("%s", error)
+                    raise ToolError(UNAVAILABLE) from None
                 # The SDK hides the text of any other exception from the model.
                 raise ToolError(str(error)) from error
 

@@ -1,10 +1,11 @@
-"""Serving over standard input and output, or over HTTP to this machine alone."""
+"""Serving over standard input and output, or over HTTP."""
 
 import signal
 import socket
 from collections.abc import Callable
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from caselore import InputError
 from caselore.cases.errors import shown
@@ -30,21 +31,39 @@ def listen(host: str, port: int) -> socket.socket:
             f"This server has no authentication, so it will not listen on {shown(host)}. "
             "Use 127.0.0.1, localhost or ::1."
         )
+    return bind(host, port)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((_LOOPBACK[host], port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise InputError(f"Cannot listen on port {port}: {error.strerror}. Choose another with --port.") from error
+        listener = socket.create_server((_LOOPBACK.get(host, host), port), family=family)
+    except (OSError, TypeError) as error:
+        raise InputError(
+            f"Cannot listen on port {port} of {shown(host)}: {getattr(error, 'strerror', error)}. "
+            "Choose another with --port or --host."
+        ) from error
+    # Connections inherit this. Without it, a reply's body waits for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def serve_http(server: Server, listener: socket.socket, announce: Callable[[str], object]) -> None:
     """Serve until interrupted or terminated. `announce` gets the URL."""
+    app = server.streamable_http_app(host=listener.getsockname()[0], stateless_http=True, json_response=True)
+    serve_app(app, listener, lambda url: announce(f"{url}/mcp"), grace=5)
+
+
+def serve_app(app: ASGIApp, listener: socket.socket, announce: Callable[[str], object], *, grace: int) -> None:
+    """Once told to stop, give the requests under way `grace` seconds."""
     host, port = listener.getsockname()[:2]
-    app = server.streamable_http_app(host=host, stateless_http=True, json_response=True)
-    web = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5))
+    web = uvicorn.Server(
+        uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=grace)
+    )
     # uvicorn raises the signal again once it has stopped, which by default would skip closing the database.
     previous = signal.signal(signal.SIGTERM, web.handle_exit)
     try:
-        announce(f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp")
+        announce(f"http://{f'[{host}]' if ':' in host else host}:{port}")
         web.run([listener])
     finally:
         signal.signal(signal.SIGTERM, previous)

@@ -1,9 +1,11 @@
 """Verbs that serve other programs."""
 
+import ipaddress
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,13 +16,18 @@ from caselore.cli import terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.lore import Lore
+from caselore.retain import tokens
 
 if TYPE_CHECKING:
-    from caselore.mcp.server import Server
+    from caselore.garden.keeper import Keeper
 
 _PORT = 8765
 # Clients kill a server that has not left about two seconds after they close its input.
 _LEAVING_SECONDS = 1
+# Within the 30 seconds that container runtimes commonly allow, with time left to save the indexes.
+_GRACE_SECONDS = 20
+
+Embeddings = Annotated[bool, typer.Option("--embeddings", help="Search the garden by meaning too.")]
 
 
 def mcp(
@@ -28,7 +35,7 @@ def mcp(
     garden: Annotated[
         str | None, typer.Option("--garden", metavar="FOLDER", help="Watch these notes and serve Hortora's tools.")
     ] = None,
-    embeddings: Annotated[bool, typer.Option("--embeddings", help="Search the garden by meaning too.")] = False,
+    embeddings: Embeddings = False,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP instead of stdio.")] = False,
     host: Annotated[str | None, typer.Option("--host", help="127.0.0.1 (the default), localhost or ::1.")] = None,
     port: Annotated[int | None, typer.Option("--port", min=0, max=65535, help=f"{_PORT}; 0 takes a free one.")] = None,
@@ -36,15 +43,11 @@ def mcp(
     """Serve the casebooks, or a garden, to an MCP client."""
     if not http and (host is not None or port is not None):
         raise UsageError("--host and --port need --http.")
-    if garden is None and embeddings:
-        raise UsageError("--embeddings needs --garden. Other casebooks use embeddings if their schema says so.")
-    if garden is not None and not os.path.isdir(garden := os.path.expanduser(garden)):
-        raise NotFoundError(f"There is no folder {shown(garden)}. Check --garden; an MCP client needs a full path.")
+    garden = _garden_folder(garden, embeddings)
     _require("mcp", "mcp", "watchfiles")
-    if embeddings:
-        _require("embeddings", "onnxruntime", "tokenizers", "huggingface_hub")
     from caselore.mcp import transports
     from caselore.mcp.casebooks import casebook_server
+    from caselore.mcp.gardens import garden_server
     from caselore.mcp.server import Access
 
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
@@ -56,11 +59,79 @@ def mcp(
         if garden is None:
             server = casebook_server(lambda _: Access(lore), database.book)
         else:
-            server = stack.enter_context(_tended(garden, lore, database.book, embeddings))
+            keeper = stack.enter_context(_tended(garden, lore, database.book, embeddings))
+            server = garden_server(lambda _: Access(lore), lambda _: keeper)
         if listener is None:
             transports.serve_stdio(server)
         else:
             transports.serve_http(server, listener, lambda url: terminal.note(f"Serving MCP at {url}"))
+
+
+def serve(
+    database: Database,
+    host: Annotated[str, typer.Option("--host", help="The address. Any but loopback needs tokens.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option("--port", min=0, max=65535, help="0 takes a free one.")] = _PORT,
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--allow-host", metavar="NAME", help="A name that callers reach the server by. Needs tokens."),
+    ] = None,
+    garden: Annotated[
+        str | None, typer.Option("--garden", metavar="FOLDER", help="Watch these notes and serve Hortora's routes.")
+    ] = None,
+    embeddings: Embeddings = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Log problems, but not each request.")] = False,
+) -> None:
+    """Serve the HTTP API, MCP and the web console."""
+    if garden is None and database.book is not None:
+        raise UsageError("The server offers every casebook. --book only names that of --garden.")
+    if any("/" in name or "*" in name for name in names or ()):
+        raise UsageError("--allow-host takes one whole name, such as lore.example.com. Repeat it for more.")
+    garden = _garden_folder(garden, embeddings)
+    _require("server", "fastapi", "jinja2", "uvicorn", "mcp", "watchfiles")
+    exposed = bool(names) or not _is_loopback(host)
+    if exposed and not _has_token(database):
+        raise InputError(
+            f"Other machines could reach this server at {shown(names[0] if names else host)}, so it needs a token. "
+            "Make one with: caselore token create"
+        )
+    from caselore.http import logs
+    from caselore.http.access import Gate
+    from caselore.http.app import create_app
+    from caselore.mcp import transports
+
+    logs.start(requests=not quiet)
+    with ExitStack() as stack:
+        listener = stack.enter_context(transports.bind(host, port))
+        gate = Gate(lambda tenant: replace(database, tenant=tenant).open(create=True), database.tenant, exposed=exposed)
+        stack.callback(gate.close)
+        keeper = None if garden is None else stack.enter_context(_tended(garden, gate.home, database.book, embeddings))
+        app = create_app(gate, hosts=names or ([] if exposed else [host]), keeper=keeper)
+        who = "to holders of a token" if gate.needs_token() else "to this machine, without tokens,"
+        transports.serve_app(app, listener, lambda url: terminal.note(f"Serving {who} at {url}"), grace=_GRACE_SECONDS)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _has_token(database: Database) -> bool:
+    if not database.exists:
+        return False
+    with database.open() as lore:
+        return any(each.revoked_at is None for each in tokens.listed(lore._store))
+
+
+def _garden_folder(garden: str | None, embeddings: bool) -> str | None:
+    if garden is None and embeddings:
+        raise UsageError("--embeddings needs --garden. Other casebooks use embeddings if their schema says so.")
+    if garden is not None and not os.path.isdir(garden := os.path.expanduser(garden)):
+        raise NotFoundError(f"There is no folder {shown(garden)}. Check --garden; an MCP client needs a full path.")
+    if embeddings:
+        _require("embeddings", "onnxruntime", "tokenizers", "huggingface_hub")
+    return garden
 
 
 def _require(extra: str, *modules: str) -> None:
@@ -69,16 +140,13 @@ def _require(extra: str, *modules: str) -> None:
 
 
 @contextmanager
-def _tended(folder: str, lore: Lore, book: str | None, embeddings: bool) -> Iterator["Server"]:
+def _tended(folder: str, lore: Lore, book: str | None, embeddings: bool) -> Iterator["Keeper"]:
     from caselore.garden.keeper import Keeper
-    from caselore.mcp.gardens import garden_server
-    from caselore.mcp.server import Access
 
     keeper = Keeper(folder, lore, name=book, embedder="default" if embeddings else None)
-    server = garden_server(lambda _: Access(lore), lambda _: keeper)
     keeper.start()
     try:
-        yield server
+        yield keeper
     finally:
         stopped = keeper.stop(_LEAVING_SECONDS)
     if not stopped:

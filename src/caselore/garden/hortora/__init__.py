@@ -1,5 +1,6 @@
 """The operations of Hortora's engine over a `Garden`. Internal: these names are for caselore's own interfaces."""
 
+from caselore.garden.hortora.entries import detail, hit
 from caselore.garden.hortora.issues import Recorded
 from caselore.garden.hortora.profiles import Profiles
 from caselore.garden.hortora.provenance import provenance, provenance_stats, record_provenance, reverse_provenance
@@ -9,6 +10,8 @@ from caselore.garden.hortora.searching import search
 __all__ = [
     "Profiles",
     "Recorded",
+    "detail",
+    "hit",
     "provenance",
     "provenance_stats",
     "record_feedback",

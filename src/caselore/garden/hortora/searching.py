@@ -22,6 +22,7 @@ def search(
     limit: int | None = None,
     profile: str | None = None,
     stack: str | None = None,
+    track: bool = True,
 ) -> Retrieval:
     """An empty argument counts as absent, and a `limit` past the most is lowered to it."""
     stack, notes = (stack or "").strip() or None, []
@@ -36,5 +37,6 @@ def search(
         limit=min(limit or _USUAL, _MOST),
         where={name: wanted for name, wanted in filters.items() if wanted},
         stack=stack,
+        track=track,
     )
     return replace(found, notes=(*notes, *found.notes))
