@@ -4,6 +4,7 @@ import logging
 import random
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -45,6 +46,15 @@ def answer(url):
         return lore.casebook("jobs").retrieve("leak 3", track=False).matches
 
 
+def soon(check):
+    """The first true answer of `check`, for what the server does in its own time."""
+    for _ in range(3000):
+        if found := check():
+            return found
+        time.sleep(0.01)
+    return None
+
+
 def tables(server, schema):
     return {name for (name,) in server.sql(f"SELECT tablename FROM pg_tables WHERE schemaname = '{schema}'")}
 
@@ -77,9 +87,9 @@ def test_replicas_that_start_together_migrate_once(postgres, schema_name, monkey
     step = ("CREATE TABLE added (x BIGINT)", "INSERT INTO added VALUES (1)")
     monkeypatch.setattr(layout, "STEPS", (*layout.STEPS, step))
 
-    def start(_):
+    def start(replica):
         together.wait()
-        with caselore.open(url) as lore:
+        with caselore.open(f"{url}&application_name=replica{replica}") as lore:
             return len(lore.casebook("jobs"))
 
     with ThreadPoolExecutor(12) as pool:
@@ -116,10 +126,24 @@ def test_waiting_writers_leave_readers_a_connection(postgres, url):
         book = lore.casebook("jobs")
         with holder._store.write(None):
             writes = [pool.submit(book.record_outcome, "3", True) for _ in range(4)]
-            while not postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"):
-                assert not any(write.done() for write in writes)
+            assert soon(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
             assert book.get("3").outcome_count == 0
         assert sorted(write.result().outcome_count for write in writes) == [1, 2, 3, 4]
+
+
+def test_many_tenants_share_a_few_connections_and_closing_ends_them(postgres, url):
+    connections = "SELECT pid FROM pg_stat_activity WHERE application_name = 'tenants'"
+    *others, last = [caselore.open(f"{url}&application_name=tenants", tenant=f"t{n}") for n in range(30)]
+    for lore in (*others, last):
+        lore.casebook("jobs")
+    assert len(postgres.sql(connections)) == 2
+    for lore in others:
+        lore.close()
+    with pytest.raises(StoreError, match="closed"):
+        others[0].casebooks()
+    with last:
+        assert last.casebooks() == ["jobs"]
+    assert soon(lambda: not postgres.sql(connections))
 
 
 def test_order_ignores_the_databases_locale(postgres):
@@ -294,3 +318,13 @@ def test_snapshots_need_a_folder_and_record_no_password(postgres, schema_name, u
     listed = snapshots.list(tmp_path).snapshots
     assert schema_name in listed[0].source
     assert SECRET not in repr((listed, capsys.readouterr()))
+
+
+def test_an_import_into_tables_known_to_be_empty_reads_few_rows_for_each(postgres, schema_name, url):
+    postgres.sql("VACUUM ANALYZE")
+    with caselore.open(url) as lore:
+        lore.casebook("jobs").retain_many({"problem": f"Leak {n}", "feedback": [{"helped": True}]} for n in range(1500))
+    counted = f"FROM pg_stat_user_tables WHERE schemaname = '{schema_name}' AND relname = 'feedback'"
+    # A server process reports its counts as it ends.
+    rows = soon(lambda: postgres.sql(f"SELECT idx_tup_fetch + seq_tup_read {counted} AND n_tup_ins = 1500"))
+    assert rows[0][0] < 1500 * 200

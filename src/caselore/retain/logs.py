@@ -10,7 +10,7 @@ from caselore.cases.records import Feedback, Outcome
 from caselore.cases.standing import drift, memory
 from caselore.cases.times import FOREVER, micros
 from caselore.retain.books import Session
-from caselore.retain.store import Row, first
+from caselore.retain.store import Row, among, first
 
 
 class Log(NamedTuple):
@@ -51,7 +51,7 @@ def line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
 
 def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *, arrived: bool = False) -> bool:
     """Store `new` unless it is a retry, and say whether it was stored. Under a known key it is a correction."""
-    if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and _repeats(new, *last):
+    if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and repeats(new, *last):
         return False
     mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
     old = first(session.rows(f"SELECT at, since, value, body, place {mine} AND until = ?", slot, new.key, FOREVER))
@@ -62,7 +62,7 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *,
     else:
         # A correction keeps its turn in the log, so that mending a cost cannot move the confidence.
         at, place = old[0] if new.at is None else new.at, old[4]
-        if _repeats(new, old[0], old[3]):
+        if repeats(new, old[0], old[3]):
             if arrived:
                 _mark_arrived(session, log, slot, new.key)
             return False
@@ -78,7 +78,7 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *,
     return True
 
 
-def _repeats(new: Line, at: int, body: bytes) -> bool:
+def repeats(new: Line, at: int, body: bytes) -> bool:
     return new.at in (None, at) and values.decode(body) == values.decode(new.body)
 
 
@@ -86,6 +86,15 @@ def _last_arrived(session: Session, log: Log, slot: int, key: str, columns: str)
     """Closed rows count: a file that has not changed says nothing about what was corrected or retracted since."""
     mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ? AND arrived = 1"
     return first(session.rows(f"SELECT {columns} {mine} ORDER BY line DESC LIMIT 1", slot, key))
+
+
+def arrivals(session: Session, log: Log, slots: list[int]) -> dict[int, dict[str, Row]]:
+    """`_last_arrived` for every key of these cases at once, as its time and body."""
+    sql = f"SELECT slot, key, at, body FROM {log.table} WHERE book = ? AND arrived = 1 AND slot IN ({{}})"
+    found: dict[int, dict[str, Row]] = {}
+    for slot, key, at, body in among(session.tx, f"{sql} ORDER BY slot, line", (session.book,), slots):
+        found.setdefault(slot, {})[key] = (at, body)
+    return found
 
 
 def _mark_arrived(session: Session, log: Log, slot: int, key: str) -> None:

@@ -8,6 +8,8 @@ from typing import Generic, Protocol, TypeVar
 from caselore.cases.errors import StoreError
 from caselore.retain import forks
 
+CLOSED = "The database has been closed. Open it again with caselore.open()."
+
 
 class Closable(Protocol):
     def close(self) -> None: ...
@@ -34,7 +36,7 @@ class Pool(Generic[C]):
                 raise StoreError("Every connection to the database is in use; try again, or raise its pool_size.")
             self._changed.wait_for(lambda: not self._forking and self._lent != self._most)
             if self._closed:
-                raise StoreError("The database has been closed. Open it again with caselore.open().")
+                raise StoreError(CLOSED)
             self._lent += 1
             if self._idle:
                 return self._idle.pop()

@@ -76,8 +76,11 @@ def _write(session: Session, batch: list[Ready]) -> None:
     _insert(session, new.values())
     sql = "SELECT id, slot, created_at, body FROM cases WHERE book = ? AND id IN ({})"
     held = {row[0]: row[1:] for row in among(session.tx, sql, (session.book,), [record.id for record in later])}
+    # Read together, so that importing an unchanged file costs no statement per outcome.
+    arrivals = logs.arrivals(session, logs.OUTCOMES, [slot for slot, *_ in held.values()])
     for record in later:
         slot, created_at, body = held[record.id]
+        arrived = arrivals.pop(slot, {})
         status = record.rest.status if record.rest else None
         # Decided first, because a revision makes the current version as new as this write.
         if status and record.id in known and not versions.is_news(session, slot, status):
@@ -86,7 +89,8 @@ def _write(session: Session, batch: list[Ready]) -> None:
             versions.revise(session, slot, record.body)
         # Of several outcomes under one key only the last counts, and writing the others would never settle.
         for line in {line.key: line for line in record.outcomes}.values():
-            logs.append(session, logs.OUTCOMES, slot, line, created_at, arrived=True)
+            if line.key not in arrived or not logs.repeats(line, *arrived[line.key]):
+                logs.append(session, logs.OUTCOMES, slot, line, created_at, arrived=True)
         if record.rest:
             _write_rest(session, slot, created_at, record.rest._replace(status=status))
 

@@ -13,9 +13,10 @@ from caselore.retain.postgres.server import Connection
 from caselore.retain.store import Row
 
 _GIVES_ROWS = re.compile(r"^\s*(SELECT|WITH|FETCH)\b|\bRETURNING\b")
+_INSERT = re.compile(r"INSERT INTO (\w+)")
 _WHOLE_ROWS = re.compile(r"INSERT INTO (\w+) VALUES \([?, ]+\)")
 _COPY_FROM = 10
-_ANALYSE_FROM = 1000
+_ANALYSE_FROM = 300
 _MOST_QUEUED = 200
 _FETCH_BYTES = 4_000_000
 
@@ -27,9 +28,11 @@ class Statements:
         self.connection = connection
         self._queued: list[tuple[str, Sequence[Any]]] = []
         self._cursors = count()
-        self._copied = Counter[str]()
+        self._added = Counter[str]()
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> list[Row]:
+        if inserting := _INSERT.match(sql):
+            self._grown(inserting[1], 1)
         native, gives_rows = _translated(sql)
         self._queued.append((native, parameters))
         if gives_rows or len(self._queued) >= _MOST_QUEUED:
@@ -79,9 +82,12 @@ class Statements:
         with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
-        self._copied[table] += len(rows)
-        # Autovacuum cannot see these rows yet, and plans made for an empty table would make the import quadratic.
-        if self._copied[table] - len(rows) < _ANALYSE_FROM <= self._copied[table]:
+        self._grown(table, len(rows))
+
+    def _grown(self, table: str, rows: int) -> None:
+        """Autovacuum cannot see these rows yet, and plans made for an empty table would make an import quadratic."""
+        self._added[table] += rows
+        if self._added[table] - rows < _ANALYSE_FROM <= self._added[table]:
             thought_small = "SELECT 1 FROM pg_class WHERE oid = ?::regclass AND reltuples < ?"
             if self.execute(thought_small, (table, _ANALYSE_FROM)):
                 self.execute(f"ANALYZE (SKIP_LOCKED) {table}")

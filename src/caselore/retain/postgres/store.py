@@ -4,13 +4,14 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from weakref import WeakValueDictionary
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
 from caselore.cases.errors import StoreError
 from caselore.retain import layout
-from caselore.retain.pool import Pool
+from caselore.retain.pool import CLOSED, Pool
 from caselore.retain.postgres.address import Address
 from caselore.retain.postgres.server import READ_ONLY, Connection, Server, milliseconds
 from caselore.retain.postgres.statements import Statements
@@ -21,6 +22,19 @@ _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _RELATIONS = "FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = ?"
 
 
+class _Pools:
+    """Two, so that writers waiting for their turn cannot leave a reader without a connection."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        self.server = Server(address, timeout)
+        self.readers = Pool(self.server.connect, most=address.pool_size)
+        self.writers = Pool(self.server.connect, most=address.pool_size)
+
+
+# A service opens the database once for each tenant, and must not use up the server's connections by that.
+_shared: WeakValueDictionary[tuple[Address, float], _Pools] = WeakValueDictionary()
+
+
 class PostgresStore:
     scrub_leaves: str | None = (
         "PostgreSQL may keep erased text in its files until it reuses the space, and in its write-ahead log, "
@@ -28,16 +42,15 @@ class PostgresStore:
     )
 
     def __init__(self, address: Address, timeout: float) -> None:
-        self._server = Server(address, timeout)
+        pools = _shared.setdefault((address, timeout), _Pools(address, timeout))
+        self._pools: _Pools | None = pools
+        self._server, self._readers, self._writers = pools.server, pools.readers, pools.writers
         self._schema, self._timeout = address.schema, timeout
         self.place: str | None = self._server.place
         self.index_folder, self.snapshot_folder = address.index_folder, address.snapshot_folder
         # Advisory locks are shared by the whole database, so each schema numbers its own apart.
         self._locks = zlib.crc32(f"caselore {address.schema}".encode()) >> 1
         self._format = f'SELECT format FROM "{address.schema}".{_FORMAT}'
-        # Two pools, so that writers waiting for their turn cannot leave a reader without a connection.
-        self._readers = Pool(self._server.connect, most=address.pool_size)
-        self._writers = Pool(self._server.connect, most=address.pool_size)
         try:
             self._prepare()
         except BaseException:
@@ -124,6 +137,8 @@ class PostgresStore:
     @contextmanager
     def _transaction(self, pool: Pool[Connection], begin: str, wait: float) -> Iterator[Statements]:
         """`begin` may end by selecting the format, in case a newer caselore has migrated it since this one opened."""
+        if self._pools is None:
+            raise StoreError(CLOSED)
         connection, reuse = None, True
         try:
             for is_last in (False, False, True):
@@ -154,7 +169,7 @@ class PostgresStore:
                     _end(connection, "COMMIT" if pool is self._readers else "ROLLBACK")
                 finally:
                     is_idle = connection.info.transaction_status == TransactionStatus.IDLE
-                    pool.give_back(connection, reuse=reuse and is_idle)
+                    pool.give_back(connection, reuse=reuse and is_idle and self._pools is not None)
 
     def scrub(self) -> None:
         # VACUUM FULL would rewrite the files, but every query of every tenant would wait for it.
@@ -164,8 +179,9 @@ class PostgresStore:
             tx.flush()
 
     def close(self) -> None:
-        self._readers.close()
-        self._writers.close()
+        self._pools = None
+        self._readers.drain()
+        self._writers.drain()
 
 
 def _end(connection: Connection, how: str) -> None:
