@@ -24,7 +24,7 @@ from caselore.retrieve import embedding, explaining, scoring
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.delegation import Delegation
 from caselore.retrieve.embedders import Embedders
-from caselore.retrieve.index import Index, LocalIndex
+from caselore.retrieve.index import Index, LocalIndex, Need
 from caselore.retrieve.view import View
 from caselore.reuse import brief, notes
 from caselore.reuse.calibrate import Calibration, Calibrator
@@ -40,6 +40,7 @@ from caselore.revise.tuning import Tuning
 
 Named = Mapping[str, Any] | None
 Time = datetime | date | str | None
+_APPROXIMATE = "\nThe search was approximate."
 
 
 class Casebook:
@@ -141,12 +142,17 @@ class Casebook:
         `discount` takes a case's meta and gives a factor from 0 to 1 for its score.
         """
         k, floor = values.whole(k, "k", 1, limits.K), values.number(min_similarity, "min_similarity", 0, 1)
-        with self._view(problem, features, where, as_of, like, k) as view:
+        with self._view(Need(k=k, feedback=rank == "usefulness"), problem, features, where, as_of, like) as view:
             found, scores = scoring.best(view, k, floor, rank, discount)
-            matches, said = view.matches(found, scores=scores), tuple(notes.about_query(view, found.rows))
+            matches, said = view.matches(found, scores=scores), (*notes.about_query(view, found.rows), *view.caveats)
             self._track(view, "retrieval", found.rows, matches, track)
             return Retrieval(
-                id=view.id, matches=matches, notes=said, query=view.query.asked, at=times.from_micros(view.at)
+                id=view.id,
+                matches=matches,
+                notes=said,
+                approximate=bool(view.caveats),
+                query=view.query.asked,
+                at=times.from_micros(view.at),
             )
 
     def brief(
@@ -181,10 +187,11 @@ class Casebook:
         k = None if k is None else values.whole(k, "k", 1, limits.K)
         agent = None if agent is None else values.name(agent, "agent")
         coverage = values.number(coverage, "coverage", 0.01, 0.999)
-        with self._view(problem, features, where, as_of, like, k or 0) as view:
+        need = Need("calibrate", k or 0, () if agent is None else (agent,))
+        with self._view(need, problem, features, where, as_of, like) as view:
             calibration, rows = Calibrator(view, k, agent, coverage).calibration()
             self._track(view, "calibration", rows, calibration.precedents, track)
-            return calibration
+            return replace(calibration, notes=calibration.notes + view.caveats)
 
     def route(
         self,
@@ -203,7 +210,7 @@ class Casebook:
         """Who should take this: the best success less `costs` times results. `explore` samples, so all get tried."""
         names = None if candidates is None else values.names(candidates, "A candidate")
         seed = None if seed is None else values.whole(seed, "seed", 0, 2**63)
-        with self._view(problem, features, where, as_of, like) as view:
+        with self._view(Need("route", agents=names or ()), problem, features, where, as_of, like) as view:
             routing, rows = route.route(view, names, costs, values.flag(explore, "explore"), seed)
             made = track and explaining.decision(
                 view, "routing", rows, routing.precedents, routing=route.logged(routing)
@@ -211,7 +218,7 @@ class Casebook:
         if made:
             with self._book.writing() as session:
                 decisions.write(session, [made])
-        return routing
+        return replace(routing, notes=routing.notes + view.caveats)
 
     def adapt(
         self,
@@ -228,10 +235,10 @@ class Casebook:
         """The steps to follow, given only to the available `agents`, and `without` the named actions."""
         available = None if agents is None else values.names(agents, "An agent")
         left_out = values.names(without, "An action")
-        with self._view(problem, features, where, as_of, like) as view:
+        with self._view(Need("adapt"), problem, features, where, as_of, like) as view:
             plan, rows = adapt(view, available, left_out)
             self._track(view, "plan", rows, plan.precedents, track)
-            return plan
+            return replace(plan, notes=plan.notes + view.caveats)
 
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
         """One piece of work, for `with` or `async with`: advised at its start, retained at its end, failing open.
@@ -382,8 +389,10 @@ class Casebook:
         with self._book.writing() as session:
             erasure.erase(session, ids)
         try:
-            self._index.forget()
-            self._book.store.scrub()
+            try:
+                self._index.forget()
+            finally:
+                self._book.store.scrub()
         except StoreError as error:
             raise StoreError(f"Erased, but traces remain in the files. Erase again to remove them. {error}") from error
         try:
@@ -397,14 +406,15 @@ class Casebook:
         with self._book.reading() as session:
             if (decision := waiting or decisions.read(session, id)) is None:
                 raise NotFoundError(f"{session.label} has no retrieval {shown(id)}. Untracked queries are not kept.")
-            shown_then = explaining.retrieval(session, decision)
+            shown_then = replace(explaining.retrieval(session, decision), approximate="approximate" in decision.answer)
         return route.restored(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then
 
     def _brief(self, *query: Any, track: bool, max_chars: int) -> tuple[str, list[Match]]:
-        with self._view(*query) as view:
-            text, rows, matches = brief.brief(view, max_chars)
+        with self._view(Need("calibrate"), *query) as view:
+            ending = _APPROXIMATE if view.caveats and max_chars > 4 * len(_APPROXIMATE) else ""
+            text, rows, matches = brief.brief(view, max_chars - len(ending))
             self._track(view, "retrieval", rows, matches, track)
-            return text, matches
+            return text + ending, matches
 
     def _adopt(self, schema: Schema) -> None:
         """Take from a schema what cannot be stored."""
@@ -421,22 +431,23 @@ class Casebook:
     @contextmanager
     def _view(
         self,
+        need: Need,
         problem: Any = None,
         features: Any = None,
         where: Any = None,
         as_of: Any = None,
         like: Any = None,
-        k: int = 0,
     ) -> Iterator[View]:
         if problem is not None or like is not None:
             self._memory.catch_up()
-        with self._index.view(_asking(problem, features, where, as_of, like)) as view:
-            self._memory.rescore(view, k)
+        with self._index.view(_asking(problem, features, where, as_of, like), need) as view:
+            self._memory.rescore(view, need.k)
             yield view
 
     def _track(self, view: View, kind: str, rows: Array, matches: Sequence[Match], track: bool) -> None:
         if track:
-            self._tracker.add(explaining.decision(view, kind, rows, matches))
+            logged = {"approximate": True} if view.caveats else {}
+            self._tracker.add(explaining.decision(view, kind, rows, matches, **logged))
 
     def _close(self) -> None:
         self._tracker.close()

@@ -4,7 +4,8 @@ import atexit
 import os
 import threading
 from contextlib import suppress
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 from caselore.casebook import Casebook
 from caselore.cases import values
@@ -14,24 +15,48 @@ from caselore.retain import books, engines, schemas
 from caselore.retain.store import Store
 from caselore.retrieve import saving
 
+if TYPE_CHECKING:
+    from caselore.retrieve.qdrant import Connection
 
-def open(location: str | os.PathLike[str], *, tenant: str = "default", timeout: float = 120) -> "Lore":
-    """Open a SQLite file, creating it if it is new, or ":memory:". A write waits `timeout` seconds for another.
+
+def open(
+    location: str | os.PathLike[str], *, tenant: str = "default", timeout: float = 120, index: str | None = None
+) -> "Lore":
+    """Open a SQLite file, creating it if it is new, ":memory:", or a PostgreSQL URL.
+
+    A write waits `timeout` seconds for another. `index` is the URL of a Qdrant to search through.
 
     >>> with open(":memory:") as lore:
     ...     lore.casebook("jobs").retain({"id": "j1", "problem": "Leak under the sink"})
     'j1'
     """
-    tenant = values.name(tenant, "tenant")
-    return Lore(engines.connect(location, values.number(timeout, "timeout", 0, 86_400)), tenant)
+    tenant, timeout = values.name(tenant, "tenant"), values.number(timeout, "timeout", 0, 86_400)
+    qdrant = None if index is None else _qdrant(index)
+    try:
+        return Lore(engines.connect(location, timeout), tenant, qdrant)
+    except BaseException:
+        if qdrant:
+            qdrant.close()
+        raise
+
+
+def _qdrant(url: str) -> "Connection":
+    if not isinstance(url, str):
+        raise InputError(f'index must be a URL, such as "http://localhost:6333", not a {type(url).__name__}.')
+    try:
+        from caselore.retrieve.qdrant import Connection
+    except ImportError as error:
+        raise InputError('An index URL needs qdrant-client. Run: pip install "caselore[qdrant]"') from error
+    return Connection(url)
 
 
 class Lore:
     """One tenant's casebooks in one database. It may be shared between threads."""
 
-    def __init__(self, store: Store, tenant: str) -> None:
+    def __init__(self, store: Store, tenant: str, qdrant: "Connection | None" = None) -> None:
         self.tenant = tenant
-        self._store = store
+        self._store, self._qdrant = store, qdrant
+        self._uids: set[str] = set()
         self._casebooks: dict[str, Casebook] = {}
         self._replacing = threading.Lock()
         atexit.register(self.close)
@@ -62,9 +87,23 @@ class Lore:
                     del self._casebooks[name]
             _release(known)
         # No lock: creating a casebook may wait for a writer, and opening another must not wait with it.
-        return self._casebooks.setdefault(name, Casebook(name, books.Book(self._store, self.tenant, name)))
+        book = books.Book(self._store, self.tenant, name)
+        if self._qdrant is None:
+            return self._casebooks.setdefault(name, Casebook(name, book))
+        from caselore.retrieve.qdrant import QdrantIndex
+
+        return self._casebooks.setdefault(name, Casebook(name, book, partial(QdrantIndex, self._qdrant)))
+
+    def _stored_uids(self) -> set[str]:
+        """What names this tenant's collections in Qdrant."""
+        if self._qdrant is None:
+            return set()
+        with self._store.read() as tx:
+            return {uid for (uid,) in tx.execute("SELECT uid FROM books WHERE tenant = ?", (self.tenant,))}
 
     def _flush(self) -> None:
+        """Prepare for a snapshot or a restore. After a restore, the store no longer says which casebooks it had."""
+        self._uids = self._stored_uids()
         for casebook in list(self._casebooks.values()):
             casebook._tracker.flush()
 
@@ -75,6 +114,16 @@ class Lore:
                     saving.discard(saving.path_in(folder, key))
             except OSError as error:
                 raise StoreError(f"Restored, but old indexes remain in {folder}. Delete it. {error}") from error
+        if self._qdrant:
+            from caselore.retrieve.qdrant import QdrantIndex
+
+            gone = sorted(self._uids - self._stored_uids())
+            try:
+                for uid in gone:
+                    QdrantIndex.drop(self._qdrant, uid)
+            except StoreError as error:
+                names = ", ".join(f"caselore-{uid}" for uid in gone)
+                raise StoreError(f"Restored, but old collections remain. Delete {names}. {error}") from error
 
     def casebooks(self) -> list[str]:
         """The names of this tenant's casebooks."""
@@ -88,6 +137,8 @@ class Lore:
                 _release(self._casebooks.popitem()[1])
         finally:
             self._store.close()
+            if self._qdrant:
+                self._qdrant.close()
 
     def __enter__(self) -> Self:
         return self

@@ -49,11 +49,13 @@ class Match(Entry):
 class Retrieval(Value):
     """The answer to a query, best first. `id` names it in `explain` and `record_feedback`.
 
-    `notes` warns of parts of the query that have nothing to go by.
+    `notes` warns of parts of the query that have nothing to go by. `approximate` is true if an index such as Qdrant
+    chose the candidates, so that a better match may exist.
     """
 
     id: str
     matches: tuple[Match, ...]
     notes: tuple[str, ...] = ()
+    approximate: bool = False
     query: Mapping[str, Any]
     at: datetime

@@ -36,6 +36,10 @@ class Database:
         typer.Option("--db", metavar="PATH", help="The database. Else CASELORE_DB, else the one in caselore --help."),
     ] = None
     tenant: Annotated[str, typer.Option("--tenant", metavar="NAME", help="Whose casebooks to use.")] = "default"
+    index: Annotated[
+        str | None,
+        typer.Option("--index", metavar="URL", help="A Qdrant to search through. Else CASELORE_INDEX, else none."),
+    ] = None
 
     @property
     def location(self) -> str:
@@ -43,6 +47,12 @@ class Database:
             # Most likely an unset shell variable, and falling back would write to the wrong database.
             raise UsageError("--db is empty. Give a path, or leave it out.")
         return os.path.expanduser(self.db or os.environ.get("CASELORE_DB") or default_location())
+
+    @property
+    def index_url(self) -> str | None:
+        if self.index is not None and not self.index.strip():
+            raise UsageError("--index is empty. Give a URL, or leave it out.")
+        return self.index or os.environ.get("CASELORE_INDEX") or None
 
     @property
     def exists(self) -> bool:
@@ -53,7 +63,7 @@ class Database:
             if not create:
                 raise NotFoundError(f"There is no database at {self.location}. Check --db. {_HOW_TO_START}")
             os.makedirs(os.path.dirname(os.path.abspath(self.location)), exist_ok=True)
-        return caselore.open(self.location, tenant=self.tenant)
+        return caselore.open(self.location, tenant=self.tenant, index=self.index_url)
 
     @contextmanager
     def casebook(self, *, create: bool = False) -> Iterator[Casebook]:

@@ -1,6 +1,7 @@
 """The default index: NumPy columns in memory, brought up to date a changed case at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from caselore.retain.books import Session
 from caselore.retain.settings import kind
 from caselore.retrieve.arrays import Array, Growing, Recent, Saved, Strings
 from caselore.retrieve.columns import Column, EmbeddedTexts, Meta, Population, column_for, is_embedded
+from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.feedback import Ratings
 from caselore.retrieve.outcomes import Outcomes
 
@@ -51,6 +53,14 @@ class ColumnarIndex(Saved):
     def __len__(self) -> int:
         return len(self.slots.data)
 
+    def places(self, slots: Array) -> Array:
+        """A number below `place_count` for each of these slots, to add up by case."""
+        return slots
+
+    @property
+    def place_count(self) -> int:
+        return len(self.current.data)
+
     def kinds(self) -> dict[str, str]:
         return {name: _kind(column.feature) for name, column in self.columns.items()}
 
@@ -70,6 +80,10 @@ class ColumnarIndex(Saved):
         self._schema = schema
         self.fits.clear()
         self.population.memo.clear()
+
+    def embed_with(self, embedders: Embedders) -> None:
+        for name, column in self.embedded.items():
+            column.embedder = partial(embedders.of, name, column.feature)
 
     def catch_up(self, session: Session) -> None:
         self.use(session.settings.schema)
@@ -126,9 +140,12 @@ class ColumnarIndex(Saved):
             elif until != FOREVER:
                 self.until.data[row], self.population.live.data[row], self.current.data[slot] = until, False, -1
         if new:
-            self._append(new)
+            start = len(self)
+            self.append(new)
+            live = start + self.population.live.data[start:].nonzero()[0]
+            self.current.data[self.slots.data[live]] = live
 
-    def _append(self, new: Sequence[tuple[Any, ...]]) -> None:
+    def append(self, new: Sequence[tuple[Any, ...]]) -> None:
         start = len(self)
         slots, versions, _, since, until, ids, created, bodies, revisions, *_ = zip(*new, strict=True)
         cases = list(map(values.decode, bodies))
@@ -143,9 +160,7 @@ class ColumnarIndex(Saved):
         self.created.extend(created)
         self.since.extend(since)
         self.until.extend(until)
-        live = self.until.data[start:] == FOREVER
-        self.population.live.extend(live)
-        self.current.data[self.slots.data[start:][live]] = start + live.nonzero()[0]
+        self.population.live.extend(self.until.data[start:] == FOREVER)
 
     def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
         yield from super().arrays(path)

@@ -2,10 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from caselore.cases.errors import StoreError
 from caselore.cases.query import Query
@@ -19,8 +18,20 @@ from caselore.retrieve.view import View
 _log = logging.getLogger("caselore")
 
 
+class Need(NamedTuple):
+    """What an answer will read, for an index that does not hold every case. `job` is None for a retrieval."""
+
+    job: str | None = None
+    k: int = 0
+    agents: Sequence[str] = ()
+    feedback: bool = False
+
+
+NEAREST = Need()
+
+
 class Index(Protocol):
-    def view(self, ask: Callable[[Session], Query]) -> AbstractContextManager[View]:
+    def view(self, ask: Callable[[Session], Query], need: Need = NEAREST) -> AbstractContextManager[View]:
         """The casebook as it is now, narrowed to what the query may see."""
 
     def forget(self) -> None:
@@ -47,7 +58,7 @@ class LocalIndex:
             self._lock = threading.Lock()
 
     @contextmanager
-    def view(self, ask: Callable[[Session], Query]) -> Iterator[View]:
+    def view(self, ask: Callable[[Session], Query], need: Need = NEAREST) -> Iterator[View]:
         # The lock comes first, so that the index is never ahead of what the transaction sees.
         with self._lock, self._book.reading() as session:
             query = ask(session)
@@ -64,8 +75,7 @@ class LocalIndex:
             index = saving.load(session, self._book.uid, self._path) if self._path else None
         index = ColumnarIndex() if index is None else index
         index.catch_up(session)
-        for name, column in index.embedded.items():
-            column.embedder = partial(self._embedders.of, name, column.feature)
+        index.embed_with(self._embedders)
         self._index = index
         return index
 

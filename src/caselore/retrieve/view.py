@@ -31,6 +31,9 @@ class Found(NamedTuple):
 
 
 class View:
+    # Why answers from this view are approximate, if they are.
+    caveats: tuple[str, ...] = ()
+
     def __init__(self, index: ColumnarIndex, session: Session, query: Query) -> None:
         self.index, self.session, self.query = index, session, query
         self.schema = session.settings.schema
@@ -116,15 +119,15 @@ class View:
         """For each row, its case's mean of a result, or with None of success. NaN if hidden or there is none."""
 
         def averaged() -> Array:
-            outcomes, slots = self.index.outcomes, len(self.index.current.data)
+            outcomes, places = self.index.outcomes, self.index.places
             amounts = outcomes.amounts(result)
             counted = outcomes.in_force(self.query.as_of) & ~np.isnan(amounts)
             if agent is not None:
                 counted &= outcomes.agents.data == outcomes.agent_names.code(agent)
-            owners = outcomes.slots.data[counted]
+            owners, slots = places(outcomes.slots.data[counted]), self.index.place_count
             with np.errstate(invalid="ignore"):
                 means = np.bincount(owners, amounts[counted], slots) / np.bincount(owners, minlength=slots)
-            return np.where(self.visible, means[self.index.slots.data], np.nan)
+            return np.where(self.visible, means[places(self.index.slots.data)], np.nan)
 
         return self.remembered(("observed", result, agent), averaged)
 

@@ -1,0 +1,130 @@
+"""How far Qdrant has followed the store, and how many cases hold each word. Both are points of the collection.
+
+Qdrant has no transactions, only conditional writes of one point. So a process first claims a step by swapping the
+cursor for one that carries the step's changes. Any process may then apply them, and each point takes a step once.
+"""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from qdrant_client import models
+
+from caselore.retrieve.qdrant.collection import COUNTS, CURSOR, TALLY, Collection, Payload, equal, point_id, ranged
+from caselore.retrieve.qdrant.connection import MissingError
+
+Counts = dict[int, int]
+
+_BUCKETS = 4096
+_CURSOR = point_id(0, CURSOR)
+
+
+class Changes(msgspec.Struct, frozen=True):
+    """`tallies` has what each slot now adds to the counts, so that it can be taken off after the case is erased."""
+
+    counts: bytes
+    tallies: dict[int, bytes]
+
+
+class Cursor(msgspec.Struct, frozen=True, kw_only=True):
+    """Qdrant has every write up to `seq`, and none after `newest`, whose `stamp` tells whose history this is.
+
+    A pass that will bring it to `target` has done the slots below `slot`. `epoch` is new each time the collection is
+    built, so that a late write from an earlier building is never read.
+    """
+
+    epoch: int
+    shapes: dict[str, str]
+    turn: int = 0
+    step: int = 0
+    seq: int = 0
+    target: int = 0
+    slot: int = 0
+    newest: int = 0
+    stamp: int = 0
+    extents: dict[str, tuple[float, float]] = {}
+    pending: Changes | None = None
+
+
+def _packed(counts: Mapping[int, int]) -> bytes:
+    return np.array([pair for pair in counts.items() if pair[1]], "<i8").tobytes()
+
+
+def _unpacked(packed: bytes) -> Counts:
+    return dict(np.frombuffer(packed, "<i8").reshape(-1, 2).tolist())
+
+
+def _held(payload: Payload | None) -> Counts:
+    return _unpacked(msgspec.convert(payload["counts"], bytes)) if payload else {}
+
+
+def _point(point: str, **payload: Any) -> models.PointStruct:
+    return models.PointStruct(id=point, vector={}, payload=msgspec.to_builtins(payload))
+
+
+def _random(size: int) -> int:
+    return int.from_bytes(os.urandom(size)) or 1
+
+
+class Ledger:
+    def __init__(self, collection: Collection) -> None:
+        self._collection = collection
+
+    def cursor(self) -> Cursor | None:
+        try:
+            found = self._collection.get([_CURSOR])
+        except MissingError:
+            return None
+        return msgspec.json.decode(found[_CURSOR]["cursor"], type=Cursor) if found else None
+
+    def begin(self, shapes: dict[str, str]) -> None:
+        self._put(Cursor(epoch=_random(4), turn=_random(6), shapes=shapes), None)
+
+    def _put(self, cursor: Cursor, over: Cursor | None) -> None:
+        point = _point(_CURSOR, turn=cursor.turn, cursor=msgspec.json.encode(cursor).decode())
+        mode = models.UpdateMode.UPDATE_ONLY if over else models.UpdateMode.INSERT_ONLY
+        self._collection.put([point], equal("turn", over.turn) if over else None, mode)
+
+    def advance(self, old: Cursor, new: Cursor, tallies: Mapping[int, Counts]) -> Cursor | None:
+        """Move the cursor and count these slots afresh, or give None if another process has moved it first."""
+        ids = {slot: point_id(old.epoch, TALLY, slot) for slot in tallies}
+        held, gained, differing = self._collection.get(ids.values()), Counter[int](), {}
+        for slot, tally in tallies.items():
+            if (before := _held(held.get(ids[slot]))) != tally:
+                gained.update(tally)
+                gained.subtract(before)
+                differing[slot] = _packed(tally)
+        changes = Changes(_packed(gained), differing) if differing else None
+        new = replace(new, turn=_random(6), step=old.step + 1, pending=changes)
+        self._put(new, old)
+        now = self.cursor()
+        return self.settled(now) if now and now.turn == new.turn else None
+
+    def settled(self, cursor: Cursor) -> Cursor:
+        """Apply the changes that a cursor carries, whoever claimed them."""
+        if cursor.pending is None:
+            return cursor
+        gained: dict[str, Counts] = defaultdict(dict)
+        for key, amount in _unpacked(cursor.pending.counts).items():
+            gained[point_id(cursor.epoch, COUNTS, key % _BUCKETS)][key] = amount
+        packed = {point_id(cursor.epoch, TALLY, slot): tally for slot, tally in cursor.pending.tallies.items()}
+        held = self._collection.get(gained)
+        for point, amounts in gained.items():
+            counts = _held(held.get(point))
+            packed[point] = _packed(counts | {key: counts.get(key, 0) + each for key, each in amounts.items()})
+        points = [_point(point, step=cursor.step, counts=counts) for point, counts in packed.items()]
+        self._collection.put(points, ranged("step", lt=cursor.step))
+        self._put(done := replace(cursor, pending=None), cursor)
+        return done
+
+    def counts(self, cursor: Cursor, keys: Iterable[int]) -> Counts:
+        wanted = dict.fromkeys(keys, 0)
+        for payload in self._collection.get(
+            {point_id(cursor.epoch, COUNTS, key % _BUCKETS) for key in wanted}
+        ).values():
+            wanted |= {key: count for key, count in _held(payload).items() if key in wanted}
+        return wanted

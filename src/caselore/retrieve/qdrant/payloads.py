@@ -1,0 +1,131 @@
+"""What a point holds for filters to test, and the filters that test it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from qdrant_client import models
+
+from caselore.cases import filters
+from caselore.cases.errors import InputError, shown
+from caselore.cases.features import Category, Vector
+from caselore.cases.filters import ORDERINGS, STANDING, Condition, Field
+from caselore.cases.query import Query
+from caselore.cases.schema import Schema
+from caselore.cases.values import is_number, token
+from caselore.retrieve.qdrant.collection import Payload, equal, one_of, ranged
+from caselore.retrieve.qdrant.sketches import hashed
+from caselore.retrieve.qdrant.stored import Version
+
+CREATED = "created_at"
+# Fields with no index of their own share these two.
+_LABELS, _AMOUNTS = "labels", "amounts"
+_Index = models.PayloadSchemaType
+
+
+def mark(*names: str) -> str:
+    """A keyword. Besides values, these say what a case has: a plan, an agent's outcome, a result."""
+    return f"{hashed(*names):x}"
+
+
+def _label(field: Field, *names: str) -> str:
+    return mark(field.source, field.name, *names)
+
+
+def _keywords(field: Field, schema: Schema) -> str:
+    is_own = field.source == "feature" and type(schema.features[field.name]) is Category
+    return f"k{mark(field.name)}" if is_own or field.kind == "set" else _LABELS
+
+
+def _numbers(field: Field) -> str | None:
+    if field.kind in ("set", "other"):
+        return None
+    return field.name if field.source == "case" else f"n{mark(field.name)}"
+
+
+def fields(schema: Schema) -> list[Field]:
+    names = [name for name, feature in schema.features.items() if not isinstance(feature, Vector)]
+    own = [Field("case", "id"), Field("case", CREATED, "time"), *(Field("case", name, "number") for name in STANDING)]
+    return [*(filters.field(name, schema, "") for name in names), *own]
+
+
+def indexes(schema: Schema) -> dict[str, models.PayloadSchemaType]:
+    found = dict.fromkeys(("epoch", "slot", "since", "until", "step", "turn"), _Index.INTEGER)
+    found |= {"live": _Index.BOOL, f"{_AMOUNTS}[].name": _Index.KEYWORD, f"{_AMOUNTS}[].amount": _Index.FLOAT}
+    for field in fields(schema):
+        found[_keywords(field, schema)] = _Index.KEYWORD
+        if key := _numbers(field):
+            found[key] = _Index.FLOAT
+    return found
+
+
+def payload(version: Version, schema: Schema, known: Iterable[Field], marks: Iterable[str]) -> Payload:
+    since, until = version.span
+    held: Payload = {"slot": version.slot, "live": version.is_live, "since": since, "until": until}
+    held |= {_LABELS: list(marks), _AMOUNTS: []}
+    for field in (*known, *(Field("meta", key) for key in version.case.get("meta", {}))):
+        if (value := version.value(field)) is None:
+            continue
+        labels = held.setdefault(_keywords(field, schema), [])
+        labels += [_label(field), _label(field, "is", token(value))]
+        if type(value) is list:
+            labels += [_label(field, "has", token(member)) for member in value]
+        if key := _numbers(field):
+            held[key] = float(value)
+        elif is_number(value):
+            held[_AMOUNTS].append({"name": _label(field), "amount": float(value)})
+    return held
+
+
+def visible(query: Query, schema: Schema, epoch: int, origin: int | None) -> list[Any]:
+    """The conditions that the points which a query may see all pass."""
+    tests: list[Any] = [equal("epoch", epoch)]
+    if query.as_of is None:
+        tests.append(equal("live", True))
+    else:
+        tests += [ranged("since", lte=query.as_of), ranged("until", gt=query.as_of)]
+    if origin is not None:
+        tests.append(models.Filter(must_not=[equal("slot", origin)]))
+    return [*tests, *(test for each in query.conditions for test in _tests(each, schema))]
+
+
+def marked(label: str) -> models.FieldCondition:
+    return equal(_LABELS, label)
+
+
+def check(query: Query) -> None:
+    """Refuse what cannot be pushed down, since filtering afterwards would lose cases without a word."""
+    for condition in query.conditions:
+        source, name, _ = condition.field
+        if condition.operator in ORDERINGS and type(condition.operands[0]) is str:
+            cause = f"compare texts with {shown(condition.operator)}. Store a number or a Date, or"
+        elif source == "case" and name in STANDING and query.as_of is not None:
+            cause = "test a past standing. Leave out as_of, or"
+        else:
+            continue
+        name = f"meta.{name}" if source == "meta" else name
+        raise InputError(f"Filter on {shown(name)}: a Qdrant index cannot {cause} open the database with no index.")
+
+
+def _tests(condition: Condition, schema: Schema) -> Iterator[Any]:
+    field, operator, key = condition.field, condition.operator, _keywords(condition.field, schema)
+    if field[:2] == ("case", "status"):
+        # Only active cases have points, and loading them tests the status again.
+        return
+    if operator in ORDERINGS:
+        bound = {operator: float(condition.operands[0])}
+        if own := _numbers(field):
+            yield ranged(own, **bound)
+        else:
+            inner = models.Filter(must=[equal("name", _label(field)), ranged("amount", **bound)])
+            yield models.NestedCondition(nested=models.Nested(key=_AMOUNTS, filter=inner))
+    elif operator in ("any", "all"):
+        # A lone value counts as a list of one.
+        ways = ("has",) if field.kind == "set" else ("has", "is")
+        groups = [condition.tokens] if operator == "any" else [frozenset([each]) for each in condition.tokens]
+        yield equal(key, _label(field))
+        yield from (one_of(key, [_label(field, way, each) for each in group for way in ways]) for group in groups)
+    else:
+        same: list[Any] = [one_of(key, [_label(field, "is", each) for each in condition.tokens])]
+        if None in condition.operands:
+            same.append(models.Filter(must_not=[equal(key, _label(field))]))
+        yield models.Filter(must_not=same) if operator == "ne" else models.Filter(should=same)
