@@ -9,7 +9,7 @@ from typing import NamedTuple
 from caselore import Schema
 from caselore.cases.standing import drift
 
-_TICKS = 4
+_TICKS = 5
 _COLUMNS = 36
 _POINTS = 200
 

@@ -65,7 +65,8 @@ def _visited(page: Callable[[Visit], Response]) -> Handler:
         try:
             visit = Visit(request, form)
         except errors.UnauthorizedError:
-            back = request.query_params.get("back") if form else f"{request.url.path}?{request.url.query}"
+            is_write = request.method == "POST"
+            back = request.query_params.get("back") if is_write else f"{request.url.path}?{request.url.query}"
             return redirect(address("sign-in", back=back))
         try:
             return page(visit)

@@ -1,0 +1,293 @@
+"""The console's pages, read as a browser without scripts reads them."""
+
+import html
+import re
+from pathlib import Path
+
+import pytest
+
+import caselore
+import caselore.files
+from caselore import Case
+from caselore.http.console import slow
+from caselore.retain import tokens
+
+JOBS = Path(__file__).parents[2] / "examples" / "jobs.csv"
+PAGES = ("cases", "query", "agents", "queue", "decisions")
+
+
+@pytest.fixture
+def client(api):
+    api.follow_redirects = True
+    return api
+
+
+@pytest.fixture
+def jobs(lore):
+    table = caselore.files.read(JOBS, date="date", results=["cost", "days"])
+    book = lore.casebook("jobs", table.schema)
+    book.retain_many(table)
+    return book
+
+
+def page(client, name, book="jobs", **asked):
+    response = client.get(f"/console/{name}", params={"book": book, **asked})
+    while response.status_code == 202:
+        assert response.headers["refresh"]
+        response = client.get(response.url)
+    return response
+
+
+def post(client, action, case_id, **form):
+    return client.post(f"/console/{action}", params={"book": "jobs", "id": case_id}, data=form)
+
+
+def words(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def link(response, label):
+    found = re.search(rf'href="([^"]*)"[^>]*>{re.escape(label)}<', response.text)
+    return found and html.unescape(found[1])
+
+
+def listed(client, response):
+    """The ids on this page and all that follow it."""
+    assert response.status_code == 200
+    ids = re.findall(r'class="id soft">([^<]*)', response.text)
+    return ids + listed(client, client.get(following)) if (following := link(response, "Next page")) else ids
+
+
+def sign_in(client, lore, tenant="default", may_write=True, **asked):
+    token, text = tokens.create(lore._store, tenant, may_write=may_write)
+    return token, client.post("/console/sign-in", params=asked, data={"token": text}, follow_redirects=False)
+
+
+def test_root_leads_to_the_casebooks_under_a_policy_that_allows_no_script(client, jobs):
+    response = client.get("/")
+    assert response.url.path == "/console"
+    assert "jobs 60 cases" in words(response)
+    policy = response.headers["content-security-policy"]
+    assert "default-src 'none'" in policy
+    assert not re.search("script-src|unsafe", policy)
+
+
+def test_empty_pages_say_what_to_do(client, lore):
+    assert "caselore import" in words(client.get("/console"))
+    lore.casebook("jobs")
+    for name in PAGES:
+        assert ("No decisions" if name == "decisions" else "--book jobs") in words(page(client, name))
+
+
+def test_misspelt_casebook_is_suggested_and_not_created(client, lore, jobs):
+    response = page(client, "cases", "job")
+    assert (response.status_code, lore.casebooks()) == (404, ["jobs"])
+    assert 'Did you mean "jobs"?' in words(response)
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "status", "said"),
+    [
+        ("nowhere", {}, 404, "no page"),
+        ("case", {}, 422, 'lacks "id"'),
+        ("case", {"id": "j99"}, 404, 'no case "j99"'),
+        ("decision", {"id": "abc"}, 404, 'no retrieval "abc"'),
+        ("decisions", {"before": "\0"}, 422, "NUL"),
+        ("cases", {"field": "trad", "op": "eq", "value": "x"}, 422, 'Did you mean "trade"?'),
+        ("cases", {"field": "tags", "op": "gt", "value": "x"}, 422, "is a set"),
+        ("cases", {"status": "gone"}, 422, "no status"),
+        ("cases", {"q": "leak", "start": "-1"}, 422, "start"),
+        ("query", {"f.rooms": "many"}, 422, '"rooms"'),
+        ("query", {"problem": "leak", "k": "51"}, 422, "Matches"),
+        ("query", {"problem": "leak", "as_of": "soon"}, 422, "soon"),
+        ("agents", {"result": "costs"}, 422, 'Did you mean "cost"?'),
+    ],
+)
+def test_bad_input_gets_a_page_that_names_the_cause(client, jobs, name, asked, status, said):
+    response = page(client, name, **asked)
+    assert (response.status_code, response.headers["content-type"]) == (status, "text/html; charset=utf-8")
+    assert said in words(response)
+
+
+def test_paging_shows_each_case_once_the_newest_first_though_times_tie(client, lore):
+    days = {f"c{number:02}": 1 + number % 2 for number in range(70)}
+    lore.casebook("jobs").retain_many({"id": id, "problem": "x", "created_at": f"2025-01-0{days[id]}"} for id in days)
+    assert listed(client, page(client, "cases")) == sorted(days, key=lambda id: (-days[id], id))
+
+
+def test_filters_combine_and_take_values_as_people_type_them(client, jobs):
+    asked = {"field": ["trade", "area_m2", "tags"], "op": ["eq", "gte", "eq"], "value": ["Plumbing", "8", "Leak"]}
+    expected = jobs.scan({"trade": "plumbing", "area_m2": {"gte": 8}, "tags": {"all": ["leak"]}})
+    assert sorted(listed(client, page(client, "cases", **asked))) == sorted(each.case.id for each in expected) != []
+
+
+def test_search_finds_text_and_ids(client, jobs):
+    assert listed(client, page(client, "cases", q="creaking floorboards"))[0] == "j03"
+    assert listed(client, page(client, "cases", q="j17")) == ["j17"]
+    assert "No active case matches" in words(page(client, "cases", q="xylophone"))
+
+
+def test_query_shows_the_librarys_answers_and_logs_nothing(client, jobs):
+    asked = ("Dripping pipe", {"trade": "plumbing"})
+    shown = words(page(client, "query", problem=asked[0], **{"f.trade": "plumbing", "cost.cost": "0.001"}))
+    cost = jobs.calibrate(*asked, track=False).stats["cost"]
+    routing = jobs.route(*asked, costs={"cost": 0.001}, track=False)
+    best = jobs.retrieve(*asked, track=False).matches[0]
+    assert f"{cost.estimate:,.0f} 80% interval" in shown
+    assert f"Route to {routing.agent}" in shown
+    assert all(f"{each.success:.0%} {each.low:.0%} to {each.high:.0%}" in shown for each in routing.options)
+    assert f"{best.similarity:.2f} {best.case.problem}" in shown
+    assert f"problem {best.breakdown['problem'].similarity:.2f} × 50%" in shown
+    page(client, "cases", q="leak")
+    assert "No decisions" in words(page(client, "decisions"))
+
+
+def test_query_shows_a_plan_and_says_what_it_cannot_answer(client, lore):
+    book = lore.casebook("jobs")
+    book.retain_many({"problem": f"Release {name}", "plan": ["build", "deploy"]} for name in ("api", "web"))
+    shown = words(page(client, "query", problem="Release api"))
+    assert "Plan build deploy" in shown
+    assert "no routing" in shown
+    assert "no estimate" in shown
+
+
+def test_every_feature_type_can_be_typed_and_a_logged_query_asked_again(client, lore):
+    typed = [
+        (caselore.Category(), True, "yes"),
+        (caselore.Date(), "2026-03-01", "2026-03-01"),
+        (caselore.Number(), -1e90, "-1e90"),
+        (caselore.Paths(), ["a/b.py", "c.py"], "a/b.py, c.py"),
+        (caselore.Sequence(), ["b", "a", "b"], "b, a, b"),
+        (caselore.Set(), ["a, b", "c"], '["a, b", "c"]'),
+        (caselore.Text(), "Loose tile", "Loose tile"),
+        (caselore.Vector(), [0.6, 0.8], "0.6, 0.8"),
+    ]
+    book = lore.casebook("jobs", caselore.Schema({each.kind: each for each, _, _ in typed}))
+    features = {each.kind: value for each, value, _ in typed}
+    book.retain(Case(id="only", features=features), [{"agent": "acme", "success": 0.7, "results": {"cost": 0}}])
+    again = link(page(client, "decision", id=book.route(None, features).id), "Ask again today")
+    form = {f"f.{each.kind}": text for each, _, text in typed}
+    for response in (page(client, "query", **form), client.get(again)):
+        assert "Similarity 1.00 only" in words(response)
+        assert all(f"{name} 1.00 ×" in words(response) for name in features)
+
+
+def test_grid_gives_rates_with_counts_and_leaves_out_the_unjudged_and_the_retired(client, lore):
+    book = lore.casebook("jobs")
+    for number, verdicts in enumerate([(True, False), (True, False), (True, True), (None, None), (False, True)]):
+        outcomes = [{"agent": agent, "success": each} for agent, each in zip("ab", verdicts, strict=True)]
+        book.retain(Case(id=str(number), features={"trade": "roofing"}), outcomes)
+    book.retire("4")
+    assert "roofing 100% ★ highest 3 outcomes 33% 3 outcomes" in words(page(client, "agents"))
+
+
+def test_grid_bands_of_a_number_lead_to_every_case_once(client, jobs):
+    links = re.findall(r'href="(/console/cases\?[^"]*field=[^"]*)"', page(client, "agents", by="area_m2").text)
+    found = [each for address in links for each in listed(client, client.get(html.unescape(address)))]
+    assert len(links) == 4
+    assert sorted(found) == sorted(each.case.id for each in jobs.scan())
+
+
+def test_large_casebook_is_read_once_and_its_queue_still_drops_what_was_handled(client, jobs, monkeypatch):
+    monkeypatch.setattr(slow, "LARGE", 10)
+    monkeypatch.setattr(slow, "_PATIENCE", 0.001)
+    before = listed(client, page(client, "queue"))
+    assert len(before) == 60
+    assert listed(client, page(client, "cases", status="retired")) == []
+    jobs.retain({"id": "later", "problem": "Squeaky gate", "created_at": "2020-01-01"})
+    post(client, "retire", before[0])
+    assert listed(client, page(client, "queue")) == before[1:]
+    assert "Worked out at" in words(page(client, "queue"))
+    assert listed(client, page(client, "cases", status="retired")) == before[:1]
+
+
+def test_outcome_form_sent_twice_counts_once_and_can_be_retracted(client, jobs):
+    (key,) = re.findall(r'name="key" value="([^"]*)"', page(client, "case", id="j01").text)
+    for _ in range(2):
+        post(client, "outcome", "j01", key=key, success="no", agent="acme", **{"result.cost": "£1,250.50"})
+    (_, new) = jobs.get("j01").outcomes
+    assert (new.success, new.agent, new.results) == (False, "acme", {"cost": 1250.5})
+    client.post("/console/retract", params={"book": "jobs", "id": "j01", "key": key})
+    assert len(jobs.get("j01").outcomes) == 1
+
+
+def test_verdict_completes_an_unjudged_attempt(client, jobs):
+    with jobs.attempt("Squeaky gate", id="gate", agent="acme") as attempt:
+        attempt.finish(results={"cost": 40})
+    hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page(client, "case", id="gate").text))
+    post(client, "outcome", "gate", success="yes", **hidden)
+    assert [(each.success, each.agent) for each in jobs.get("gate").outcomes] == [(True, "acme")]
+
+
+def test_refused_change_keeps_what_was_typed(client, jobs):
+    response = post(client, "supersede", "j01", new="j99", reason="Out of date")
+    assert (response.status_code, jobs.get("j01").status) == (422, "active")
+    assert 'no case "j99"' in words(response)
+    assert 'value="Out of date"' in response.text
+
+
+def test_decisions_are_paged_and_open_as_they_were_decided(client, jobs):
+    routing = jobs.route("Dripping pipe", {"tags": ["leak"]})
+    others = [jobs.retrieve(f"leak {number}").id for number in range(30)]
+    jobs.signals()
+    first = page(client, "decisions")
+    both = first.text + client.get(link(first, "Next page")).text
+    assert re.findall(r"id=([0-9a-f]{21})", both) == sorted([routing.id, *others], reverse=True)
+    assert re.findall(r"id=([0-9a-f]{21})", page(client, "decisions", kind="routing").text) == [routing.id]
+
+    erased, rewritten = (each.case for each in routing.precedents[:2])
+    jobs.erase(erased.id)
+    jobs.retain(Case(id=rewritten.id, problem="Rewritten"))
+    past = page(client, "decision", id=routing.id)
+    assert f"Route to {routing.agent}" in words(past)
+    assert f"{erased.id} erased" in words(past)
+    assert rewritten.problem in words(past)
+    assert "Similar cases" in words(client.get(link(past, "Ask again today")))
+
+
+def test_token_is_asked_for_and_kept_where_scripts_and_other_sites_cannot_use_it(client, lore, jobs):
+    tokens.create(lore._store, "default", may_write=True)
+    asked = page(client, "case", id="j01")
+    assert asked.url.path == "/console/sign-in"
+    assert post(client, "retire", "j01").url.path == "/console/sign-in"
+    assert client.post("/console/sign-in", data={"token": "wrong"}).status_code == 401
+
+    token, response = sign_in(client, lore, back=asked.url.params["back"])
+    assert {"HttpOnly", "SameSite=strict"} <= set(response.headers["set-cookie"].split("; "))
+    assert "Leak under the kitchen sink" in words(client.get(response.headers["location"]))
+    tokens.revoke(lore._store, token.id)
+    assert "no longer works" in words(page(client, "cases"))
+    assert jobs.get("j01").status == "active"
+
+
+@pytest.mark.parametrize("back", ["https://example.invalid/console/", "//example.invalid", "/console/../v1"])
+def test_sign_in_leads_only_into_the_console(client, lore, back):
+    assert sign_in(client, lore, back=back)[1].headers["location"] == "/console"
+
+
+def test_read_only_token_is_offered_no_change_and_refused_each(client, lore, jobs):
+    jobs.retire("j02")
+    before = list(jobs.export())
+    sign_in(client, lore, may_write=False)
+    for response in (page(client, "queue"), page(client, "case", id="j02", done="retire", changed="j02")):
+        assert re.findall(r'method="post" action="([^"]*)"', response.text) == ["/console/sign-out"]
+    for action in ("retire", "supersede", "reinstate", "outcome", "retract"):
+        assert post(client, action, "j02", new="j01", success="yes").status_code == 403
+    assert list(jobs.export()) == before
+
+
+def test_token_reaches_only_its_own_tenant(client, location, lore, jobs):
+    decision = jobs.route("Dripping pipe").id
+    sign_in(client, lore, "acme")
+    assert "No casebooks" in words(client.get("/console"))
+    assert {page(client, name).status_code for name in PAGES} == {404}
+    with caselore.open(location, tenant="acme") as other:
+        other.casebook("jobs").retain({"problem": "Squeaky gate"})
+    assert "No decisions" in words(page(client, "decisions"))
+    tried = page(client, "case", id="j01"), page(client, "decision", id=decision), post(client, "retire", "j01")
+    assert {each.status_code for each in tried} == {404}
+
+
+def test_another_sites_form_changes_nothing(client, jobs):
+    response = client.post("/console/retire?book=jobs&id=j01", headers={"Origin": "https://example.invalid"})
+    assert (response.status_code, jobs.get("j01").status) == (403, "active")
