@@ -8,7 +8,6 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import cycle
 from pathlib import Path
 from statistics import median
 
@@ -37,11 +36,11 @@ def client(port, token):
 
 
 def calls(call, queries, seconds):
-    end = time.perf_counter() + seconds
-    for count, query in enumerate(cycle(queries), 1):
-        call(query)
-        if time.perf_counter() > end:
-            return count
+    end, count = time.perf_counter() + seconds, 0
+    while time.perf_counter() < end:
+        call(queries[count % len(queries)])
+        count += 1
+    return count
 
 
 def measured(work, cpu):

@@ -52,6 +52,7 @@ VERBS = {
     "state": "books.state",
     "embed": "queries.embed",
     "compact": "curation.compact",
+    "copy": "copying.copy",
     "snapshot": "snapshots.SNAPSHOT",
     "garden": "garden.GARDEN",
     "review": "review.review",
@@ -60,7 +61,7 @@ VERBS = {
     "serve": "serving.serve",
     "token": "tokens.TOKEN",
 }
-_LEADING = {"--db": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}
+_LEADING = {"--db": 2, "--index": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -147,7 +148,7 @@ def loaded(verb: str) -> tuple[ModuleType, Any]:
 def _epilog() -> str:
     default = default_location().replace(os.path.expanduser("~") + os.sep, f"~{os.sep}", 1)
     return (
-        "The options --db, --tenant, --book and --json go before or after the verb.\n\n"
+        "The options --db, --index, --tenant, --book and --json go before or after the verb.\n\n"
         f"\b\nThe database is --db, else CASELORE_DB, else\n{default}"
     )
 

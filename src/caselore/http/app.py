@@ -16,8 +16,7 @@ from caselore.garden.keeper import Keeper
 from caselore.http import console, errors, hortora, openapi, v1
 from caselore.http.access import Gate
 from caselore.http.guard import Guard
-from caselore.http.logs import RequestLog
-from caselore.http.routing import OperationRoute
+from caselore.http.routing import Dispatcher
 from caselore.http.tools import Tools
 from caselore.retain import tokens
 
@@ -37,11 +36,11 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Keeper | None =
         garden = keeper.garden if keeper and lore is gate.home else None
         return garden.book.name if garden else None
 
-    api, tools = OperationRoute(operations), Tools(keeper_of, garden_book)
+    tools = Tools(keeper_of, garden_book)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with closing(gate), closing(api):
+        with closing(gate):
             async with tools.running():
                 yield
             if keeper:
@@ -57,7 +56,6 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Keeper | None =
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.router.routes += [
-        api,
         Route("/mcp", tools, methods=["POST"]),
         Route("/health", health),
         Route("/openapi.json", lambda _: JSONResponse(spec())),
@@ -66,8 +64,8 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Keeper | None =
     for kind in (CaseloreError, HTTPException, Exception):
         app.add_exception_handler(kind, _refuse)
     console.mount(app)
+    app.add_middleware(Dispatcher, operations=operations)
     app.add_middleware(Guard, gate=gate, hosts=hosts)
-    app.add_middleware(RequestLog)
     return app
 
 

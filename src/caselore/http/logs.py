@@ -1,24 +1,35 @@
-"""A line for each request, and a format in which nothing that a caller sends can pass for another line."""
+"""The server's log on standard error, in which no secret shows and nothing that a caller sends can pass for a line."""
 
 import logging
 import re
+import sys
 import time
+from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from caselore.http.access import TOKEN_ID
 
-_log = logging.getLogger("caselore.http.requests")
-_SECRETS = re.compile(r"(?<=lore_[0-9a-f]{12}_)[0-9a-f]+|(?<=://)[^/@\s]+(?=@)|(?<=password=)[^&\s]+")
+_SECRETS = re.compile(r"(lore_[0-9a-f]{12}_)[0-9a-f]+|(://)[^/@\s]+(?=@)|(password=)[^&\s]+")
 _PATH_CHARS = 300
 
 
-def start(*, requests: bool) -> None:
-    """Log to standard error."""
+def start() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Format())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    _log.setLevel(logging.INFO if requests else logging.WARNING)
+
+
+def _entry(level: str, text: str) -> str:
+    """Only its first line starts at the margin."""
+    lines = _SECRETS.sub(lambda found: found[found.lastindex or 0] + "***", text).split("\n")
+    safe = "\n    ".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%SZ', time.gmtime())} {level} {safe}"
+
+
+class _Format(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _entry(record.levelname, super().format(record))
 
 
 class RequestLog:
@@ -28,7 +39,7 @@ class RequestLog:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or not _log.isEnabledFor(logging.INFO):
+        if scope["type"] != "http":
             return await self._app(scope, receive, send)
         start, status = time.perf_counter(), "-"
 
@@ -42,16 +53,7 @@ class RequestLog:
         finally:
             client, path = (scope.get("client") or "-")[0], scope["raw_path"][:_PATH_CHARS].decode("latin-1")
             spent, token = 1000 * (time.perf_counter() - start), scope.get(TOKEN_ID, "-")
-            _log.info("%s %s %s %s %.1fms token=%s", client, scope["method"], path, status, spent, token)
-
-
-class _Format(logging.Formatter):
-    """Only a record's first line starts at the margin."""
-
-    def __init__(self) -> None:
-        super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
-        self.converter = time.gmtime
-
-    def format(self, record: logging.LogRecord) -> str:
-        lines = _SECRETS.sub("***", super().format(record)).split("\n")
-        return "\n    ".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
+            line = _entry("INFO", f"{client} {scope['method']} {path} {status} {spent:.1f}ms token={token}")
+            # Not through `logging`, whose records would add a tenth to the cost of a retrieval.
+            with suppress(OSError):
+                sys.stderr.write(line + "\n")

@@ -17,7 +17,6 @@ from starlette.responses import Response
 from caselore import Casebook, InputError, Lore, NotFoundError
 from caselore.cases import values
 from caselore.cases.errors import shown, suggestion
-from caselore.cases.records import Value
 from caselore.http import errors
 from caselore.http.access import require_write
 from caselore.mcp.server import Access
@@ -98,9 +97,8 @@ class Operation:
             return result
         if self.status == 204:
             return Response(status_code=204)
-        return Response(
-            _encode(result.to_dict() if isinstance(result, Value) else result), self.status, None, self.media
-        )
+        # A result's dataclass encodes to the same JSON as its `to_dict()`, in a tenth of the time.
+        return Response(_encode(result), self.status, None, self.media)
 
 
 class Operations(list[Operation]):

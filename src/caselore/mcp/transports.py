@@ -58,7 +58,9 @@ def serve_app(app: ASGIApp, listener: socket.socket, announce: Callable[[str], o
     """Once told to stop, give the requests under way `grace` seconds."""
     host, port = listener.getsockname()[:2]
     web = uvicorn.Server(
-        uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=grace)
+        uvicorn.Config(
+            app, log_config=None, access_log=False, ws="none", server_header=False, timeout_graceful_shutdown=grace
+        )
     )
     # uvicorn raises the signal again once it has stopped, which by default would skip closing the database.
     previous = signal.signal(signal.SIGTERM, web.handle_exit)

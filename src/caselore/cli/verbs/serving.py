@@ -99,7 +99,9 @@ def serve(
     from caselore.http.app import create_app
     from caselore.mcp import transports
 
-    logs.start(requests=not quiet)
+    logs.start()
+    # Once glibc has freed a block this large, it stops returning each query's arrays to the system to fault them back.
+    bytes(30 << 20)
     with ExitStack() as stack:
         listener = stack.enter_context(transports.bind(host, port))
         gate = Gate(lambda tenant: replace(database, tenant=tenant).open(create=True), database.tenant, exposed=exposed)
@@ -107,7 +109,12 @@ def serve(
         keeper = None if garden is None else stack.enter_context(_tended(garden, gate.home, database.book, embeddings))
         app = create_app(gate, hosts=names or ([] if exposed else [host]), keeper=keeper)
         who = "to holders of a token" if gate.needs_token() else "to this machine, without tokens,"
-        transports.serve_app(app, listener, lambda url: terminal.note(f"Serving {who} at {url}"), grace=_GRACE_SECONDS)
+        transports.serve_app(
+            app if quiet else logs.RequestLog(app),
+            listener,
+            lambda url: terminal.note(f"Serving {who} at {url}"),
+            grace=_GRACE_SECONDS,
+        )
 
 
 def _is_loopback(host: str) -> bool:

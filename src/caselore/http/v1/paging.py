@@ -133,5 +133,5 @@ def _key(field: Field, entry: Entry) -> Any:
     return value if value is None or values.is_number(value) else values.token(value)
 
 
-def _page(items: Sequence[Value], cursor: _Cursor | None) -> Page[Any]:
-    return Page([each.to_dict() for each in items], cursor.text() if cursor else None)
+def _page(items: Sequence[V], cursor: _Cursor | None) -> Page[V]:
+    return Page(list(items), cursor.text() if cursor else None)

@@ -68,17 +68,17 @@ def evaluate(call: Call, body: Evaluate) -> Evaluation:
 
 
 @api.reads("POST", "/revise", lane="slow")
-def revise(call: Call, body: Revise) -> Annotated[Any, list[RuleChange]]:
+def revise(call: Call, body: Revise) -> list[RuleChange]:
     """Change cases by rules. A read-only token may only ask for a dry run."""
     if not body.dry_run:
         require_write(call.access)
-    return [each.to_dict() for each in call.book.revise(**body.arguments())]
+    return call.book.revise(**body.arguments())
 
 
 @api.writes("POST", "/unrevise")
-def unrevise(call: Call, body: Unrevise) -> Annotated[Any, list[RuleChange]]:
+def unrevise(call: Call, body: Unrevise) -> list[RuleChange]:
     """Reverse changes that rules made."""
-    return [each.to_dict() for each in call.book.unrevise(body.ids)]
+    return call.book.unrevise(body.ids)
 
 
 @api.reads("GET", "/changes")
