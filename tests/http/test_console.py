@@ -115,6 +115,14 @@ def test_paging_shows_each_case_once_the_newest_first_though_times_tie(client, l
     assert listed(client, page(client, "cases")) == sorted(days, key=lambda id: (-days[id], id))
 
 
+def test_paging_skips_no_case_under_an_approximate_index(lore, serve, tmp_path):
+    pytest.importorskip("qdrant_client", reason="needs the qdrant extra")
+    ids = [f"c{number:03}" for number in range(260)]
+    lore.casebook("jobs").retain_many({"id": id, "problem": "x", "created_at": "2025-01-01"} for id in ids)
+    _, client = serve("--index", f"qdrant-local:{tmp_path / 'qdrant'}")
+    assert listed(client, page(client, "cases")) == ids
+
+
 def test_filters_combine_and_take_values_as_people_type_them(client, jobs):
     asked = {"field": ["trade", "area_m2", "tags"], "op": ["eq", "gte", "eq"], "value": ["Plumbing", "8", "Leak"]}
     expected = jobs.scan({"trade": "plumbing", "area_m2": {"gte": 8}, "tags": {"all": ["leak"]}})

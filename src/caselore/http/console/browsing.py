@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from starlette.responses import Response
@@ -10,7 +11,7 @@ from caselore import Casebook, Entry, InputError, NotFoundError
 from caselore.http.console import forms, slow
 from caselore.http.console.pages import PAGE, Visit
 
-HIDDEN = "hidden cases"
+SCANS = "scanned cases"
 _FOUND = 1000
 
 
@@ -24,10 +25,12 @@ def cases(visit: Visit) -> Response:
     vocabulary = forms.Vocabulary(book)
     try:
         where = vocabulary.where(tests)
-        if status != "active":
-            listed = _hidden(visit, status, search, where)
+        if status == "active" and search:
+            listed = _found(visit, search, where)
+        elif status == "active" and not book.retrieve(k=1, track=False).approximate:
+            listed = _newest(visit, where)
         else:
-            listed = _found(visit, search, where) if search else _newest(visit, where)
+            listed = _scanned(visit, status, search, where)
     except InputError as error:
         listed = {"code": 422, "error": str(error), "order": ""}
     asked: dict[str, Any] = {"search": search, "status": status, "tests": tests}
@@ -69,16 +72,17 @@ def _found(visit: Visit, search: str, where: dict[str, Any]) -> dict[str, Any]:
     return {"entries": entries[start : start + PAGE], "order": "The best matches come first.", **pager}
 
 
-def _hidden(visit: Visit, status: str, search: str, where: dict[str, Any]) -> dict[str, Any]:
-    """The index holds only active cases, so these take a scan."""
+def _scanned(visit: Visit, status: str, search: str, where: dict[str, Any]) -> dict[str, Any]:
+    """For hidden cases, which no index holds, and in place of an approximate index, which would skip some."""
     book, start, words = visit.book, visit.start(), search.casefold().split()
     scan = book.scan(where | {"case.status": status})
+    most = (start // _FOUND + 1) * _FOUND + PAGE + 1
 
     def ids() -> list[str]:
         texts = ((str(each.case.id), f"{each.case.id} {each.case.problem or ''}".casefold()) for each in scan)
-        return [case_id for case_id, text in texts if all(word in text for word in words)][::-1]
+        return list(islice((case_id for case_id, text in texts if all(word in text for word in words)), most))
 
-    report = slow.report(book, (HIDDEN, status, search, repr(where)), ids)
+    report = slow.report(book, (SCANS, status, search, repr(where), most), ids)
     entries = [each for each in existing(book, report.value[start : start + PAGE]) if each.status == status]
     pager = visit.pager(start, len(report.value) > start + PAGE)
-    return {"entries": entries, "report": report, "order": "The last stored come first.", **pager}
+    return {"entries": entries, "report": report, "order": "They come in the order stored.", **pager}

@@ -52,7 +52,7 @@ def change(visit: Visit) -> Response:
         _apply(visit, action, case_id)
     except (InputError, NotFoundError) as error:
         return case(visit, code=422, error=f"Nothing was changed. {error}", failed=action)
-    slow.forget(book, browsing.HIDDEN)
+    slow.forget(book, browsing.SCANS)
     back = within(visit.asked.get("back"), visit.url("case", id=case_id))
     confirmation = urlencode({"done": action, "changed": case_id})
     return redirect(f"{back}{'&' if '?' in back else '?'}{confirmation}")
