@@ -141,11 +141,11 @@ class ColumnarIndex(Saved):
                 self.until.data[row], self.population.live.data[row], self.current.data[slot] = until, False, -1
         if new:
             start = len(self)
-            self.append(new)
+            self._append(new)
             live = start + self.population.live.data[start:].nonzero()[0]
             self.current.data[self.slots.data[live]] = live
 
-    def append(self, new: Sequence[tuple[Any, ...]]) -> None:
+    def _append(self, new: Sequence[tuple[Any, ...]]) -> None:
         start = len(self)
         slots, versions, _, since, until, ids, created, bodies, revisions, *_ = zip(*new, strict=True)
         cases = list(map(values.decode, bodies))

@@ -103,7 +103,7 @@ class Window(ColumnarIndex):
         # Only its length is read, and this takes no memory.
         self.current.replace(np.broadcast_to(np.int32(-1), session.slots))
         if rows:
-            self.append(rows)
+            self._append(rows)
         for log, read, wanted in (
             (self.outcomes, stored.outcomes, need.job),
             (self.feedback, stored.feedback, need.feedback),
