@@ -77,3 +77,4 @@ def test_schemathesis_finds_no_server_error(start, repairs, notes, tokens, tmp_p
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as run; run()", "run", str(url)]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert "Authentication failed" not in done.stdout
