@@ -5,8 +5,10 @@ import itertools
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -21,9 +23,9 @@ def _binaries():
         folders.append(subprocess.run([pg_config, "--bindir"], capture_output=True, text=True).stdout.strip())
     folders += sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
     for folder in folders:
-        if all(Path(folder, program).exists() for program in ("initdb", "pg_ctl", "postgres")):
+        if all(Path(folder, program).exists() for program in ("initdb", "postgres")):
             return Path(folder)
-    pytest.skip("needs PostgreSQL's server programs (initdb, pg_ctl)")
+    pytest.skip("needs PostgreSQL's server programs (initdb, postgres)")
 
 
 class Server:
@@ -55,16 +57,22 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        if (self.data / "postmaster.pid").exists():
-            self.stop("immediate")
+        self.stop("immediate")
         shutil.rmtree(self.folder)
 
     def start(self):
-        self._run("pg_ctl", "start", "-w", "-D", self.data, "-l", self.folder / "log")
+        # Not through pg_ctl, whose server would outlive a test run that is interrupted.
+        with (self.folder / "log").open("w") as log:
+            command = [self._programs / "postgres", "-D", self.data]
+            self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **self._user)
+        while self._psycopg.pq.PGconn.ping(self.admin.encode()) != self._psycopg.pq.Ping.OK:
+            assert self._process.poll() is None, (self.folder / "log").read_text()
+            time.sleep(0.02)
 
     def stop(self, mode="fast"):
         """The mode "immediate" is a crash: the next start recovers from the write-ahead log."""
-        self._run("pg_ctl", "stop", "-w", "-D", self.data, "-m", mode)
+        self._process.send_signal({"fast": signal.SIGINT, "immediate": signal.SIGQUIT}[mode])
+        self._process.wait()
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments]

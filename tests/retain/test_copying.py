@@ -53,12 +53,12 @@ def test_the_command_copies_every_tenant_and_the_copy_answers_alike(source, loca
         _, token = tokens.create(old._store, "default", may_write=False)
         ours = old.casebook("jobs")
         found = ours.retrieve("leak 7")
-        exported = list(ours.export())
+        exported, explained = list(ours.export()), ours.explain(found.id)
     assert main(["copy", str(tmp_path / "old.db"), location, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["counts"]["cases"] == 450
     with caselore.open(location) as new, closing(caselore.open(location, tenant="acme")) as acme:
         book = new.casebook("jobs")
-        assert (list(book.export()), book.explain(found.id)) == (exported, found)
+        assert (list(book.export()), book.explain(found.id)) == (exported, explained)
         assert book.retrieve("leak 7").matches == found.matches
         assert (acme.casebooks(), tokens.valid(new._store, token).tenant) == (["notes"], "default")
 
