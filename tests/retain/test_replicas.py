@@ -62,11 +62,15 @@ def request(number):
 
 
 def answers(client, url, questions):
+    """The answers without their fractions, and the fractions."""
+    fractions = []
+
     def ask(question, **body):
         response = client.post(f"{url}/{question}", json=body | {"track": False})
         assert response.status_code == 200, response.text
         # Each answer has an id and a time of its own.
-        return {name: value for name, value in response.json().items() if name not in ("id", "at")}
+        answer = response.json(parse_float=lambda digits: fractions.append(float(digits)))
+        return {name: value for name, value in answer.items() if name not in ("id", "at")}
 
     queries = [{"problem": f"{word} in flat 3", "features": {"rooms": rooms}} for rooms, word in enumerate(WORDS)]
     return [
@@ -74,7 +78,15 @@ def answers(client, url, questions):
         ask("retrieve", **queries[0], rank="usefulness"),
         sorted(match["case"]["id"] for match in ask("retrieve", features={"rooms": 1}, k=1000)["matches"]),
         client.get(f"{url}/export").text,
-    ]
+    ], fractions
+
+
+def assert_alike(client, replicas, questions):
+    (expected, fractions), *others = (answers(client, each.url, questions) for each in replicas)
+    for found, theirs in others:
+        assert found == expected
+        # Each index sums its rows in the order that it met them, which moves the last digits.
+        assert theirs == pytest.approx(fractions, rel=1e-9)
 
 
 def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike(tmp_path):
@@ -141,9 +153,7 @@ def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike(t
         assert (outcomes + feedback, history) == (1 + WRITES, 0)
 
         with Replica(database.url(), tmp_path / "fresh.log") as fresh:
-            revived_one, survivor, unused = (answers(client, each.url, ["retrieve"]) for each in (*replicas, fresh))
-            assert revived_one == survivor == unused
+            assert_alike(client, [*replicas, fresh], ["retrieve"])
             # A process keeps its fits for route and calibrate until 3% more has come, or a case in them is hidden.
             book.retire("first0")
-            revived_one, survivor, unused = (answers(client, each.url, QUESTIONS) for each in (*replicas, fresh))
-            assert revived_one == survivor == unused
+            assert_alike(client, [*replicas, fresh], QUESTIONS)
