@@ -1,47 +1,38 @@
-"""Time whole retrieve calls beside CBRkit: python benchmarks/speed.py [CASES]"""
+"""Rebuild the table in docs/speed.md: python benchmarks/speed.py [SECTION ...]
 
-import sys
+A section is a module in timings/ whose `rows(options)` yields (what, caselore's figure, the peer's figure, ratio) as
+text. `options` has `cases` and `large`, the two sizes, and `cache`, a folder for databases that are slow to build.
+"""
+
+import argparse
+import importlib
+import pkgutil
 import tempfile
-import time
-from statistics import median
+from pathlib import Path
 
-import workloads
-from baselines import cbrkit_peer
+import timings
 
-import caselore
+SECTIONS = [module.name for module in pkgutil.iter_modules(timings.__path__)]
 
 
-def timed(call, argument):
-    start = time.perf_counter()
-    return call(argument), time.perf_counter() - start
-
-
-def main(size):
-    cases, queries = workloads.mixed(size, 0), workloads.mixed(200, 1)
-    with tempfile.TemporaryDirectory() as folder, caselore.open(f"{folder}/lore.db") as lore:
-        book = lore.casebook("speed", workloads.MIXED)
-        book.retain_many({"id": str(row), "features": case} for row, case in enumerate(cases))
-
-        def ours(query):
-            return [match.case.id for match in book.retrieve(features=query, k=10).matches]
-
-        peer, theirs = cbrkit_peer.prepare(cases), []
-        for query in queries[:3]:
-            expected, seconds = timed(peer, query)
-            assert ours(query) == expected, "the top ten differ"
-            theirs.append(seconds)
-        alone = median(timed(ours, query)[1] for query in queries)
-        after = []
-        for query, case in zip(queries, workloads.mixed(len(queries), 2), strict=True):
-            book.retain({"features": case})
-            after.append(timed(ours, query)[1])
-    print(f"| At {size:,} cases | Time | Ratio |\n|---|---|---|")
-    print(f"| CBRkit | {median(theirs) * 1e3:,.0f} ms | |")
-    print(f"| `retrieve(k=10)` | {alone * 1e3:.2f} ms | {median(theirs) / alone:,.0f} times as fast as CBRkit |")
-    print(
-        f"| The same, straight after a write | {median(after) * 1e3:.2f} ms | {median(after) / alone:.2f} times the cost |"
-    )
+def main():
+    parser = argparse.ArgumentParser(description="Time caselore beside its peers.")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; by default, all")
+    parser.add_argument("--cases", type=int, default=100_000, help="the smaller size")
+    parser.add_argument("--large", type=int, default=1_000_000, help="the larger size")
+    parser.add_argument("--cache", type=Path, metavar="FOLDER", help="keep the databases here for the next run")
+    parser.add_argument("--cbrkit-python", metavar="PYTHON", help="an interpreter that has CBRkit")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section {', '.join(sorted(unknown))}; choose from {', '.join(SECTIONS)}")
+    print("| What | caselore | Peer | Ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        options.cache = options.cache or Path(scratch)
+        options.cache.mkdir(parents=True, exist_ok=True)
+        for section in options.sections or SECTIONS:
+            for row in importlib.import_module(f"timings.{section}").rows(options):
+                print("|", " | ".join(row), "|", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 100_000)
+    main()
