@@ -52,6 +52,7 @@ VERBS = {
     "state": "books.state",
     "embed": "queries.embed",
     "compact": "curation.compact",
+    "check": "checking.check",
     "copy": "copying.copy",
     "snapshot": "snapshots.SNAPSHOT",
     "garden": "garden.GARDEN",

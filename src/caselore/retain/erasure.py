@@ -6,7 +6,7 @@ from caselore.cases import values
 from caselore.retain.books import Session
 from caselore.retain.store import among
 
-_TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "changes", "vectors")
+TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "changes", "vectors")
 ERASED_QUERY = values.encode({"erased": True})
 
 
@@ -17,7 +17,7 @@ def erase(session: Session, ids: Iterable[str]) -> None:
         return
     problems = _problems(session, list(slots.values()))
     for case_id, slot in slots.items():
-        for table in _TABLES:
+        for table in TABLES:
             session.change(f"DELETE FROM {table} WHERE book = ? AND slot = ?", session.book, slot)
         session.change("INSERT INTO tombstones VALUES (?, ?, ?, ?)", session.book, slot, case_id, session.seq)
     session.erased += len(slots)
@@ -31,7 +31,7 @@ def _already_erased(session: Session, case_id: str) -> bool:
 
 def _problems(session: Session, slots: list[int]) -> set[bytes]:
     sql = "SELECT body FROM {} WHERE book = ? AND slot IN ({{}})"
-    rows = (row for table in _TABLES[:2] for row in among(session.tx, sql.format(table), (session.book,), slots))
+    rows = (row for table in TABLES[:2] for row in among(session.tx, sql.format(table), (session.book,), slots))
     return {problem.encode() for (body,) in rows if (problem := values.decode(body).get("problem"))}
 
 

@@ -161,5 +161,10 @@ class SQLiteStore:
                     raise StoreError(f"{self._name} has a reader that keeps its old pages alive.")
                 time.sleep(0.01)
 
+    def damage(self) -> list[str]:
+        with self.read() as tx:
+            found = [line for (line,) in tx.execute("PRAGMA integrity_check(10)") if line != "ok"]
+        return [f"SQLite's own check fails: {' '.join(line.split())}." for line in found]
+
     def close(self) -> None:
         self._pool.close()

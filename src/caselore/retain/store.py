@@ -50,6 +50,9 @@ class Store(Protocol):
     def scrub(self) -> None:
         """Remove what deleted rows have left behind in the engine's files."""
 
+    def damage(self) -> list[str]:
+        """What the engine's own check finds wrong with its files, as sentences."""
+
     def close(self) -> None: ...
 
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from caselore.cases.errors import StoreError
+from caselore.cases.errors import NotFoundError, StoreError
 from caselore.retain import layout
 from caselore.retain.pool import CLOSED, Pool
 from caselore.retain.postgres.address import Address
@@ -41,7 +41,7 @@ class PostgresStore:
         "standbys and backups."
     )
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: Address, timeout: float, *, create: bool = True) -> None:
         pools = _shared.setdefault((address, timeout), _Pools(address, timeout))
         self._pools: _Pools | None = pools
         self._server, self._readers, self._writers = pools.server, pools.readers, pools.writers
@@ -52,15 +52,17 @@ class PostgresStore:
         self._locks = zlib.crc32(f"caselore {address.schema}".encode()) >> 1
         self._format = f'SELECT format FROM "{address.schema}".{_FORMAT}'
         try:
-            self._prepare()
+            self._prepare(create)
         except BaseException:
             self.close()
             raise
 
-    def _prepare(self) -> None:
+    def _prepare(self, create: bool) -> None:
         with self._transaction(self._readers, _READ, self._timeout) as tx:
             if not self._pending(tx):
                 return
+            if not create and not tx.execute(f"SELECT 1 {_RELATIONS}", (self._schema,)):
+                raise NotFoundError(f"{self._server.name} has nothing in that schema.")
         with self._writing(None, self._timeout, check="") as tx:
             # Asked again under the lock, since another process may have migrated meanwhile.
             if statements := self._pending(tx):
@@ -177,6 +179,20 @@ class PostgresStore:
             tables = tx.execute(f"SELECT c.oid::regclass::text {_RELATIONS} AND c.relkind = 'r'", (self._schema,))
             tx.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {', '.join(name for (name,) in tables)}")
             tx.flush()
+
+    def damage(self) -> list[str]:
+        """PostgreSQL checks a page as it reads it. Only the amcheck extension compares an index with its table."""
+        indexes = f"FROM pg_index WHERE indexrelid IN (SELECT c.oid {_RELATIONS})"
+        checker = (
+            "SELECT pronamespace::regnamespace::text FROM pg_proc "
+            "WHERE proname = 'bt_index_check' AND has_function_privilege(oid, 'EXECUTE') LIMIT 1"
+        )
+        with self.read() as tx:
+            invalid = tx.execute(f"SELECT indexrelid::regclass::text {indexes} AND NOT indisvalid", (self._schema,))
+            for (home,) in tx.execute(checker):
+                comparing = f"SELECT COUNT({home}.bt_index_check(indexrelid, true)) {indexes} AND indisvalid"
+                tx.execute(comparing, (self._schema,))
+        return [f"PostgreSQL marks its index {name} as invalid. REINDEX it." for (name,) in invalid]
 
     def close(self) -> None:
         self._pools = None
