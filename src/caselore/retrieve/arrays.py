@@ -118,18 +118,15 @@ class Strings(Saved):
         ]
 
     def lowest(self, rows: Array, count: int) -> Array:
-        """The `count` of `rows` whose texts sort first, found a byte at a time without unpacking them."""
-        taken, depth = [], 0
-        while len(rows) > count:
-            places = self.ends.data[rows] + depth
-            inside = places < self.ends.data[rows + 1]
-            if not inside.any():
-                break
-            byte = self.bytes.data.take(places, mode="clip") * inside
+        """The places of the `count` of `rows` whose texts sort first, found a byte at a time without unpacking."""
+        taken, places, at, ends = [], np.arange(len(rows)), self.ends.data[rows], self.ends.data[rows + 1]
+        while len(places) > count and (inside := at < ends).any():
+            byte = self.bytes.data.take(at, mode="clip") * inside
             cut = np.searchsorted(np.cumsum(np.bincount(byte)), count)
-            taken.append(rows[byte < cut])
-            rows, count, depth = rows[byte == cut], count - len(taken[-1]), depth + 1
-        return np.concatenate([*taken, rows[:count]])
+            taken.append(places[byte < cut])
+            tied = (byte == cut).nonzero()[0]
+            places, at, ends, count = places[tied], at[tied] + 1, ends[tied], count - len(taken[-1])
+        return np.concatenate([*taken, places[:count]])
 
 
 class Recent(OrderedDict[Hashable, Any]):

@@ -19,6 +19,7 @@ from caselore.retrieve.columns import Column, EmbeddedTexts, Meta, Population, c
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.feedback import Ratings
 from caselore.retrieve.outcomes import Outcomes
+from caselore.retrieve.ties import Ties
 
 
 def _kind(feature: Feature) -> str:
@@ -40,6 +41,7 @@ class ColumnarIndex(Saved):
         self.slots, self.versions, self.ids = Growing(np.int32), Growing(np.int32), Strings()
         self.created, self.since, self.until = Growing(np.int64), Growing(np.int64), Growing(np.int64)
         self.revisions = Growing(np.int32)
+        self.ties = Ties(self.created, self.ids)
         self.meta, self.outcomes, self.feedback = Meta(), Outcomes(), Ratings()
         self.columns: dict[str, Column] = {}
         # These go by slot. `current` is the slot's live row, or -1.

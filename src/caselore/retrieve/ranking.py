@@ -1,6 +1,8 @@
 """The exact top k of a weighted sum, without working out every part for every row."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,31 +10,46 @@ from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns.base import Rows, Scores
 
 Weighted = Sequence[tuple[float, Scores]]
+# Some of the rows that win ties, in that order, and the row from which on they were not considered.
+Favoured = Callable[[], tuple[Array, int]]
 
 _FEW = 3000
 # More than single precision can be off by, so that pruning never drops a row that belongs.
 _SLACK = 2e-5
+# Each part rounds its bound up, so with more parts than this a byte would be too coarse.
+_PARTS_IN_A_BYTE = 12
 
 
 def total(parts: Weighted, rows: Rows, count: int) -> Array:
-    """The similarity of each row, rounded just enough that sums which are equal on paper tie."""
+    """The similarity of each row."""
     sums = np.zeros(count)
     for weight, scores in parts:
         sums += weight * scores.at(rows)
+    return _rounded(sums)
+
+
+def _rounded(sums: Array) -> Array:
+    """Just enough that sums which are equal on paper tie."""
     fractions, exponents = np.frexp(sums)
     return np.asarray(np.minimum(np.ldexp(np.rint(fractions * 2.0**44), exponents - 44), 1))
 
 
-def leaders(parts: Weighted, size: int, visible: Array | None, k: int, floor: float) -> tuple[Array, Array]:
-    """The `k` most similar visible rows that reach `floor`, with all that tie with the last, in no order."""
+def leaders(
+    parts: Weighted, size: int, visible: Array | None, k: int, floor: float, favoured: Favoured | None = None
+) -> tuple[Array, Array]:
+    """The `k` most similar visible rows that reach `floor`, with all that tie with the last, in no order.
+
+    Given `favoured`, rows that would lose the tie may be left out.
+    """
     parts = [part for part in parts if part[0]]
-    if visible is None and size <= _FEW:
+    if visible is None and size <= max(_FEW, k):
         rows, sums = np.arange(size), total(parts, slice(None), size)
-    else:
-        narrow = visible is not None and np.count_nonzero(visible) <= max(_FEW, size // 32)
-        rows = visible.nonzero()[0] if visible is not None and narrow else _contenders(parts, size, visible, k, floor)
+    elif visible is not None and np.count_nonzero(visible) <= max(_FEW, k, size // 100):
+        rows = visible.nonzero()[0]
         sums = total(parts, rows, len(rows))
-    kept = (sums >= max(floor - 1e-12, _kth(sums, k)) if floor else sums >= _kth(sums, k)).nonzero()[0]
+    else:
+        rows, sums = _contenders(parts, _bounds(parts, size, visible), k, floor, favoured)
+    kept = (sums >= max(floor - 1e-12, _kth(sums, k))).nonzero()[0]
     return rows[kept], sums[kept]
 
 
@@ -43,36 +60,85 @@ def _kth(sums: Array, k: int) -> float:
     return float(np.sort(sums)[-k])
 
 
-def _contenders(parts: Weighted, size: int, visible: Array | None, k: int, floor: float) -> Array:
-    """Add up the cheap parts for all rows, then the others only for rows that can still reach the top."""
-    bounds = np.zeros(size, np.float32)
-    costly = []
+class _Bounds(NamedTuple):
+    """For each row a small whole number that limits its similarity, or 0 if it is hidden. None passes `ceiling`."""
+
+    levels: Array
+    scale: float
+    unbounded: float
+    ceiling: float
+
+    def level(self, similarity: float) -> int:
+        """The lowest at which a row can be this similar."""
+        return 1 + max(0, math.ceil((similarity - _SLACK - self.unbounded) * self.scale))
+
+
+def _bounds(parts: Weighted, size: int, visible: Array | None) -> _Bounds:
+    weights = [weight for weight, scores in parts if scores.add]
+    levels = np.ones(size, np.uint8 if len(weights) <= _PARTS_IN_A_BYTE else np.uint16)
+    room = 256**levels.itemsize - 2 - len(weights)
+    scale = min(room / sum(weights), 254 / max(weights)) if weights else 1
+    ceiling = unbounded = 0.0
     for weight, scores in parts:
-        if scores.add is None:
-            costly.append((weight, scores))
-        else:
-            scores.add(bounds, weight)
+        ceiling += weight * (scores.add(levels, weight * scale) if scores.add else 1)
+        unbounded += 0 if scores.add else weight
     if visible is not None:
-        bounds -= ~visible * np.float32(4)
-    costly.sort(key=lambda part: -part[0])
-    seeds = _promising(bounds, k)
-    needed = max(floor, _kth(bounds[seeds] + total(costly, seeds, len(seeds)), k)) - _SLACK
-    left = sum(weight for weight, _ in costly)
-    rows = (bounds >= needed - left).nonzero()[0]
-    sums = bounds.astype(np.float64) if len(rows) == size else bounds[rows].astype(np.float64)
-    for weight, scores in costly:
-        sums += weight * scores.at(slice(None) if len(rows) == size else rows)
+        levels *= visible.view(np.uint8)
+    return _Bounds(levels, scale, unbounded, ceiling)
+
+
+def _contenders(
+    parts: Weighted, bounds: _Bounds, k: int, floor: float, favoured: Favoured | None
+) -> tuple[Array, Array]:
+    """Score the rows with the highest bounds, to learn what the top k must reach, and then all that still can."""
+    wanted = 2 * k + min(_FEW, 100)
+    cut = max(_reached_by(bounds.levels, wanted), bounds.level(floor))
+    promising = bounds.levels >= cut
+    crowded = np.count_nonzero(promising) > 4 * wanted
+    if crowded and favoured and (settled := _unbeatable(parts, bounds, k, favoured)):
+        return settled
+    rows = promising.nonzero()[0]
+    if crowded and bounds.unbounded:
+        rows = rows[:: max(1, min(50, len(rows) // wanted))]
+    sums = total(parts, rows, len(rows))
+    needed = max(floor, _kth(sums, k))
+    if bounds.level(needed) >= cut and not (crowded and bounds.unbounded):
+        return rows, sums
+    others = bounds.levels >= bounds.level(needed)
+    others[rows] = False
+    more = others.nonzero()[0]
+    if bounds.unbounded:
+        more = _lasting(parts, more, needed - _SLACK)
+    return np.concatenate([rows, more]), np.concatenate([sums, total(parts, more, len(more))])
+
+
+def _reached_by(levels: Array, count: int) -> int:
+    """A level that at least `count` rows reach, and few more unless they tie: the best of each of many groups."""
+    groups = max(2048, 4 * count)
+    if len(levels) >= 2 * groups:
+        levels = levels[: len(levels) // groups * groups].reshape(-1, groups).max(axis=0)
+    return int(np.sort(levels, kind="stable")[-min(count, len(levels))])
+
+
+def _unbeatable(parts: Weighted, bounds: _Bounds, k: int, favoured: Favoured) -> tuple[Array, Array] | None:
+    """If k rows that win ties are as similar as any can be, only rows added since can displace them."""
+    level = bounds.level(bounds.ceiling)
+    if np.count_nonzero(bounds.levels >= level) <= max(k, _FEW // 8):
+        return None
+    first, unsorted = favoured()
+    first = first[bounds.levels[first] >= level][: 2 * k]
+    rows = np.concatenate([first, unsorted + (bounds.levels[unsorted:] >= level).nonzero()[0]])
+    sums = total(parts, rows, len(rows))
+    reached = np.count_nonzero(sums[: len(first)] >= _rounded(np.array(bounds.ceiling)))
+    return (rows, sums) if reached >= k else None
+
+
+def _lasting(parts: Weighted, rows: Array, needed: float) -> Array:
+    """Those of `rows` that reach `needed`. The parts without a bound are slow, so they see only rows that still can."""
+    sums, left = np.zeros(len(rows)), sum(weight for weight, _ in parts)
+    for weight, scores in sorted(parts, key=lambda part: (part[1].add is None, -part[0])):
+        sums += weight * scores.at(rows)
         left -= weight
         kept = (sums >= needed - left).nonzero()[0]
-        if len(kept) < len(rows):
-            rows, sums = rows[kept], sums[kept]
-    return np.asarray(rows[sums >= _kth(sums, k) - _SLACK])
-
-
-def _promising(bounds: Array, k: int) -> Array:
-    """Some visible rows with high bounds. Their k-th best total is one that the top k must reach."""
-    step = max(1, len(bounds) // 1024)
-    sample = np.sort(bounds[::step])
-    cut = max(0.0, float(sample[-min(len(sample), 4 + (4 * k + 200) // step)]))
-    above = (bounds > cut).nonzero()[0]
-    return above if len(above) >= 2 * k else (bounds >= cut).nonzero()[0][: max(4 * k, len(bounds) // 50)]
+        rows, sums = rows[kept], sums[kept]
+    return rows

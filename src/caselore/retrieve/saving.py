@@ -14,7 +14,7 @@ from caselore.retrieve.columnar import ColumnarIndex, same_kinds
 from caselore.retrieve.columns import column_for
 
 # Raise the number whenever the arrays or the way text is cut into words change.
-_MAGIC = b"caselore index 4"
+_MAGIC = b"caselore index 5"
 _PREFIX = struct.Struct("<16sII")
 
 

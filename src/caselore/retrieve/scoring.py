@@ -28,7 +28,7 @@ def best(view: View, k: int, floor: float, rank: str, discount: Discount | None)
     if discount is not None:
         places, scores = _discounted(view, found.rows, scores, k, discount)
         found = found.part(places)
-    places = view.ranked(found.rows, scores, k)
+    places = view.index.ties.ranked(found.rows, scores, k)
     return found.part(places), [round(each, 12) or each for each in scores[places].tolist()]
 
 

@@ -55,35 +55,19 @@ class View:
 
     def leaders(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
         """The `k` most similar rows and all that tie with them, in no order. `among` is a mask within `visible`."""
+        return self._leaders(k, among, weights, floor, None)
+
+    def _leaders(
+        self, k: int, among: Array | None, weights: Weights, floor: float, favoured: ranking.Favoured | None
+    ) -> Found:
         among = self.visible if among is None else among
         everything = among is self.index.population.live.data and self.index.population.all_live
         parts = [(share, self.scores[name]) for name, share in shares(self.query.parts, self.schema, weights).items()]
-        return Found(*ranking.leaders(parts, len(self.index), None if everything else among, k, floor))
+        return Found(*ranking.leaders(parts, len(self.index), None if everything else among, k, floor, favoured))
 
     def nearest(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
-        found = self.leaders(k, among, weights, floor)
-        return found.part(self.ranked(found.rows, found.similarities, k))
-
-    def ranked(self, rows: Array, scores: Array, k: int) -> Array:
-        """The places of the `k` highest scores, in order. Ties go to the newer case, then the lower id."""
-        places, created = np.arange(len(rows)), self.index.created.data[rows]
-        if len(rows) > k + 200:
-            chosen = []
-            for key in (scores, created):
-                cut = np.sort(key[places])[-k]
-                chosen.append(places[key[places] > cut])
-                places, k = places[key[places] == cut], k - len(chosen[-1])
-            lowest = self.index.ids.lowest(rows[places], k)
-            places = np.concatenate([*chosen, places[np.isin(rows[places], lowest)]])
-            k = len(places)
-        keys = zip(
-            (-scores[places]).tolist(),
-            (-created[places]).tolist(),
-            self.ids(rows[places]),
-            places.tolist(),
-            strict=True,
-        )
-        return np.array([key[-1] for key in sorted(keys)[:k]], np.int64)
+        found = self._leaders(k, among, weights, floor, self.index.ties.favoured)
+        return found.part(self.index.ties.ranked(*found, k))
 
     def ids(self, rows: Array) -> list[str]:
         return self.index.ids.get(rows)

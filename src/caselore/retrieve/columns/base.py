@@ -10,6 +10,8 @@ from caselore.retrieve.arrays import Array, Growing, Recent, Saved
 
 Rows = Array | slice
 
+_BLOCK = 1 << 15
+
 
 class Population(Saved):
     """Which rows are the current version of an active case, and a cache that lasts until the next write."""
@@ -24,10 +26,14 @@ class Population(Saved):
 
 
 class Scores(NamedTuple):
-    """One part of a query against a column. `add` is there if the whole column can be added up cheaply."""
+    """One part of a query against a column. `add` is there if the whole column can be bounded cheaply.
+
+    `add(levels, units)` raises each row's level by its similarity times `units` or more, but not past `units + 1`.
+    It gives a similarity that no row passes.
+    """
 
     at: Callable[[Rows], Array]
-    add: Callable[[Array, float], None] | None = None
+    add: Callable[[Array, float], float] | None = None
 
 
 class Column(Saved):
@@ -59,10 +65,18 @@ class Column(Saved):
         return table, np.array([value is not None for value in given], bool)
 
 
+def steps(similarities: Array, units: float) -> Array:
+    """What these similarities add to a level."""
+    return np.asarray(np.ceil(similarities * units).astype(np.uint8))
+
+
 def dense(similarities: Array) -> Scores:
     """Scores that are already worked out for every row."""
 
-    def add(total: Array, weight: float) -> None:
-        np.add(total, similarities * weight, out=total, casting="same_kind")
+    def add(levels: Array, units: float) -> float:
+        # A block at a time, so that the steps between stay in the processor's cache.
+        for start in range(0, len(levels), _BLOCK):
+            levels[start : start + _BLOCK] += steps(similarities[start : start + _BLOCK], units)
+        return float(similarities.max(initial=0))
 
     return Scores(similarities.__getitem__, add)

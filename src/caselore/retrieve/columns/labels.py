@@ -1,5 +1,6 @@
 """Columns that store each distinct value once: categories, feature types of the user's own, and `meta`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -72,15 +73,15 @@ class Categories(Labels):
 
         def at(rows: Rows) -> Array:
             held = codes[rows]
-            return sum(((held == code) * likeness for code, likeness in likes), np.zeros(len(held)))
+            found = [(held == code) * likeness for code, likeness in likes] or [np.zeros(len(held))]
+            return np.asarray(sum(found[1:], found[0]))
 
-        def add(total: Array, weight: float) -> None:
+        def add(levels: Array, units: float) -> float:
             for code, likeness in likes:
-                equal = codes == code
-                if np.count_nonzero(equal) * 16 < len(codes):
-                    total[equal.nonzero()[0]] += weight * likeness
-                else:
-                    total += equal * np.float32(weight * likeness)
+                equal = (codes == code).view(np.uint8)
+                equal *= math.ceil(likeness * units)
+                levels += equal
+            return max((likeness for _, likeness in likes), default=0)
 
         return Scores(at, add)
 

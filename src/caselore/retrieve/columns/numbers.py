@@ -1,6 +1,6 @@
 """Columns of numbers, dates and vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from caselore.cases.features import Date, Number
 from caselore.cases.filters import ORDERINGS, Condition
 from caselore.retrieve.arrays import Array, Growing
-from caselore.retrieve.columns.base import Column, Population, Rows, Scores
+from caselore.retrieve.columns.base import Column, Population, Rows, Scores, steps
+from caselore.retrieve.columns.buckets import Buckets
 
 # Kept in single precision, a vector's cosine with itself can fall this far short of 1.
 _PARALLEL = 1 - 2.0**-23
@@ -27,7 +28,7 @@ def passing(numbers: Array, condition: Condition) -> Array:
 class Numbers(Column):
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
-        self.numbers = Growing(np.float64)
+        self.numbers, self.buckets = Growing(np.float64), Buckets()
         self._extent = (0, np.nan, np.nan)
         self._placed: tuple[Number | None, Growing] = (None, Growing(np.float64))
 
@@ -63,8 +64,22 @@ class Numbers(Column):
         return positions.data
 
     def scores(self, value: Any) -> Scores:
-        positions, asked = self._positions(), float(self.measure.position(self.number(value)))
-        return Scores(lambda rows: _likeness(self.measure, asked, positions[rows]))
+        measure, buckets = self.measure, self.buckets
+        positions, asked = self._positions(), float(measure.position(self.number(value)))
+
+        def add(levels: Array, units: float) -> float:
+            buckets.follow(self.numbers.data)
+            # Every curve falls away on both sides, so a range's best number is the one nearest to that asked.
+            lows, highs = measure.position(buckets.lows.data), measure.position(buckets.highs.data)
+            best = _likeness(measure, asked, np.minimum(np.maximum(lows, asked), highs))
+            levels += buckets.spread(steps(best, units))
+            return float(best.max())
+
+        return Scores(lambda rows: _likeness(measure, asked, positions[rows]), add)
+
+    def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
+        self.buckets.follow(self.numbers.data)
+        return super().arrays(path)
 
     def passing(self, condition: Condition) -> Array:
         return passing(self.numbers.data, condition)
@@ -153,7 +168,8 @@ class Vectors(Column):
             cosines[cosines > _PARALLEL] = 1
             return np.where(places[rows] < 0, 0, cosines.clip(0, 1))
 
-        def add(total: Array, weight: float) -> None:
-            total += np.append((held @ asked.astype(np.float32)).clip(0, 1) * weight, np.float32(0))[places]
+        def add(levels: Array, units: float) -> float:
+            levels += np.append(steps((held @ asked.astype(np.float32)).clip(0, 1), units), np.uint8(0))[places]
+            return 1
 
         return Scores(at, add)

@@ -9,7 +9,7 @@ import numpy as np
 from caselore.cases.features import Rarity
 from caselore.cases.filters import Condition
 from caselore.retrieve.arrays import Array, Growing, Vocabulary
-from caselore.retrieve.columns.base import Column, Population, Rows, Scores, dense
+from caselore.retrieve.columns.base import Column, Population, Rows, Scores, dense, steps
 from caselore.retrieve.postings import Postings
 
 
@@ -86,8 +86,9 @@ class Sets(Bags):
             places = np.searchsorted(hits, rows.astype(hits.dtype))
             return np.asarray(jaccard.take(places, mode="clip") * (hits.take(places, mode="clip") == rows))
 
-        def add(total: Array, weight: float) -> None:
-            total[hits] += (jaccard * weight).astype(np.float32)
+        def add(levels: Array, units: float) -> float:
+            levels[hits] += steps(jaccard, units)
+            return float(jaccard.max(initial=0))
 
         return Scores(at, add)
 
