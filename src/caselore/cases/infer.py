@@ -27,7 +27,7 @@ def infer_features(records: Iterable[Any]) -> dict[str, Feature]:
     seen: dict[str, int] = {}
     chance = random.Random(0).random
     for record in values.items(records, "records"):
-        if not isinstance(record, Case | Mapping):
+        if type(record) is not dict and not isinstance(record, Case | Mapping):
             raise InputError(f"A record must be a Case or a mapping, not {shown(record)}.")
         given = record.features if isinstance(record, Case) else values.mapping(record.get("features"), "features")
         for name, value in given.items():
@@ -36,8 +36,8 @@ def infer_features(records: Iterable[Any]) -> dict[str, Feature]:
             count = seen[name] = seen.get(name, 0) + 1
             if count <= _SAMPLE:
                 samples.setdefault(name, []).append(value)
-            elif (place := int(chance() * count)) < _SAMPLE:
-                samples[name][place] = value
+            elif (place := chance() * count) < _SAMPLE:
+                samples[name][int(place)] = value
         if len(seen) > limits.FEATURES:
             raise InputError(f"The records have more than {limits.FEATURES:,} features, which is the limit.")
     return {name: infer_feature(values.name(name, "A feature's name"), sample) for name, sample in samples.items()}
@@ -45,7 +45,8 @@ def infer_features(records: Iterable[Any]) -> dict[str, Feature]:
 
 def infer_feature(name: str, sample: Sequence[Any], kind: str | None = None) -> Feature:
     """The feature that suits `sample`. Naming its `kind` settles the type and keeps the weight at 1."""
-    sample = [value for value in values.plain(list(sample), f"Feature {shown(name)}") if value is not None]
+    what = f"Feature {shown(name)}"
+    sample = [value for given in sample if (value := values.plain(given, what)) is not None]
     feature = feature_from_dict(kind or _kind(name, sample))
     for value in sample:
         try:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from caselore.cases import limits, values
 from caselore.cases.errors import InputError, shown, suggestion
-from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, Value, field_names, records, stored
+from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, Value, field_names, filled, records, stored
 from caselore.cases.results import Entry
 from caselore.cases.times import instant, iso
 
@@ -15,8 +15,8 @@ VERSION = 1
 ACTIVE, RETIRED, SUPERSEDED = STATUSES = ("active", "retired", "superseded")
 
 _CASE_FIELDS = frozenset(field_names(Case))
-_FIELDS = _CASE_FIELDS | {
-    "outcomes",
+_USUAL_FIELDS = _CASE_FIELDS | {"outcomes"}
+_FIELDS = _USUAL_FIELDS | {
     "feedback",
     "citations",
     "status",
@@ -47,7 +47,7 @@ class Parsed(NamedTuple):
 
 def is_header(record: Any) -> bool:
     """Whether `record` is the line that starts an export."""
-    if type(record) is Case or not isinstance(record, Mapping) or "caselore" not in record:
+    if (type(record) is not dict and not isinstance(record, Mapping)) or "caselore" not in record:
         return False
     if values.plain(record["caselore"], "An export's format") != VERSION:
         raise InputError(
@@ -60,18 +60,18 @@ def parse(record: Any) -> Parsed:
     """Check a case or an interchange mapping."""
     if isinstance(record, Case):
         # Its mappings may have been changed since it was made.
-        return Parsed(Case(**{name: getattr(record, name) for name in _CASE_FIELDS}))
+        return Parsed(filled(Case, record.__getattribute__))
     if type(record) is not dict and not isinstance(record, Mapping):
         raise InputError(f"A record must be a Case or a mapping, not {shown(record)}.")
-    if record.keys() <= _CASE_FIELDS:
-        return Parsed(Case(**record))
+    if _USUAL_FIELDS.issuperset(record):
+        return Parsed(filled(Case, record.get), records(Outcome, record.get("outcomes"), "outcomes"))
     for name in record:
         if name not in _FIELDS:
             raise InputError(
                 f'A case has no field {shown(name)}; features go under "features". {suggestion(name, sorted(_FIELDS))}'
             )
     return Parsed(
-        Case(**{name: value for name, value in record.items() if name in _CASE_FIELDS}),
+        filled(Case, record.get),
         records(Outcome, record.get("outcomes"), "outcomes"),
         records(Feedback, record.get("feedback"), "feedback"),
         records(Citation, record.get("citations"), "citations"),

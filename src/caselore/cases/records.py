@@ -12,6 +12,7 @@ from caselore.cases.times import instant, iso
 
 _set = object.__setattr__
 R = TypeVar("R", bound="Record")
+B = TypeVar("B", bound="_Bulk")
 
 
 field_names: Callable[[Any], tuple[str, ...]] = cache(lambda kind: tuple(each.name for each in fields(kind)))
@@ -61,6 +62,32 @@ class Record(Value):
                 _set(self, name, check(value, name))
 
 
+class _Bulk(Record):
+    """A record that imports make by the million, so a mapping fills it directly, and each field is set once."""
+
+    __slots__ = ()
+
+    def __post_init__(self) -> None:
+        self._fill(self.__getattribute__)
+
+    def _fill(self, get: Callable[[str], Any]) -> None:
+        """Check and set the fields that `get` gives by name."""
+        raise NotImplementedError
+
+    @classmethod
+    def _of(cls, given: Any) -> Self:
+        if type(given) is dict and given.keys() <= cls.__dataclass_fields__.keys():  # type: ignore[attr-defined]
+            return filled(cls, given.get)
+        return super()._of(given)
+
+
+def filled(kind: type[B], get: Callable[[str], Any]) -> B:
+    """A case or outcome from the fields that `get` gives by name, checked."""
+    made = object.__new__(kind)
+    made._fill(get)
+    return made
+
+
 def record(kind: type[R], given: Any) -> R:
     """`given` as a record, whether it is one already or a mapping of its fields."""
     return kind._of(given)
@@ -95,7 +122,7 @@ class Step(Record):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Case(Record):
+class Case(_Bulk):
     """A problem, and what was done about it. It needs a problem text or at least one feature.
 
     >>> Case(problem="Leak under the sink", features={"tags": {"urgent", "kitchen"}, "rooms": None}).features
@@ -110,14 +137,16 @@ class Case(Record):
     meta: Mapping[str, Any] = field(default_factory=dict)
     created_at: datetime | None = None
 
-    def __post_init__(self) -> None:
-        self._check(values.name, "id")
-        self._check(values.text, "problem")
-        self._check(instant, "created_at")
-        _set(self, "features", plain_features(self.features))
-        _set(self, "solution", values.plain(self.solution, "solution"))
-        _set(self, "plan", plan_steps(self.plan))
-        _set(self, "meta", values.plain(values.mapping(self.meta, "meta"), "meta"))
+    def _fill(self, get: Callable[[str], Any]) -> None:
+        _set(self, "id", None if (given := get("id")) is None else values.name(given, "id"))
+        _set(self, "problem", None if (given := get("problem")) is None else values.text(given, "problem"))
+        _set(self, "created_at", None if (given := get("created_at")) is None else instant(given, "created_at"))
+        _set(self, "features", plain_features(get("features")))
+        _set(self, "solution", None if (given := get("solution")) is None else values.plain(given, "solution"))
+        _set(self, "plan", plan_steps(get("plan")))
+        _set(
+            self, "meta", {} if (given := get("meta")) is None else values.plain(values.mapping(given, "meta"), "meta")
+        )
         if not self.features and not (self.problem and self.problem.strip()):
             raise InputError("A case needs a problem or at least one feature.")
 
@@ -127,12 +156,17 @@ def plain_features(given: Any) -> dict[str, Any]:
     features = values.mapping(given, "features")
     if len(features) > limits.FEATURES:
         raise InputError(f"{len(features):,} features were given; the limit is {limits.FEATURES:,}.")
-    checked = {}
+    checked, room = {}, values.new_room()
     for name, value in features.items():
         if type(name) is not str:
             name = values.text(name, "A feature's name")
+        kind = type(value)
+        is_label = kind is str and len(value) <= limits.NAME_CHARS and value.isascii()
+        if is_label or ((kind is float or kind is int) and abs(value) <= limits.MAGNITUDE):
+            checked[name] = value
+            continue
         try:
-            if (value := values.plain(value, "The value")) is not None:
+            if (value := values.plain(value, "The value", room)) is not None:
                 checked[name] = value
         except InputError as error:
             raise InputError(f"Feature {shown(name)}: {error}") from None
@@ -142,11 +176,18 @@ def plain_features(given: Any) -> dict[str, Any]:
 def plan_steps(plan: Any) -> tuple[Step, ...]:
     if plan is None:
         return ()
-    return tuple(Step(action=step) if isinstance(step, str) else Step._of(step) for step in values.items(plan, "plan"))
+    steps, size = [], 0
+    for given in values.items(plan, "plan"):
+        steps.append(step := Step(action=given) if isinstance(given, str) else Step._of(given))
+        # Measured step by step, since a plan that holds one large step many times could fill any memory.
+        size += len('{"action":""}') + len(step.action) + (len(values.encode(step.params)) if step.params else 0)
+        if size > limits.CASE_BYTES:
+            raise InputError(f"The plan takes more than {limits.CASE_BYTES:,} bytes, which is the limit for a case.")
+    return tuple(steps)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Outcome(Record):
+class Outcome(_Bulk):
     """How the work on a case went. `success` is None until someone has judged it."""
 
     success: bool | float | None = None
@@ -156,15 +197,18 @@ class Outcome(Record):
     key: str | None = None
     at: datetime | None = None
 
-    def __post_init__(self) -> None:
-        self._check(values.verdict, "success")
-        self._check(values.name, "agent", "key")
-        self._check(values.text, "note")
-        self._check(instant, "at")
+    def _fill(self, get: Callable[[str], Any]) -> None:
+        _set(self, "success", None if (given := get("success")) is None else values.verdict(given, "success"))
+        _set(self, "agent", None if (given := get("agent")) is None else values.name(given, "agent"))
+        _set(self, "key", None if (given := get("key")) is None else values.name(given, "key"))
+        _set(self, "note", None if (given := get("note")) is None else values.text(given, "note"))
+        _set(self, "at", None if (given := get("at")) is None else instant(given, "at"))
         results = {}
-        for name, value in values.mapping(self.results, "results").items():
+        for name, value in values.mapping(get("results"), "results").items():
             if value is not None:
-                results[values.name(name, "A result's name")] = values.number(value, f"Result {shown(name)}")
+                is_fine = values.is_number(value) and abs(value) <= limits.MAGNITUDE
+                number = value if is_fine else values.number(value, f"Result {shown(name)}")
+                results[values.name(name, "A result's name")] = number
         _set(self, "results", results)
 
 

@@ -16,6 +16,9 @@ from caselore.cases.times import iso
 _encoder = msgspec.json.Encoder()
 _sorting_encoder = msgspec.json.Encoder(order="sorted")
 decode = msgspec.json.Decoder().decode
+_MOST, _LEAST = limits.MAGNITUDE, -limits.MAGNITUDE
+# A character takes 1 of the room. An item takes 8, and at least 2 bytes of JSON, so whatever fits in a case has room.
+_ROOM, _ITEM = 4 * limits.CASE_BYTES, 8
 
 
 def encode(value: Any, *, canonical: bool = False) -> bytes:
@@ -26,32 +29,60 @@ def encode(value: Any, *, canonical: bool = False) -> bytes:
         raise _not_unicode("Text", error) from None
 
 
-def plain(value: Any, what: str, depth: int = 0) -> Any:
-    """A copy of `value` made of JSON types only. Sets become sorted lists, and times ISO 8601 text."""
+def plain(value: Any, what: str, room: list[int] | None = None, depth: int = 0) -> Any:
+    """A copy of `value` made of JSON types only. Sets become sorted lists, and times ISO 8601 text.
+
+    Values that are parts of one whole share a `room`, from `new_room`.
+    """
     kind = type(value)
     if kind is str:
+        if room:
+            _take(room, len(value), what)
         return value if value.isascii() else _unicode(value, what)
     if kind is bool or value is None:
         return value
     if kind is float or kind is int:
-        if -limits.MAGNITUDE <= value <= limits.MAGNITUDE:
+        if _LEAST <= value <= _MOST:
             return value
         raise InputError(f"{what} must be finite and within ±1e100, not {shown(value)}. Use None for a missing value.")
     if depth >= limits.NESTING:
         raise InputError(f"{what} is nested more than {limits.NESTING} levels deep.")
-    if kind is list or isinstance(value, list | tuple | set | frozenset):
-        _fits(value, what)
-        items = [item if type(item) is str and item.isascii() else plain(item, what, depth + 1) for item in value]
+    room = room or new_room()
+    if kind is list and (size := _ITEM * len(value)) <= room[0]:
+        # A list of plain words is the usual one, and needs no call for each item.
+        for item in value:
+            if type(item) is not str or not item.isascii():
+                break
+            size += len(item)
+        else:
+            _take(room, size, what)
+            return value.copy()
+    if kind is not dict and isinstance(value, list | tuple | set | frozenset):
+        _take(room, _ITEM * len(value), what)
+        items = [
+            item
+            if (type(item) is float or type(item) is int) and _LEAST <= item <= _MOST
+            else plain(item, what, room, depth + 1)
+            for item in value
+        ]
         return sorted(items, key=token) if kind is not list and isinstance(value, set | frozenset) else items
     if kind is dict or isinstance(value, Mapping):
-        _fits(value, what)
-        return {_key(key, what): plain(item, what, depth + 1) for key, item in value.items()}
-    return plain(_converted(value, what), what, depth + 1)
+        _take(room, 2 * _ITEM * len(value), what)
+        copy = {_key(key, what): plain(item, what, room, depth + 1) for key, item in value.items()}
+        _take(room, sum(map(len, copy)), what)
+        return copy
+    return plain(_converted(value, what), what, room, depth + 1)
 
 
-def _fits(items: Any, what: str) -> None:
-    if len(items) > limits.CASE_BYTES // 2:
-        raise InputError(f"{what} has {len(items):,} items, more than fit in a case of {limits.CASE_BYTES:,} bytes.")
+def new_room() -> list[int]:
+    """What one value may take before copying stops. One that holds the same list many times could fill any memory."""
+    return [_ROOM]
+
+
+def _take(room: list[int], size: int, what: str) -> None:
+    room[0] -= size
+    if room[0] < 0:
+        raise InputError(f"{what} holds far more than fits in a case, whose limit is {limits.CASE_BYTES:,} bytes.")
 
 
 def _key(key: Any, what: str) -> str:
@@ -131,7 +162,7 @@ def flag(value: Any, what: str) -> bool:
 
 def verdict(value: Any, what: str) -> bool | float:
     """A bool, or a degree from 0 to 1."""
-    if isinstance(value, bool | np.bool_):
+    if type(value) is bool or isinstance(value, np.bool_):
         return bool(value)
     if isinstance(value, str) or value is None:
         raise InputError(f"{what} must be true, false or a number from 0 to 1, not {shown(value)}.")
@@ -161,7 +192,15 @@ def _not_unicode(what: str, error: UnicodeEncodeError) -> InputError:
 
 def name(value: Any, what: str) -> str:
     """An id, key or name. A whole number is taken as its digits."""
-    if type(value) is not str and _is_whole(value):
+    if (
+        type(value) is str
+        and value.isascii()
+        and value.strip()
+        and "\0" not in value
+        and len(value) <= limits.NAME_CHARS
+    ):
+        return value
+    if _is_whole(value):
         value = str(plain(value, what))
     checked = text(value, what)
     if not checked or checked.isspace() or "\0" in checked:
@@ -179,6 +218,8 @@ def names(values: Any, what: str) -> list[str]:
 
 
 def items(value: Any, what: str) -> Any:
+    if type(value) is list:
+        return value
     if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__iter__") or getattr(value, "ndim", 1) == 0:
         raise InputError(f"{what} must be a list, not {shown(value)}.")
     return value

@@ -1,16 +1,21 @@
 """Small files of settings, in JSON or YAML."""
 
 import os
+import re
+from itertools import accumulate
 from typing import Any
 
-from caselore.cases import values
+from caselore.cases import limits, values
 from caselore.files.streams import Stream
+
+# The YAML scanner looks ahead from each open bracket, which takes seconds for a long run of them.
+_BRACKETS = re.compile(r"[\[{]{100}")
 
 
 def load(path: str | os.PathLike[str], what: str, most_bytes: int) -> tuple[Any, Stream]:
     """The file's content, and its stream, by which a later error can name the file."""
     stream = Stream(path)
-    if sum(map(len, stream.blocks())) > most_bytes:
+    if any(size > most_bytes for size in accumulate(map(len, stream.blocks()))):
         raise stream.error(f"a {what} file may have at most {most_bytes:,} bytes.")
     content = _decoded(stream)
     if not _is_bounded(content, most_bytes // 2):
@@ -20,17 +25,22 @@ def load(path: str | os.PathLike[str], what: str, most_bytes: int) -> tuple[Any,
 
 def _decoded(stream: Stream) -> Any:
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
 
     text = "".join(stream.lines())
     try:
         return values.decode(text)
     except (ValueError, RecursionError):
         pass
+    if _BRACKETS.search(text):
+        raise stream.error("it is nested too deeply.")
+    loader = YAML(typ="safe", pure=True)
+    # Room for the levels around a value. Left to run out of stack, the parser is slow to fail.
+    loader.max_depth = 2 * limits.NESTING
     try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        return loader.load(text)
+    except Exception as error:  # A malformed tag or escape raises whatever its constructor happens to.
         mark, why = getattr(error, "problem_mark", None), getattr(error, "problem", None) or type(error).__name__
+        why = "it is nested too deeply" if "max_depth" in why else why
         raise stream.error(f"not valid JSON or YAML: {why}.", mark and mark.line + 1) from None
 
 

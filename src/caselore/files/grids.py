@@ -27,6 +27,9 @@ class Grid:
         top = list(islice((row for row in trimmed if any(row[1])), 50))
         if not top:
             raise stream.error("the file is empty.")
+        # Before the header is looked for, which reads every cell.
+        for line, cells in top:
+            self._check_width(sum(map(bool, cells)), line)
         self._line, self._header = _header_row(top) if framed else top[0]
         self.exported = framed and EXPORT_MARK in self._header
         if self._line != top[0][0]:
@@ -46,9 +49,12 @@ class Grid:
         if note not in self._stream.notes:
             self._stream.notes.append(note)
 
+    def _check_width(self, width: int, line: int) -> None:
+        if width > bounds.COLUMNS:
+            raise self._stream.error(f"{width:,} columns; the limit is {bounds.COLUMNS:,}.", line)
+
     def _check_header(self) -> None:
-        if len(self.headers) > bounds.COLUMNS:
-            raise self._stream.error(f"{len(self.headers):,} columns; the limit is {bounds.COLUMNS:,}.", self._line)
+        self._check_width(len(self.headers), self._line)
         if self._framed and 2 * _values(self._header) > sum(map(bool, self._header)) and not self.exported:
             years = all(len(cell) == 4 or not _values([cell]) for cell in self._header)
             if not years:

@@ -10,7 +10,7 @@ from typing import Any
 from caselore.cases import interchange, values
 from caselore.cases.errors import InputError, shown
 from caselore.cases.infer import infer_feature
-from caselore.cases.records import plain_features
+from caselore.cases.repeats import Repeats
 from caselore.cases.schema import Schema
 from caselore.files import bounds
 from caselore.files.cells import as_cell, folded
@@ -103,16 +103,18 @@ class _Records:
         self.exported: Schema | None = None
         self.declared = options.declared()
         self.count = 0
-        self.names: dict[str, None] = {}
-        self.results: dict[str, None] = {}
+        # Only their keys are used, in the order that they were met.
+        self.names: dict[str, Any] = {}
+        self.results: dict[str, Any] = {}
+        self.is_checked = False
         self.has_ids = True
 
     def source(self) -> Source:
         stream = self.stream
-        with closing(Ids()) as ids:
+        with closing(Repeats()) as ids:
             inferred = self._inferred(ids)
-            if clash := ids.clash():
-                raise stream.error(clash_message(*clash), clash[2])
+            if repeated := ids.hashes():
+                self._refuse_clash(repeated)
         for _, name in self.options.roles:
             named(name, self.names, "--ignore", stream)
         self.schema = self._schema(inferred)
@@ -126,12 +128,20 @@ class _Records:
             schema=self.schema, count=self.count, columns=columns, notes=tuple(stream.notes), _records=self.records
         )
 
+    def _refuse_clash(self, repeated: set[int]) -> None:
+        with closing(Ids()) as ids:
+            for line, record in _objects(self.stream):
+                if record.get("id") is not None and hash(case_id := str(record["id"])) in repeated:
+                    ids.add(case_id, line, values.encode(record, canonical=True))
+            if clash := ids.clash():
+                raise self.stream.error(clash_message(*clash), clash[2])
+
     def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
         if self.ignored and isinstance(features := record.get("features"), dict):
             record["features"] = {name: value for name, value in features.items() if folded(name) not in self.ignored}
         return record
 
-    def _surveyed(self, ids: Ids) -> Iterator[dict[str, Any]]:
+    def _surveyed(self, ids: Repeats) -> Iterator[dict[str, Any]]:
         for line, record in _objects(self.stream, self.options.progress):
             try:
                 if interchange.is_header(record) and not self.count and self.header is None:
@@ -140,14 +150,13 @@ class _Records:
                         self.exported = Schema.from_dict(record["schema"], lenient=True)
                         self.declared = self.options.declared(self.exported)
                     continue
-                interchange.parse(record)
-                if record.get("id") is None:
+                if (case_id := interchange.parse(record).case.id) is None:
                     self.has_ids = False
                 else:
-                    ids.add(str(record["id"]), line, values.encode(record, canonical=True))
-                self.names.update(dict.fromkeys(record.get("features") or ()))
+                    ids.add(case_id)
+                self.names.update(record.get("features") or ())
                 for outcome in record.get("outcomes") or ():
-                    self.results.update(dict.fromkeys(outcome.get("results") or ()))
+                    self.results.update(outcome.get("results") or ())
                 if len(self.names) + len(self.results) > 2 * bounds.COLUMNS:
                     raise InputError(f"the records have more than {bounds.COLUMNS:,} different features or results.")
             except InputError as error:
@@ -155,7 +164,7 @@ class _Records:
             self.count += 1
             yield {"features": self._undeclared(record)}
 
-    def _inferred(self, ids: Ids) -> Schema:
+    def _inferred(self, ids: Repeats) -> Schema:
         try:
             return Schema.infer(self._surveyed(ids))
         except InputError as error:
@@ -166,7 +175,9 @@ class _Records:
 
     def _undeclared(self, record: dict[str, Any]) -> dict[str, Any]:
         features = self._kept(record).get("features") or {}
-        return {name: value for name, value in features.items() if name not in self.declared and value is not None}
+        if not self.declared:
+            return features
+        return {name: value for name, value in features.items() if name not in self.declared}
 
     def _find_misfit(self) -> None:
         """Inference works on a sample, so the line of a value that it refuses takes another pass."""
@@ -174,7 +185,8 @@ class _Records:
         for line, record in _objects(self.stream):
             for name, value in self._undeclared(record).items():
                 try:
-                    infer_feature(name, [first.setdefault(name, value), value])
+                    if value is not None:
+                        infer_feature(name, [first.setdefault(name, value), value])
                 except InputError as error:
                     raise self.stream.error(error, line) from None
 
@@ -198,11 +210,16 @@ class _Records:
         if self.header:
             yield {**self.header, "schema": self.schema.to_dict()}
         for line, record in islice(_objects(self.stream), bool(self.header), None):
-            try:
-                features = plain_features(self._kept(record).get("features"))
-                self.schema.check(features)
-                if self.ignored:
-                    interchange.parse(record)
-            except InputError as error:
-                raise self.stream.error(error, line) from None
+            features = self._kept(record).get("features") or {}
+            if not self.is_checked:
+                if None in features.values():
+                    features = {name: value for name, value in features.items() if value is not None}
+                try:
+                    self.schema.check(features)
+                    if self.ignored:
+                        interchange.parse(record)
+                except InputError as error:
+                    raise self.stream.error(error, line) from None
             yield record
+        # The stream refuses a file that has changed since.
+        self.is_checked = True

@@ -1,7 +1,6 @@
 """Rows of a spreadsheet."""
 
 import io
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +8,12 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from caselore.cases.errors import CaseloreError, shown, suggestion
-from caselore.files import bounds
+from caselore.files import bounds, extents
 from caselore.files.cells import as_cell, folded
 from caselore.files.delimited import Row
 from caselore.files.streams import Progress, Stream
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ADDRESS = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,12})["']""")
 
 
 class Sheet:
@@ -66,6 +64,8 @@ class Sheet:
 
     def _content(self) -> io.BytesIO:
         too_big = self._stream.error("the workbook is too large to hold in memory. Save the sheet as CSV.")
+        if self._stream.size > bounds.WORKBOOK_BYTES:
+            raise too_big
         content = io.BytesIO()
         for block in self._stream.blocks():
             if content.write(block) and content.tell() > bounds.WORKBOOK_BYTES:
@@ -75,8 +75,7 @@ class Sheet:
                 most = min(bounds.WORKBOOK_BYTES, max(bounds.UNPACKED_BYTES, bounds.UNPACKED_RATIO * self._stream.size))
                 if sum(part.file_size for part in archive.infolist()) > most:
                     raise too_big
-                # The parser allocates the whole rectangle, so one far-off cell could exhaust memory.
-                if any(_area(archive, name) > bounds.SHEET_CELLS for name in archive.namelist() if "sheets/" in name):
+                if extents.spans_more(archive, bounds.SHEET_CELLS):
                     raise self._stream.error(
                         f"a sheet spans more than {bounds.SHEET_CELLS:,} cells. Delete far-off cells, or save as CSV."
                     )
@@ -92,19 +91,6 @@ class Sheet:
                 yield line, [_cell(value) for value in row]
                 if progress and (line == total or not line % 2048):
                     progress(line, total)
-
-
-def _area(archive: zipfile.ZipFile, name: str) -> int:
-    height, width, rest = 0, 0, b""
-    with archive.open(name) as part:
-        while block := part.read(1 << 20):
-            # Only a cell with content counts: formatting alone often reaches the sheet's last row.
-            *cells, rest = (rest[-4096:] + block).split(b"c>")
-            found = [match for cell in cells if (match := _ADDRESS.match(cell, max(cell.rfind(b" r="), 0)))]
-            height = max([height, *(int(match[2]) for match in found)])
-            for letters in {match[1].upper() for match in found}:
-                width = max(width, sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters))))
-    return height * width
 
 
 def _cell(value: Any) -> str:

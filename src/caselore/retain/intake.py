@@ -2,19 +2,17 @@
 
 import pickle
 import sqlite3
-from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from tempfile import SpooledTemporaryFile
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from caselore.cases import interchange, values
-from caselore.cases.errors import InputError, StoreError, shown
+from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Vector
 from caselore.cases.infer import infer_features
 from caselore.cases.interchange import Parsed
+from caselore.cases.repeats import Repeats, no_room
 from caselore.cases.schema import Schema
 from caselore.cases.times import micros
 from caselore.retain import logs
@@ -24,14 +22,9 @@ _BATCH = 500
 _BATCH_BYTES = 8_000_000
 
 
-class Ready(NamedTuple):
-    """A record as it will be stored. `rest` is there only if it has more than outcomes."""
-
-    id: str
-    created_at: int | None
-    body: bytes
-    outcomes: list[logs.Line]
-    rest: Parsed | None
+# A record as it will be stored: its id, time, body, the fields of each outcome's `logs.Line`, and the record itself if
+# it has more than outcomes. Named tuples would take several times as long to spill and read back.
+Ready = tuple[str, int | None, bytes, list[tuple[Any, ...]], Parsed | None]
 
 
 class Intake:
@@ -46,7 +39,8 @@ class Intake:
         self.last_id = ""
         self._spool = SpooledTemporaryFile(max_size=_BATCH_BYTES)  # noqa: SIM115
         self._batches = 0
-        self._id_hashes = array("q")
+        self._ids = Repeats()
+        self._tally: dict[str, int] = {}
         self._repeats: sqlite3.Connection | None = None
 
     def take(self, records: Iterable[Any]) -> None:
@@ -69,7 +63,8 @@ class Intake:
             self._spill(batch)
 
     def _take_header(self, header: Any) -> None:
-        self.state = values.plain(values.mapping(header.get("state"), "state"), "state") | self.state
+        state = values.mapping(header.get("state"), "state").items()
+        self.state = {values.name(key, "A state key"): values.plain(each, "state") for key, each in state} | self.state
         self.headers.append(_exported_settings(header))
         self.settings = self.settings.filled_from(self.headers[-1])
 
@@ -85,16 +80,14 @@ class Intake:
                 raise _located(error, self.count, parsed) from None
             for outcome in parsed.outcomes:
                 results |= outcome.results
+            self._ids.add(ready[-1][0])
             self.count += 1
         self.settings = self.settings.with_results(results)
-        self.last_id = ready[-1].id
-        self._id_hashes.extend(hash(record.id) for record in ready)
+        self.last_id = ready[-1][0]
         try:
             pickle.dump(ready, self._spool, pickle.HIGHEST_PROTOCOL)
         except OSError as error:
-            raise StoreError(
-                f"The records do not fit in the temporary folder: {error}. Nothing was written."
-            ) from error
+            raise no_room(error) from error
         self._batches += 1
 
     def _settle_features(self, batch: list[Parsed]) -> None:
@@ -114,36 +107,40 @@ class Intake:
 
     def _ready(self, parsed: Parsed, body: bytes) -> Ready:
         case = parsed.case
-        more = parsed.feedback or parsed.citations or parsed.status or parsed.revision != 1
-        feedback = [replace(each, key=each.key or f"feedback-{place}") for place, each in enumerate(parsed.feedback)]
-        return Ready(
+        rest = None
+        if parsed.feedback or parsed.citations or parsed.status or parsed.revision != 1:
+            keyed = [replace(each, key=each.key or f"feedback-{place}") for place, each in enumerate(parsed.feedback)]
+            rest = parsed._replace(feedback=keyed)
+        return (
             case.id or self._distinct(interchange.content_id(parsed)),
             None if case.created_at is None else micros(case.created_at),
             body,
-            [logs.line(outcome, str(place)) for place, outcome in enumerate(parsed.outcomes)],
-            parsed._replace(feedback=feedback) if more else None,
+            [tuple(logs.line(outcome, str(place))) for place, outcome in enumerate(parsed.outcomes)],
+            rest,
         )
 
     def _distinct(self, case_id: str) -> str:
         """Number identical records, so that they stay separate cases. The tally spills to disk as it grows."""
-        if self._repeats is None:
-            self._repeats = sqlite3.connect("")
-            self._repeats.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
-        sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
-        ((times,),) = self._repeats.execute(sql, (case_id,))
+        if len(self._tally) < _BATCH or case_id in self._tally:
+            times = self._tally[case_id] = self._tally.get(case_id, 0) + 1
+        else:
+            if self._repeats is None:
+                self._repeats = sqlite3.connect("")
+                self._repeats.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+            sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
+            ((times,),) = self._repeats.execute(sql, (case_id,))
         return case_id if times == 1 else f"{case_id}-{times}"
 
     def batches(self) -> Iterator[list[Ready]]:
         """Each id once. Records that share one are merged, or every import would revise the case back and forth."""
-        hashes = np.sort(self._id_hashes)
-        repeated = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist())
+        repeated = self._ids.hashes()
         merged: dict[str, Ready] = {}
         self._spool.seek(0)
         for _ in range(self._batches):
             batch = []
             for record in pickle.load(self._spool):
-                if hash(record.id) in repeated:
-                    merged[record.id] = _merged(merged[record.id], record) if record.id in merged else record
+                if hash(case_id := record[0]) in repeated:
+                    merged[case_id] = _merged(merged[case_id], record) if case_id in merged else record
                 else:
                     batch.append(record)
             yield batch
@@ -152,6 +149,7 @@ class Intake:
 
     def close(self) -> None:
         self._spool.close()
+        self._ids.close()
         if self._repeats is not None:
             self._repeats.close()
 
@@ -170,16 +168,15 @@ def _exported_settings(header: Any) -> Settings:
 
 
 def _merged(earlier: Ready, later: Ready) -> Ready:
-    old, rest = earlier.rest, later.rest or earlier.rest
-    if old and later.rest:
-        rest = later.rest._replace(
-            feedback=[*old.feedback, *later.rest.feedback],
-            citations=[*old.citations, *later.rest.citations],
-            status=later.rest.status or old.status,
+    (_, first_at, _, outcomes, old), (case_id, created_at, body, more, rest) = earlier, later
+    if old and rest:
+        rest = rest._replace(
+            feedback=[*old.feedback, *rest.feedback],
+            citations=[*old.citations, *rest.citations],
+            status=rest.status or old.status,
         )
-    created_at = later.created_at if earlier.created_at is None else earlier.created_at
-    earlier.outcomes.extend(later.outcomes)
-    return Ready(later.id, created_at, later.body, earlier.outcomes, rest)
+    outcomes.extend(more)
+    return case_id, created_at if first_at is None else first_at, body, outcomes, rest or old
 
 
 def _located(error: InputError, place: int, record: Any) -> InputError:

@@ -36,8 +36,8 @@ def _store(session: Session, intake: Intake) -> None:
     # Another writer may have changed a type since the records were checked.
     retyped = any(kind(each) != kind(schema.features[name]) for name, each in intake.settings.schema.features.items())
     for batch in intake.batches():
-        for record in batch if retyped else ():
-            schema.check(values.decode(record.body).get("features", {}), session.label)
+        for _, _, body, *_ in batch if retyped else ():
+            schema.check(values.decode(body).get("features", {}), session.label)
         _write(session, batch)
     if not restoring:
         schemas.infer_again(session, count)
@@ -63,36 +63,38 @@ def _adopt_features(session: Session, intake: Intake) -> None:
 
 
 def _write(session: Session, batch: list[Ready]) -> None:
-    new: dict[str, Ready] = {}
-    known = session.find([record.id for record in batch])
-    later = []
+    known = session.find([record[0] for record in batch])
+    new, later = list[Ready](), list[Ready]()
     for record in batch:
-        is_new = record.id not in known
-        plain = len(record.outcomes) < 2 or len({line.key for line in record.outcomes}) == len(record.outcomes)
+        case_id, given_at, body, lines, rest = record
+        is_new = case_id not in known
+        plain = len(lines) < 2 or len({line[0] for line in lines}) == len(lines)
         if is_new:
-            new[record.id] = record if plain else record._replace(outcomes=[])
-        if not is_new or not plain or record.rest:
+            new.append(record if plain else (case_id, given_at, body, [], rest))
+        if not is_new or not plain or rest:
             later.append(record)
-    _insert(session, new.values())
+    _insert(session, new)
+    if not later:
+        return
     sql = "SELECT id, slot, created_at, body FROM cases WHERE book = ? AND id IN ({})"
-    held = {row[0]: row[1:] for row in among(session.tx, sql, (session.book,), [record.id for record in later])}
+    held = {row[0]: row[1:] for row in among(session.tx, sql, (session.book,), [record[0] for record in later])}
     # Read together, so that importing an unchanged file costs no statement per outcome.
     arrivals = logs.arrivals(session, logs.OUTCOMES, [slot for slot, *_ in held.values()])
-    for record in later:
-        slot, created_at, body = held[record.id]
+    for case_id, _, body, lines, rest in later:
+        slot, created_at, stored = held[case_id]
         arrived = arrivals.pop(slot, {})
-        status = record.rest.status if record.rest else None
+        status = rest.status if rest else None
         # Decided first, because a revision makes the current version as new as this write.
-        if status and record.id in known and not versions.is_news(session, slot, status):
+        if status and case_id in known and not versions.is_news(session, slot, status):
             status = None
-        if body != record.body and _canonical(body) != _canonical(record.body):
-            versions.revise(session, slot, record.body)
+        if stored != body and _canonical(stored) != _canonical(body):
+            versions.revise(session, slot, body)
         # Of several outcomes under one key only the last counts, and writing the others would never settle.
-        for line in {line.key: line for line in record.outcomes}.values():
+        for line in {line[0]: logs.Line(*line) for line in lines}.values():
             if line.key not in arrived or not logs.repeats(line, *arrived[line.key]):
                 logs.append(session, logs.OUTCOMES, slot, line, created_at, arrived=True)
-        if record.rest:
-            _write_rest(session, slot, created_at, record.rest._replace(status=status))
+        if rest:
+            _write_rest(session, slot, created_at, rest._replace(status=status))
 
 
 def _canonical(body: bytes) -> bytes:
@@ -101,6 +103,7 @@ def _canonical(body: bytes) -> bytes:
 
 def _insert(session: Session, records: Iterable[Ready]) -> None:
     book, seq, schema = session.book, session.seq, session.settings.schema
+    prior, rate = schema.prior, schema.learning_rate
     cases, outcomes = [], []
     for case_id, created_at, body, lines, rest in records:
         slot, created_at = session.slots, session.now if created_at is None else created_at
@@ -111,10 +114,12 @@ def _insert(session: Session, records: Iterable[Ready]) -> None:
             if value is not None:
                 judged.append((at, session.lines, value))
             session.lines += 1
-        confidence = drift([value for *_, value in sorted(judged)], schema.prior, schema.learning_rate)
+        confidence = prior
+        if judged:
+            confidence = drift([each[2] for each in sorted(judged)], prior, rate)
         revision = rest.revision if rest else 1
         version = (1, revision, ACTIVE, None, None, created_at, seq)
-        cases.append((book, slot, case_id, created_at, *version, confidence, len(judged), schema.prior, 0, body))
+        cases.append((book, slot, case_id, created_at, *version, confidence, len(judged), prior, 0, body))
         session.slots += 1
     if cases:
         session.changed = True

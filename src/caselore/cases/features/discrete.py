@@ -31,7 +31,7 @@ class Category(Feature):
         object.__setattr__(self, "table", {label: row or {} for label, row in table.items()})
 
     def check(self, value: Any) -> None:
-        if isinstance(value, list | dict):
+        if type(value) is not str and isinstance(value, list | dict):
             raise InputError(f"a category is one text, number or bool, not {shown(value)}. Use a Set for several.")
 
     def likes(self, query: Any) -> dict[str, float]:

@@ -25,7 +25,7 @@ class Sequence(Feature):
         if len(value) > _LONGEST:
             raise InputError(f"the sequence has {len(value):,} items; the limit is {_LONGEST:,}.")
         for item in value:
-            if item is None or isinstance(item, list | dict):
+            if type(item) is not str and (item is None or isinstance(item, list | dict)):
                 raise InputError(f"an item of a sequence is one text, number or bool, not {shown(item)}.")
 
     def items(self, value: Any) -> list[str]:
