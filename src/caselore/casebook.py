@@ -8,7 +8,7 @@ from typing import Any
 
 from caselore.attempts import Attempt, verdicts
 from caselore.attempts.book import Own
-from caselore.cases import filters, interchange, limits, times, values
+from caselore.cases import interchange, limits, times, values
 from caselore.cases.errors import NotFoundError, StoreError, shown
 from caselore.cases.interchange import Status
 from caselore.cases.query import Query, query
@@ -99,14 +99,7 @@ class Casebook:
 
     def scan(self, where: Named = None, order_by: str | None = None) -> Iterator[Entry]:
         """Every case that passes `where`, hidden ones too, as stored or by a field. "-name" orders descending."""
-        with self._book.reading() as session:
-            schema, end = session.settings.schema, session.slots
-        conditions = filters.parse(where, schema, self._book.label)
-        if order_by is None:
-            return (entry for _, entry in scanning.in_stored_order(self._book, conditions, end))
-        descending = values.text(order_by, "order_by").startswith("-") and order_by not in schema.features
-        field = filters.field(order_by[descending:], schema, self._book.label)
-        return scanning.in_order_of(field, descending, self._book, conditions, end)
+        return iter(scanning.Scan(self._book, where, order_by))
 
     def export(self) -> Iterator[dict[str, Any]]:
         """A header and then each case, as interchange mappings from which `retain_many` restores the casebook."""
@@ -383,7 +376,10 @@ class Casebook:
         return self._set_status(id, Status(interchange.ACTIVE))
 
     def erase(self, id: str | Iterable[str]) -> None:
-        """Remove cases for good, from the files too. This rewrites the database, so give many ids at once."""
+        """Remove cases for good. Give many ids at once, since a SQLite file is rewritten to leave no trace.
+
+        PostgreSQL may keep the bytes until it reuses the space, and in its write-ahead log, standbys and backups.
+        """
         ids = values.names(id, "id")
         self._tracker.flush(wait=None)
         with self._book.writing() as session:

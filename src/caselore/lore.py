@@ -1,4 +1,4 @@
-"""Opening a database."""
+"""Opening a database, and the few ways past the public API that the CLI and the server need."""
 
 import atexit
 import os
@@ -11,7 +11,7 @@ from caselore.casebook import Casebook
 from caselore.cases import values
 from caselore.cases.errors import InputError, StoreError, shown
 from caselore.cases.schema import Schema
-from caselore.retain import books, engines, schemas
+from caselore.retain import books, engines, recent, schemas
 from caselore.retain.store import Store
 from caselore.retrieve import saving
 
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 def open(
     location: str | os.PathLike[str], *, tenant: str = "default", timeout: float = 120, index: str | None = None
 ) -> "Lore":
-    """Open a SQLite file, creating it if it is new, ":memory:", or a PostgreSQL URL.
+    """Open the path of a SQLite file, ":memory:", or a "postgresql://…" URL. A new file or schema is created.
 
-    A write waits `timeout` seconds for another. `index` is the URL of a Qdrant to search through.
+    A write waits `timeout` seconds for another. `index` is a Qdrant to search through: an "http://…" or "https://…"
+    URL, or "qdrant-local:FOLDER".
 
     >>> with open(":memory:") as lore:
     ...     lore.casebook("jobs").retain({"id": "j1", "problem": "Leak under the sink"})
@@ -145,6 +146,33 @@ class Lore:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def store_of(lore: Lore) -> Store:
+    return lore._store
+
+
+def qdrant_of(lore: Lore) -> "Connection | None":
+    return lore._qdrant
+
+
+def book_of(casebook: Casebook) -> books.Book:
+    return casebook._book
+
+
+def existing(lore: Lore, name: str) -> Casebook | None:
+    """The casebook of this name, without creating it."""
+    name = values.name(name, "A casebook's name")
+    # One that is open already is checked with one query, where listing and opening take two.
+    if (known := lore._casebooks.get(name)) is not None and not known._book.is_gone():
+        return known
+    return lore.casebook(name) if name in lore.casebooks() else None
+
+
+def decisions(casebook: Casebook, most: int, kind: str | None, before: str | None) -> list[recent.Headline]:
+    """The latest lines of the retrieval log, with those that this process had yet to write."""
+    casebook._tracker.flush()
+    return recent.headlines(casebook._book, most, kind, before)
 
 
 def _release(casebook: Casebook) -> None:

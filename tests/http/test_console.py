@@ -129,6 +129,12 @@ def test_filters_combine_and_take_values_as_people_type_them(client, jobs):
     assert sorted(listed(client, page(client, "cases", **asked))) == sorted(each.case.id for each in expected) != []
 
 
+def test_two_filters_on_a_set_both_hold(client, jobs):
+    asked = {"field": ["tags", "tags"], "op": ["eq", "eq"], "value": ["leak", "kitchen"]}
+    expected = jobs.scan({"tags": {"all": ["leak", "kitchen"]}})
+    assert sorted(listed(client, page(client, "cases", **asked))) == sorted(each.case.id for each in expected) != []
+
+
 def test_search_finds_text_and_ids(client, jobs):
     assert listed(client, page(client, "cases", q="creaking floorboards"))[0] == "j03"
     assert listed(client, page(client, "cases", q="j17")) == ["j17"]

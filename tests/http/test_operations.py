@@ -1,14 +1,15 @@
 import json
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import fields
+from itertools import islice
 from urllib.parse import quote
 
 import pytest
 
 from caselore import Casebook, Schema, Text
 from caselore.cases import interchange
-from caselore.http.v1 import paging
 from caselore.http.v1.shapes import CaseRecord
-from caselore.retain import entries
+from caselore.retain import entries, scanning
 
 JOBS = "/v1/casebooks/jobs"
 
@@ -67,16 +68,17 @@ def test_any_name_reaches_its_casebook_case_and_key(api, lore, name):
     word = quote(name, safe="").replace(".", "%2E")
     book = f"/v1/casebooks/{word}"
     case = f"{book}/cases/{word}"
-    assert api.ok("POST", f"{book}/cases", {"id": name, "problem": "Leak"}) == {"id": name}
+    assert api.ok("POST", f"{book}/cases", {"id": name, "problem": "Leak"}) == {"id": name, "replaced": False}
+    assert api.ok("POST", f"{book}/cases", {"id": name, "problem": "Drip"})["replaced"]
     stored = lore.casebook(name)
     for _ in range(2):
         entry = api.ok("POST", f"{case}/outcomes", {"success": True, "key": name, "results": {"cost": 3}})
     assert entry == api.ok("GET", case) == stored.get(name).to_dict()
     assert (entry["outcome_count"], repr(entry["outcomes"][0]["results"])) == (1, "{'cost': 3}")
     api.ok("PUT", f"{book}/state/{word}", [1], 204)
-    assert api.ok("GET", f"{book}/state") == dict(stored.state) == {name: api.ok("GET", f"{book}/state/{word}")}
+    assert api.ok("GET", f"{book}/state") == dict(stored.state) == {name: [1]}
     api.ok("DELETE", f"{book}/state/{word}", status=204)
-    api.ok("DELETE", case, status=204)
+    api.ok("POST", f"{book}/erase", {"ids": [name]}, 204)
     assert (lore.casebooks(), len(stored), dict(stored.state)) == ([name], 0, {})
 
 
@@ -113,6 +115,8 @@ def test_neither_a_read_nor_a_refused_write_creates_a_casebook(api, lore, repair
     api.refused(404, "PUT", "/v1/casebooks/new/state/key", 1)
     api.refused(422, "POST", "/v1/casebooks/new/cases", {"solution": "x"})
     api.refused(422, "POST", "/v1/casebooks/new/import", [{"problem": "x"}, {}])
+    api.refused(404, "POST", "/v1/casebooks/new/import", [])
+    assert api.ok("POST", f"{JOBS}/import", content=b"") == {"count": 0}
     api.refused(422, "PUT", "/v1/casebooks/new/schema", {"features": {"a": "nope"}})
     assert lore.casebooks() == ["jobs"]
 
@@ -141,7 +145,7 @@ def test_pages_add_up_to_the_scan_while_cases_are_added(api, repairs, order_by, 
         found += page
         repairs.retain({"problem": f"Added after {len(found)}", "features": {"rooms": 3}})
         if forgetful:
-            paging._orders.clear()
+            scanning._orders.clear()
     assert found == expected
 
 
@@ -163,3 +167,38 @@ def test_a_cursor_fits_only_its_own_listing(api, repairs):
     cursor = api.ok("GET", f"{JOBS}/cases?limit=1")["next"]
     for query in (f"cases?order_by=id&cursor={cursor}", f"usage?cursor={cursor}", "cases?cursor=é"):
         assert "cursor" in api.refused(422, "GET", f"{JOBS}/{query}")
+
+
+def test_decisions_are_listed_the_latest_first(api, repairs):
+    made = [api.ok("POST", f"{JOBS}/{verb}", {"problem": "leak"}) for verb in ("retrieve", "route", "retrieve")]
+    listed = [each["id"] for page in api.pages(f"{JOBS}/decisions", limit=2) for each in page]
+    assert listed == sorted((each["id"] for each in made), reverse=True)
+    assert [each["agent"] for each in api.ok("GET", f"{JOBS}/decisions?kind=routing")["items"]] == [made[1]["agent"]]
+
+
+def test_a_schema_cannot_drop_a_text_memory_and_answers_say_that_it_is_not_used(api, lore):
+    lore.casebook("jobs", Schema(problem=Text(memory="custom"))).retain({"problem": "Leak"})
+    assert "text memory" in api.refused(422, "PUT", f"{JOBS}/schema", {"prior": 0.25})
+    api.ok("PUT", f"{JOBS}/schema", api.ok("GET", f"{JOBS}/schema") | {"prior": 0.25})
+    assert "keywords alone" in api.ok("POST", f"{JOBS}/retrieve", {"problem": "leak"})["notes"][0]
+
+
+def test_refusals_are_in_plain_words(start, notes, repairs):
+    api = start(notes)
+    assert 'a whole number of at most 1000 for "k"' in api.refused(422, "POST", f"{JOBS}/retrieve", {"k": 1001})
+    assert "caselore import" in api.refused(422, "POST", f"{JOBS}/import", content=b"id,problem\nj1,Leak")
+    said = api.refused(400, "POST", "/provenance", {"issueRepo": "a/b", "issueNumber": 1, "geIds": ["GE-9"]})
+    assert ("GE-9" in said, "|" in said) == (True, False)
+
+
+def test_writers_that_wait_for_one_casebook_hold_up_no_other_and_are_bounded(api, lore, repairs, monkeypatch):
+    monkeypatch.setattr("caselore.http.routing._WAITING", 20)
+    lore.casebook("other")
+    with ThreadPoolExecutor(24) as pool:
+        with repairs._book.writing():
+            sent = [pool.submit(api.post, f"{JOBS}/cases/j1/outcomes", json={"success": True}) for _ in range(24)]
+            assert [each.result().status_code for each in islice(as_completed(sent, 30), 4)] == [503] * 4
+            # It needs a writer's thread but not SQLite's one lock.
+            api.ok("POST", "/v1/casebooks/other/route", {"candidates": ["acme"], "track": False})
+        assert [each.result().status_code for each in sent].count(200) == 20
+    assert repairs.get("j1").outcome_count == 21

@@ -3,12 +3,17 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import anyio
 import pytest
 from mcp import Client
+from starlette.testclient import TestClient
 
+import caselore
 from caselore.cli import main
+from caselore.http.access import Gate
+from caselore.http.app import create_app
 
 JOBS = "/v1/casebooks/jobs"
 
@@ -68,7 +73,7 @@ def test_schemathesis_finds_no_server_error(start, repairs, notes, tokens, tmp_p
     # Most made-up names would end at a 404.
     (tmp_path / "schemathesis.toml").write_text(
         '[parameters]\n"path.casebook" = "jobs"\n'
-        '[[operations]]\ninclude-path-regex = "/cases/[{]id[}]"\nexclude-method = "DELETE"\n'
+        '[[operations]]\ninclude-path-regex = "/cases/[{]id[}]"\n'
         'parameters = { "path.casebook" = "jobs", "path.id" = "j1" }\n'
     )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -78,3 +83,37 @@ def test_schemathesis_finds_no_server_error(start, repairs, notes, tokens, tmp_p
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Authentication failed" not in done.stdout
+
+
+def test_every_tenant_is_searched_through_the_index(serve, repairs, tokens, tmp_path):
+    pytest.importorskip("qdrant_client")
+    _, api = serve("--index", f"qdrant-local:{tmp_path / 'qdrant'}", "--quiet")
+    found = api.ok("POST", f"{JOBS}/retrieve", {"problem": "flickering"})
+    assert (found["approximate"], found["matches"][0]["case"]["problem"]) == (True, "Flickering light")
+    api.using(tokens("create", "--tenant", "acme")["token"])
+    api.ok("POST", f"{JOBS}/import", [{"id": id, "problem": "Flickering lamp"} for id in "ab"])
+    for left in (["a", "b"], ["b"]):
+        found = api.ok("POST", f"{JOBS}/retrieve", {"problem": "flickering"})
+        assert (found["approximate"], sorted(each["case"]["id"] for each in found["matches"])) == (True, left)
+        api.ok("POST", f"{JOBS}/erase", {"ids": left[:1]}, 204)
+    assert api.ok("GET", "/health") == {"status": "ok"}
+
+
+def test_an_index_that_cannot_work_stops_the_start_and_shows_in_the_health(location, repairs, tmp_path, capsys):
+    pytest.importorskip("qdrant_client")
+    (blocker := tmp_path / "file").touch()
+    assert main(["serve", "--db", location, "--port", "0", "--index", f"qdrant-local:{blocker}"]) == 1
+    assert "Qdrant at" in capsys.readouterr().err
+    app = create_app(Gate(partial(caselore.open, location, index=f"qdrant-local:{blocker}")))
+    with TestClient(app, "http://localhost") as api:
+        for expected in ((503, "degraded"), (200, "ok")):
+            status = api.post(f"{JOBS}/retrieve", json={"problem": "leak"}).status_code
+            assert (status, api.get("/health").json()["status"]) == expected
+            if blocker.is_file():
+                blocker.unlink()
+
+
+def test_the_log_names_the_gardens_casebook_and_says_when_it_is_new(serve, lore, notes):
+    for is_new in (True, False):
+        said = serve("--garden", notes)[0].stderr.readline()
+        assert (f'"{lore.casebooks()[0]}"' in said, "is new" in said) == (True, is_new)

@@ -5,6 +5,8 @@ import pytest
 
 import caselore
 from caselore import snapshots
+from caselore.cli import main
+from caselore.http.console import curating, site
 from caselore.retain import copying
 
 JOBS = "/v1/casebooks/jobs"
@@ -62,6 +64,20 @@ def everything(api, decision="none"):
         yield f"tool {tool['name']}", 200, api.tool(tool["name"], **given)
 
 
+def console(api, decision):
+    """Opens every page and sends every form with the token as a cookie, and gives the same as `everything`."""
+    headers = {"Authorization": "", "Cookie": f"caselore_token={api.headers['Authorization'].split()[1]}"}
+    form = {"new": "j2", "success": "yes", "agent": "acme", "reason": "Old"}
+    for path in site._PAGES:
+        for more in ({}, {"q": "Dripping", "problem": "Dripping"}, {"status": "retired"}):
+            asked = {"book": "jobs", "id": decision if path == "/decision" else "j1", **more}
+            response = api.get(f"/console{path}", params=asked, headers=headers)
+            yield f"page {path}", response.status_code, response.text
+    for action in curating.ACTIONS:
+        response = api.post(f"/console/{action}?book=jobs&id=j1&key=0", data=form, headers=headers)
+        yield f"form {action}", response.status_code, response.text
+
+
 def rows(lore):
     with lore._store.read() as tx:
         keys = copying.keys(tx, lore.tenant)
@@ -99,7 +115,7 @@ def test_a_token_is_shown_once_and_stored_hashed(tokens, lore):
 def test_restoring_a_snapshot_does_not_revive_a_token(api, tokens, lore, repairs, tmp_path):
     made = tokens("create")
     snapshot = snapshots.create(lore, folder=tmp_path / "saved")
-    api.using(made["token"]).ok("DELETE", f"{JOBS}/cases/j1", status=204)
+    api.using(made["token"]).ok("POST", f"{JOBS}/erase", {"ids": ["j1"]}, 204)
     tokens("revoke", made["id"])
     snapshots.restore(lore, snapshot.name, folder=tmp_path / "saved", force=True)
     api.refused(401, "GET", JOBS)
@@ -112,18 +128,19 @@ def test_a_read_only_token_changes_nothing(start, notes, tokens, lore, repairs):
     decision = repairs.route("Leak").id
     api.ok("GET", "/search?q=locked")
     before = rows(lore)
-    answers = list(everything(api, decision))
+    answers = [*everything(api, decision), *console(api, decision)]
     assert len(api.ok("POST", f"{JOBS}/revise", {"rules": RULES, "dry_run": True})) == 1
     for name in lore.casebooks():
         # This flushes whatever the server has yet to log.
         api.ok("GET", f"/v1/casebooks/{name}/usage")
     assert rows(lore) == before
     assert {name: status for name, status, _ in answers if status not in (200, 403)} == {"get_profile": 404}
-    assert {"declare", "tune", "revise", "reindex"} < {name for name, status, _ in answers if status == 403}
+    refused = {name for name, status, _ in answers if status == 403}
+    assert {"declare", "tune", "revise", "reindex", *(f"form {each}" for each in curating.ACTIONS)} < refused
 
 
 @pytest.mark.parametrize(("other", "has_own"), [("DEFAULT", False), ("def%", True), ("default-2", True)])
-def test_no_route_or_tool_reaches_another_tenant(start, notes, tokens, location, lore, repairs, other, has_own):
+def test_no_route_tool_or_page_reaches_another_tenant(start, notes, tokens, location, lore, repairs, other, has_own):
     repairs.state["kept"] = "zenith"
     lore.casebook("zenith")
     decision = repairs.route("Leak under the sink").id
@@ -132,17 +149,28 @@ def test_no_route_or_tool_reaches_another_tenant(start, notes, tokens, location,
             theirs.casebook("jobs").retain_many({"id": f"j{n}", "problem": "Dripping roof"} for n in (1, 2))
     api = start(notes)
     private = re.compile("zenith|under the sink|plumbing|Database is locked|GE-0001")
-    seen = {
-        name
-        for name, _, text in everything(api.using(tokens("create", "--read-only")["token"]), decision)
-        if private.search(text)
-    }
+
+    def showing():
+        answers = [*console(api, decision), *everything(api, decision)]
+        assert [name for name, status, _ in answers if status >= 500 or status == 401] == []
+        return {name for name, _, text in answers if private.search(text)}
+
+    api.using(tokens("create", "--read-only")["token"])
+    seen = showing()
+    assert {f"page {path}" for path in site._PAGES} < seen
     assert {"retrieve", "explain", "export", "casebooks", "garden_search", "tool recall", "tool gardenSearch"} < seen
     cursor = api.ok("GET", f"{JOBS}/cases?limit=1&order_by=id")["next"]
     before = rows(lore)
     api.using(tokens("create", "--tenant", other)["token"])
     for _ in range(2):
-        assert [name for name, status, text in everything(api, decision) if status >= 500 or private.search(text)] == []
+        assert showing() == set()
     api.refused(422, "GET", f"{JOBS}/cases?order_by=id&cursor={cursor}")
     assert rows(lore) == before
     assert "zenith" not in json.dumps(api.ok("GET", "/v1/casebooks"))
+
+
+def test_creating_a_token_names_the_database_and_says_if_it_is_new(tmp_path, capsys):
+    for is_new in (True, False):
+        assert main(["token", "create", "--db", str(tmp_path / "typo.db")]) == 0
+        said = capsys.readouterr().err
+        assert ("typo.db" in said, "one was created" in said) == (True, is_new)

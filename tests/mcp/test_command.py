@@ -71,3 +71,16 @@ def test_a_missing_extra_says_how_to_install_it(location, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     assert main(["mcp", "--db", location]) == 1
     assert 'pip install "caselore[mcp]"' in capsys.readouterr().err
+
+
+def test_http_does_not_serve_a_database_that_has_had_a_token(spawn, location):
+    url = urlsplit(spawn("--http", "--port", 0).stderr.readline().split()[-1])
+    assert main(["token", "create", "--read-only", "--db", location]) == 0
+    call = HELLO | {"method": "tools/call", "params": {"name": "remember", "arguments": {"problem": "Leak"}}}
+    with closing(http.client.HTTPConnection(url.hostname, url.port, timeout=60)) as connection:
+        headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        connection.request("POST", url.path, json.dumps(call), headers)
+        assert b"caselore serve" in connection.getresponse().read()
+    later = spawn("--http", "--port", 0)
+    assert "caselore serve" in later.stderr.readline()
+    assert later.wait(60) == 1

@@ -49,7 +49,7 @@ def mem0(tmp_path, monkeypatch):
     yield SimpleNamespace(
         client=client,
         words=words,
-        adapter=lambda **options: Mem0(client, **options),
+        adapter=lambda namespace="live": Mem0(client, namespace=namespace),
         held=lambda: sorted(point.payload["data"] for point in client.vector_store.list(top_k=10_000)[0]),
     )
     client.vector_store.client.close()
@@ -74,7 +74,7 @@ def graphiti(tmp_path, monkeypatch):
     names = "MATCH (n:Entity) RETURN n.name AS name"
     yield SimpleNamespace(
         words=words,
-        adapter=lambda **options: Graphiti(driver, Embedder(), **options),
+        adapter=lambda namespace="live", **options: Graphiti(driver, Embedder(), namespace=namespace, **options),
         held=lambda: sorted(row["name"] for row in asyncio.run(driver.execute_query(names))[0]),
     )
     driver.client.close()

@@ -13,7 +13,7 @@ import pytest
 import caselore
 from caselore import Category, InputError, Schema, StoreError, Text
 from caselore.memories import Graphiti, Mem0
-from caselore.retrieve import delegation
+from caselore.retrieve import delegation, mirror
 
 LEAK, ROOF = "leaking pipe", "broken roof tile"
 CASES = [{"id": "leak", "problem": LEAK}, {"id": "roof", "problem": ROOF}]
@@ -110,6 +110,39 @@ def test_an_outage_is_a_store_error_and_is_caught_up(backend, opened):
     assert scores(book, "dripping pipe") == {"leak": 1}
 
 
+def test_a_refused_text_is_matched_by_keywords_holds_up_no_other_and_is_sent_again(backend, opened, monkeypatch):
+    def refuse(text):
+        if "odd" in text:
+            raise ValueError("refused")
+
+    monkeypatch.setattr(mirror, "_RETRY_SECONDS", 0)
+    book, backend.words.before = opened(backend.adapter()), refuse
+    book.retain({"id": "odd", "problem": "first wording"})
+    book.retain_many([{"id": "odd", "problem": "odd gutter"}, {"id": "gone", "problem": "odd gate"}, CASES[0]])
+    book.erase("gone")
+    assert backend.held() == [LEAK]
+    assert scores(book, "dripping pipe")["leak"] == 1
+    found = book.retrieve("gutter")
+    assert (found.matches[0].case.id, "lacks the text of 1 case" in found.notes[-1]) == ("odd", True)
+    backend.words.before = lambda _: None
+    assert "lacks" not in str(book.retrieve("gutter").notes)
+    assert backend.held() == [LEAK, "odd gutter"]
+
+
+def test_an_answer_says_whether_the_memory_or_keywords_gave_it(mem0, opened):
+    (book := opened(mem0.adapter())).retain_many(CASES)
+    for asked, said in ((book, "text memory scored"), (opened(), "keywords alone")):
+        found = asked.retrieve("pipe")
+        assert (found.approximate, said in found.notes[-1]) == (True, True)
+        assert not asked.retrieve(features={"trade": "roofing"}).approximate
+
+
+@pytest.mark.parametrize("make", [lambda: Mem0(None), lambda: Graphiti(None, None)])
+def test_no_two_databases_share_a_namespace_by_default(make):
+    with pytest.raises(TypeError, match="namespace"):
+        make()
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_writes_and_erases_of_a_process_without_the_memory_arrive(backend, opened, tmp_path, restart):
     book = opened(backend.adapter())
@@ -204,7 +237,10 @@ def test_graphiti_that_hangs_is_a_store_error(graphiti, opened):
 
 @pytest.mark.parametrize(
     ("module", "make", "extra"),
-    [("mem0", lambda: Mem0(None), "mem0"), ("graphiti_core", lambda: Graphiti(None, None), "graphiti")],
+    [
+        ("mem0", lambda: Mem0(None, namespace="a"), "mem0"),
+        ("graphiti_core", lambda: Graphiti(None, None, namespace="a"), "graphiti"),
+    ],
 )
 def test_a_missing_extra_is_named(monkeypatch, module, make, extra):
     monkeypatch.setitem(sys.modules, module, None)
@@ -218,6 +254,6 @@ def test_misuse_is_refused_with_the_way_out(mem0):
     with pytest.raises(InputError, match="not both"):
         Text(memory=mem0.adapter(), embedder="default")
     with pytest.raises(InputError, match=r"mem0\.Memory"):
-        Mem0("mem0")
+        Mem0("mem0", namespace="a")
     with caselore.open(":memory:") as lore, pytest.raises(InputError, match="schema's problem"):
         lore.casebook("jobs", Schema({"title": Text(memory=mem0.adapter())}))

@@ -101,3 +101,16 @@ def test_a_copy_holds_only_a_small_part_in_memory(lore, tmp_path):
         finally:
             tracemalloc.stop()
         assert (len(new.casebook("jobs")), peak < 15_000_000) == (3000, True)
+
+
+def test_copy_names_the_qdrant_collections_that_it_leaves_behind(tmp_path, monkeypatch, capsys):
+    qdrant = pytest.importorskip("qdrant_client")
+    monkeypatch.setenv("CASELORE_INDEX", index := f"qdrant-local:{tmp_path / 'qdrant'}")
+    with caselore.open(tmp_path / "old.db", index=index) as old:
+        old.casebook("jobs").retain({"problem": "Leak"})
+        old.casebook("jobs").retrieve("leak")
+    assert main(["copy", str(tmp_path / "old.db"), str(tmp_path / "new.db")]) == 0
+    with closing(qdrant.QdrantClient(path=str(tmp_path / "qdrant"))) as client:
+        assert capsys.readouterr().err.split("delete:")[1].split() == [
+            each.name for each in client.get_collections().collections
+        ]

@@ -14,7 +14,7 @@ from postgres_server import Server, new_schema
 import caselore
 from caselore import CaseloreError, InputError, StoreError, snapshots
 from caselore.cli import main
-from caselore.retain import layout
+from caselore.retain import layout, tokens
 
 SECRET = "zqxsecret"
 
@@ -112,9 +112,8 @@ def test_a_write_holds_up_only_its_casebook_and_a_whole_database_write_holds_up_
         jobs, notes = lore.casebook("jobs"), lore.casebook("notes")
         with holder._store.write(jobs._book.key):
             notes.retain({"problem": "Goes on"})
-            for call in (lambda: jobs.retire("3"), lambda: lore.casebook("new")):
-                with pytest.raises(StoreError, match="try again"):
-                    call()
+            with pytest.raises(StoreError, match="try again"):
+                jobs.retire("3")
         with holder._store.write(None):
             with pytest.raises(StoreError, match="try again"):
                 notes.retain({"problem": "Waits"})
@@ -328,3 +327,24 @@ def test_an_import_into_tables_known_to_be_empty_reads_few_rows_for_each(postgre
     # A server process reports its counts as it ends.
     rows = soon(lambda: postgres.sql(f"SELECT idx_tup_fetch + seq_tup_read {counted} AND n_tup_ins = 1500"))
     assert rows[0][0] < 1500 * 200
+
+
+def test_tokens_and_new_casebooks_wait_for_no_casebooks_writer(url):
+    with caselore.open(url) as busy, caselore.open(url, tenant="b", timeout=2) as other:
+        with busy.casebook("jobs")._book.writing():
+            token, text = tokens.create(other._store, "b", may_write=True)
+            tokens.revoke(other._store, token.id)
+            other.casebook("new").retain({"problem": "Leak"})
+            assert tokens.valid(other._store, text) is None
+        with ThreadPoolExecutor(4) as pool:
+            assert len({each._book.key for each in pool.map(other.casebook, "abcdefgh")}) == 8
+
+
+def test_a_verb_that_only_reads_creates_no_schema(postgres, schema_name, capsys):
+    typo = postgres.url(schema=schema_name)
+    for words in (["casebooks", "--db", typo], ["copy", typo, postgres.url(schema=new_schema())]):
+        assert main(words) == 1
+        said = capsys.readouterr().err
+        assert (f'schema "{schema_name}"' in said, "://" in said) == (True, False)
+    # This fails if it exists.
+    postgres.sql(f"CREATE SCHEMA {schema_name}")

@@ -8,11 +8,11 @@ import typer
 
 from caselore.cases import filters
 from caselore.cases.errors import InputError, shown
-from caselore.cases.features import Category, Feature, Number
+from caselore.cases.features import Feature
 from caselore.cli.commands import UsageError
 from caselore.cli.spellings import Spellings
-from caselore.cli.words import guessed, json_or_text, stored_name
-from caselore.files.cells import parse_value
+from caselore.cli.words import json_or_text, stored_name
+from caselore.files.operands import has_members, operand
 
 Where = Annotated[
     list[str] | None,
@@ -30,10 +30,10 @@ def parse_where(tests: Iterable[str] | None, known: Mapping[str, Feature], spell
             if name not in known and name not in ("id", "status", "created_at", *filters.STANDING):
                 spellings.refuse_result(name)
             merged = where.setdefault(name, {})
-            for operator, operand in (condition if isinstance(condition, dict) else {"eq": condition}).items():
-                if operator == "all" and isinstance(operand, list) and isinstance(merged.get("all"), list):
-                    merged["all"] += operand
-                elif merged.setdefault(operator, operand) != operand:
+            for operator, value in (condition if isinstance(condition, dict) else {"eq": condition}).items():
+                if operator == "all" and isinstance(value, list) and isinstance(merged.get("all"), list):
+                    merged["all"] += value
+                elif merged.setdefault(operator, value) != value:
                     raise UsageError(f"--where tests {shown(name)} twice in the same way. For either value, write a|b")
     return where
 
@@ -49,27 +49,18 @@ def _from_text(test: str, known: Mapping[str, Feature], spellings: Spellings) ->
         raise UsageError(f"--where {shown(test)} is not a test such as 'rooms>=2'. Use = != < <= > >=, in quotes.")
     typed, operator, text = found[1].strip(), _OPERATORS[found[2]], found[3].strip()
     name = stored_name(typed, known) or typed
-    is_set = name in known and known[name].kind in ("set", "paths")
     is_quoted = text.startswith('"')
     try:
         operands = [
-            _operand(name, operator, each.strip(), known, spellings) if each else None
+            operand(name, operator, each.strip(), known, spellings.value) if each else None
             for each in ([text] if is_quoted else text.split("|"))
         ]
     except InputError as error:
         raise InputError(f"Filter on {shown(name)}: {error}") from None
-    if is_set and text:
+    if has_members(name, known) and text:
         if operator != "eq":
             raise UsageError(f"{shown(name)} is a set. Test for members with {name}=a, {name}=a,b or {name}=a|b")
         return {name: {"any" if len(operands) > 1 else "all": [each for some in operands for each in some or ()]}}
     if len(operands) > 1 and operator != "eq":
         raise UsageError(f"--where {shown(test)}: alternatives go only with =.")
     return {name: {"in": operands} if len(operands) > 1 else {operator: operands[0]}}
-
-
-def _operand(name: str, operator: str, text: str, known: Mapping[str, Feature], spellings: Spellings) -> Any:
-    if name in known:
-        return spellings.value(name, text, known[name])
-    if name.startswith("meta."):
-        return guessed(text) if operator in filters.ORDERINGS else spellings.value(name, text, Category())
-    return parse_value(text, Number()) if name.removeprefix("case.") in filters.STANDING else text

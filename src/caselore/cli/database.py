@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,6 +13,7 @@ from caselore.casebook import Casebook
 from caselore.cases.errors import InputError, NotFoundError, shown, suggestion
 from caselore.cli.commands import UsageError
 from caselore.lore import Lore
+from caselore.retain.postgres import address
 
 FIRST_BOOK = "cases"
 _HOW_TO_START = "Start one with: caselore import FILE"
@@ -56,12 +57,21 @@ class Database:
 
     @property
     def exists(self) -> bool:
+        if self.location.startswith(address.SCHEMES):
+            return _has_tables(address.parse(self.location))
         return self.location == ":memory:" or "://" in self.location or os.path.exists(self.location)
 
+    @property
+    def whereabouts(self) -> str:
+        """For a message, so never a URL, which may hold a password."""
+        if self.location.startswith(address.SCHEMES):
+            return f"in the PostgreSQL schema {shown(address.parse(self.location).schema)}"
+        return f"at {self.location}"
+
     def open(self, *, create: bool = False) -> Lore:
-        if not self.exists:
-            if not create:
-                raise NotFoundError(f"There is no database at {self.location}. Check --db. {_HOW_TO_START}")
+        if not create and not self.exists:
+            raise NotFoundError(f"There is no database {self.whereabouts}. Check --db. {_HOW_TO_START}")
+        if "://" not in self.location and not self.exists:
             os.makedirs(os.path.dirname(os.path.abspath(self.location)), exist_ok=True)
         return caselore.open(self.location, tenant=self.tenant, index=self.index_url)
 
@@ -83,3 +93,15 @@ class Database:
         if len(names) > 1:
             raise InputError(f"There are several casebooks: {', '.join(map(shown, names))}. Choose one with --book.")
         return names[0]
+
+
+def _has_tables(where: address.Address) -> bool:
+    # Without the extra, opening is what says how to install it.
+    with suppress(ImportError):
+        from caselore.retain.postgres.store import PostgresStore
+
+        try:
+            PostgresStore(where, 120, create=False).close()
+        except NotFoundError:
+            return False
+    return True

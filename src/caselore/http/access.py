@@ -8,6 +8,7 @@ from starlette.requests import HTTPConnection
 
 from caselore import Lore
 from caselore.http.errors import RefusedError, UnauthorizedError
+from caselore.lore import store_of
 from caselore.mcp.server import Access
 from caselore.retain import tokens
 
@@ -28,7 +29,7 @@ class Gate:
         self._lores = {tenant: self.home}
 
     def needs_token(self) -> bool:
-        self._locked = self._locked or tokens.ever_made(self.home._store)
+        self._locked = self._locked or tokens.ever_made(store_of(self.home))
         return self._locked
 
     def lore(self, tenant: str) -> Lore:
@@ -64,7 +65,7 @@ def checked(request: HTTPConnection, text: str) -> Access:
     """`(lore, may_write)` for a token's text. Raises `UnauthorizedError`."""
     gate: Gate = request.scope[GATE]
     # Never cached, so that a revocation holds at once on every replica.
-    if (token := tokens.valid(gate.home._store, text.strip())) is None:
+    if (token := tokens.valid(store_of(gate.home), text.strip())) is None:
         raise UnauthorizedError("The token is unknown or revoked. Make another with: caselore token create")
     request.scope[TOKEN_ID] = token.id
     return Access(gate.lore(token.tenant), token.may_write)

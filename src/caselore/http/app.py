@@ -18,6 +18,7 @@ from caselore.http.access import Gate
 from caselore.http.guard import Guard
 from caselore.http.routing import Dispatcher
 from caselore.http.tools import Tools
+from caselore.lore import qdrant_of, store_of
 from caselore.retain import tokens
 
 _NOTHING_ELSE = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'"}
@@ -51,8 +52,10 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Keeper | None =
         return openapi.document(operations)
 
     def health(_: Request) -> Response:
-        tokens.ever_made(gate.home._store)
-        return JSONResponse({"status": "ok"})
+        tokens.ever_made(store_of(gate.home))
+        # Still 200, or a proxy would drop every replica at once, though writes need no index.
+        qdrant = qdrant_of(gate.home)
+        return JSONResponse({"status": "degraded" if qdrant and qdrant.is_failing else "ok"})
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.router.routes += [

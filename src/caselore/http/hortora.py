@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from starlette.responses import PlainTextResponse
 
 from caselore import InputError, Lore, NotFoundError, StoreError
+from caselore.cases.errors import shown
 from caselore.garden import Garden, hortora
 from caselore.garden.keeper import Keeper
 from caselore.http.operations import Call, Operations, Strict
@@ -78,12 +79,14 @@ def operations(keeper_of: Callable[[Lore], Keeper]) -> Operations:
     @api.writes("POST", "/provenance", status=201)
     def record_provenance(call: Call, body: Provenance) -> dict[str, Any]:
         """Record which entries informed the work on an issue. Ids that the garden lacks come back as `unknown`."""
+        theirs = garden(call)
         try:
             made = hortora.record_provenance(
-                garden(call), body.issueRepo, body.issueNumber, body.geIds, spec=body.specName, by=body.recordedBy
+                theirs, body.issueRepo, body.issueNumber, body.geIds, spec=body.specName, by=body.recordedBy
             )
         except NotFoundError as error:
-            raise InputError(str(error)) from error
+            unknown = f"The garden has no entry among {shown(body.geIds)}. Use ids that a search gave."
+            raise InputError(unknown) from error
         return {"recorded": len(made.ids)} | ({"unknown": made.unknown} if made.unknown else {})
 
     @api.reads("GET", "/provenance")

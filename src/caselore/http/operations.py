@@ -15,14 +15,23 @@ import msgspec
 from starlette.responses import Response
 
 from caselore import Casebook, InputError, Lore, NotFoundError
-from caselore.cases import values
 from caselore.cases.errors import shown, suggestion
 from caselore.http import errors
 from caselore.http.access import require_write
+from caselore.lore import existing
 from caselore.mcp.server import Access
 
 F = TypeVar("F", bound=Callable[..., Any])
 _UNKNOWN_FIELD = re.compile(r"Object contains unknown field `(.*)`\Z", re.DOTALL)
+_EXPECTED = re.compile(r"Expected `([^`]+)`(.*?)(?:, got `[^`]+`)? - at `\$\.?(.+)`\Z")
+_PLAIN = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "bool": "true or false",
+    "array": "an array",
+    "object": "an object",
+}
 _encode = msgspec.json.Encoder(enc_hook=lambda number: number.item()).encode
 
 
@@ -45,11 +54,7 @@ class Call:
         return self.access.lore
 
     def existing(self) -> Casebook | None:
-        name = values.name(self.name, "A casebook's name")
-        # One that is open already is checked with one query, where listing and opening take two.
-        if (known := self.lore._casebooks.get(name)) is not None and not known._book.is_gone():
-            return known
-        return self.lore.casebook(name) if name in self.lore.casebooks() else None
+        return existing(self.lore, self.name)
 
     @property
     def book(self) -> Casebook:
@@ -150,6 +155,10 @@ def _from_query(text: bytes, kind: Any) -> Any:
 def _invalid(error: msgspec.ValidationError, kind: Any, what: str) -> InputError:
     if unknown := _UNKNOWN_FIELD.match(str(error)):
         return InputError(f"{what} has no field {shown(unknown[1])}. {suggestion(unknown[1], kind.__struct_fields__)}")
+    if expected := _EXPECTED.match(str(error)):
+        kinds = " or ".join(_PLAIN.get(each, each) for each in expected[1].split(" | "))
+        bound = expected[2].replace(">=", "of at least").replace("<=", "of at most").replace("length of", "length")
+        return InputError(f"{what} needs {kinds}{bound} for {shown(expected[3])}.")
     return InputError(f"{what} is not valid: {error!s:.300}.")
 
 

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
@@ -15,7 +17,17 @@ from caselore.http.access import granted
 from caselore.http.operations import Operation
 
 # Apart, so that reads never queue behind writers that wait for a lock, nor either behind an evaluation.
-_THREADS = {"read": 16, "write": 16, "slow": 2}
+_THREADS = {"read": 16, "write": 16, "slow": 4, "token": 4}
+# How many of a lane's threads one casebook may hold, so that its waiting requests leave some for the others.
+_SHARES = {"write": 2, "slow": 1}
+# How many of a casebook's requests may be waiting or under way in one of those lanes.
+_WAITING = 200
+
+
+@dataclass(slots=True)
+class _Queue:
+    turns: asyncio.Semaphore
+    length: int = 0
 
 
 class Dispatcher:
@@ -31,6 +43,7 @@ class Dispatcher:
             paths.setdefault(each.path, {})[each.method] = each
         self._paths = [(compile_path(path)[0], methods) for path, methods in paths.items()]
         self._lanes = {lane: ThreadPoolExecutor(count, f"caselore-{lane}") for lane, count in _THREADS.items()}
+        self._queues: dict[tuple[str, str, str], _Queue] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -45,16 +58,32 @@ class Dispatcher:
                     response = errors.response(HTTPException(405, headers={"Allow": ", ".join(methods)}))
                 else:
                     # The guard hands on the body in one piece.
-                    given = (operation, scope, found.groupdict(), (await receive())["body"])
-                    response = await asyncio.get_running_loop().run_in_executor(
-                        self._lanes[operation.lane], _answer, *given
-                    )
+                    body = (await receive())["body"]
+                    try:
+                        response = await self._run(operation, scope, found.groupdict(), body)
+                    except Exception as error:
+                        response = errors.response(error)
                 return await response(scope, receive, send)
         return await self._app(scope, receive, send)
 
+    async def _run(self, operation: Operation, scope: Scope, named: Mapping[str, str], body: bytes) -> Response:
+        def answer() -> Response:
+            # The token is looked up after any wait, during which it may have been revoked.
+            return operation.answer(granted(HTTPConnection(scope)), named, scope["query_string"], body)
 
-def _answer(operation: Operation, scope: Scope, named: Mapping[str, str], body: bytes) -> Response:
-    try:
-        return operation.answer(granted(HTTPConnection(scope)), named, scope["query_string"], body)
-    except Exception as error:
-        return errors.response(error)
+        run, lane = asyncio.get_running_loop().run_in_executor, operation.lane
+        if lane not in _SHARES:
+            return await run(self._lanes[lane], answer)
+        access = await run(self._lanes["token"], granted, HTTPConnection(scope))
+        key = (lane, access.lore.tenant, unquote(named.get("casebook", "")))
+        queue = self._queues.setdefault(key, _Queue(asyncio.Semaphore(_SHARES[lane])))
+        if queue.length >= _WAITING:
+            raise errors.RefusedError(503, "Too many requests are waiting for this casebook. Try again.")
+        queue.length += 1
+        try:
+            async with queue.turns:
+                return await run(self._lanes[lane], answer)
+        finally:
+            queue.length -= 1
+            if not queue.length:
+                del self._queues[key]

@@ -14,10 +14,11 @@ from caselore.memories.adapter import Adapter
 class Graphiti(Adapter):
     """Keeps each problem text as an entity node, through a Graphiti driver and embedder and without an LLM.
 
-    Databases that share one graph each need their own `namespace`. A call may take `timeout` seconds.
+    `namespace` stands for the database. Two that use the same one remove each other's texts.
+    A call may take `timeout` seconds.
     """
 
-    def __init__(self, driver: Any, embedder: Any, *, namespace: str = "default", timeout: float = 60) -> None:
+    def __init__(self, driver: Any, embedder: Any, *, namespace: str, timeout: float = 60) -> None:
         super().__init__("graphiti_core", "graphiti", namespace)
         from graphiti_core.driver.driver import GraphDriver
         from graphiti_core.embedder import EmbedderClient

@@ -15,10 +15,10 @@ _locks: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 class Mem0(Adapter):
     """Keeps problem texts in a `mem0.Memory`, word for word and without its LLM.
 
-    Databases that share one memory each need their own `namespace`.
+    `namespace` stands for the database. Two that use the same one remove each other's texts.
     """
 
-    def __init__(self, memory: Any, *, namespace: str = "default") -> None:
+    def __init__(self, memory: Any, *, namespace: str) -> None:
         super().__init__("mem0", "mem0", namespace)
         from mem0 import Memory  # type: ignore[import-untyped]
 

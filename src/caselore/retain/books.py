@@ -10,6 +10,9 @@ from caselore.cases.errors import NotFoundError, StoreError, shown
 from caselore.retain.settings import Settings
 from caselore.retain.store import Row, Store, Transaction, among, first
 
+# A key that no casebook has, nor the tokens, so that creating a casebook holds up no other's writer.
+_CREATING = -2
+
 
 @dataclass(slots=True)
 class Session:
@@ -62,7 +65,7 @@ class Book:
         with store.read() as tx:
             row = first(tx.execute(lookup, (tenant, name)))
         if row is None:
-            with store.write(None) as tx:
+            with store.write(_CREATING) as tx:
                 row = first(tx.execute(lookup, (tenant, name))) or _create(tx, tenant, name)
         self.key: int = row[0]
         self.uid: str = row[1]

@@ -3,7 +3,7 @@
 import os
 from itertools import islice
 
-from caselore.cases.errors import InputError, StoreError
+from caselore.cases.errors import InputError, NotFoundError, StoreError
 from caselore.retain import tokens
 from caselore.retain.store import Row, Store, Transaction, first, insert
 
@@ -28,11 +28,22 @@ TABLES = {
 _BATCH = 200
 
 
+def require_contents(source: Store) -> None:
+    """Asked before the target is created, since copying nothing must not pass for success."""
+    with source.read() as tx:
+        if _is_empty(tx):
+            raise NotFoundError(f"The database {source.place} holds nothing to copy. The source comes first.")
+
+
+def _is_empty(tx: Transaction) -> bool:
+    return not any(first(tx.execute(f"SELECT 1 FROM {table} LIMIT 1")) for table in ("books", "tokens"))
+
+
 def copy(source: Store, target: Store) -> dict[str, int]:
     """Fill an empty database with another as it is at one moment, all or none. Gives each table's rows."""
     with source.read() as reading, target.write(None) as writing:
         # Merging would let each side's tokens reach the other's casebooks, wherever two tenants share a name.
-        if any(first(writing.execute(f"SELECT 1 FROM {table} LIMIT 1")) for table in ("books", "tokens")):
+        if not _is_empty(writing):
             raise InputError(
                 "The target already has casebooks or tokens, so nothing was copied. Copy to a new database, "
                 "or bring one tenant over with caselore snapshot."
@@ -79,6 +90,12 @@ def counts(tx: Transaction, tenant: str) -> dict[str, int]:
 
 def keys(tx: Transaction, tenant: str) -> list[int]:
     return [row[0] for row in _books(tx, tenant)]
+
+
+def uids(store: Store) -> list[str]:
+    """What names each casebook's index. A copy gets new ones."""
+    with store.read() as tx:
+        return [row[3] for row in _books(tx, None)]
 
 
 def remove(tx: Transaction, books: list[int]) -> None:

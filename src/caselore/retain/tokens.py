@@ -11,6 +11,8 @@ from caselore.cases.records import Value
 from caselore.retain.store import Row, Store, Transaction, first
 
 _FIELDS = "id, tenant, name, may_write, created_at, revoked_at"
+# No casebook has this key, so a revocation need not wait for one's writer.
+_LOCK = -1
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -29,7 +31,7 @@ def create(store: Store, tenant: str, *, may_write: bool, name: str | None = Non
     # The id is part of the text, so whoever finds a leaked token knows which one to revoke.
     row = (secrets.token_hex(6), tenant, name, int(may_write), times.now(), None)
     text = f"lore_{row[0]}_{secrets.token_hex(24)}"
-    with store.write(None) as tx:
+    with store.write(_LOCK) as tx:
         tx.execute(f"INSERT INTO tokens ({_FIELDS}, digest) VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, _digest(text)))
     return _token(row), text
 
@@ -45,7 +47,7 @@ def revoke(store: Store, token_id: str) -> Token:
     token_id = values.name(token_id, "A token's id")
     if token_id.startswith("lore_"):
         token_id = token_id.split("_")[1]
-    with store.write(None) as tx:
+    with store.write(_LOCK) as tx:
         tx.execute("UPDATE tokens SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL", (times.now(), token_id))
         if row := first(tx.execute(f"SELECT {_FIELDS} FROM tokens WHERE id = ?", (token_id,))):
             return _token(row)

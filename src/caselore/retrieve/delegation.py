@@ -6,6 +6,7 @@ import numpy as np
 
 from caselore.cases.memory import TextMemory
 from caselore.cases.schema import PROBLEM, Schema
+from caselore.cases.wording import count
 from caselore.retain.books import Book
 from caselore.retain.vectors import digest
 from caselore.retrieve.arrays import Array
@@ -42,11 +43,14 @@ class Delegation:
             if not self._warned:
                 self._warned = True
                 _log.warning("%s has a text memory. Until you pass it, keywords alone match.", self._book.label)
+            view.caveats += ("The problem was matched by keywords alone, since this process lacks the text memory.",)
             return
         held = _held(mirror.mirrored, view)
         scores = _searched(mirror, view, held, max(k, _CANDIDATES))
+        view.caveats += ("Approximate: the text memory scored only its best hits, so a closer case may be missing.",)
         if len(others := np.flatnonzero(view.visible & ~held)):
             scores[others] = view.scores[PROBLEM].at(others)
+            view.caveats += (f"The text memory lacks the text of {count(len(others), 'case')}, so keywords stood in.",)
         view.scores[PROBLEM] = dense(scores)
 
 

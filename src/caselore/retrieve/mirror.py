@@ -1,6 +1,8 @@
 """Keeping a text memory equal to a casebook's problem texts."""
 
+import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
@@ -17,12 +19,14 @@ from caselore.retain.books import Book, Session
 from caselore.retain.vectors import digest
 from caselore.retrieve.arrays import Array
 
-# Embedding services refuse long texts, and one refused text would hold up every later one.
+# Embedding services refuse long texts.
 _CHARS = 4000
 # Past this many cases, one listing is cheaper than a look-up for each.
 _LOOKUPS = 100
 # A steady stream of writes must not keep a query waiting for ever.
 _ROUNDS = 5
+_RETRY_SECONDS = 60
+_log = logging.getLogger("caselore")
 
 
 def excerpt(text: str | None) -> str:
@@ -48,6 +52,8 @@ class Mirror:
         # For each slot, the version that was mirrored and the digest of its text.
         self.mirrored: Array = np.full((0, 2), -1)
         self._reached: tuple[int, int] | None = None
+        self._refused: dict[str, _Change] = {}
+        self._retry_at = 0.0
         self._lock = threading.Lock()
         forks.watch(self)
 
@@ -72,39 +78,58 @@ class Mirror:
         """Send what has changed, and count the texts sent."""
         sent = 0
         with self._lock:
+            retry = bool(self._refused) and time.monotonic() >= self._retry_at
             # Looking again undoes anything stale that this sent while another process wrote.
             for _ in range(_ROUNDS):
                 with self._book.reading() as session:
-                    if (session.seq, session.stamp) == self._reached:
+                    if (session.seq, session.stamp) == self._reached and not retry:
                         break
                     follows = self._reached is not None and session.descends_from(*self._reached)
-                sent += self._round(self._reached[0] if follows and self._reached else None)
+                sent += self._round(self._reached[0] if follows and self._reached else None, retry)
+                retry = False
         return sent
 
-    def _round(self, after: int | None) -> int:
+    def _round(self, after: int | None, retry: bool) -> int:
         held = None
         if after is None:
             # Listed before the store is read, so that another process's new case is not taken for a stray.
-            held, self.mirrored = self._held(None), self.mirrored[:0]
+            held, self.mirrored, self._refused = self._held(None), self.mirrored[:0], {}
         with self._book.reading() as session:
             mirrored = np.pad(self.mirrored, ((0, session.slots - len(self.mirrored)), (0, 0)), constant_values=-1)
             changes, reached = _changes(session, after or 0, mirrored), (session.seq, session.stamp)
             erased = [id for (id,) in session.rows("SELECT id FROM tombstones WHERE book = ? AND seq > ?", after or 0)]
+        refused = {id: self._refused[id] for id in self._refused.keys() - changes.keys() - set(erased)}
+        if retry:
+            changes, refused = refused | changes, {}
         wanted = dict.fromkeys(erased if held is None else held, "") | {id: new.text for id, new in changes.items()}
         if held is None:
             held = self._held(list(wanted) if len(wanted) <= _LOOKUPS else None) if wanted else {}
-        # Removals come first, so that a text which the memory refuses cannot hold up an erase.
+        # Removals come first, so that an embedder that is down cannot hold up an erase.
         for id in [id for id, text in wanted.items() if not text and id in held]:
             with self.calling(f"remove case {shown(id)}"):
                 self.memory.remove(self.scope, id)
         missing = {id: text for id, text in wanted.items() if text and held.get(id) != text}
-        for id, text in missing.items():
-            with self.calling(f"take case {shown(id)}"):
+        failed = {id: changes[id] for id, text in missing.items() if not self._put(id, text, replaces=id in held)}
+        for id, change in changes.items():
+            mirrored[change.slot] = -1 if id in failed else (change.version, digest(change.text))
+        self.mirrored, self._reached, self._refused = mirrored, reached, refused | failed
+        if failed:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+        return len(missing) - len(failed)
+
+    def _put(self, id: str, text: str, *, replaces: bool) -> bool:
+        """False if the memory refuses this text but otherwise works."""
+        with self.calling(f"take case {shown(id)}"):
+            try:
                 self.memory.put(self.scope, id, text)
-        for change in changes.values():
-            mirrored[change.slot] = change.version, digest(change.text)
-        self.mirrored, self._reached = mirrored, reached
-        return len(missing)
+            except Exception as error:
+                # In an outage this raises too.
+                self.memory.search(self.scope, "test", 1)
+                if replaces:
+                    self.memory.remove(self.scope, id)
+                _log.warning("%s: its text memory refused case %s (%r).", self._book.label, shown(id), error)
+                return False
+        return True
 
     def _held(self, ids: list[str] | None) -> dict[str, Any]:
         with self.calling("list its texts"):

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from caselore.cases.wording import as_text
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output
 from caselore.cli.views.drawing import draw, table
-from caselore.cli.views.phrases import as_text
 from caselore.cli.views.schemas import show_schema
 from caselore.cli.words import json_or_text
 

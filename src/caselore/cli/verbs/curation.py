@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from caselore.cases.wording import count
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output
 from caselore.cli.verbs.logs import CaseId
 from caselore.cli.views.curation import show_citations, show_feedback, show_signals, show_usage
-from caselore.cli.views.phrases import count
 
 
 def signals(

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from caselore.cases.wording import count
 from caselore.cli import progress, terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.conditions import Where, parse_where
@@ -16,7 +17,6 @@ from caselore.cli.spellings import Spellings
 from caselore.cli.terminal import Output
 from caselore.cli.views.curation import show_signals
 from caselore.cli.views.gardens import about, columns, show_report, show_search, show_synced
-from caselore.cli.views.phrases import count
 from caselore.garden import Garden, Synced, folders
 
 Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="The folder of notes. It is never written to.")]

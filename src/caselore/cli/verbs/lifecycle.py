@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from caselore.cases.errors import StoreError
+from caselore.cases.wording import count
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output, harmless, note
 from caselore.cli.verbs.logs import CaseId, CaseIds
-from caselore.cli.views.phrases import count
-from caselore.lore import Lore
+from caselore.lore import Lore, store_of
 from caselore.retain.snapshots import shelf
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
@@ -63,7 +63,7 @@ def erase(
         book.erase(ids)
         lines = [f"Erased {count(len(ids), 'case')}."]
         remaining = _snapshots_of(lore, book.name)
-        traces = lore._store.scrub_leaves
+        traces = store_of(lore).scrub_leaves
     if traces:
         lines.append(traces)
     if remaining:
@@ -74,7 +74,7 @@ def erase(
 
 def _snapshots_of(lore: Lore, casebook: str) -> list[str]:
     """Unfinished ones count too, since they hold data all the same."""
-    if (folder := lore._store.snapshot_folder) is None:
+    if (folder := store_of(lore).snapshot_folder) is None:
         return []
     try:
         snapshots, strays = shelf.survey(folder, lore.tenant)

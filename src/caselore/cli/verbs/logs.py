@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
+from caselore.cases.wording import count
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.spellings import Spellings
 from caselore.cli.terminal import Output
-from caselore.cli.views.phrases import count, standing
+from caselore.cli.views.phrases import standing
 from caselore.cli.words import results, verdict
 
 CaseId = Annotated[str, typer.Argument(help="The case's id.")]

@@ -6,6 +6,7 @@ import typer
 
 from caselore.cases.errors import shown
 from caselore.cases.schema import PROBLEM
+from caselore.cases.wording import count
 from caselore.cli import progress
 from caselore.cli.asking import Asking, Question
 from caselore.cli.commands import UsageError
@@ -13,7 +14,6 @@ from caselore.cli.database import Database
 from caselore.cli.terminal import Output
 from caselore.cli.views.estimates import show_calibration
 from caselore.cli.views.matches import show_retrieval
-from caselore.cli.views.phrases import count
 from caselore.cli.views.routings import show_routing
 from caselore.cli.words import estimable
 from caselore.reuse.routing.route import Routing

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
+from caselore.cases.wording import count
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output
 from caselore.cli.views.changes import show_changes
-from caselore.cli.views.phrases import count
 
 
 def revise(

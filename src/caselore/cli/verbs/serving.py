@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ from caselore.cases.errors import InputError, NotFoundError, shown
 from caselore.cli import terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
-from caselore.lore import Lore
+from caselore.lore import Lore, qdrant_of, store_of
 from caselore.retain import tokens
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ _PORT = 8765
 _LEAVING_SECONDS = 1
 # Within the 30 seconds that container runtimes commonly allow, with time left to save the indexes.
 _GRACE_SECONDS = 20
+_FIRST_SYNC_SECONDS = 86_400
 
 Embeddings = Annotated[bool, typer.Option("--embeddings", help="Search the garden by meaning too.")]
 
@@ -56,11 +58,18 @@ def mcp(
         if http:
             listener = stack.enter_context(transports.listen(host or "127.0.0.1", _PORT if port is None else port))
         lore = stack.enter_context(database.open(create=True))
+
+        def grant(_: object) -> Access:
+            if http and tokens.ever_made(store_of(lore)):
+                raise InputError("This database requires tokens, which mcp --http does not check. Use: caselore serve")
+            return Access(lore)
+
+        grant(None)
         if garden is None:
-            server = casebook_server(lambda _: Access(lore), database.book)
+            server = casebook_server(grant, database.book)
         else:
             keeper = stack.enter_context(_tended(garden, lore, database.book, embeddings))
-            server = garden_server(lambda _: Access(lore), lambda _: keeper)
+            server = garden_server(grant, lambda _: keeper)
         if listener is None:
             transports.serve_stdio(server)
         else:
@@ -106,15 +115,26 @@ def serve(
         listener = stack.enter_context(transports.bind(host, port))
         gate = Gate(lambda tenant: replace(database, tenant=tenant).open(create=True), database.tenant, exposed=exposed)
         stack.callback(gate.close)
+        if qdrant := qdrant_of(gate.home):
+            qdrant.check()
+        known = gate.home.casebooks()
         keeper = None if garden is None else stack.enter_context(_tended(garden, gate.home, database.book, embeddings))
         app = create_app(gate, hosts=names or ([] if exposed else [host]), keeper=keeper)
         who = "to holders of a token" if gate.needs_token() else "to this machine, without tokens,"
-        transports.serve_app(
-            app if quiet else logs.RequestLog(app),
-            listener,
-            lambda url: terminal.note(f"Serving {who} at {url}"),
-            grace=_GRACE_SECONDS,
-        )
+
+        def announce(url: str) -> None:
+            terminal.note(f"Serving {who} at {url}")
+            if keeper and not quiet:
+                threading.Thread(target=_name_garden, args=(keeper, known), daemon=True).start()
+
+        transports.serve_app(app if quiet else logs.RequestLog(app), listener, announce, grace=_GRACE_SECONDS)
+
+
+def _name_garden(keeper: "Keeper", known: list[str]) -> None:
+    """A replica with the notes at another path starts a history of its own, which must not go unnoticed."""
+    if keeper.ready(_FIRST_SYNC_SECONDS) and (garden := keeper.garden):
+        age = "" if garden.book.name in known else ", which is new and has no history"
+        terminal.note(f"The garden is the casebook {shown(garden.book.name)}{age}.")
 
 
 def _is_loopback(host: str) -> bool:
@@ -128,7 +148,7 @@ def _has_token(database: Database) -> bool:
     if not database.exists:
         return False
     with database.open() as lore:
-        return any(each.revoked_at is None for each in tokens.listed(lore._store))
+        return any(each.revoked_at is None for each in tokens.listed(store_of(lore)))
 
 
 def _garden_folder(garden: str | None, embeddings: bool) -> str | None:

@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from caselore import snapshots
+from caselore.cases.wording import count, phrase
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output, note, say
-from caselore.cli.views.phrases import count, one_line, phrase
+from caselore.cli.views.phrases import one_line
 from caselore.snapshots import Listing, Pruned, Snapshot
 
 Name = Annotated[str, typer.Argument(help='A name from caselore snapshot list, a path, or "latest".')]

@@ -10,7 +10,7 @@ from caselore.cli.database import Database
 from caselore.cli.terminal import Output, note
 from caselore.cli.views.drawing import draw, table
 from caselore.cli.views.phrases import one_line
-from caselore.lore import Lore
+from caselore.lore import Lore, store_of
 from caselore.retain import tokens
 from caselore.retain.tokens import Token
 
@@ -22,17 +22,21 @@ def create(
     read_only: Annotated[bool, typer.Option("--read-only", help="It may ask, but changes nothing.")] = False,
 ) -> None:
     """Make a token for the tenant, and print it this once. From then on the server requires tokens."""
+    is_new = not database.exists
     with _opened(database, create=True) as lore:
-        token, text = tokens.create(lore._store, lore.tenant, may_write=not read_only, name=name)
+        token, text = tokens.create(store_of(lore), lore.tenant, may_write=not read_only, name=name)
     output.show(token.to_dict() | {"token": text}, text)
     if not output.as_json:
         note(f"Token {token.id} is {_rights(token)} for tenant {one_line(token.tenant)}. It cannot be shown again.")
+        note(f"It is for the database {database.whereabouts}.")
+    if is_new:
+        note(f"Warning: there was no database {database.whereabouts}, so one was created. It guards no other.")
 
 
 def list_tokens(database: Database, output: Output) -> None:
     """List every tenant's tokens, revoked ones too."""
     with _opened(database) as lore:
-        found = tokens.listed(lore._store)
+        found = tokens.listed(store_of(lore))
     rows = [
         [
             each.id,
@@ -54,7 +58,7 @@ def revoke(
 ) -> None:
     """Refuse a token from now on, on every server."""
     with _opened(database) as lore:
-        token = tokens.revoke(lore._store, id)
+        token = tokens.revoke(store_of(lore), id)
     output.show(token, f"Revoked token {token.id} of tenant {one_line(token.tenant)}.")
 
 

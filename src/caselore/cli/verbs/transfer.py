@@ -13,13 +13,13 @@ import typer
 
 from caselore.casebook import Casebook
 from caselore.cases.errors import shown
+from caselore.cases.wording import count
 from caselore.cli import imported, progress, terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.origin import book_name
 from caselore.cli.reading import Reading, known_roles, load
 from caselore.cli.terminal import Output
-from caselore.cli.views.phrases import count
 from caselore.cli.views.schemas import show_import
 from caselore.files.cells import name_key
 from caselore.lore import Lore

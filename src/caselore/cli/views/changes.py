@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from caselore.cases.wording import phrase
 from caselore.cli import terminal
-from caselore.cli.views.phrases import one_line, phrase
+from caselore.cli.views.phrases import one_line
 from caselore.revise.rules import RuleChange
 
 

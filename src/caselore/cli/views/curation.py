@@ -6,8 +6,9 @@ from operator import attrgetter
 from typing import Any
 
 from caselore.cases.records import Feedback
+from caselore.cases.wording import count, phrase
 from caselore.cli.terminal import say
-from caselore.cli.views.phrases import count, one_line, phrase
+from caselore.cli.views.phrases import one_line
 from caselore.revise.curation import Cited, Signal, Usage
 
 _ADVICE = {

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from caselore.cases.wording import phrase
 from caselore.cli.terminal import harmless
-from caselore.cli.views.phrases import phrase
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

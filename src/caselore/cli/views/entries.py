@@ -6,9 +6,10 @@ from itertools import chain, islice
 from typing import Any
 
 from caselore.cases.results import Entry
+from caselore.cases.wording import phrase
 from caselore.cli import terminal
 from caselore.cli.views.drawing import console, draw, table, text
-from caselore.cli.views.phrases import assignments, happened, one_line, phrase, standing
+from caselore.cli.views.phrases import assignments, happened, one_line, standing
 
 
 def show_entry(entry: Entry) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from caselore.cases.wording import count, rounded
 from caselore.cli.views.drawing import draw, noted, table, text
 from caselore.cli.views.matches import precedents
-from caselore.cli.views.phrases import count, rounded
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

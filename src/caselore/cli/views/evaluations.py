@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from caselore.cases.wording import count, rounded
 from caselore.cli.views.drawing import draw, noted, table, text
-from caselore.cli.views.phrases import count, rounded
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

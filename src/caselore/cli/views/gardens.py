@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import cast
 
 from caselore.cases.results import Retrieval
+from caselore.cases.wording import count, phrase
 from caselore.cli.terminal import say
 from caselore.cli.views.curation import listed, usefulness
-from caselore.cli.views.phrases import count, one_line, phrase
+from caselore.cli.views.phrases import one_line
 from caselore.garden import Garden, GardenMatch, Synced
 from caselore.revise.curation import Usage
 

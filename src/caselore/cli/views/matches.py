@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from caselore.cases.results import Match, Part, Retrieval
 from caselore.cases.schema import PROBLEM
+from caselore.cases.wording import count, phrase
 from caselore.cli.views.drawing import BAR, bar, clipped, console, draw, noted, table, text
-from caselore.cli.views.phrases import assignments, count, happened, one_line, phrase
+from caselore.cli.views.phrases import assignments, happened, one_line
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

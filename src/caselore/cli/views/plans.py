@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from caselore.cases.wording import count
 from caselore.cli.views.drawing import clipped, draw, noted, table, text
-from caselore.cli.views.phrases import assignments, count, one_line
+from caselore.cli.views.phrases import assignments, one_line
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from caselore.cases.wording import count
 from caselore.cli.views.drawing import draw, noted, table, text
-from caselore.cli.views.phrases import count, one_line
+from caselore.cli.views.phrases import one_line
 from caselore.reviews.advice import Advice, Precedent, Reviewer
 from caselore.reviews.checkout import Review
 

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from caselore.cases.wording import phrase, rounded
 from caselore.cli.views.drawing import draw, noted, span, table, text
 from caselore.cli.views.matches import precedents
-from caselore.cli.views.phrases import one_line, phrase, rounded
+from caselore.cli.views.phrases import one_line
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

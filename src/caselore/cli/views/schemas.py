@@ -5,8 +5,9 @@ from typing import Any
 
 from caselore.cases.features import Feature
 from caselore.cases.schema import Schema
+from caselore.cases.wording import count, rounded
 from caselore.cli.views.drawing import draw, table, text
-from caselore.cli.views.phrases import count, one_line, rounded
+from caselore.cli.views.phrases import one_line
 from caselore.cli.words import stored_name
 
 

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from caselore.cases.schema import Schema
+from caselore.cases.wording import count
 from caselore.cli.views.drawing import bar, draw, noted, table, text
-from caselore.cli.views.phrases import count
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

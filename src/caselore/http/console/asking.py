@@ -8,9 +8,9 @@ from typing import Any
 from starlette.responses import Response
 
 from caselore import Calibration, Casebook, Entry, InputError, NotFoundError
+from caselore.cases.wording import phrase
 from caselore.http.console import forms
 from caselore.http.console.pages import Form, Visit
-from caselore.http.console.wording import text
 
 MATCHES = 50
 ADDRESS_CHARS = 8000
@@ -26,7 +26,7 @@ _HINTS = {
 
 
 def query(visit: Visit) -> Response:
-    book, typed, tests = visit.book, dict(visit.asked), forms.tests(visit.asked)
+    book, typed, tests = visit.book, dict(visit.asked), forms.tests(visit.asked, visit.book)
     vocabulary = forms.Vocabulary(book)
     answered: dict[str, Any] = {}
     if any(name not in ("book", *forms.Test._fields) for name in typed):
@@ -54,7 +54,7 @@ def fields_of(asked: Mapping[str, Any]) -> dict[str, str]:
     """The form's fields for a logged query."""
     fields = {name: asked[name] for name in ("problem", "like") if name in asked}
     for name, value in asked.get("features", {}).items():
-        fields[f"f.{name}"] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else text(value)
+        fields[f"f.{name}"] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else phrase(value)
     return fields
 
 

@@ -20,7 +20,7 @@ def casebooks(visit: Visit) -> Response:
 
 
 def cases(visit: Visit) -> Response:
-    book, tests = visit.book, forms.tests(visit.asked)
+    book, tests = visit.book, forms.tests(visit.asked, visit.book)
     search, status = visit.asked.get("q", "").strip(), visit.asked.get("status") or "active"
     vocabulary = forms.Vocabulary(book)
     try:

@@ -5,16 +5,14 @@ from starlette.responses import Response
 from caselore import Routing
 from caselore.http.console import asking
 from caselore.http.console.pages import PAGE, Visit
-from caselore.retain.recent import headlines
+from caselore.lore import decisions
 
 _KINDS = {"routing": "Routing", "retrieval": "Retrieval", "calibration": "Estimate", "plan": "Plan"}
 
 
 def latest(visit: Visit) -> Response:
     book, kind, before = visit.book, visit.asked.get("kind", ""), visit.asked.get("before")
-    # The console's one step past the public API, which has no call that lists the log.
-    book._tracker.flush()
-    found = headlines(book._book, PAGE + 1, kind, before)
+    found = decisions(book, PAGE + 1, kind, before)
     return visit.page(
         "decisions",
         decisions=found[:PAGE],

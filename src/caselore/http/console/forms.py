@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from caselore import Casebook, Category, Entry, InputError, Number
+from caselore import Casebook, Entry, InputError, Number
 from caselore.cases import values
 from caselore.cases.errors import shown, suggestion
-from caselore.cases.filters import ORDERINGS, STANDING
+from caselore.cases.features import Feature
+from caselore.cases.filters import STANDING
 from caselore.files.cells import parse_value
+from caselore.files.operands import has_members, operand
 
 OPERATORS = {"eq": "is", "ne": "is not", "gte": "is at least", "lte": "is at most", "gt": "is over", "lt": "is under"}
 _SAMPLE = 1000
@@ -30,10 +32,11 @@ class Test(NamedTuple):
         return f"{self.field} {OPERATORS.get(self.op, self.op)} {self.value}"
 
 
-def tests(asked: QueryParams) -> list[Test]:
-    """The filters in an address. A later one replaces an earlier one that tests the same field in the same way."""
+def tests(asked: QueryParams, book: Casebook) -> list[Test]:
+    """The filters in an address. A later one replaces one that tests the same field in the same way, but for sets."""
     typed = (Test(*each) for each in zip(*map(asked.getlist, Test._fields), strict=False))
-    return list({test[:2]: test for test in typed if test.value.strip()}.values())
+    known, filled = book.schema.features, (test for test in typed if test.value.strip())
+    return list({test if has_members(test.field, known) else test[:2]: test for test in filled}.values())
 
 
 def filtering(given: Sequence[Test], without: Test | None = None) -> dict[str, list[str]]:
@@ -100,18 +103,18 @@ class Vocabulary:
     def where(self, given: Sequence[Test]) -> dict[str, Any]:
         where: dict[str, dict[str, Any]] = {}
         for name, operator, text in given:
-            operand: Any = text.strip()
-            if name in self.features:
-                operand = self.value(name, text)
-                if self.features[name].kind in ("set", "paths") and operand is not None:
-                    if operator != "eq":
-                        raise InputError(f'{shown(name)} is a set. Use "is", for the cases that have these members.')
-                    operator = "all"
-            elif name in STANDING:
-                operand = _parsed(name, text, Number())
-            elif name.startswith("meta."):
-                seen = self.seen(name)
-                is_amount = operator in ORDERINGS and not any(isinstance(each, str) for each in seen)
-                operand = _parsed(name, text, Number() if is_amount else Category(), seen)
-            where.setdefault(name, {})[operator] = operand
+            try:
+                value = operand(name, operator, text.strip(), self.features, self._spelled)
+            except InputError as error:
+                raise InputError(f"{shown(name)}: {error}") from None
+            conditions = where.setdefault(name, {})
+            if not has_members(name, self.features) or value is None:
+                conditions[operator] = value
+            elif operator == "eq":
+                conditions["all"] = [*conditions.get("all", ()), *value]
+            else:
+                raise InputError(f'{shown(name)} is a set. Use "is", for the cases that have these members.')
         return where
+
+    def _spelled(self, name: str, text: str, feature: Feature) -> Any:
+        return parse_value(text, feature, self.seen(name) if feature.kind in ("category", "set") else ())

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from caselore import Casebook, InputError
+from caselore.cases import wording
 from caselore.cases.errors import shown, suggestion
 from caselore.http.console import forms, slow
 from caselore.http.console.forms import Test
 from caselore.http.console.pages import Visit
-from caselore.http.console.wording import counted, text
 
 _KINDS = ("category", "set", "number")
 _AGENTS, _ROWS = 12, 30
@@ -96,19 +96,19 @@ def _grid(book: Casebook, by: str, result: str) -> Grid:
             # With its type, since True and 1 are different categories.
             key = (bisect_right(edges, value) if edges else value, isinstance(value, bool))
             if key not in rows:
-                rows[key] = _band(by, edges, key[0]) if edges else Row(text(value), [_equal(book, by, value)])
+                rows[key] = _band(by, edges, key[0]) if edges else Row(wording.phrase(value), [_equal(book, by, value)])
             rows[key].add(agent, amount)
     keys = sorted(rows) if is_number else sorted(rows, key=lambda key: (-rows[key].count, rows[key].label))
     names = sorted(overall.cells, key=lambda agent: (-overall.cells[agent].count, agent))
     spare = {"agent": len(names) - _AGENTS, "kind": len(keys) - _ROWS}
-    left_out = " and ".join(counted(count, noun) for noun, count in spare.items() if count > 0)
+    left_out = " and ".join(wording.count(count, noun) for noun, count in spare.items() if count > 0)
     return Grid(sorted(names[:_AGENTS]), [*(rows[key] for key in keys[:_ROWS]), overall], left_out)
 
 
 def _equal(book: Casebook, by: str, value: Any) -> Test:
     """A set's member goes as a list, since it may hold a comma."""
-    is_listed = book.schema.features[by].kind == "set" and not text(value).isalpha()
-    return Test(by, "eq", json.dumps([value], ensure_ascii=False) if is_listed else text(value))
+    is_listed = book.schema.features[by].kind == "set" and not wording.phrase(value).isalpha()
+    return Test(by, "eq", json.dumps([value], ensure_ascii=False) if is_listed else wording.phrase(value))
 
 
 def _edges(amounts: list[float]) -> list[float]:

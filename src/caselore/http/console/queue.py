@@ -24,7 +24,11 @@ _KINDS = {
     "NEAR_DUPLICATE": Kind("Near duplicates", "Each nearly repeats an older case, which can supersede it."),
     "STALE": Kind("Stale", "No query has found these for 90 days. They may be out of date."),
     "NEVER_CITED": Kind("Never cited", "Queries often find these, and nobody uses them."),
-    "NEVER_RETRIEVED": Kind("Never found", "No query has found these. Their wording may not be what people ask."),
+    "NEVER_RETRIEVED": Kind(
+        "Never found",
+        "No logged query has found these. Age counts from a case's own date, so after an import this says little "
+        "until the casebook has been in use for some weeks.",
+    ),
 }
 
 

@@ -3,30 +3,10 @@
 import json
 import shlex
 from collections.abc import Callable
-from typing import Any
+
+from caselore.cases.wording import count, phrase, rounded, short
 
 _NONE = "–"
-
-
-def text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, list):
-        return ", ".join(map(text, value)) or "(none)"
-    return f"{value:.12g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
-
-
-def short(value: Any, most: int) -> str:
-    whole = text(value)
-    return whole if len(whole) <= most else whole[: most - 1].rstrip() + "…"
-
-
-def rounded(number: float | None) -> str:
-    if number is None:
-        return _NONE
-    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number:.3g}"
 
 
 def brief(number: float) -> str:
@@ -41,16 +21,12 @@ def brief(number: float) -> str:
     return f"{number:g}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 FILTERS: dict[str, Callable[..., str]] = {
-    "text": text,
+    "text": phrase,
     "short": short,
-    "rounded": rounded,
+    "rounded": lambda number: rounded(number) or _NONE,
     "brief": brief,
-    "counted": counted,
+    "counted": count,
     "percent": lambda share: _NONE if share is None else f"{share:.0%}",
     "score": "{:.2f}".format,
     "indented": lambda value: json.dumps(value, ensure_ascii=False, indent=2),

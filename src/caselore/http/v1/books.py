@@ -46,6 +46,7 @@ def declare(call: Call, body: Annotated[bytes, described_as("SchemaRecord")]) ->
     """Declare the schema, or add to it. Creates the casebook if it is new."""
     given = Schema.from_dict(decoded(body, dict[str, Any], "The body"))
     intake.check_schema(call, given)
+    intake.check_memory(call, given)
     return call.lore.casebook(call.name, given).schema.to_dict()
 
 
@@ -53,12 +54,6 @@ def declare(call: Call, body: Annotated[bytes, described_as("SchemaRecord")]) ->
 def state(call: Call) -> dict[str, Any]:
     """Read all the values that applications keep here."""
     return dict(call.book.state)
-
-
-@api.reads("GET", "/{casebook}/state/{key}")
-def get_state(call: Call, key: str) -> Any:
-    """Read one value."""
-    return call.book.state[key]
 
 
 @api.writes("PUT", "/{casebook}/state/{key}", status=204)

@@ -28,7 +28,10 @@ class Scan(Paging):
 
 
 class Retained(Struct):
+    """`replaced` says that a case already had the id that was given."""
+
     id: str
+    replaced: bool
 
 
 class NewOutcome(Strict):
@@ -82,7 +85,9 @@ class Erase(Strict):
 def retain(call: Call, body: Annotated[bytes, _RECORD]) -> Retained:
     """Store a case, or a new revision of it. Creates the casebook if it is new."""
     record = decoded(body, dict[str, Any], "The body")
-    return Retained(intake.creating(call, lambda scratch: scratch.retain(record)).retain(record))
+    book = intake.creating(call, lambda scratch: scratch.retain(record))
+    replaced = record.get("id") is not None and record["id"] in book
+    return Retained(book.retain(record), replaced)
 
 
 @api.reads("GET", "/cases")
@@ -95,7 +100,8 @@ def scan(call: Call, query: Scan) -> Page[Entry]:
 @api.writes("POST", "/import")
 def retain_many(call: Call, body: Annotated[bytes, _RECORDS]) -> Count:
     """Store a JSON array or JSON Lines of cases, all or none. Creates the casebook if it is new."""
-    records = intake.batch(call, body)
+    if not (records := intake.batch(call, body)):
+        return Count(call.book.retain_many(records))
     return Count(intake.creating(call, lambda scratch: scratch.retain_many(records, embed=False)).retain_many(records))
 
 
@@ -119,15 +125,9 @@ def get(call: Call, id: str) -> Entry:
     return call.book.get(id)
 
 
-@api.writes("DELETE", "/cases/{id}", lane="slow", status=204)
-def erase(call: Call, id: str) -> None:
-    """Remove a case for good."""
-    call.book.erase(id)
-
-
-@api.writes("POST", "/erase", lane="slow", status=204)
-def erase_many(call: Call, body: Erase) -> None:
-    """Remove several cases for good, which costs about as much as removing one."""
+@api.writes("POST", "/erase", status=204)
+def erase(call: Call, body: Erase) -> None:
+    """Remove cases for good. Several cost about as much as one."""
     call.book.erase(body.ids)
 
 

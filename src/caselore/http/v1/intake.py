@@ -20,6 +20,8 @@ def batch(call: Call, body: bytes) -> list[Any]:
     body = body.removeprefix(b"\xef\xbb\xbf")
     if body.lstrip().startswith(b"["):
         records = _within_limit(decoded(body, list[Any], "The body"))
+    elif body.lstrip()[:1] not in b"{":
+        raise InputError("The body must be a JSON array or JSON Lines. For CSV or a spreadsheet, use caselore import.")
     else:
         lines = _within_limit([(number, line) for number, line in enumerate(body.splitlines(), 1) if line.strip()])
         records = [decoded(line, Any, f"Line {number}") for number, line in lines]
@@ -45,6 +47,14 @@ def check_schema(call: Call, schema: Schema) -> None:
                 f'The embedder of {shown(name)} can only be "default" over HTTP. '
                 "Set another on the server, with caselore schema."
             )
+
+
+def check_memory(call: Call, schema: Schema) -> None:
+    if (book := call.existing()) and book.schema.problem.memory is not None and schema.problem.memory is None:
+        raise InputError(
+            "This schema would drop the casebook's text memory, which no erase would reach afterwards. "
+            'Keep "problem" as GET /schema gives it, or change it on the server, with caselore schema.'
+        )
 
 
 def check_state(keys: Iterable[str]) -> None:

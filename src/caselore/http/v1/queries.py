@@ -1,5 +1,6 @@
 """The questions about a new problem."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -7,7 +8,8 @@ from msgspec import Meta, Struct, field
 from caselore import Calibration, Plan, Retrieval, Routing
 from caselore.cases import limits
 from caselore.http.operations import Call, Operations, Strict
-from caselore.http.v1.shapes import BOOK, Costs, K, Name, Names, Share, Time
+from caselore.http.v1 import paging
+from caselore.http.v1.shapes import BOOK, Costs, K, Name, Names, Page, Paging, Share, Time
 
 api = Operations("Queries", BOOK)
 
@@ -56,6 +58,21 @@ class Adapt(Query):
     without: Names = field(default_factory=list)
 
 
+class Logged(Paging):
+    kind: Literal["retrieval", "calibration", "routing", "plan"] | None = None
+
+
+class Decision(Struct):
+    """`cases` counts those that were shown, and `agent` is a routing's choice."""
+
+    id: str
+    kind: str
+    at: datetime
+    query: dict[str, Any]
+    cases: int
+    agent: str | None
+
+
 @api.reads("POST", "/retrieve")
 def retrieve(call: Call, body: Retrieve) -> Retrieval:
     """Find the most similar cases, each with the breakdown of its similarity."""
@@ -85,6 +102,13 @@ def route(call: Call, body: Route) -> Routing:
 def adapt(call: Call, body: Adapt) -> Plan:
     """Give the steps to follow."""
     return call.book.adapt(**body.asked(call))
+
+
+@api.reads("GET", "/decisions")
+def decisions(call: Call, query: Logged) -> Page[Decision]:
+    """List the logged queries and routings, the latest first."""
+    page = paging.of_decisions(call.book, query.kind, query)
+    return Page([Decision(**each._asdict()) for each in page.items], page.next)
 
 
 @api.reads("GET", "/decisions/{id}")

@@ -35,6 +35,8 @@ class _Shared:
 
 # The local mode allows one client for a folder, and one thread at a time.
 _folders: dict[str, _Shared] = {}
+# The places whose last call failed, whichever tenant made it.
+_failing: set[str] = set()
 
 
 class Connection:
@@ -67,11 +69,23 @@ class Connection:
                 client = self._shared.client = self._shared.client or self._connect()
             with self._shared.lock if self.is_local else nullcontext():
                 yield client
+            _failing.discard(self._place)
         except CaseloreError:
             raise
         except _FAILURES as error:
+            if not isinstance(failure := self._explained(error), MissingError):
+                _failing.add(self._place)
             # Not chained, since the client's own exceptions can quote the request.
-            raise self._explained(error) from None
+            raise failure from None
+
+    @property
+    def is_failing(self) -> bool:
+        return self._place in _failing
+
+    def check(self) -> None:
+        """Connect now, and raise `StoreError` if Qdrant cannot be used."""
+        with self.client() as client:
+            client.get_collections()
 
     def _connect(self) -> QdrantClient:
         if not self.is_local:

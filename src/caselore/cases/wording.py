@@ -1,0 +1,52 @@
+"""Values in a few words, as the terminal and the console both print them."""
+
+import json
+import math
+from datetime import datetime
+from typing import Any
+
+from caselore.cases.times import iso
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def rounded(number: float | None) -> str:
+    """A computed number, to three significant digits or to the unit.
+
+    >>> [rounded(each) for each in (12345.6, 1.2345, 0.00123456, 2.0)]
+    ['12,346', '1.23', '0.00123', '2']
+    """
+    if number is None:
+        return ""
+    return f"{number:,.0f}" if math.isfinite(number) and 100 <= abs(number) < 1e15 else f"{number:.3g}"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def phrase(value: Any) -> str:
+    """A stored value, unrounded."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    if isinstance(value, datetime):
+        return iso(value.replace(microsecond=0)).removesuffix("T00:00:00Z")
+    if isinstance(value, list | tuple):
+        return ", ".join(map(phrase, value)) or "(none)"
+    return as_text(value)
+
+
+def short(value: Any, most: int) -> str:
+    """A stored value, in at most `most` characters.
+
+    >>> short(["leak", True, 2.50], 12), short(datetime.fromisoformat("2026-03-01T00:00Z"), 12)
+    ('leak, yes,…', '2026-03-01')
+    """
+    whole = phrase(value)
+    return whole if len(whole) <= most else whole[: most - 1].rstrip() + "…"
