@@ -1,4 +1,11 @@
-"""CBRkit, given measures equal to caselore's on the mixed workload."""
+"""CBRkit, given measures equal to caselore's on the mixed workload.
+
+It needs a Python of its own, so it runs as a program: cases and queries in, each query's ten ids and seconds out.
+"""
+
+import json
+import sys
+import time
 
 import cbrkit
 
@@ -22,3 +29,11 @@ def prepare(cases):
     retriever = cbrkit.retrieval.dropout(cbrkit.retrieval.build(measure), limit=10)
     casebase = {str(row): case for row, case in enumerate(cases)}
     return lambda query: list(cbrkit.retrieval.apply_query(casebase, query, retriever).ranking)
+
+
+if __name__ == "__main__":
+    cases, queries = json.load(sys.stdin)
+    search = prepare(cases)
+    for query in queries:
+        start = time.perf_counter()
+        print(json.dumps([search(query), time.perf_counter() - start]))
