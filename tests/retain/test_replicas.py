@@ -153,7 +153,4 @@ def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike(t
         assert (outcomes + feedback, history) == (1 + WRITES, 0)
 
         with Replica(database.url(), tmp_path / "fresh.log") as fresh:
-            assert_alike(client, [*replicas, fresh], ["retrieve"])
-            # A process keeps its fits for route and calibrate until 3% more has come, or a case in them is hidden.
-            book.retire("first0")
             assert_alike(client, [*replicas, fresh], QUESTIONS)

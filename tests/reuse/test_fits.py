@@ -1,11 +1,12 @@
 """Fits follow the history, and live routing starts from nothing."""
 
 import random
+from functools import partial
 
 import pytest
 
 import caselore
-from caselore import Category, InputError, Schema
+from caselore import Category, InputError, Number, Schema
 from caselore.reuse.fitting import Trial
 
 SCHEMA, ASKED = Schema({"kind": Category()}), {"kind": "p"}
@@ -40,7 +41,59 @@ def test_a_fit_outlasts_a_few_more_outcomes_and_other_kinds_of_query(memory, mon
     for n in range(10):
         book.record_outcome(str(n), 0.5, agent="B", results={"cost": 7})
         ask(None, ASKED)
-        assert len(fits) == (n >= 6)
+    # The history is fitted again at 204 outcomes and at 210.
+    assert len(fits) == 2
+
+
+def flattened(answer):
+    if isinstance(answer, dict):
+        return [each for name, part in answer.items() if name not in ("id", "at") for each in flattened(part)]
+    return [each for part in answer for each in flattened(part)] if isinstance(answer, list) else [answer]
+
+
+@pytest.mark.parametrize(("cases", "tries"), [(60, 1), (52, 100)])
+def test_a_process_that_followed_the_writes_answers_as_a_new_one_does(lore, location, cases, tries):
+    chance, words = random.Random(1), [f"word{n}" for n in range(40)]
+
+    def text():
+        return " ".join(chance.sample(words, 4))
+
+    def outcome():
+        return {"agent": chance.choice("ABC"), "success": chance.random() < 0.6, "results": {"cost": chance.random()}}
+
+    def case(n, tries):
+        features = {"kind": chance.choice("pq"), "size": chance.random()}
+        return {"id": str(n), "problem": text(), "features": features, "outcomes": [outcome() for _ in range(tries)]}
+
+    def answers(book):
+        asked = ("word1 word2 word3", ASKED)
+        found = [book.route(*asked), book.route(*asked, where=ASKED), book.retrieve(*asked, rank="usefulness")]
+        return flattened(
+            [each.to_dict() for each in (*found, book.calibrate(*asked), book.calibrate(*asked, agent="A"))]
+        )
+
+    book = lore.casebook("work", Schema({"kind": Category(), "size": Number()}))
+    book.retain_many(case(n, tries) for n in range(cases))
+    for n in range(cases, cases + 4):
+        old, recent = str(chance.randrange(cases)), str(n)
+        writes = [
+            partial(book.retain_many, [case(n, 1)]),
+            partial(book.record_outcome, old, **outcome(), key="k"),
+            partial(book.record_feedback, old, n % 3 == 0, context=text() if n % 2 else None, key="f"),
+            partial(book.record_outcome, recent, **outcome(), key="0"),
+            [
+                partial(book.retire, recent),
+                partial(book.retract, old, "k"),
+                partial(book.retain_many, [case(old, 0)]),
+                partial(book.record_feedback, old, True, context="word1 word2", key="f"),
+            ][n % 4],
+        ]
+        for write in writes:
+            write()
+            followed = answers(book)
+        with caselore.open(location) as fresh:
+            expected = answers(fresh.casebook("work"))
+        assert followed == [pytest.approx(each, rel=1e-6) if isinstance(each, float) else each for each in expected]
 
 
 def test_one_seed_explores_and_repeats(memory):

@@ -1,6 +1,7 @@
 """Stored cases as queries against each other, which is how methods are checked on a casebook's own history."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 from caselore.cases.query import given_parts, shares
 from caselore.retrieve import ranking
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.columns import Population
+from caselore.retrieve.columns.sets import Bags, Sets
 from caselore.retrieve.view import View, Weights
 
 _DENSE = 20_000
@@ -26,6 +29,25 @@ def in_stored_order(view: View, eligible: Array) -> Array:
     """The eligible rows, in an order that does not depend on how this index came to be built."""
     rows = eligible.nonzero()[0]
     return np.asarray(rows[np.argsort(view.index.slots.data[rows], kind="stable")])
+
+
+def go_by_rarity(view: View, names: Sequence[str]) -> bool:
+    """Whether, on any of these parts, two cases' similarity depends on what the other cases hold."""
+    columns = [view.index.columns[name] for name in names]
+    return any(each.feature.rarity if isinstance(each, Sets) else isinstance(each, Bags) for each in columns)
+
+
+@contextmanager
+def rarity_among(view: View, live: Array) -> Iterator[None]:
+    """Meanwhile, words and members are as rare as they are in these rows."""
+    ours, theirs = view.index.population, Population()
+    theirs.live.replace(live)
+    # Every column holds this one object, so it is its contents that are swapped.
+    usual, ours.__dict__ = ours.__dict__, theirs.__dict__
+    try:
+        yield
+    finally:
+        ours.__dict__ = usual
 
 
 def spread(count: int, most: int) -> Array:
@@ -86,6 +108,6 @@ def _searched(view: View, share: dict[str, float], pool: Array, probes: Array, k
         among[row] = False
         rows, similarities = ranking.leaders(weighted, len(among), among, k, 0)
         among[row] = True
-        order = np.argsort(similarities, kind="stable")[: -k - 1 : -1]
+        order = np.lexsort((place_of[rows], similarities))[: -k - 1 : -1]
         found.places[line], found.similarities[line] = place_of[rows[order]], similarities[order]
     return found

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from caselore.cases import words
 from caselore.cases.features import Rarity
 from caselore.cases.schema import PROBLEM
 from caselore.retain import activity
+from caselore.retrieve import totals
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns.texts import Texts
-from caselore.retrieve.feedback import CONTEXT_CHARS
+from caselore.retrieve.feedback import CONTEXT_CHARS, NO_CONTEXT
 from caselore.retrieve.view import View
 
 _CONTEXTS = 32
@@ -27,16 +28,6 @@ _POOR, _OLD = 0.3, 0.1
 _DAY, _HALF_OLD = 86_400_000_000, 730
 
 
-class _InForce(NamedTuple):
-    """The lines of feedback about visible cases, and for each row of the index how poor its whole record is."""
-
-    contexts: Array
-    rows: Array
-    helped: Array
-    failed: Array
-    poor: Array
-
-
 def adjusted(view: View, rows: Array, similarities: Array) -> Array:
     """A case rises part of the way to 1 where it helped with such questions, and sinks toward 0 where it failed."""
     # In whole days, so that one query gives one answer all day.
@@ -44,35 +35,69 @@ def adjusted(view: View, rows: Array, similarities: Array) -> Array:
     scores = similarities * (1 - _OLD * days / (days + _HALF_OLD))
     if not len(view.index.feedback.slots.data):
         return np.asarray(scores)
-    lines, likeness = view.remembered("ratings", lambda: _in_force(view)), _likeness(view)
-
-    def bearing(amounts: Array, power: int) -> Array:
-        # A line with no context has the place -1, which is the weight appended.
-        weights = np.append(likeness**power, _NO_CONTEXT_WEIGHT)[lines.contexts]
-        return np.bincount(lines.rows, weights * amounts, len(view.index))[rows]
-
-    helped, failed = bearing(lines.helped, _HELP_POWER), _FAILURE * bearing(lines.failed, _FAILURE_POWER)
+    places, likeness = view.index.places(view.index.slots.data[rows]), _likeness(view)
+    poor, helped, failed = view.remembered("ratings", lambda: _records(view))
+    if likeness:
+        helped, failed = (usual + more for usual, more in zip((helped, failed), _bearing(view, likeness), strict=True))
+    helped, failed = helped[places], _FAILURE * failed[places]
     lean = (helped - failed) / (helped + failed + _PRIOR)
-    scores *= 1 - _POOR * lines.poor[rows]
+    scores *= 1 - _POOR * poor[places]
     return np.asarray(scores + lean * np.where(lean > 0, 1 - scores, scores))
 
 
-def _in_force(view: View) -> _InForce:
+def _records(view: View) -> tuple[Array, Array, Array]:
+    """By case: how poor its whole record is, and the help and failure that have no context."""
     index, ratings = view.index, view.index.feedback
-    row_of_slot = np.full(len(index.current.data), -1)
-    row_of_slot[index.slots.data[view.visible]] = view.visible.nonzero()[0]
-    lines = (ratings.in_force(view.query.as_of) & (row_of_slot[ratings.slots.data] >= 0)).nonzero()[0]
-    rows, helped = row_of_slot[ratings.slots.data[lines]], ratings.values.data[lines]
-    failed = (1 - helped) * np.where(_outdated(view, rows, ratings.revisions.data[lines], helped < 1), _REWRITTEN, 1)
-    good, bad = (np.bincount(rows, each, len(index)) for each in (helped, failed))
-    return _InForce(ratings.contexts.data[lines], rows, helped, failed, bad / (bad + 4 * good + 3))
+
+    def terms(lines: Array) -> list[Array]:
+        verdicts, weights = _verdicts(view, lines), _NO_CONTEXT_WEIGHT * (ratings.contexts.data[lines] == NO_CONTEXT)
+        return [*verdicts, *(weights * each for each in verdicts)]
+
+    if view.query.as_of is None:
+        good, bad, helped, failed = totals.current(index, ratings, None, terms)
+    else:
+        lines = ratings.in_force(view.query.as_of).nonzero()[0]
+        good, bad, helped, failed = totals.by_case(index, ratings, lines, terms)
+    return bad / (bad + 4 * good + 3), helped, failed
+
+
+def _bearing(view: View, likeness: dict[int, float]) -> list[Array]:
+    """By case, its help and failure with these contexts."""
+    ratings, contexts = view.index.feedback, np.fromiter(likeness, np.int64)
+    owners, lines, _ = ratings.by_context.of_each(contexts)
+    kept = ratings.in_force(view.query.as_of, lines) & (ratings.contexts.data[lines] == contexts[owners])
+    owners, alike = owners[kept], np.fromiter(likeness.values(), float)
+
+    def terms(lines: Array) -> list[Array]:
+        helped, failed = _verdicts(view, lines)
+        return [helped * (alike**_HELP_POWER)[owners], failed * (alike**_FAILURE_POWER)[owners]]
+
+    return totals.by_case(view.index, ratings, lines[kept], terms)
+
+
+def _verdicts(view: View, lines: Array) -> tuple[Array, Array]:
+    """How far each line says that its case helped, and that it failed."""
+    index, ratings = view.index, view.index.feedback
+
+    def standing() -> Array:
+        as_of, found = view.query.as_of, np.full(index.place_count, -1)
+        rows = (index.population.live.data if as_of is None else view.visible).nonzero()[0]
+        found[index.places(index.slots.data[rows])] = rows
+        return found
+
+    present = view.query.as_of is None and not view.partial
+    row_of = index.current.data if present else view.remembered("rows by case", standing)
+    rows, helped = row_of[index.places(ratings.slots.data[lines])], ratings.values.data[lines]
+    outdated = _outdated(view, rows, ratings.revisions.data[lines], (helped < 1) & (rows >= 0))
+    return helped, (1 - helped) * np.where(outdated, _REWRITTEN, 1)
 
 
 def _outdated(view: View, rows: Array, revisions: Array, among: Array) -> Array:
     """Which of these ratings are of a case that has been rewritten since."""
     slots, current = view.index.slots.data, view.index.revisions.data
     places = defaultdict(list)
-    for place in (among & (revisions != current[rows])).nonzero()[0].tolist():
+    doubtful = among.nonzero()[0]
+    for place in doubtful[revisions[doubtful] != current[rows[doubtful]]].tolist():
         places[rows[place]].append(place)
     outdated = np.zeros(len(rows), bool)
     for row, own in places.items():
@@ -82,13 +107,15 @@ def _outdated(view: View, rows: Array, revisions: Array, among: Array) -> Array:
     return outdated
 
 
-def _likeness(view: View) -> Array:
-    """The tf-idf cosine of the query with the contexts most like it, and 0 for the rest."""
+def _likeness(view: View) -> dict[int, float]:
+    """The tf-idf cosine of the query with the contexts most like it."""
     ratings, problem = view.index.feedback, view.query.parts.get(PROBLEM)
-    likeness = np.zeros(len(ratings.texts.tokens))
-    if problem and len(likeness):
+    likeness = {}
+    if problem and ratings.texts.tokens:
         rough = ratings.words.keywords(problem)
         shared = rough.nonzero()[0]
+        if len(shared) > _CONTEXTS:
+            shared = shared[rough[shared] >= np.sort(rough[shared])[-_CONTEXTS]]
         rarity = cast(Texts, view.index.columns[PROBLEM]).rarity()
         known: dict[str, float] = view.index.population.memo.made("rarities", dict)
         asked = _unit(problem, rarity, known)

@@ -1,6 +1,7 @@
 """One query's view of a casebook: its neighbours, and the cases and outcomes behind them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +12,7 @@ from caselore.cases.query import Query, given_parts, shares
 from caselore.cases.results import Match, Part
 from caselore.retain import decisions, entries
 from caselore.retain.books import Session
-from caselore.retrieve import ranking, visibility
+from caselore.retrieve import ranking, totals, visibility
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import Scores
@@ -33,6 +34,8 @@ class Found(NamedTuple):
 class View:
     # Why answers from this view are approximate, if they are.
     caveats: tuple[str, ...] = ()
+    # If set, outcomes from this line of the log on are out of sight.
+    horizon: int | None = None
 
     def __init__(self, index: ColumnarIndex, session: Session, query: Query) -> None:
         self.index, self.session, self.query = index, session, query
@@ -43,7 +46,7 @@ class View:
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, which must not depend on the query's values, kept until the next write."""
-        return self.index.population.memo.made((self.scope, key), make)
+        return self.index.population.memo.made((self.scope, self.horizon, key), make)
 
     @cached_property
     def visible(self) -> Array:
@@ -99,19 +102,30 @@ class View:
             matches.append(Match(**fields, similarity=similarities[place], score=score, breakdown=breakdown))
         return tuple(matches)
 
+    @property
+    def partial(self) -> bool:
+        """Whether the index holds only this query's candidates, and so does not follow the writes."""
+        return self.index.seq != self.session.seq
+
+    def before(self, line: int) -> "View":
+        earlier = copy(self)
+        earlier.horizon = line
+        return earlier
+
     def observed(self, result: str | None, agent: str | None = None) -> Array:
         """For each row, its case's mean of a result, or with None of success. NaN if hidden or there is none."""
+        log = self.index.outcomes
+
+        def terms(lines: Array) -> list[Array]:
+            amounts = log.amounts(result)[lines]
+            counted = ~np.isnan(amounts) & log.by(agent, lines)
+            return [np.where(counted, amounts, 0), counted]
 
         def averaged() -> Array:
-            outcomes, places = self.index.outcomes, self.index.places
-            amounts = outcomes.amounts(result)
-            counted = outcomes.in_force(self.query.as_of) & ~np.isnan(amounts)
-            if agent is not None:
-                counted &= outcomes.agents.data == outcomes.agent_names.code(agent)
-            owners, slots = places(outcomes.slots.data[counted]), self.index.place_count
             with np.errstate(invalid="ignore"):
-                means = np.bincount(owners, amounts[counted], slots) / np.bincount(owners, minlength=slots)
-            return np.where(self.visible, means[places(self.index.slots.data)], np.nan)
+                means = np.divide(*self._totals((result, agent), terms)).take(self.index.places(self.index.slots.data))
+            means[~self.visible] = np.nan
+            return np.asarray(means)
 
         return self.remembered(("observed", result, agent), averaged)
 
@@ -119,8 +133,14 @@ class View:
         """Which visible rows have an outcome of this agent's."""
 
         def tried() -> Array:
-            outcomes = self.index.outcomes
-            own = outcomes.in_force(self.query.as_of) & (outcomes.agents.data == outcomes.agent_names.code(agent))
-            return np.asarray(self.visible & np.isin(self.index.slots.data, outcomes.slots.data[own]))
+            (counts,) = self._totals(agent, lambda lines: [np.asarray(self.index.outcomes.by(agent, lines))])
+            return np.asarray(self.visible & (counts > 0).take(self.index.places(self.index.slots.data)))
 
         return self.remembered(("tried by", agent), tried)
+
+    def _totals(self, key: Hashable, terms: totals.Terms) -> list[Array]:
+        log = self.index.outcomes
+        if self.query.as_of is None and self.horizon is None:
+            return totals.current(self.index, log, key, terms)
+        lines = log.in_force(self.query.as_of) & (self.horizon is None or log.numbers.data < self.horizon)
+        return totals.by_case(self.index, log, lines.nonzero()[0], terms)

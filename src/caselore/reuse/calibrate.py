@@ -14,7 +14,7 @@ from caselore.retain.settings import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import Numbers
 from caselore.retrieve.view import Found, View
-from caselore.reuse import doubts, notes
+from caselore.reuse import doubts, notes, settling
 from caselore.reuse.estimator import Estimator
 from caselore.reuse.fitting import ENOUGH, Trial, Tuned, fitted
 
@@ -130,7 +130,7 @@ class Calibrator:
         """The estimate and the ends of its interval, widened or withheld where past errors are no guide."""
         view, parts = self._view, self._view.query.parts
         near = self._nearest(eligible, tuned).part(slice(tuned.k))
-        estimator, given_away = self._estimator(name, tuple(parts), eligible, amounts, tuned)
+        estimator, given_away = self._estimator(name, tuple(parts), eligible, tuned)
         estimate, *ends = estimator.estimate(parts, near, amounts, self._coverage)
         if given_away:
             self._doubts.append(
@@ -150,9 +150,7 @@ class Calibrator:
             weights = {part: (tuned.weights or {}).get(part, view.schema.parts[part].weight) for part in others}
             near = view.nearest(tuned.k, eligible, weights | dict.fromkeys(rare, 0.0))
             near = near if others else near._replace(similarities=np.zeros(len(near.rows)))
-            ends += self._estimator(name, others, eligible, amounts, tuned)[0].estimate(
-                parts, near, amounts, self._coverage
-            )
+            ends += self._estimator(name, others, eligible, tuned)[0].estimate(parts, near, amounts, self._coverage)
             for part, rows in rare.items():
                 ends += amounts[rows].tolist()
                 if len(rows):
@@ -186,18 +184,22 @@ class Calibrator:
         return found.part(slice(min(self._k or _SHOWN, int(np.count_nonzero(found.similarities > floor)))))
 
     def _estimator(
-        self, name: str, names: tuple[str, ...], eligible: Array, amounts: Array, tuned: Tuned
+        self, name: str, names: tuple[str, ...], eligible: Array, tuned: Tuned
     ) -> tuple[Estimator, list[str]]:
         """The fit for queries with these parts, and those of the parts that give the answer away."""
         view, is_result = self._view, name in self._view.session.settings.results
 
-        def fit(pool: Array) -> tuple[Estimator, list[str]]:
-            if (key := (id(eligible), names, tuned.key)) not in self._trials:
-                self._trials[key] = Trial.of(view, names, tuned, pool)
-            given_away = doubts.set_from(view, name, pool, names) if is_result else []
-            return Estimator(view, self._trials[key], amounts, tuned), given_away
+        def fit(earlier: View, pool: Array) -> tuple[Estimator, list[str]]:
+            if (key := (pool.tobytes(), names, tuned.key)) not in self._trials:
+                self._trials[key] = Trial.of(earlier, names, tuned, pool)
+            given_away = doubts.set_from(earlier, name, pool, names) if is_result else []
+            return Estimator(earlier, self._trials[key], amounts_of(earlier, name, self._agent), tuned), given_away
 
-        return fitted(view, ("estimator", name, self._agent, names, tuned.key), eligible, fit, by_outcomes=is_result)
+        if is_result:
+            settled, _ = settling.outcomes(view, eligible, settling.Basis((name,), self._agent))
+        else:
+            settled = settling.cases(view, eligible, (name, self._agent))
+        return fitted(view, ("estimator", name, self._agent, names, tuned.key), names, settled, fit)
 
     def _notes(self, found: Found, stats: Mapping[str, Stat]) -> list[str]:
         view, agent = self._view, self._agent

@@ -14,6 +14,7 @@ from caselore.retrieve.view import View
 from caselore.reuse.routing.records import Tries
 
 _FEW = 3
+_GLANCE = 5000
 # Below this share of the cases, something is an exception that the errors hardly reflect.
 _EXCEPTION = 0.1
 _FAR_APART = 2
@@ -25,18 +26,26 @@ def rare(view: View, eligible: Array, key: object) -> dict[str, Array]:
     A category whose values are often rare is left out, since the errors already allow for that.
     """
 
-    def counted(column: Categories) -> tuple[Array, bool]:
+    def mostly_common(column: Categories) -> bool:
         counts = np.bincount(column.codes.data[eligible], minlength=len(column.vocabulary.tokens))
-        return counts, bool(counts[1:][counts[1:] < _FEW].sum() < _EXCEPTION * counts[1:].sum())
+        return bool(counts[1:][counts[1:] < _FEW].sum() < _EXCEPTION * counts[1:].sum())
 
     found = {}
     for name, value in view.query.parts.items():
         if isinstance(column := view.index.columns[name], Categories) and view.schema.parts[name].weight:
-            counts, mostly_common = view.remembered(("levels", name, key), partial(counted, column))
             code = column.vocabulary.code(values.token(value))
-            if mostly_common and (code is None or counts[code] < _FEW):
-                found[name] = (eligible & (column.codes.data == code)).nonzero()[0]
+            rows = _first_few(eligible, column.codes.data, code)
+            if len(rows) < _FEW and view.remembered(("levels", name, key), partial(mostly_common, column)):
+                found[name] = rows
     return found
+
+
+def _first_few(eligible: Array, codes: Array, code: int | None) -> Array:
+    """The eligible rows with this code; if there are more than a few, maybe only some."""
+    if code is None:
+        return np.zeros(0, np.int64)
+    rows = (eligible[:_GLANCE] & (codes[:_GLANCE] == code)).nonzero()[0]
+    return np.asarray(rows if len(rows) >= _FEW else (eligible & (codes == code)).nonzero()[0])
 
 
 def set_from(view: View, result: str, pool: Array, names: Sequence[str]) -> list[str]:

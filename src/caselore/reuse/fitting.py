@@ -1,6 +1,7 @@
 """What the jobs share: their tuned settings, how neighbours vote, and fits on the casebook's own history."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,11 +13,12 @@ from caselore.retrieve import peers
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.peers import Peers
 from caselore.retrieve.view import View
+from caselore.reuse import settling
+from caselore.reuse.settling import Settled
 
 T = TypeVar("T")
 
 ENOUGH = 10
-_GROWTH = 1.03
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -48,34 +50,29 @@ class Trial(NamedTuple):
     @classmethod
     def of(cls, view: View, names: Sequence[str], tuned: Tuned, pool: Array) -> "Trial":
         probes = peers.spread(len(pool), max(400, min(2000, 25_000_000 // len(pool))))
-        return cls(names, pool, probes, peers.peers(view, names, tuned.weights, pool, probes, tuned.k))
+        counted = _rarity_rows(view, names, int(view.index.slots.data[pool[-1]]))
+        with nullcontext() if counted is None else peers.rarity_among(view, counted):
+            return cls(names, pool, probes, peers.peers(view, names, tuned.weights, pool, probes, tuned.k))
 
 
-class _Fit(NamedTuple):
-    """A fit, with the rows and the lines of the outcome log that it saw."""
+def _rarity_rows(view: View, names: Sequence[str], last: int) -> Array | None:
+    """The rows that say how rare a word is, for a fit up to the slot `last`. Later ones would change the fit."""
+    if not peers.go_by_rarity(view, names) or view.partial:
+        return None
+    return np.asarray(view.index.population.live.data & (view.index.slots.data <= last))
 
-    pool: Array
-    lines: Array
-    made: Any
 
-
-def fitted(view: View, key: Hashable, eligible: Array, fit: Callable[[Array], T], *, by_outcomes: bool = True) -> T:
-    """`fit(pool)`, reused while the casebook has only grown a little."""
+def fitted(view: View, key: Hashable, names: Sequence[str], settled: Settled, fit: Callable[[View, Array], T]) -> T:
+    """`fit(view, pool)` on the settled history, for queries with the named parts. It is kept while that is."""
 
     def current() -> T:
-        pool, outcomes = peers.in_stored_order(view, eligible), view.index.outcomes
-        pooled = np.zeros(len(view.index.current.data), bool)
-        pooled[view.index.slots.data[pool]] = by_outcomes
-        counted = outcomes.in_force(view.query.as_of) & pooled[outcomes.slots.data]
-        # A query about the past, or about a stored case, needs a fit of its own and must not displace the usual one.
-        place = (view.scope[0], view.query.as_of is None, view.query.origin is None, key)
-        kept: _Fit | None = view.index.fits.get(place)
-        if kept is not None:
-            grown = len(pool) > _GROWTH * len(kept.pool) or np.count_nonzero(counted) > _GROWTH * len(kept.lines)
-            # A fit that has seen what is now hidden or corrected would leak it into the answer.
-            if grown or not eligible[kept.pool].all() or not counted[kept.lines].all():
-                view.index.fits.pop(place, None)
-        made: T = view.index.fits.made(place, lambda: _Fit(pool, counted.nonzero()[0].astype(np.int32), fit(pool))).made
+        place, pool = settling.place(view, key), settled.pool
+        counted = _rarity_rows(view, names, int(view.index.slots.data[pool[-1]])) if len(pool) else None
+        if (kept := view.index.fits.get(place)) and not (
+            kept[0] is pool and (counted is None or settling.same_rows(kept[1], counted))
+        ):
+            del view.index.fits[place]
+        made: T = view.index.fits.made(place, lambda: (pool, counted, fit(view.before(settled.end), pool)))[2]
         return made
 
     return view.remembered(("fit", key), current)

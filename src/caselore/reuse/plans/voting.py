@@ -6,6 +6,7 @@ import numpy as np
 
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View
+from caselore.reuse import settling
 from caselore.reuse.fitting import ENOUGH, Trial, Tuned, credence, fitted, votes
 from caselore.reuse.plans.consensus import Poll, likeness
 from caselore.reuse.plans.library import Library
@@ -84,13 +85,13 @@ def poll(view: View, library: Library, near: Found, tuned: Tuned) -> Poll:
     """The neighbours' votes, with the casebook's making up for what they lack."""
     names = tuple(view.query.parts)
 
-    def fit(pool: Array) -> Voting:
+    def fit(view: View, pool: Array) -> Voting:
         if len(pool) < ENOUGH:
             return _UNFITTED
         return Rehearsal(library, Trial.of(view, names, tuned, pool)).voting(tuned.shrinkage)
 
     # A row's plan never changes, so the fit depends on nothing but which rows there are.
-    voting = fitted(view, ("voting", names, tuned.key), library.sound(view), fit, by_outcomes=False)
+    voting = fitted(view, ("voting", names, tuned.key), names, settling.cases(view, library.sound(view), None), fit)
     weights, usual = voting.weights(near.similarities), overall(view, library)
     codes = np.concatenate([library.codes.data[near.rows], usual.codes])
     return Poll.of(codes, np.concatenate([weights, max(1 - weights.sum(), 0) * usual.shares]))

@@ -1,17 +1,21 @@
 """What each agent can be expected to do on one query."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View
+from caselore.reuse import settling
 from caselore.reuse.fitting import ENOUGH, Trial, Tuned, fitted, votes
 from caselore.reuse.routing.model import POWERS, UNFITTED, Model, hints
 from caselore.reuse.routing.records import Record, Tries, currency
 
 TUNING_KEY = "route"
 DEFAULTS = Tuned(k=200)
+# Up to this many outcomes, the overall record is worked out afresh after each write.
+_SHORT = 5000
 
 
 class Models(NamedTuple):
@@ -68,17 +72,20 @@ class Forecaster:
         self._key = ("router", tuple(view.query.parts), self.tuned.key)
         self._models = self._fit() if view.query.parts and self._eligible.any() else Models({}, {})
 
+    def _settled(self) -> tuple[settling.Settled, Array]:
+        return settling.outcomes(self._view, self._eligible, settling.Basis(tuple(quantities(self._view))))
+
     def _fit(self) -> Models:
         view, tuned = self._view, self.tuned
 
-        def fit(pool: Array) -> Models:
+        def fit(view: View, pool: Array) -> Models:
             if len(pool) < ENOUGH:
                 return Models({}, {})
             return Models.of(
                 view, Trial.of(view, tuple(view.query.parts), tuned, pool), tuned.shrinkage, quantities(view)
             )
 
-        return fitted(view, (self._key, *quantities(view)), self._eligible, fit)
+        return fitted(view, (self._key, *quantities(view)), tuple(view.query.parts), self._settled()[0], fit)
 
     def forecasts(self) -> dict[str | None, Forecast]:
         """For each quantity that some visible outcome has."""
@@ -87,16 +94,36 @@ class Forecaster:
             found[None].expected[:] += slope * found[name].departure
         return found
 
-    def _record(self, result: str | None) -> tuple[Record, Array] | None:
-        """The overall record, and the difficulty of each row as far as the fit knows it."""
-        view, model = self._view, self._models.by_quantity.get(result)
-        rows = self._eligible.nonzero()[0]
+    def _record(self, result: str | None) -> Record | None:
+        """The overall record. In a long log it is that of the settled outcomes, with the later ones added on."""
+        view, log, parts = self._view, self._view.index.outcomes, tuple(self._view.query.parts)
+        if view.query.as_of is None and len(log.slots.data) > _SHORT:
+            settled, later = self._settled()
+            values = log.amounts(result)[later]
+            given = ~np.isnan(values)
+            record = fitted(
+                view, (self._key, result, "record", *quantities(view)), parts, settled, partial(self._summed, result)
+            )
+            if record is not None and record.counts.sum() > _SHORT:
+                return record.plus(log.agents.data[later[given]] + 1, values[given], self._typical(result))
+            if record is None and not given.any():
+                return None
+        return self._summed(result, view, (~np.isnan(view.observed(result))).nonzero()[0])
+
+    def _typical(self, result: str | None) -> Array:
+        model = self._models.by_quantity.get(result)
+        return model.typical(self._agents) if model else np.zeros(self._agents)
+
+    def _expected(self, result: str | None, rows: Array) -> Array:
+        model = self._models.by_quantity.get(result)
+        return model.expected(rows) if model else np.full(len(rows), np.nan)
+
+    def _summed(self, result: str | None, view: View, rows: Array) -> Record | None:
         tries = Tries.of(view, rows, result)
         if not len(tries.values):
             return None
-        expected = model.expected(len(view.index)) if model else np.full(len(view.index), np.nan)
-        typical = model.typical(self._agents) if model else np.zeros(self._agents)
-        alone = np.where(np.isnan(expected[rows][tries.cases]), typical[tries.agents], expected[rows][tries.cases])
+        expected = self._expected(result, rows)[tries.cases]
+        alone = np.where(np.isnan(expected), self._typical(result)[tries.agents], expected)
         record = Record.of(tries, self._agents, alone, watch=False)
         # Agents that tried the same case can be compared on it directly.
         for _ in range(2):
@@ -104,19 +131,19 @@ class Forecaster:
             record = Record.of(
                 tries, self._agents, np.where(shared[tries.cases], beyond[tries.cases], alone), result is None
             )
-        return record, expected
+        return record
 
     def _forecast(self, result: str | None) -> Forecast | None:
-        known = self._view.remembered((self._key, "record", result), lambda: self._record(result))
-        if known is None:
+        record = self._view.remembered((self._key, "record", result), lambda: self._record(result))
+        if record is None:
             return None
-        (record, expected), rows = known, self.found.rows
+        rows, expected = self.found.rows, self._expected(result, self.found.rows)
         model = self._models.by_quantity.get(result)
         hard, own = (model.difficulty, model.departure) if model else (UNFITTED, UNFITTED)
         tries = Tries.of(self._view, rows, result)
         count, beyond, shared = tries.by_case(len(rows), record.ability, record.mean)
         difficulty = float(hard.mean((self._weights @ (count * beyond))[:, None], (self._weights @ count)[:, None])[0])
-        theirs = np.where(shared, beyond, np.where(np.isnan(expected[rows]), difficulty, expected[rows]))
+        theirs = np.where(shared, beyond, np.where(np.isnan(expected), difficulty, expected))
         usual = record.mean + record.ability
         residuals = tries.values - usual[tries.agents] - theirs[tries.cases]
 

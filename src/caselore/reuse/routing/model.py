@@ -58,7 +58,7 @@ class Model:
         tries = Tries.of(view, trial.pool, result)
         self._agents, self._mean = len(view.index.outcomes.agent_names.tokens) + 1, float(tries.values.mean())
         self._shrinks = (_SHRINKS + 10 / len(trial.pool)) * shrinkage
-        self._rows, weights = trial.pool[trial.probes], votes(trial.near.similarities, POWERS)
+        weights = votes(trial.near.similarities, POWERS)
         self._fit_departure(trial, tries, weights, self._fit_difficulty(trial, tries, weights, result is None))
 
     def _fit_difficulty(self, trial: Trial, tries: Tries, weights: Array, verdicts: bool) -> _Levels:
@@ -82,7 +82,9 @@ class Model:
             expected[probes] = self.difficulty.mean(sums, totals)
             known = np.where(shared, beyond, expected)
             ability = by_agent(beyond_mean - known[tries.cases], probed)
-        self._expected, self._typical = expected[probes], by_agent(expected[tries.cases], probed)
+        order = probes[np.argsort(trial.pool[probes])]
+        self._rows, self._expected = trial.pool[order], expected[order]
+        self._typical = by_agent(expected[tries.cases], probed)
         return _Levels(ability, expected, known, totals[1], usual, probed[:: 1 + len(probed) // _PAIRS])
 
     def _fit_departure(self, trial: Trial, tries: Tries, weights: Array, levels: _Levels) -> None:
@@ -108,15 +110,14 @@ class Model:
         self.departures = self.departure.mean(sums, totals)
         self.predicted = self._mean + start + levels.ability[self.tries.agents] + self.departures
 
-    def expected(self, size: int) -> Array:
+    def expected(self, rows: Array) -> Array:
         """For each row, the difficulty that the other cases suggest; NaN if it was not among those checked."""
-        found = np.full(size, np.nan)
-        found[self._rows] = self._expected
-        return found
+        places = np.searchsorted(self._rows, rows).clip(max=len(self._rows) - 1)
+        return np.where(self._rows[places] == rows, self._expected[places], np.nan)
 
     def typical(self, agents: int) -> Array:
         """The difficulty of the cases that each agent is usually given."""
-        return np.pad(self._typical, (0, agents - len(self._typical)))
+        return np.concatenate([self._typical, np.zeros(agents - len(self._typical))])
 
 
 def _belief(gains: Array, outcomes_a_case: float) -> float:

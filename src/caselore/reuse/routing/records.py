@@ -25,8 +25,14 @@ class Tries(NamedTuple):
         """The outcomes of these rows that have the named result, or with None a verdict."""
         outcomes = view.index.outcomes
         cases, lines, _ = outcomes.by_slot.of_each(view.index.slots.data[rows])
-        values = view.remembered(("amounts", result), lambda: outcomes.amounts(result))[lines]
-        kept = outcomes.in_force(view.query.as_of, lines) & ~np.isnan(values)
+        kept = outcomes.in_force(view.query.as_of, lines)
+        if view.horizon is not None:
+            # A fit samples these, so their order must not depend on how the index came to be built.
+            numbers = outcomes.numbers.data[lines]
+            order = np.argsort(cases << 32 | numbers, kind="stable")
+            cases, lines, kept = cases[order], lines[order], (kept & (numbers < view.horizon))[order]
+        values = outcomes.amounts(result)[lines]
+        kept &= ~np.isnan(values)
         lines = lines[kept]
         return cls(cases[kept], outcomes.agents.data[lines] + 1, values[kept], outcomes.at.data[lines])
 
@@ -41,6 +47,11 @@ class Tries(NamedTuple):
 
 def abilities(agents: Array, residuals: Array, weights: Array, count: int) -> Array:
     """Each agent's mean residual, shrunk by how much of the spread between agents could be chance."""
+    return _shrunk(agents, residuals, weights, count)[0]
+
+
+def _shrunk(agents: Array, residuals: Array, weights: Array, count: int) -> tuple[Array, float]:
+    """The abilities, and how many outcomes the pull toward 0 is worth."""
     tried = np.bincount(agents, weights, count)
     means = np.bincount(agents, weights * residuals, count) / np.maximum(tried, 1e-9)
     total, active = max(float(tried.sum()), 1e-9), np.count_nonzero(tried)
@@ -48,7 +59,8 @@ def abilities(agents: Array, residuals: Array, weights: Array, count: int) -> Ar
     # The overall spread counts as one more observation of noise, or a single outcome each would look exact.
     noise = (float(weights @ (residuals - means[agents]) ** 2) + spread) / (max(total - active, 0) + 1)
     between = max(float(tried @ means**2) / total - noise * active / total, noise / min(100.0, 2 + total))
-    return np.asarray(means * tried / (tried + noise / (between + 1e-300) + 1e-12))
+    pull = noise / (between + 1e-300)
+    return np.asarray(means * tried / (tried + pull + 1e-12)), pull
 
 
 def currency(agents: Array, at: Array, residuals: Array, weights: Array) -> Array:
@@ -86,6 +98,7 @@ class Record(NamedTuple):
     ability: Array
     evidence: Array
     never_negative: bool
+    pull: float
 
     @classmethod
     def of(cls, tries: Tries, agents: int, difficulty: Array, watch: bool) -> "Record":
@@ -95,8 +108,20 @@ class Record(NamedTuple):
         if watch:
             weights = currency(tries.agents, tries.at, residuals, weights)
         means = np.bincount(tries.agents, tries.values, agents) / np.maximum(counts, 1)
-        ability, evidence = (
-            abilities(tries.agents, residuals, weights, agents),
-            np.bincount(tries.agents, weights, agents),
+        ability, pull = _shrunk(tries.agents, residuals, weights, agents)
+        evidence = np.bincount(tries.agents, weights, agents)
+        return cls(mean, counts, means, ability, evidence, bool(tries.values.min() >= 0), pull)
+
+    def plus(self, agents: Array, values: Array, difficulty: Array) -> "Record":
+        """With a few more outcomes. `difficulty` goes by agent, of whom there may be more by now."""
+        size = len(difficulty)
+        counts, means, ability, evidence = (
+            np.concatenate([each, np.zeros(size - len(each), each.dtype)])
+            for each in (self.counts, self.means, self.ability, self.evidence)
         )
-        return cls(mean, counts, means, ability, evidence, bool(tries.values.min() >= 0))
+        more, sums = np.bincount(agents, minlength=size), np.bincount(agents, values, size)
+        weight = evidence + more + self.pull + 1e-12
+        ability += (sums - more * (self.mean + difficulty + ability)) / weight
+        means += (sums - more * means) / np.maximum(counts + more, 1)
+        never_negative = self.never_negative and bool(values.min(initial=0) >= 0)
+        return Record(self.mean, counts + more, means, ability, evidence + more, never_negative, self.pull)
