@@ -77,3 +77,9 @@ def test_value_that_defeats_inference_is_named_by_its_line(file):
 def test_newer_export_is_refused(file):
     with pytest.raises(InputError, match="Upgrade"):
         read(file(lines({**HEADER, "caselore": 2}, CASE)))
+
+
+def test_an_id_repeated_far_apart_in_a_long_file_is_refused(file):
+    lines = [f'{{"id": "j{number}", "problem": "Leak"}}' for number in range(140_000)]
+    with pytest.raises(InputError, match="line 8 and, with other content, on line 140001"):
+        read(file("\n".join([*lines, '{"id": "j7", "problem": "Draught"}']), "jobs.jsonl"))

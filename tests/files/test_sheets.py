@@ -1,3 +1,4 @@
+import zipfile
 from datetime import date
 
 import openpyxl
@@ -58,3 +59,17 @@ def test_far_off_cell_is_refused_before_it_is_allocated(book, tmp_path):
 def test_damaged_workbook_is_an_input_error(book, tmp_path, file):
     with pytest.raises(InputError, match="workbook"):
         read(file(saved(book, tmp_path).read_bytes()[:900], "cut.xlsx"))
+
+
+def test_empty_cells_repeated_to_the_edge_of_an_ods_sheet_do_not_count_against_its_size(tmp_path):
+    def row(*cells, times=1):
+        filled = "".join(f'<table:table-cell office:value-type="string" office:string-value="{c}"/>' for c in cells)
+        padding = '<table:table-cell table:number-columns-repeated="16000"/>'
+        return f'<table:table-row table:number-rows-repeated="{times}">{filled}{padding}</table:table-row>'
+
+    rows = row("id", "trade") + row("j1", "roofing") + row(times=1_000_000)
+    with zipfile.ZipFile(path := tmp_path / "jobs.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr("content.xml", f'<content><table:table table:name="Jobs">{rows}</table:table></content>')
+    assert list(read(path)) == [{"id": "j1", "features": {"trade": "roofing"}}]

@@ -36,6 +36,7 @@ def _decoded(stream: Stream) -> Any:
     loader = YAML(typ="safe", pure=True)
     # Room for the levels around a value. Left to run out of stack, the parser is slow to fail.
     loader.max_depth = 2 * limits.NESTING
+    loader.composer.warn_double_anchors = False
     try:
         return loader.load(text)
     except Exception as error:  # A malformed tag or escape raises whatever its constructor happens to.

@@ -72,7 +72,7 @@ def full(text: str) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or "it holds a control character"
         raise ValueError(f"line {mark.line + 2}: {cause}" if mark else cause) from None
-    except (RecursionError, AssertionError, OverflowError):
+    except (RecursionError, AssertionError, OverflowError, KeyError):
         raise ValueError("it is nested too deeply or malformed") from None
     found = None if tree is None else _value(tree, iter(range(limits.FRONT_MATTER_VALUES)), [0], 0)
     if found is not None and not isinstance(found, dict):

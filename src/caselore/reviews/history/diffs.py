@@ -117,6 +117,10 @@ def _heading(lines: list[str]) -> tuple[str | None, Person | None]:
         return None, None
     top = [line[:1000] for line in lines[1:50]]
     headers = HeaderParser(policy=_AS_TEXT).parsestr("\n".join(top))
-    title = headers["Subject"] or next((line for line in top if line.startswith("    ")), "")
-    authors = messages.people(headers["From"] or headers["Author"] or "")
+    try:
+        title = headers["Subject"] or next((line for line in top if line.startswith("    ")), "")
+        authors = messages.people(headers["From"] or headers["Author"] or "")
+    except UnicodeError:
+        # A header that decodes to half of a surrogate pair. The change itself can still be read.
+        return None, None
     return messages.one_line(re.sub(r"^\s*\[[^]]*PATCH[^]]*\]", "", title)) or None, authors[0] if authors else None
