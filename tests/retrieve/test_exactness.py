@@ -17,6 +17,7 @@ from caselore.cases import words
 from caselore.cases.features import Rarity
 from caselore.cases.features.text import LONGEST_COUNTED
 from caselore.retrieve import columnar, ranking
+from caselore.retrieve.columns import texts
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 
@@ -225,6 +226,7 @@ class Model:
 def live_through(kinds, seed, few, steps):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "_FEW", few)
+        patch.setattr(texts, "_FEW", few)
         model = Model(f"{folder}/lore.db", kinds, random.Random(seed))
         try:
             for step in steps:

@@ -20,15 +20,15 @@ _SLACK = 2e-5
 _PARTS_IN_A_BYTE = 12
 
 
-def total(parts: Weighted, rows: Rows, count: int) -> Array:
+def _total(parts: Weighted, rows: Rows, count: int) -> Array:
     """The similarity of each row."""
     sums = np.zeros(count)
     for weight, scores in parts:
         sums += weight * scores.at(rows)
-    return _rounded(sums)
+    return sums
 
 
-def _rounded(sums: Array) -> Array:
+def _rounded(sums: Array | float) -> Array:
     """Just enough that sums which are equal on paper tie."""
     fractions, exponents = np.frexp(sums)
     return np.asarray(np.minimum(np.ldexp(np.rint(fractions * 2.0**44), exponents - 44), 1))
@@ -43,19 +43,24 @@ def leaders(
     """
     parts = [part for part in parts if part[0]]
     if visible is None and size <= max(_FEW, k):
-        rows, sums = np.arange(size), total(parts, slice(None), size)
+        rows, sums = np.arange(size), _total(parts, slice(None), size)
     elif visible is not None and np.count_nonzero(visible) <= max(_FEW, k, size // 100):
         rows = visible.nonzero()[0]
-        sums = total(parts, rows, len(rows))
+        sums = _total(parts, rows, len(rows))
     else:
         rows, sums = _contenders(parts, _bounds(parts, size, visible), k, floor, favoured)
-    kept = (sums >= max(floor - 1e-12, _kth(sums, k))).nonzero()[0]
+    last = _kth(sums, k)
+    near = (sums >= last - 1e-12).nonzero()[0]
+    rows, sums = rows[near], _rounded(sums[near])
+    kept = sums >= max(floor - 1e-12, _rounded(last))
     return rows[kept], sums[kept]
 
 
 def _kth(sums: Array, k: int) -> float:
     if len(sums) < k:
         return 0.0
+    if len(sums) > 64 * k + 2000:
+        sums = sums[sums >= _kth(sums[::16], k)]
     # Sorting is slower than selecting in theory, but selection degrades badly when most values are equal.
     return float(np.sort(sums)[-k])
 
@@ -75,7 +80,7 @@ class _Bounds(NamedTuple):
 
 def _bounds(parts: Weighted, size: int, visible: Array | None) -> _Bounds:
     weights = [weight for weight, scores in parts if scores.add]
-    levels = np.ones(size, np.uint8 if len(weights) <= _PARTS_IN_A_BYTE else np.uint16)
+    levels: Array = np.ones(size, np.uint8 if len(weights) <= _PARTS_IN_A_BYTE else np.uint16)
     room = 256**levels.itemsize - 2 - len(weights)
     scale = min(room / sum(weights), 254 / max(weights)) if weights else 1
     ceiling = unbounded = 0.0
@@ -95,12 +100,13 @@ def _contenders(
     cut = max(_reached_by(bounds.levels, wanted), bounds.level(floor))
     promising = bounds.levels >= cut
     crowded = np.count_nonzero(promising) > 4 * wanted
-    if crowded and favoured and (settled := _unbeatable(parts, bounds, k, favoured)):
+    at_ceiling = crowded and cut >= bounds.level(bounds.ceiling)
+    if at_ceiling and favoured and (settled := _unbeatable(parts, bounds, k, favoured)):
         return settled
     rows = promising.nonzero()[0]
     if crowded and bounds.unbounded:
         rows = rows[:: max(1, min(50, len(rows) // wanted))]
-    sums = total(parts, rows, len(rows))
+    sums = _total(parts, rows, len(rows))
     needed = max(floor, _kth(sums, k))
     if bounds.level(needed) >= cut and not (crowded and bounds.unbounded):
         return rows, sums
@@ -109,7 +115,7 @@ def _contenders(
     more = others.nonzero()[0]
     if bounds.unbounded:
         more = _lasting(parts, more, needed - _SLACK)
-    return np.concatenate([rows, more]), np.concatenate([sums, total(parts, more, len(more))])
+    return np.concatenate([rows, more]), np.concatenate([sums, _total(parts, more, len(more))])
 
 
 def _reached_by(levels: Array, count: int) -> int:
@@ -122,14 +128,13 @@ def _reached_by(levels: Array, count: int) -> int:
 
 def _unbeatable(parts: Weighted, bounds: _Bounds, k: int, favoured: Favoured) -> tuple[Array, Array] | None:
     """If k rows that win ties are as similar as any can be, only rows added since can displace them."""
-    level = bounds.level(bounds.ceiling)
-    if np.count_nonzero(bounds.levels >= level) <= max(k, _FEW // 8):
-        return None
-    first, unsorted = favoured()
-    first = first[bounds.levels[first] >= level][: 2 * k]
+    level, (ordered, unsorted) = bounds.level(bounds.ceiling), favoured()
+    for some in (ordered[: 64 * k], ordered):
+        if len(first := some[bounds.levels[some] >= level][: 2 * k]) == 2 * k:
+            break
     rows = np.concatenate([first, unsorted + (bounds.levels[unsorted:] >= level).nonzero()[0]])
-    sums = total(parts, rows, len(rows))
-    reached = np.count_nonzero(sums[: len(first)] >= _rounded(np.array(bounds.ceiling)))
+    sums = _total(parts, rows, len(rows))
+    reached = np.count_nonzero(_rounded(sums[: len(first)]) >= _rounded(bounds.ceiling))
     return (rows, sums) if reached >= k else None
 
 

@@ -74,9 +74,14 @@ def dense(similarities: Array) -> Scores:
     """Scores that are already worked out for every row."""
 
     def add(levels: Array, units: float) -> float:
+        best = 0.0
         # A block at a time, so that the steps between stay in the processor's cache.
         for start in range(0, len(levels), _BLOCK):
-            levels[start : start + _BLOCK] += steps(similarities[start : start + _BLOCK], units)
-        return float(similarities.max(initial=0))
+            block = similarities[start : start + _BLOCK]
+            levels[start : start + _BLOCK] += (block * units).astype(np.uint8)
+            best = max(best, float(block.max()))
+        # Quicker than rounding each up.
+        levels += 1
+        return best
 
     return Scores(similarities.__getitem__, add)

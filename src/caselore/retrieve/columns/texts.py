@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import accumulate, chain, groupby
 from typing import Any
 
@@ -11,12 +12,25 @@ from caselore.cases import words
 from caselore.cases.features import Rarity
 from caselore.cases.features.text import LONGEST_COUNTED, bounded, passage_length, saturation, term_weights
 from caselore.retrieve.arrays import Array, Growing, Vocabulary
-from caselore.retrieve.columns.base import Population, Scores, dense
+from caselore.retrieve.columns.base import Population, Rows, Scores, dense
 from caselore.retrieve.columns.sets import Bags
 from caselore.retrieve.postings import Postings
 
 # Counting takes many times a text's size in memory, so this much is done at a time.
 _BATCH_CHARS = 1 << 23
+# With more terms than this, or fewer rows, scoring every row is quicker than looking some up in each term's list.
+_LOOKED_UP, _FEW = 48, 20_000
+_WHOLE = 1 - 1e-9
+# A term's rows, its credit in each, and its worth to the query.
+_Credit = tuple[Array, Array, float]
+
+
+def _looked_up(credits: list[_Credit], wanted: Array) -> Array:
+    shares = np.zeros(len(wanted))
+    for rows, credit, worth in credits:
+        places = rows.searchsorted(wanted)
+        shares += credit.take(places, mode="clip") * worth * (rows.take(places, mode="clip") == wanted)
+    return shares
 
 
 class Texts(Bags):
@@ -79,22 +93,53 @@ class Texts(Bags):
 
         return population.memo.made((self, "capped rarity"), measured) if len(self.owners.data) else plain
 
-    def _shares(self, postings: Postings, lengths: Array, weights: dict[str, float], own: float) -> Array:
+    def _credits(self, postings: Postings, lengths: Array, weights: dict[str, float], own: float) -> list[_Credit]:
         # BM25's credit for a term in each row holds until the next write changes the lengths.
         known: dict[str, tuple[Array, Array]] = self._population().memo.made((postings, "credit"), dict)
-        shares = np.zeros(len(lengths))
-        for term, weight in weights.items():
+        rarity = self.rarity()
+        for term in weights:
             if term not in known:
                 rows, counts = postings.of(self.vocabulary.code(term))
-                if not len(rows):
-                    continue
-                known[term] = rows, saturation(counts.astype(float), lengths[rows], self.rarity())
-            rows, credit = known[term]
-            np.add.at(shares, rows, credit * (weight / own))
+                if len(rows):
+                    known[term] = rows, saturation(counts.astype(float), lengths.take(rows), rarity)
+        return [(*known[term], weight / own) for term, weight in weights.items() if term in known]
+
+    def _shares(self, postings: Postings, lengths: Array, weights: dict[str, float], own: float) -> Array:
+        shares = np.zeros(len(lengths))
+        for rows, credit, worth in self._credits(postings, lengths, weights, own):
+            np.add.at(shares, rows, credit * worth)
         return shares
 
     def scores(self, value: Any) -> Scores:
-        return dense(self.keywords(value))
+        asked, size = words.bag(value), len(self.sizes.data)
+        if len(self.owners.data) or len(asked.counts) > _LOOKED_UP or size < _FEW:
+            return dense(self.keywords(value))
+        credits = self._credits(self.postings, self.sizes.data, *term_weights(asked, self.rarity()))
+        everywhere = cache(lambda: self.keywords(value))
+        known: dict[int, float] = {}
+
+        def at(rows: Rows) -> Array:
+            if not isinstance(rows, slice) and len(rows) * max(4, len(credits)) <= max(1000, size // 16):
+                wanted = rows.tolist()
+                if new := [row for row in wanted if row not in known]:
+                    known.update(zip(new, _looked_up(credits, np.array(new, np.int32)).tolist(), strict=True))
+                shares = np.array([known[row] for row in wanted])
+                # Only `keywords` tells the same text from one that outscores it.
+                if shares.max(initial=0) <= _WHOLE:
+                    return np.asarray(bounded(shares))
+            return everywhere()[rows]
+
+        def add(levels: Array, units: float) -> float:
+            rough = np.zeros(size, np.float32)
+            for rows, credit, worth in credits:
+                np.add.at(rough, rows, (credit * (worth * units)).astype(np.float32))
+            if rough.max() > units:
+                rough[rough > units] = units
+            levels += rough.astype(np.uint8)
+            levels += 1
+            return float(bool(credits))
+
+        return Scores(at, add)
 
     def keywords(self, value: str) -> Array:
         asked, rarity = words.bag(value), self.rarity()
@@ -103,7 +148,7 @@ class Texts(Bags):
         if len(self.owners.data):
             lengths = passage_length(self.passage_sizes.data, rarity)
             np.maximum.at(shares, self.owners.data, self._shares(self.passages, lengths, weights, own))
-        near = np.flatnonzero(shares > 1 - 1e-9)
+        near = np.flatnonzero(shares > _WHOLE)
         same = near[self.sizes.data[near] == asked.length]
         for term in weights if len(same) else ():
             rows, counts = self.postings.of(self.vocabulary.code(term))
