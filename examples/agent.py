@@ -1,4 +1,4 @@
-"""An agent that stops repeating a mistake. Needs `pip install "caselore[pydantic-ai]"`, and no API key."""
+"""An agent that stops repeating a mistake. Needs the pydantic-ai extra, and no API key."""
 
 from pydantic_ai import Agent
 from pydantic_ai.messages import ModelResponse, TextPart

@@ -50,11 +50,12 @@ def test_command_examples_run(page, run):
         run(f"{shlex.quote(sys.executable)} -m {command}", shell=True)
 
 
-def test_readme_main_job_estimates_and_shows_precedents(run):
+def test_readme_main_job_prints_what_the_readme_shows(run, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("PYTHONUTF8", "1")
     (job,) = re.findall(r"\.venv/bin/(caselore calibrate .*)", PAGES[0].read_text(encoding="utf-8"))
     answer = run([sys.executable, "-m", *shlex.split(job)])
-    assert "cost" in answer
-    assert "sink" in answer
+    assert blocks(PAGES[0], "text")[0] in answer
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
