@@ -72,8 +72,8 @@ class Model:
         return (near + self.weight * (asked["trade"] == held["trade"])) / (1 + self.weight)
 
     def ranked(self, asked, ids):
-        """Ties go to the newer case."""
-        newest = sorted(ids, key=lambda id: self.cases[id].created_at, reverse=True)
+        """Ties go to the newer case, then the id."""
+        newest = sorted(sorted(ids), key=lambda id: self.cases[id].created_at, reverse=True)
         return sorted(newest, key=lambda id: -self.similarity(asked, self.cases[id]))
 
     def leads_to(self, start, goal):

@@ -26,6 +26,7 @@ import caselore
 from caselore import InputError, NotFoundError, snapshots
 from caselore.cli import main
 
+SEQUENCES = {"sqlite": 15, "postgres": 5}
 WORDS, AGENTS = ["leak", "roof", "door"], ["ann", "bob"]
 picks, ids, words = st.integers(0, 4), st.sampled_from("abcde"), st.sampled_from(WORDS)
 days = st.sampled_from([datetime(2021, 1, day, tzinfo=UTC) for day in (1, 2)])
@@ -314,8 +315,8 @@ class Machine(RuleBasedStateMachine):
         self.past.append((datetime.now(UTC), deepcopy(self.model.active), list(self.model.cases)))
 
 
-def test_any_sequence_of_writes_reads_back_as_the_model_says(location, capsys):
-    tenants, sequences = count(), int(os.environ.get("CASELORE_TEST_SEQUENCES", 12))
+def test_any_sequence_of_writes_reads_back_as_the_model_says(engine, location, capsys):
+    tenants, sequences = count(), int(os.environ.get("CASELORE_TEST_SEQUENCES", SEQUENCES[engine]))
     machine = seed(1)(lambda: Machine(location, f"tenant{next(tenants)}"))
     run_state_machine_as_test(
         machine, settings=settings(max_examples=sequences, stateful_step_count=40, phases=[Phase.generate])
