@@ -7,10 +7,10 @@ import typer
 
 from caselore.cases.errors import StoreError, shown
 from caselore.cases.records import Value
+from caselore.cases.wording import count
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output, note, say
-from caselore.cli.views.phrases import count
 from caselore.retain import checking as stored
 from caselore.retain.books import Book
 from caselore.retain.store import Store
