@@ -55,8 +55,9 @@ def write(session: Session, decisions: Sequence[Decision]) -> None:
 
 def _complete_feedback(session: Session, arrived: Mapping[str, Decision], problems: Mapping[str, bytes | None]) -> None:
     """Give feedback that came before its retrieval the query, and the revision that was shown."""
-    early = "SELECT DISTINCT retrieval, slot FROM feedback WHERE book = ? AND retrieval IN ({})"
-    for named, slot in list(among(session.tx, early, (session.book,), list(arrived))):
+    # With DISTINCT, SQLite would scan all of the feedback.
+    early = "SELECT retrieval, slot FROM feedback WHERE book = ? AND retrieval IN ({})"
+    for named, slot in set(among(session.tx, early, (session.book,), list(arrived))):
         # The `seq` of a closed row says when it was closed, which `explain` relies on.
         session.change(
             "UPDATE feedback SET asked = ?, revision = COALESCE(?, revision), "
