@@ -110,6 +110,7 @@ class ColumnarIndex(Saved):
                 column.data[slots] = [row[place] for row in batch]
         for batch in feed.outcomes(session, self.seq):
             self.outcomes.take(batch)
+            self.unsaved += len(batch)
         for batch in feed.feedback(session, rated_after):
             self.feedback.take(batch)
             self.unsaved += len(batch)
