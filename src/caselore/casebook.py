@@ -7,21 +7,20 @@ from datetime import date, datetime
 from typing import Any
 
 from caselore.attempts import Attempt, verdicts
-from caselore.attempts.book import Own
 from caselore.cases import interchange, limits, times, values
 from caselore.cases.errors import NotFoundError, StoreError, shown
 from caselore.cases.interchange import Status
-from caselore.cases.query import Query, query
-from caselore.cases.records import Case, Citation, Feedback, Outcome, plain_features, records
+from caselore.cases.records import Case, Citation, Feedback, Outcome, records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import citations, decisions, entries, erasure, logs, scanning, schemas, upsert, versions
-from caselore.retain.books import Book, Session
+from caselore.retain.books import Book
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.state import State
 from caselore.retain.tracker import Tracker
 from caselore.retrieve import embedding, explaining, scoring
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.asking import asking
 from caselore.retrieve.delegation import Delegation
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.index import Index, LocalIndex, Need
@@ -78,13 +77,13 @@ class Casebook:
         """Store a case, or a new revision of it, and give its id."""
         record = interchange.parse(case)
         record = record._replace(outcomes=[*record.outcomes, *records(Outcome, outcomes, "outcomes")])
-        case_id = upsert.retain(self._book, [record])[1]
-        self.embed()
+        case_id = embedding.retain(self._book, self._embedders, record)
+        self._memory.catch_up()
         return case_id
 
     def retain_many(self, records: Iterable[Case | Mapping[str, Any]], *, embed: bool = True) -> int:
         """Store cases or interchange mappings, all or none, and give their count. `embed=False` leaves that step."""
-        count = upsert.retain(self._book, records)[0]
+        count = upsert.retain(self._book, records)
         if embed:
             self.embed()
         return count
@@ -161,7 +160,7 @@ class Casebook:
     ) -> str:
         """The most useful precedents as text for a prompt, in at most `max_chars` characters."""
         max_chars = values.whole(max_chars, "max_chars", 1, limits.TEXT_CHARS)
-        return self._brief(problem, features, where, as_of, like, track=track, max_chars=max_chars)[0]
+        return self._brief(problem, features, where=where, as_of=as_of, like=like, track=track, max_chars=max_chars)[0]
 
     def calibrate(
         self,
@@ -245,7 +244,7 @@ class Casebook:
     def tune(self, job: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Tuning:
         """Learn the settings of "route", "calibrate" (for one `result`) or "adapt", keeping them only if they win."""
         # An index of its own, since a view keeps every other query on its index waiting.
-        with LocalIndex(self._book, self._embedders).view(_asking()) as view:
+        with LocalIndex(self._book, self._embedders).view(asking()) as view:
             found = tuning.tune(view, job, result, costs)
         if found.kept:
             tuning.store(self._book, jobs.tuning_key(found.job, found.result), found.settings)
@@ -405,8 +404,18 @@ class Casebook:
             shown_then = replace(explaining.retrieval(session, decision), approximate="approximate" in decision.answer)
         return route.restored(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then
 
-    def _brief(self, *query: Any, track: bool, max_chars: int) -> tuple[str, list[Match]]:
-        with self._view(Need("calibrate"), *query) as view:
+    def _brief(
+        self,
+        problem: str | None,
+        features: Named,
+        *,
+        where: Named,
+        as_of: Time,
+        like: str | None,
+        track: bool,
+        max_chars: int,
+    ) -> tuple[str, list[Match]]:
+        with self._view(Need("calibrate"), problem, features, where, as_of, like) as view:
             ending = _APPROXIMATE if view.caveats and max_chars > 4 * len(_APPROXIMATE) else ""
             text, rows, matches = brief.brief(view, max_chars - len(ending))
             self._track(view, "retrieval", rows, matches, track)
@@ -426,17 +435,11 @@ class Casebook:
 
     @contextmanager
     def _view(
-        self,
-        need: Need,
-        problem: Any = None,
-        features: Any = None,
-        where: Any = None,
-        as_of: Any = None,
-        like: Any = None,
+        self, need: Need, problem: str | None, features: Named, where: Named, as_of: Time, like: str | None
     ) -> Iterator[View]:
         if problem is not None or like is not None:
             self._memory.catch_up()
-        with self._index.view(_asking(problem, features, where, as_of, like), need) as view:
+        with self._index.view(asking(problem, features, where, as_of, like), need) as view:
             self._memory.rescore(view, need.k)
             yield view
 
@@ -448,28 +451,6 @@ class Casebook:
     def _close(self) -> None:
         self._tracker.close()
         self._index.close()
-
-
-def _asking(
-    problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
-) -> Callable[[Session], Query]:
-    def ask(session: Session) -> Query:
-        text, given, origin = problem, features, None if like is None else values.name(like, "like")
-        settings = session.settings
-        if origin is not None and not isinstance(like, Own):
-            case = entries.entries(session, [session.slot(origin)])[0].case
-            text = case.problem if problem is None else problem
-            given = {**case.features, **values.mapping(features, "features")}
-        if given is not None and not session.slots and not settings.has_schema:
-            # The first problem comes before the first case, from which the features will be learned.
-            bare, named = query(settings.schema, session.label, text, None, where, as_of, origin), plain_features(given)
-            return replace(bare, asked={**bare.asked, "features": named}) if named else bare
-        if isinstance(like, Own) and not settings.declared:
-            # A new feature is learned when the attempt's case is retained.
-            given = {name: value for name, value in given.items() if name in settings.schema.features}
-        return query(settings.schema, session.label, text, given, where, as_of, origin)
-
-    return ask
 
 
 @contextmanager

@@ -140,3 +140,47 @@ def test_the_default_model_finds_a_paraphrase(memory):
     found = book.retrieve("leaking faucet").matches
     assert found[0].case.id == "tap"
     assert found[0].similarity > 0.2 > found[1].similarity
+
+
+def test_retain_runs_the_model_outside_the_write_and_commits_case_and_vectors_together(location):
+    counts = []
+
+    def embedder(texts):
+        if texts == ["A puppy"]:
+            # This write would time out under the lock of the other.
+            other.retain({"id": "leak", "problem": "A leak"})
+            counts.append(len(other))
+        return Synonyms()(texts)
+
+    with caselore.open(location) as lore, caselore.open(location) as second:
+        book, other = opened(lore, embedder), second.casebook("notes")
+        book.retain(CASES[0])
+        book.retain({"id": "dog", "problem": "A puppy"})
+        assert counts == [2]
+        assert book.embed() == 0
+        assert [book.retrieve(text).matches[0].case.id for text in ("dog", "drip")] == ["dog", "leak"]
+
+
+def test_retain_embeds_a_text_once(lore):
+    book = opened(lore, model := Synonyms())
+    for case in (*CASES, CASES[1], {**CASES[2], "solution": "A walk"}):
+        book.retain(case)
+    assert book.embed() == 0
+    assert model.seen[1:] == [case["problem"] for case in CASES]
+
+
+def test_a_case_is_kept_and_embedded_later_when_the_model_fails(lore):
+    faults = []
+
+    def embedder(texts):
+        if faults:
+            raise faults.pop()
+        return Synonyms()(texts)
+
+    book = opened(lore, embedder)
+    book.retain(CASES[0])
+    faults.append(ConnectionError())
+    with pytest.raises(ConnectionError):
+        book.retain(CASES[1])
+    book.retain(CASES[2])
+    assert book.retrieve("drip").matches[0].case.id == "leak"

@@ -16,19 +16,19 @@ from caselore.retain.settings import kind
 from caselore.retain.store import among, insert
 
 
-def retain(book: Book, records: Iterable[Any]) -> tuple[int, str]:
-    """Store all of `records` or none, and give their count and the last one's id."""
+def retain(book: Book, records: Iterable[Any]) -> int:
+    """Store all of `records` or none, and give their count."""
     with book.reading() as session:
         intake = Intake(session.settings, book.label)
     with closing(intake):
         intake.take(records)
         if intake.count or intake.headers:
             with book.writing() as session:
-                _store(session, intake)
-    return intake.count, intake.last_id
+                store(session, intake)
+    return intake.count
 
 
-def _store(session: Session, intake: Intake) -> None:
+def store(session: Session, intake: Intake) -> None:
     count = session.slots - session.erased
     restoring = not session.settings.has_schema and any(header.has_schema for header in intake.headers)
     _adopt_settings(session, intake)

@@ -1,13 +1,16 @@
 """Computing the embeddings that a casebook lacks. No lock is held meanwhile, so queries and writes go on."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, cast
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any, NamedTuple, cast
 
-from caselore.cases import values
+from caselore.cases import interchange, values
 from caselore.cases.features import Text
-from caselore.cases.schema import PROBLEM
-from caselore.retain import entries, feed, vectors
+from caselore.cases.schema import PROBLEM, Schema
+from caselore.retain import entries, feed, upsert, vectors
 from caselore.retain.books import Book, Session
+from caselore.retain.intake import Intake
+from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import is_embedded
 from caselore.retrieve.embedders import Embedder, Embedders, same_model
 
@@ -21,11 +24,57 @@ class _Missing(NamedTuple):
     later: list[tuple[int, int]]
 
 
+def retain(book: Book, embedders: Embedders, record: interchange.Parsed) -> str:
+    """Store one case and its vectors in one commit, and give its id."""
+    with ExitStack() as stack:
+        with book.reading() as before:
+            intake = stack.enter_context(closing(Intake(before.settings, book.label)))
+            intake.take([record])
+            parts = _parts(before.settings.schema, embedders)
+            # A part that this process has yet to complete may be stored under another model.
+            reached = {name: last for name in parts if (last := embedders.done.get(name))}
+            texts = _lacking(before, intake.last_id, interchange.content(record.case), reached)
+        found: dict[str, Array] = {}
+        try:
+            ready = {name: last[0] for name, last in reached.items() if embedders.of(name, parts[name]) is last[0]}
+            found = {name: ready[name].texts([text])[0] for name, text in texts.items() if name in ready}
+        finally:
+            # The case is kept even if the model has failed.
+            with book.writing() as session:
+                upsert.store(session, intake)
+                for name, each in found.items():
+                    row = session.slot(intake.last_id), vectors.digest(texts[name]), each
+                    _add(session, name, ready[name], [row])
+    was_complete = all(reached.get(name) == (ready.get(name), before.seq, before.stamp) for name in parts)
+    if was_complete and session.changed and session.seq == before.seq + 1:
+        embedders.done.update({name: (embedder, session.seq, session.stamp) for name, embedder in ready.items()})
+    else:
+        complete(book, embedders, None)
+    return intake.last_id
+
+
+def _parts(schema: Schema, embedders: Embedders) -> dict[str, Text]:
+    embedded = {name: cast(Text, each) for name, each in schema.parts.items() if is_embedded(each)}
+    # A process without the user's function may still write; the next one that has it catches up.
+    return {name: each for name, each in embedded.items() if embedders.at_hand(name, each)}
+
+
+def _lacking(session: Session, case_id: str, case: dict[str, Any], parts: Iterable[str]) -> dict[str, str]:
+    """By part, the texts of a case about to be stored that have no vectors."""
+    texts = {part: text for part in parts if (text := _text(case, part)).strip()}
+    if not texts or (slot := session.find([case_id]).get(case_id)) is None:
+        return texts
+    return {
+        part: text
+        for part, text in texts.items()
+        if (slot, vectors.digest(text)) not in vectors.held(session, part, [slot])
+    }
+
+
 def complete(book: Book, embedders: Embedders, progress: Callable[[int, int], object] | None) -> int:
     with book.reading() as session:
-        parts = {name: cast(Text, each) for name, each in session.settings.schema.parts.items() if is_embedded(each)}
-    # A process without the user's function may still write; the next one that has it catches up.
-    usable = {name: embedders.of(name, each) for name, each in parts.items() if embedders.at_hand(name, each)}
+        parts = _parts(session.settings.schema, embedders)
+    usable = {name: embedders.of(name, each) for name, each in parts.items()}
     missing, reached = {}, {}
     for name, embedder in usable.items():
         # Made before the transaction, since it runs the model.
@@ -93,6 +142,10 @@ def _store(book: Book, part: str, embedder: Embedder, texts: dict[int, str]) -> 
     if texts:
         rows = list(zip(texts, map(vectors.digest, texts.values()), embedder.texts(list(texts.values())), strict=True))
         with book.writing() as session:
-            # Another process may have changed the model meanwhile.
-            if same_model(embedder.fingerprint, vectors.model(session, part)):
-                vectors.add(session, part, rows)
+            _add(session, part, embedder, rows)
+
+
+def _add(session: Session, part: str, embedder: Embedder, rows: list[tuple[int, int, Array]]) -> None:
+    # Another process may have changed the model meanwhile.
+    if same_model(embedder.fingerprint, vectors.model(session, part)):
+        vectors.add(session, part, rows)
