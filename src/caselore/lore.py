@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from caselore.casebook import Casebook
 from caselore.cases import values
-from caselore.cases.errors import InputError, StoreError, shown
+from caselore.cases.errors import InputError, StoreError, needs_extra, shown
 from caselore.cases.schema import Schema
 from caselore.retain import books, engines, recent, schemas
 from caselore.retain.store import Store
@@ -47,7 +47,7 @@ def _qdrant(url: str) -> "Connection":
     try:
         from caselore.retrieve.qdrant import Connection
     except ImportError as error:
-        raise InputError('An index URL needs qdrant-client. Run: pip install "caselore[qdrant]"') from error
+        raise InputError(needs_extra("An index URL", "qdrant")) from error
     return Connection(url)
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from caselore.cases import times, values
 from caselore.cases.errors import InputError, shown
-from caselore.cases.records import Value
-from caselore.lore import Lore
+from caselore.cases.frozen import Value
+from caselore.lore import Lore, store_of
 from caselore.retain import sqlite
 from caselore.retain.postgres import address
 from caselore.retain.snapshots import archive, shelf
@@ -76,8 +76,8 @@ def create(lore: Lore, *, folder: _Path | None = None) -> Snapshot:
     """Take a snapshot of what is committed now. Writers carry on meanwhile."""
     chosen = _folder(lore, folder)
     lore._flush()
-    with lore._store.read() as tx:
-        return archive.write(lore._store, tx, lore.tenant, chosen)
+    with store_of(lore).read() as tx:
+        return archive.write(store_of(lore), tx, lore.tenant, chosen)
 
 
 def list(folder: _Path, *, tenant: str = "default") -> Listing:
@@ -99,10 +99,10 @@ def restore(lore: Lore, name: str, *, folder: _Path | None = None, force: bool =
 
     Casebooks that were open before raise `StoreError` from then on. Get them again from `Lore.casebook`.
     """
-    source = lore._store.place
+    source = store_of(lore).place
     snapshot = shelf.find(_folder(lore, folder), lore.tenant, _name(name), source)
     lore._flush()
-    safety, replaced = archive.restore(snapshot, lore._store, values.flag(force, "force"))
+    safety, replaced = archive.restore(snapshot, store_of(lore), values.flag(force, "force"))
     lore._forget_indexes(replaced)
     is_foreign = snapshot.source not in (None, source)
     notes = (f"This snapshot was taken of another database, {snapshot.source}.",) if is_foreign else ()
@@ -114,11 +114,14 @@ def prune(
 ) -> Pruned:
     """Remove snapshots older than `max_age` days, if their database has `keep` newer ones that verify.
 
-    Safety snapshots do not count towards `keep`.
+    Safety snapshots do not count towards `keep`. What an interrupted `create` left over a day ago goes too.
     """
     keep, dry_run = values.whole(keep, "keep", 0, 2**31), values.flag(dry_run, "dry_run")
     cutoff = times.now() - values.number(max_age, "max_age", 0) * times.DAY
-    snapshots, strays = shelf.survey(_path(folder), values.name(tenant, "tenant"))
+    path, tenant = _path(folder), values.name(tenant, "tenant")
+    if not dry_run:
+        shelf.sweep(path)
+    snapshots, strays = shelf.survey(path, tenant)
     sound, removed, damaged = Counter[str | None](), [], {}
     for each in snapshots:
         if sound[each.source] >= keep:
@@ -140,7 +143,7 @@ def prune(
 def _folder(lore: Lore, given: _Path | None) -> Path:
     if given is not None:
         return _path(given)
-    if (beside := lore._store.snapshot_folder) is None:
+    if (beside := store_of(lore).snapshot_folder) is None:
         raise InputError(_NOT_A_FILE)
     return beside
 

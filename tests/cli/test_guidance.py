@@ -67,3 +67,12 @@ def test_misspelled_result_is_refused(jobs):
 @pytest.mark.parametrize("line", ["retrieve cost=90", "scan -w 'Cost>90'", "retain Leak cost=9"])
 def test_result_is_not_a_feature(jobs, line):
     assert '"cost" is a result' in jobs(line, code=1)
+
+
+@pytest.mark.parametrize("text", ["-Werror fails", "--force is ignored"])
+def test_text_that_starts_with_a_dash_is_told_where_to_go(cli, text):
+    assert "after --." in cli("retain", text, code=2)
+    cli("retain --id flag --", text)
+    assert "after --." in cli("retrieve", text, code=2)
+    assert text in cli("retrieve --", text)
+    assert "after --." not in cli("casebooks", text, code=2)

@@ -125,6 +125,10 @@ def make(folder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        make(Path(scratch))
+    # A garden and a snapshot each store their path, so it is the same whoever runs this.
+    (scratch := Path(tempfile.gettempdir(), "caselore-sample")).mkdir()
+    try:
+        make(scratch)
         shutil.copytree(scratch, Path(__file__).with_name(f"format-{layout.current()}"))
+    finally:
+        shutil.rmtree(scratch)

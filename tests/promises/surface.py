@@ -18,7 +18,8 @@ import typer
 from starlette.testclient import TestClient
 
 import caselore
-from caselore.cases.records import Record, Value
+from caselore.cases.frozen import Value
+from caselore.cases.records import Record
 from caselore.cli.app import VERBS, loaded
 from caselore.cli.commands import command
 from caselore.cli.verbs.checking import Checked
@@ -32,7 +33,7 @@ ADAPTERS = [".agents.langchain", ".agents.openai_agents", ".agents.pydantic_ai"]
 # Callers are handed these, and never make them.
 HANDED_OUT = {"Attempt", "Lore", "Casebook", "Source"}
 PLUGGED_IN = {"CaseloreMiddleware", "CaseloreCapability"}
-INTERNAL = {"caselore.Schema.check", "caselore.Schema.updated", "caselore.Schema.usable"}
+INTERNAL = {f"caselore.Schema.{name}" for name in ("check", "parts", "updated", "usable")}
 COMMON = {"__len__", "__contains__", "__iter__", "__call__", "__enter__", "__aenter__", "to_dict"}
 
 

@@ -119,6 +119,21 @@ def test_a_killed_create_leaves_no_snapshot(book, lore, location, spawn, step):
         snapshots.verify(shelf(lore), Path(leftover).name)
 
 
+def test_prune_removes_what_a_killed_create_left_once_it_is_a_day_old(tmp_path):
+    old, busy, link = (tmp_path / f"20250101T000000Z-00000{n}.partial" for n in range(3))
+    foreign, long_ago = tmp_path / "download.partial", (datetime.now(UTC) - timedelta(hours=25)).timestamp()
+    for directory in (old, busy, foreign):
+        directory.mkdir()
+        (directory / "lore.db").touch()
+        for each in (directory, directory / "lore.db"):
+            os.utime(each, (long_ago, long_ago))
+    (busy / "lore.db").touch()
+    link.symlink_to(foreign)
+    assert str(old) in snapshots.prune(tmp_path, dry_run=True).skipped
+    assert set(snapshots.prune(tmp_path).skipped) == {str(busy), str(link), str(foreign)}
+    assert (old.exists(), (foreign / "lore.db").exists()) == (False, True)
+
+
 def test_a_restore_killed_halfway_changes_nothing(book, lore, location, spawn):
     snapshots.create(lore)
     book.retain({"id": "c", "problem": "Later work"})

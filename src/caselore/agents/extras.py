@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from caselore import CaseloreError
+from caselore.cases.errors import needs_extra
 
 
 class MissingExtraError(CaseloreError, ImportError):
@@ -15,4 +16,4 @@ def needing(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise MissingExtraError(f'This needs an extra: pip install "caselore[{extra}]". {error}.') from error
+        raise MissingExtraError(f"{needs_extra('This', extra)}. {error}.") from error

@@ -11,12 +11,13 @@ from typing import Any, Self
 import msgspec
 
 from caselore.attempts import faults, progress, verdicts
-from caselore.attempts.book import Book, Own
+from caselore.attempts.book import Book
 from caselore.attempts.calls import Call
 from caselore.attempts.progress import Progress
 from caselore.cases import interchange, limits, values
 from caselore.cases.errors import InputError, shown
 from caselore.cases.records import Outcome, Step, plain_features, plan_steps
+from caselore.retrieve.asking import Own
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.routing.route import Routing
 
@@ -225,13 +226,11 @@ class Attempt:
             mine.meta |= {"routing_id": self._routing.id, "routing_probability": self._routing.probability}
 
     def _ask(self, found: dict[str, Any]) -> None:
-        query, own = (self._progress.problem, self._progress.features), Own(self.id)
-        scope = {"where": self._where, "as_of": self._as_of, "like": own}
+        query = (self._progress.problem, self._progress.features)
+        scope = {"where": self._where, "as_of": self._as_of, "like": Own(self.id)}
         with self._guard(_ASKING):
             book = self._opened()
-            found["brief"] = book._brief(
-                *query, self._where, self._as_of, own, track=self._track, max_chars=self._max_chars
-            )
+            found["brief"] = book._brief(*query, **scope, track=self._track, max_chars=self._max_chars)
             found["calibration"] = book.calibrate(*query, **scope, track=self._track)
             if self._candidates is not None:
                 # Logging a decision is a write. If that cannot be had, this still beats the first candidate.

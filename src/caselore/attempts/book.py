@@ -1,19 +1,13 @@
 """What an attempt needs of a casebook, which is the layer above."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Protocol
 
 from caselore.cases.records import Case, Outcome
 from caselore.cases.results import Entry, Match
 from caselore.cases.schema import Schema
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.routing.route import Routing
-
-
-class Own(str):
-    """An attempt's id, given as `like`: the query's origin, which lends it nothing and need not be stored yet."""
-
-    __slots__ = ()
 
 
 class Book(Protocol):
@@ -29,7 +23,8 @@ class Book(Protocol):
     @property
     def results(self) -> tuple[str, ...]: ...
 
-    def _brief(self, *query: Any, track: bool, max_chars: int) -> tuple[str, list[Match]]: ...
+    @property
+    def _brief(self) -> Callable[..., tuple[str, list[Match]]]: ...
 
     def __contains__(self, id: object) -> bool: ...
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from caselore.cases.errors import InputError, shown
 from caselore.cases.records import Outcome
+from caselore.cases.wording import encodable
 
 # The keys and the notes' openings are stored format.
 _KEY = re.compile(r"attempt-([0-9]+)")
@@ -16,7 +17,7 @@ _NOTE_CHARS = 300
 
 def failed(outcome: Outcome, error: BaseException) -> Outcome:
     said = traceback.format_exception_only(error)[0].strip()[:_NOTE_CHARS]
-    return replace(outcome, success=False, note=_RAISED + said.encode(errors="replace").decode())
+    return replace(outcome, success=False, note=_RAISED + encodable(said))
 
 
 def stopped(outcome: Outcome, error: BaseException) -> Outcome:

@@ -45,3 +45,8 @@ def suggestion(name: object, known: Iterable[str]) -> str:
         return "There are none yet."
     names = list(folded.values())
     return f"Choose from: {', '.join(map(shown, names[:12]))}{', …' if len(names) > 12 else ''}."
+
+
+def needs_extra(what: str, extra: str) -> str:
+    """The sentence for something whose optional dependencies are not installed."""
+    return f'{what} needs the {extra} extra. Install it with: pip install "caselore[{extra}]"'

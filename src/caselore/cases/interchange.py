@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from caselore.cases import limits, values
 from caselore.cases.errors import InputError, shown, suggestion
-from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, Value, field_names, filled, records, stored
+from caselore.cases.frozen import Value, field_names
+from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, filled, records, stored
 from caselore.cases.results import Entry
 from caselore.cases.times import instant, iso
 

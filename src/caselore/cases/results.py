@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from caselore.cases.records import Case, Outcome, Value
+from caselore.cases.frozen import Value
+from caselore.cases.records import Case, Outcome
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -95,25 +95,34 @@ class Schema:
         }
 
     @classmethod
-    def from_dict(cls, stored: Any, *, lenient: bool = False) -> "Schema":
-        """The schema that `to_dict` described. With `lenient`, unregistered feature types are carried along."""
-        settings = dict(values.mapping(stored, "A schema"))
-        known = ("features", "problem", "prior", "learning_rate")
-        for name in settings:
-            if name not in known:
-                raise InputError(f"A schema has no setting {shown(name)}. {suggestion(name, known)}")
-        features = {}
-        for name, feature in values.mapping(settings.pop("features", None), "features").items():
-            try:
-                features[name] = feature_from_dict(feature, lenient=lenient)
-            except (InputError, TypeError) as error:
-                raise InputError(f"Feature {shown(name)}: {error}") from None
-        if PROBLEM in settings:
-            settings[PROBLEM] = feature_from_dict({"type": "text", **values.mapping(settings[PROBLEM], PROBLEM)})
-        return cls(features, **settings)
+    def from_dict(cls, stored: Any) -> "Schema":
+        """The schema that `to_dict` described."""
+        return cls(**_settings(stored, lenient=False))
 
     def usable(self, name: str) -> Feature:
         feature = self.parts[name]
         if isinstance(feature, Unregistered):
             raise feature.error()
         return feature
+
+
+def stored_schema(stored: Any) -> Schema:
+    """`Schema.from_dict`, but unregistered feature types are carried along, so that their cases can be read."""
+    return Schema(**_settings(stored, lenient=True))
+
+
+def _settings(stored: Any, *, lenient: bool) -> dict[str, Any]:
+    settings = dict(values.mapping(stored, "A schema"))
+    known = ("features", "problem", "prior", "learning_rate")
+    for name in settings:
+        if name not in known:
+            raise InputError(f"A schema has no setting {shown(name)}. {suggestion(name, known)}")
+    features = {}
+    for name, feature in values.mapping(settings.pop("features", None), "features").items():
+        try:
+            features[name] = feature_from_dict(feature, lenient=lenient)
+        except (InputError, TypeError) as error:
+            raise InputError(f"Feature {shown(name)}: {error}") from None
+    if PROBLEM in settings:
+        settings[PROBLEM] = feature_from_dict({"type": "text", **values.mapping(settings[PROBLEM], PROBLEM)})
+    return settings | {"features": features}

@@ -1,4 +1,4 @@
-"""Values in a few words, as the terminal and the console both print them."""
+"""Values in a few words, as every interface prints them."""
 
 import json
 import math
@@ -21,6 +21,11 @@ def rounded(number: float | None) -> str:
     if number is None:
         return ""
     return f"{number:,.0f}" if math.isfinite(number) and 100 <= abs(number) < 1e15 else f"{number:.3g}"
+
+
+def encodable(text: str) -> str:
+    """Without lone surrogates, which UTF-8 cannot hold. JSON can spell them, and so can a name that is not UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def as_text(value: Any) -> str:

@@ -11,7 +11,7 @@ import typer
 
 from caselore.cases.errors import CaseloreError, shown, suggestion
 from caselore.cli import terminal
-from caselore.cli.commands import UsageError, command
+from caselore.cli.commands import UsageError, command, explain_dashes
 from caselore.cli.database import default_location
 from caselore.cli.shortcuts import skip_help_conversion, take_shortcuts
 
@@ -122,6 +122,7 @@ def _run(words: list[str]) -> int:
             skip_help_conversion(built)
             built = built.commands[name]
         take_shortcuts(built, function)
+        explain_dashes(built)
     try:
         group.main(words, prog_name="caselore")
     except SystemExit as stop:

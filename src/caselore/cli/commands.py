@@ -34,6 +34,26 @@ def command(verb: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def explain_dashes(built: Any) -> None:
+    """If the command that Typer `built` takes free text, say how to give some that looks like an option."""
+    parse = built.parse_args
+
+    def parse_args(context: Any, words: list[str]) -> Any:
+        try:
+            return parse(context, words)
+        except Exception as error:
+            # Told by its name, since the class is Click's in older Typers and private in newer ones.
+            if type(error).__name__ != "NoSuchOption":
+                raise
+            said = error.format_message().removesuffix(".")  # type: ignore[attr-defined]
+            raise UsageError(
+                f"{said}\nText that starts with a dash goes last, after --. See {context.command_path} --help."
+            ) from None
+
+    if any(each.name == "words" for each in built.params):
+        built.parse_args = parse_args
+
+
 def _flattened(target: Callable[..., Any]) -> list[Parameter]:
     parameters = signature(target).parameters.values()
     own = [each for each in parameters if not _is_group(each)]

@@ -1,5 +1,7 @@
 """The options that say how to read a file, which `import` and `--from` share."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +12,10 @@ from caselore.cli import imported, progress
 from caselore.cli.spellings import Spellings
 from caselore.cli.words import numbers, pairs
 from caselore.files.cells import name_key
+from caselore.lore import book_of
+from caselore.retain import upsert
+from caselore.retain.intake import Intake
+from caselore.retain.settings import Settings
 
 if TYPE_CHECKING:
     from caselore.files import Source
@@ -82,8 +88,25 @@ def known_roles(book: Casebook) -> dict[str, str]:
     return dict.fromkeys(book.results, "result") | kept
 
 
+@contextmanager
+def checked(source: "Source") -> Iterator[Intake]:
+    """The cases ready to store, which takes no casebook, so that a bad row leaves none behind."""
+    from caselore.files.source import feed
+
+    with closing(Intake(Settings(source.schema, declared=True), "The schema")) as intake:
+        with progress.bar("Importing") as report:
+            feed(source, lambda records: intake.take(progress.counted(records, source.count, report)))
+        yield intake
+
+
 def load(source: "Source", book: Casebook, reading: Reading) -> None:
-    with progress.bar("Importing") as report:
-        book.retain_many(progress.counted(source, source.count, report))
+    with checked(source) as intake:
+        store(intake, source, book, reading)
+
+
+def store(intake: Intake, source: "Source", book: Casebook, reading: Reading) -> None:
+    with book_of(book).writing() as session:
+        upsert.store(session, intake)
+    book.embed()
     roles = {name_key(name): role for name, role in reading.roles.items()}
     imported.remember(book, roles=roles, units=source.units)

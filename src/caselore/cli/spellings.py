@@ -11,6 +11,7 @@ from caselore.cases.features import Feature
 from caselore.cases.results import Entry
 from caselore.cli import imported
 from caselore.files.cells import folded, name_key, parse_value
+from caselore.files.operands import members
 from caselore.files.units import split_unit
 
 SAMPLE = 2000
@@ -33,7 +34,7 @@ class Spellings:
         if feature.kind not in ("category", "set") or value is None:
             return value
         seen = self._seen.setdefault(name, Counter())
-        while not all(member in seen for member in _members(value)) and self._read_more():
+        while not all(member in seen for member in members(value)) and self._read_more():
             pass
         return parse_value(text, feature, _commonest_first(seen))
 
@@ -77,12 +78,8 @@ class Spellings:
         found[AGENT] = [each.agent for each in entry.outcomes] + [step.agent for step in case.plan]
         found[ACTION] = [step.action for step in case.plan]
         for name, value in (found | {f"meta.{key}": each for key, each in case.meta.items()}).items():
-            self._seen.setdefault(name, Counter()).update(_members(value))
+            self._seen.setdefault(name, Counter()).update(members(value))
         return True
-
-
-def _members(value: Any) -> list[Any]:
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str | int | float)]
 
 
 def _commonest_first(seen: Counter[Any]) -> list[Any]:

@@ -11,7 +11,7 @@ from caselore.cases import interchange, values
 from caselore.cases.errors import InputError, shown
 from caselore.cases.infer import infer_feature
 from caselore.cases.repeats import Repeats
-from caselore.cases.schema import Schema
+from caselore.cases.schema import Schema, stored_schema
 from caselore.files import bounds
 from caselore.files.cells import as_cell, folded
 from caselore.files.delimited import Row
@@ -147,7 +147,7 @@ class _Records:
                 if interchange.is_header(record) and not self.count and self.header is None:
                     self.header = record
                     if record.get("schema") is not None:
-                        self.exported = Schema.from_dict(record["schema"], lenient=True)
+                        self.exported = stored_schema(record["schema"])
                         self.declared = self.options.declared(self.exported)
                     continue
                 if (case_id := interchange.parse(record).case.id) is None:

@@ -24,3 +24,8 @@ def operand(
 def has_members(name: str, known: Mapping[str, Feature]) -> bool:
     """Whether tests on this name ask for members, and so add up."""
     return name in known and known[name].kind in ("set", "paths")
+
+
+def members(value: Any) -> list[Any]:
+    """The labels in a stored value, be it one or a list."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str | int | float)]

@@ -1,14 +1,15 @@
 """The values that a garden gives back."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from caselore import Match
+from caselore.cases.frozen import Value
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class GardenEntry:
+class GardenEntry(Value):
     """A note as it was last synced. `path` is within the folder, and `front_matter` has every key of the file's."""
 
     id: str
@@ -23,9 +24,6 @@ class GardenEntry:
     front_matter: Mapping[str, Any]
     status: str
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"tags": list(self.tags), "see_also": list(self.see_also)}
-
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class GardenMatch(Match):
@@ -36,7 +34,7 @@ class GardenMatch(Match):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class FileProblem:
+class FileProblem(Value):
     """Something wrong with one file. It is reported by every sync until it is put right."""
 
     path: str
@@ -44,7 +42,7 @@ class FileProblem:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Synced:
+class Synced(Value):
     """How many entries a sync found in each state. Each entry is counted once."""
 
     added: int = 0
@@ -54,6 +52,3 @@ class Synced:
     restored: int = 0
     unchanged: int = 0
     problems: tuple[FileProblem, ...] = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"problems": [asdict(each) for each in self.problems]}

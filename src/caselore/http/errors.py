@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from caselore import CaseloreError, InputError, NotFoundError
+from caselore.cases.wording import encodable
 from caselore.mcp.server import UNAVAILABLE, is_private
 
 _log = logging.getLogger("caselore.http")
@@ -71,5 +72,5 @@ def response(error: Exception) -> Response:
     status, message = explained(error)
     extra: Mapping[int, dict[str, str]] = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
     headers = error.headers if isinstance(error, HTTPException) else extra.get(status)
-    body = Error(message.encode(errors="replace").decode(), CODES.get(status, CODES[400]))
+    body = Error(encodable(message), CODES.get(status, CODES[400]))
     return Response(msgspec.json.encode(body), status, headers, "application/json")

@@ -2,7 +2,7 @@
 
 import os
 
-from caselore.cases.errors import InputError, StoreError
+from caselore.cases.errors import InputError, StoreError, needs_extra
 from caselore.retain.postgres import address
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.store import Store
@@ -26,5 +26,5 @@ def _postgres(where: address.Address, timeout: float) -> Store:
     try:
         from caselore.retain.postgres.store import PostgresStore
     except ImportError as error:
-        raise StoreError(f'PostgreSQL needs an extra: pip install "caselore[postgres]". {error}.') from error
+        raise StoreError(f"{needs_extra('PostgreSQL', 'postgres')}. {error}.") from error
     return PostgresStore(where, timeout)

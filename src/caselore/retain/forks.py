@@ -1,6 +1,7 @@
 """Lets objects that hold locks, threads or connections survive `os.fork`."""
 
 import os
+import threading
 from typing import Protocol
 from weakref import WeakSet
 
@@ -14,6 +15,21 @@ class Forkable(Protocol):
 _watched: WeakSet[Forkable] = WeakSet()
 _paused: list[Forkable] = []
 watch = _watched.add
+
+
+class Locking:
+    """Has a `_lock`, which a child gets anew, since the thread that held it does not follow the fork."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        watch(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            self._lock = threading.Lock()
 
 
 def _pause() -> None:

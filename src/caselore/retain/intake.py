@@ -13,7 +13,7 @@ from caselore.cases.features import Vector
 from caselore.cases.infer import infer_features
 from caselore.cases.interchange import Parsed
 from caselore.cases.repeats import Repeats, no_room
-from caselore.cases.schema import Schema
+from caselore.cases.schema import stored_schema
 from caselore.cases.times import micros
 from caselore.retain import logs
 from caselore.retain.settings import Settings, job_settings
@@ -160,7 +160,7 @@ def _exported_settings(header: Any) -> Settings:
         job_settings(key, stored)
     if header.get("schema") is None:
         return Settings(tuning=tuning)
-    schema, declared = Schema.from_dict(header["schema"], lenient=True), header.get("declared", False)
+    schema, declared = stored_schema(header["schema"]), header.get("declared", False)
     if type(declared) is not bool:
         raise InputError(f"declared must be true or false, not {shown(declared)}.")
     named = () if declared else values.names(header.get("inferred") or (), "inferred")

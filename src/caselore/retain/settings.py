@@ -7,7 +7,7 @@ from typing import Any
 from caselore.cases import limits, values
 from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Feature
-from caselore.cases.schema import Schema
+from caselore.cases.schema import Schema, stored_schema
 
 JOBS = ("route", "calibrate", "adapt")
 
@@ -89,5 +89,5 @@ class Settings:
     @classmethod
     def decoded(cls, body: bytes) -> "Settings":
         stored = values.decode(body)
-        schema = Schema.from_dict(stored["schema"], lenient=True)
+        schema = stored_schema(stored["schema"])
         return cls(schema, stored["declared"], tuple(stored["results"]), stored["tuning"], tuple(stored["inferred"]))

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from caselore.cases import times, values
 from caselore.cases.errors import NotFoundError, shown
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.retain.store import Row, Store, Transaction, first
 
 _FIELDS = "id, tenant, name, may_write, created_at, revoked_at"

@@ -1,7 +1,6 @@
 """What a casebook asks of an index, and the default one's life cycle: load, catch up, answer, save."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple, Protocol
@@ -40,22 +39,14 @@ class Index(Protocol):
     def close(self) -> None: ...
 
 
-class LocalIndex:
+class LocalIndex(forks.Locking):
     """Keeps a `ColumnarIndex` in this process, and a copy beside the database for the next one."""
 
     def __init__(self, book: Book, embedders: Embedders) -> None:
         self._book, self._embedders = book, embedders
         self._path = book.store.index_folder and saving.path_in(book.store.index_folder, book.key)
         self._index: ColumnarIndex | None = None
-        self._lock = threading.Lock()
-        forks.watch(self)
-
-    def before_fork(self) -> None:
-        pass
-
-    def after_fork(self, child: bool) -> None:
-        if child:
-            self._lock = threading.Lock()
+        super().__init__()
 
     @contextmanager
     def view(self, ask: Callable[[Session], Query], need: Need = NEAREST) -> Iterator[View]:

@@ -1,7 +1,6 @@
 """Keeping a text memory equal to a casebook's problem texts."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,7 +39,7 @@ class _Change(NamedTuple):
     text: str
 
 
-class Mirror:
+class Mirror(forks.Locking):
     """Its place in the casebook's writes is not stored, so a new process also repairs a memory that lost texts."""
 
     def __init__(self, book: Book, memory: TextMemory) -> None:
@@ -54,15 +53,7 @@ class Mirror:
         self._reached: tuple[int, int] | None = None
         self._refused: dict[str, _Change] = {}
         self._retry_at = 0.0
-        self._lock = threading.Lock()
-        forks.watch(self)
-
-    def before_fork(self) -> None:
-        pass
-
-    def after_fork(self, child: bool) -> None:
-        if child:
-            self._lock = threading.Lock()
+        super().__init__()
 
     @contextmanager
     def calling(self, purpose: str) -> Iterator[None]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from caselore.cases.errors import shown, suggestion
 from caselore.cases.features import Number
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.cases.results import Match
 from caselore.retain.settings import Settings
 from caselore.retrieve.arrays import Array

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.retain.settings import job_settings
 from caselore.retrieve import peers
 from caselore.retrieve.arrays import Array

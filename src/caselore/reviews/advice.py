@@ -3,26 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
 
-import msgspec
-
-
-class Value:
-    __slots__ = ()
-
-    def to_dict(self) -> dict[str, Any]:
-        """This value as JSON types, as `--json` prints it."""
-        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Part(Value):
-    """One line of a breakdown. `weight` is the part's share of the total."""
-
-    similarity: float
-    weight: float
-    missing: bool = False
+from caselore.cases.frozen import Value
+from caselore.cases.results import Part
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from caselore import Match
 from caselore.reviews import changes, modules, votes, wording
-from caselore.reviews.advice import Advice, History, Part, Precedent, Record, Reviewer
+from caselore.reviews.advice import Advice, History, Precedent, Record, Reviewer
 from caselore.reviews.changes import CHANGE, FAILED, Change, person
 from caselore.reviews.measures import Measure, part_name
 from caselore.reviews.scope import Scope
@@ -75,7 +75,7 @@ def _precedent(match: Match, files: set[str]) -> Precedent:
         outcome=change.outcome,
         reverted_at=change.reverted_at,
         similarity=match.similarity,
-        breakdown={part_name(name): Part(**part.to_dict()) for name, part in match.breakdown.items()},
+        breakdown={part_name(name): part for name, part in match.breakdown.items()},
         shared_files=tuple(sorted(files.intersection(change.files))[:_NAMED]),
     )
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from caselore import Entry, InputError, Outcome
+from caselore.cases.wording import encodable
 from caselore.reviews import modules
 
 # The agent of the outcome that every judged change has, reviewed or not, so that `route` can count changes.
@@ -55,12 +56,7 @@ def texts(given: Any, what: str) -> tuple[str, ...]:
     listed = [each.as_posix() if hasattr(each, "as_posix") else each for each in given]
     if not all(isinstance(each, str) for each in listed):
         raise InputError(f"{what} must hold only texts.")
-    return tuple(dict.fromkeys(whole(each) for each in listed if each.strip()))
-
-
-def whole(text: str) -> str:
-    """Without lone surrogates, which cannot be stored. JSON can spell them, and so can a name that is not UTF-8."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return tuple(dict.fromkeys(encodable(each) for each in listed if each.strip()))
 
 
 def parse(given: Any, what: str) -> Change:
@@ -68,7 +64,7 @@ def parse(given: Any, what: str) -> Change:
     if not isinstance(given, Mapping):
         raise InputError(f'{what} must be a mapping such as {{"id": "17", "files": ["src/app.py"]}}.')
     fields = {name: value for name in Change.__struct_fields__ if (value := given.get(name)) is not None}
-    fields |= {name: whole(value).strip() or None for name, value in fields.items() if isinstance(value, str)}
+    fields |= {name: encodable(value).strip() or None for name, value in fields.items() if isinstance(value, str)}
     try:
         fields |= {name: moment(fields[name], name) for name in _TIMES if name in fields}
         fields |= {name: texts(given[name], name) for name in ("files", "reviewers") if name in fields}

@@ -8,8 +8,8 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from caselore import Casebook
+from caselore.cases.frozen import Value
 from caselore.reviews import replay
-from caselore.reviews.advice import Value
 from caselore.reviews.measures import PARTS, Measure
 from caselore.reviews.replay import Array, Question
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from caselore.cases import values
 from caselore.cases.errors import InputError, shown, suggestion
-from caselore.cases.records import field_names
+from caselore.cases.frozen import field_names
 
 _registry: dict[str, type["Feature"]] = {}
 

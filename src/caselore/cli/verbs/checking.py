@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import typer
 
 from caselore.cases.errors import StoreError, shown
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.cases.wording import count
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.terminal import Output, note, say
+from caselore.lore import store_of
 from caselore.retain import checking as stored
 from caselore.retain.books import Book
 from caselore.retain.store import Store
@@ -49,7 +50,7 @@ def check(database: Database, output: Output) -> None:
     if database.book is not None:
         raise UsageError("check covers every casebook of every tenant. Leave out --book.")
     with database.open() as lore:
-        checked = _checked(lore._store)
+        checked = _checked(store_of(lore))
     if database.index_url:
         note("Qdrant's collections were not compared with the database.")
     output.show(checked, lambda: _show(checked))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from caselore.cases.errors import InputError, NotFoundError, shown
+from caselore.cases.errors import InputError, NotFoundError, needs_extra, shown
 from caselore.cli import terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
@@ -163,7 +163,7 @@ def _garden_folder(garden: str | None, embeddings: bool) -> str | None:
 
 def _require(extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise InputError(f'This needs the {extra} extra. Install it with: pip install "caselore[{extra}]"')
+        raise InputError(needs_extra("This", extra))
 
 
 @contextmanager

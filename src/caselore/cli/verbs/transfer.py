@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-from collections import deque
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
@@ -18,7 +17,7 @@ from caselore.cli import imported, progress, terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database
 from caselore.cli.origin import book_name
-from caselore.cli.reading import Reading, known_roles, load
+from caselore.cli.reading import Reading, checked, known_roles, store
 from caselore.cli.terminal import Output
 from caselore.cli.views.schemas import show_import
 from caselore.files.cells import name_key
@@ -41,16 +40,13 @@ def import_file(
 
     The casebook is --book, else the one named like the file, else the only one whose features fit, else a new one.
     """
-    name, source, is_settled = _examined(file, reading, database)
-    if not is_settled:
-        # A bad row must not leave a casebook or a stored type behind, since neither can be taken back.
-        with progress.bar("Checking") as report:
-            deque(progress.counted(source, source.count, report), maxlen=0)
-    with database.open(create=True) as lore:
+    name, source = _examined(file, reading, database)
+    # A bad row must not leave a casebook or a stored type behind, since neither can be taken back.
+    with checked(source) as intake, database.open(create=True) as lore:
         book = lore.casebook(name, source.schema)
         before = len(book)
         marks = _marks(book, before) if before <= _MOST_COMPARED else None
-        load(source, book, reading)
+        store(intake, source, book, reading)
         total, schema = len(book), book.schema
         again = source.count - (total - before)
         changed = 0 if not again else None if marks is None else len(marks - _marks(book, before))
@@ -68,25 +64,25 @@ def _marks(book: Casebook, first: int) -> set[int]:
     return {hash(repr(entry)) for entry in islice(book.scan(), first)}
 
 
-def _examined(file: str, reading: Reading, database: Database) -> tuple[str, "Source", bool]:
-    """The casebook's name, the file as read for it, and whether it has that schema already."""
+def _examined(file: str, reading: Reading, database: Database) -> tuple[str, "Source"]:
+    """The casebook's name, and the file as read for it."""
     name = book_name(file) if database.book is None else database.book
     if not database.exists:
-        return name, reading.read(file), False
+        return name, reading.read(file)
     with database.open() as lore:
         names = lore.casebooks()
         if name not in names:
             source = reading.read(file)
             fitting = _fitting(source, lore) if database.book is None else []
             if len(fitting) != 1:
-                return name, source, False
+                return name, source
             (name,) = fitting
             if not os.path.isfile(file):
                 raise UsageError(f"These cases fit casebook {shown(name)}. Say where they go with --book NAME.")
         book = lore.casebook(name)
         source = reading.read(file, book)
         imported.check_units(book, source.units)
-        return name, source, source.schema == book.schema
+        return name, source
 
 
 def _fitting(source: "Source", lore: Lore) -> list[str]:

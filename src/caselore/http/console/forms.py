@@ -14,7 +14,7 @@ from caselore.cases.errors import shown, suggestion
 from caselore.cases.features import Feature
 from caselore.cases.filters import STANDING
 from caselore.files.cells import parse_value
-from caselore.files.operands import has_members, operand
+from caselore.files.operands import has_members, members, operand
 
 OPERATORS = {"eq": "is", "ne": "is not", "gte": "is at least", "lte": "is at most", "gt": "is over", "lt": "is under"}
 _SAMPLE = 1000
@@ -55,10 +55,6 @@ def prefixed(form: Mapping[str, str], prefix: str) -> dict[str, str]:
 
 def numbers(form: Mapping[str, str], prefix: str) -> dict[str, Any]:
     return {name: _parsed(name, text, Number()) for name, text in prefixed(form, prefix).items()}
-
-
-def members(value: Any) -> list[Any]:
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str | int | float)]
 
 
 def _parsed(name: str, text: str, feature: Any, seen: Iterable[Any] = ()) -> Any:

@@ -10,7 +10,8 @@ from starlette.responses import Response
 from caselore import Casebook, InputError
 from caselore.cases import wording
 from caselore.cases.errors import shown, suggestion
-from caselore.http.console import forms, slow
+from caselore.files.operands import members
+from caselore.http.console import slow
 from caselore.http.console.forms import Test
 from caselore.http.console.pages import Visit
 
@@ -82,7 +83,7 @@ def agents(visit: Visit) -> Response:
 
 def _grid(book: Casebook, by: str, result: str) -> Grid:
     seen = [
-        (forms.members(entry.case.features.get(by)), outcome.agent, float(amount))
+        (members(entry.case.features.get(by)), outcome.agent, float(amount))
         for entry in book.scan({"case.status": "active"})
         for outcome in entry.outcomes
         if outcome.agent and (amount := outcome.results.get(result) if result else outcome.success) is not None

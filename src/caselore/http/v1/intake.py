@@ -7,6 +7,7 @@ import caselore
 from caselore import Casebook, InputError, Schema
 from caselore.cases import interchange, values
 from caselore.cases.errors import shown
+from caselore.cases.schema import stored_schema
 from caselore.garden.ledger import KEY as GARDEN
 from caselore.http import limits
 from caselore.http.errors import RefusedError
@@ -27,7 +28,7 @@ def batch(call: Call, body: bytes) -> list[Any]:
         records = [decoded(line, Any, f"Line {number}") for number, line in lines]
     for header in filter(interchange.is_header, records):
         check_state(values.mapping(header.get("state"), "state"))
-        check_schema(call, Schema.from_dict(header.get("schema"), lenient=True))
+        check_schema(call, stored_schema(header.get("schema")))
     return records
 
 

@@ -1,7 +1,6 @@
 """Writing a snapshot's data, checking it, and putting it back."""
 
 import hashlib
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ _DATA = "lore.db"
 
 def write(origin: Store, source: Transaction, tenant: str, folder: Path, *, safety: bool = False) -> Snapshot:
     created_at = times.from_micros(times.now())
-    directory = folder / f"{created_at:%Y%m%dT%H%M%SZ}-{os.urandom(3).hex()}"
+    directory = folder / shelf.named(created_at)
     with shelf.using(folder), shelf.drafting(directory) as draft:
         with closing(SQLiteStore(str(draft / _DATA), 0)) as store, store.write(None) as target:
             counts = copying.transfer(source, target, tenant)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from caselore.cases.records import Value, field_names
+from caselore.cases.frozen import Value, field_names
 from caselore.cases.times import instant
 
 FILE = "manifest.json"

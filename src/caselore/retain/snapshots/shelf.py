@@ -1,9 +1,12 @@
 """The folder of snapshots. One appears and disappears by a rename, so it is never seen half made."""
 
 import os
+import re
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +16,9 @@ from caselore.retain.snapshots.manifest import Snapshot
 
 LATEST = "latest"
 _PARTIAL = ".partial"
+# Only what `named` gives, since the folder may also hold other programs' unfinished work.
+_LEFTOVER = re.compile(r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}" + re.escape(_PARTIAL))
+_ABANDONED_SECONDS = 86_400
 
 
 class Survey(NamedTuple):
@@ -69,6 +75,10 @@ def find(folder: Path, tenant: str, name: str, source: str | None = None) -> Sna
     raise NotFoundError(f"Tenant {shown(tenant)} has no snapshot {shown(name)} in {folder}. {suggestion(name, known)}")
 
 
+def named(created_at: datetime) -> str:
+    return f"{created_at:%Y%m%dT%H%M%SZ}-{os.urandom(3).hex()}"
+
+
 @contextmanager
 def drafting(directory: Path) -> Iterator[Path]:
     """A private directory, which becomes `directory`, durably, if the block succeeds."""
@@ -95,6 +105,21 @@ def remove(snapshot: Snapshot) -> None:
             directory.unlink()
         else:
             shutil.rmtree(directory.rename(_partial(directory)))
+
+
+def sweep(folder: Path) -> None:
+    """Remove what a killed process left, once nothing has written to it for a day."""
+    cutoff = time.time() - _ABANDONED_SECONDS
+    with using(folder), suppress(FileNotFoundError):
+        for directory in folder.iterdir():
+            # One that cannot be removed, such as a link or another user's, is still reported by `survey`.
+            with suppress(OSError):
+                if _LEFTOVER.fullmatch(directory.name) and _last_written(directory) < cutoff:
+                    shutil.rmtree(directory)
+
+
+def _last_written(directory: Path) -> float:
+    return max(each.stat().st_mtime for each in (directory, *directory.iterdir()))
 
 
 def _partial(directory: Path) -> Path:

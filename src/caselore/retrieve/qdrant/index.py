@@ -1,6 +1,5 @@
 """The life cycle of an index in Qdrant: catch up, find candidates, and load them from the store."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -26,27 +25,19 @@ from caselore.retrieve.view import View
 _TRIES = 3
 
 
-class QdrantIndex:
+class QdrantIndex(forks.Locking):
     """Keeps nothing of the cases between queries."""
 
     def __init__(self, connection: Connection, book: Book, embedders: Embedders) -> None:
         self._book, self._embedders = book, embedders
         self._collection = Collection(connection, book.uid)
         self._follower = Follower(book, self._collection)
-        self._lock = threading.Lock()
-        forks.watch(self)
+        super().__init__()
 
     @staticmethod
     def drop(connection: Connection, uid: str) -> None:
         """Remove the collection of a casebook that is gone."""
         Collection(connection, uid).drop()
-
-    def before_fork(self) -> None:
-        pass
-
-    def after_fork(self, child: bool) -> None:
-        if child:
-            self._lock = threading.Lock()
 
     def _caught_up(self) -> Cursor:
         # Threads would be safe without it, but would all do the same work.

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from caselore.cases.errors import shown
-from caselore.cases.records import Step, Value
+from caselore.cases.frozen import Value
+from caselore.cases.records import Step
 from caselore.cases.results import Match
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from caselore.cases.errors import shown
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.retrieve.arrays import Array
 from caselore.reuse.plans.evidence import Evidence, settled
 from caselore.reuse.plans.library import Course, Steps

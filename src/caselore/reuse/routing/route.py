@@ -10,7 +10,7 @@ import numpy as np
 
 from caselore.cases import values
 from caselore.cases.errors import InputError, shown, suggestion
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.cases.results import Match, Retrieval
 from caselore.cases.times import from_micros
 from caselore.retrieve.arrays import Array

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from caselore import InputError
-from caselore.reviews.changes import whole
+from caselore.cases.wording import encodable
 from caselore.reviews.history import limits, messages
 from caselore.reviews.history.commits import SHORT
 from caselore.reviews.history.people import on_github
@@ -144,7 +144,7 @@ def _total(given: int | None, parts: list[int | None]) -> int | None:
 
 
 def _text(text: str | None) -> str:
-    return whole(text or "").replace("\0", "")
+    return encodable(text or "").replace("\0", "")
 
 
 def _seconds(moment: datetime | None) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from caselore.cases import times, values
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.retain import activity
 from caselore.retain.activity import Activity
 from caselore.retain.books import Session

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from caselore.cases import times, values
-from caselore.cases.records import Feedback, Value
+from caselore.cases.frozen import Value
+from caselore.cases.records import Feedback
 from caselore.retain import activity, compaction, entries
 from caselore.retain.books import Book
 from caselore.retain.citations import matching

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from caselore.cases import values
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.cases.times import from_micros, micros
 from caselore.retain.books import Book, Session
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from caselore.cases.features import Unregistered
-from caselore.cases.records import Value
+from caselore.cases.frozen import Value
 from caselore.retain.books import Book
 from caselore.retrieve import peers
 from caselore.retrieve.arrays import Array
