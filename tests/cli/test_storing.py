@@ -45,6 +45,28 @@ def test_bad_row_is_named_and_leaves_nothing(cli):
     assert os.listdir() == ["jobs.csv"]
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"features": {"rooms": float("inf")}},
+        {"features": ["rooms"]},
+        {"id": " "},
+        {"problme": "Leak"},
+        {"outcomes": [{"success": 1.5}]},
+        {"outcomes": [{"results": 3}]},
+    ],
+)
+def test_bad_record_is_named_and_leaves_no_database_or_type(cli, fault):
+    records = [{"id": f"r{row}", "features": {"rooms": row, "floor": 1}} for row in range(700)]
+    Path("bad.jsonl").write_text("\n".join(map(json.dumps, [*records, {"features": {"rooms": 1}} | fault])))
+    assert "bad.jsonl, line 701" in cli("import bad.jsonl", code=1)
+    assert not Path("lore.db").exists()
+    cli("import jobs.csv")
+    before = cli("export")
+    assert "bad.jsonl, line 701" in cli("import bad.jsonl --book jobs", code=1)
+    assert cli("export") == before
+
+
 def test_ambiguous_date_names_the_flag(cli):
     Path("one.csv").write_text("problem,day\nLeak,03/04/2026\n")
     assert "--date-order" in cli("import one.csv --date day", code=1)

@@ -62,6 +62,16 @@ def _is_interchange(stream: Stream, options: Options) -> bool:
     return not (options.roles or options.types)
 
 
+def _is_usual(record: dict[str, Any]) -> bool:
+    features, outcomes = record.get("features", {}), record.get("outcomes", [])
+    if type(record.get("id", "")) is not str or type(features) is not dict or type(outcomes) is not list:
+        return False
+    for outcome in outcomes:
+        if type(outcome) is not dict or type(outcome.get("results", {})) is not dict:
+            return False
+    return len(features) <= bounds.COLUMNS and "caselore" not in record
+
+
 def _flat_grid(stream: Stream) -> Grid:
     headers: list[str] = []
     places: dict[str, int] = {}
@@ -125,7 +135,12 @@ class _Records:
         columns |= {name: "ignored" for name in self.names if folded(name) in self.ignored}
         columns |= dict.fromkeys(self.results, "result")
         return Source(
-            schema=self.schema, count=self.count, columns=columns, notes=tuple(stream.notes), _records=self.records
+            schema=self.schema,
+            count=self.count,
+            columns=columns,
+            notes=tuple(stream.notes),
+            _records=self.records,
+            _unchecked=lambda: self.records(check=False),
         )
 
     def _refuse_clash(self, repeated: set[int]) -> None:
@@ -150,7 +165,9 @@ class _Records:
                         self.exported = stored_schema(record["schema"])
                         self.declared = self.options.declared(self.exported)
                     continue
-                if (case_id := interchange.parse(record).case.id) is None:
+                # Values are checked when the records are read. A survey needs only their shape to be right.
+                case_id = record.get("id") if _is_usual(record) else interchange.parse(record).case.id
+                if case_id is None:
                     self.has_ids = False
                 else:
                     ids.add(case_id)
@@ -206,20 +223,16 @@ class _Records:
             features[name] = replace(features[name], weight=weight)
         return options.completed(features, self.exported or inferred)
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def records(self, check: bool = True) -> Iterator[dict[str, Any]]:
         if self.header:
             yield {**self.header, "schema": self.schema.to_dict()}
         for line, record in islice(_objects(self.stream), bool(self.header), None):
-            features = self._kept(record).get("features") or {}
-            if not self.is_checked:
-                if None in features.values():
-                    features = {name: value for name, value in features.items() if value is not None}
+            self._kept(record)
+            if check and not self.is_checked:
                 try:
-                    self.schema.check(features)
-                    if self.ignored:
-                        interchange.parse(record)
+                    self.schema.check(interchange.parse(record).case.features)
                 except InputError as error:
                     raise self.stream.error(error, line) from None
             yield record
         # The stream refuses a file that has changed since.
-        self.is_checked = True
+        self.is_checked |= check

@@ -1,9 +1,11 @@
 """A file that has been examined and is ready to be read."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from caselore.cases.errors import InputError
 from caselore.cases.schema import Schema
 
 
@@ -22,6 +24,17 @@ class Source:
     notes: tuple[str, ...]
     units: Mapping[str, str] = field(default_factory=dict)
     _records: Callable[[], Iterator[dict[str, Any]]] = field(repr=False)
+    _unchecked: Callable[[], Iterator[dict[str, Any]]] | None = field(default=None, repr=False)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self._records()
+
+
+def feed(source: Source, take: Callable[[Iterator[dict[str, Any]]], object]) -> None:
+    """Give the cases to `take`, which checks each, so that only a faulty file is checked here too, for the line."""
+    try:
+        take((source._unchecked or source._records)())
+    except InputError:
+        if source._unchecked:
+            deque(source, maxlen=0)
+        raise
