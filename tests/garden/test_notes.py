@@ -85,7 +85,7 @@ def test_a_value_that_the_ranking_cannot_use_is_reported(plot, key, bad, good):
         plot.write(f"{name}.md", "Body", **{key: value})
     ((path, message),) = plot.problems().items()
     assert path == "bad.md"
-    assert message.startswith(f"{key} is '{bad}'")
+    assert message.startswith(f'{key} is "{bad}"')
 
 
 def test_a_merge_conflict_is_reported_by_sync_and_by_search(plot):

@@ -114,7 +114,7 @@ def test_feedback_names_the_entries_that_keep_their_outcome(serve):
 def test_an_unknown_profile_costs_a_note_and_not_the_search(serve):
     text = serve().text("gardenSearch", query="rebase", profile="nope")
     assert ids(text) == ["GE-0003"]
-    assert "no profile 'nope'" in text
+    assert 'no profile "nope"' in text
 
 
 @pytest.mark.parametrize("first", ["gardenOutcomeReport", "gardenReindex"])

@@ -276,7 +276,7 @@ def test_sync_that_runs_out_of_time_goes_on_next_time(repo, history, monkeypatch
 def test_unusable_arguments_are_named(repo, reviews, tmp_path):
     with pytest.raises(caselore.CaseloreError, match="not in a git repository"):
         sync_git(reviews, tmp_path)
-    with pytest.raises(caselore.CaseloreError, match="no branch or commit 'nope'"):
+    with pytest.raises(caselore.CaseloreError, match='no branch or commit "nope"'):
         sync_git(reviews, repo.path, base="nope")
     with pytest.raises(caselore.CaseloreError, match="limit must be"):
         sync_git(reviews, repo.path, limit=0)

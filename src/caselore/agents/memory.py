@@ -9,6 +9,7 @@ from caselore import Casebook, InputError
 from caselore.agents.extractor import Extractor, Rule
 from caselore.agents.plain import plain
 from caselore.attempts import Attempt
+from caselore.cases.errors import shown
 
 Source = Casebook | Callable[[], Casebook]
 
@@ -33,7 +34,9 @@ class Memory:
 
     def __init__(self, book: Source, options: Mapping[str, Any], allowed: type = Options) -> None:
         if unknown := options.keys() - allowed.__annotations__.keys():
-            raise InputError(f"There is no option {min(unknown)!r}. Choose from: {', '.join(allowed.__annotations__)}.")
+            raise InputError(
+                f"There is no option {shown(min(unknown))}. Choose from: {', '.join(allowed.__annotations__)}."
+            )
         self._book = _once(book) if callable(book) else book
         self._settings = settings = dict(options)
         self._judge = settings.pop("judge", None)

@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from caselore import InputError, NotFoundError
+from caselore.cases.errors import shown
 from caselore.garden import limits
 
 SUFFIXES = (".md", ".markdown")
@@ -26,7 +27,7 @@ class Listing(NamedTuple):
 
 def checked(folder: object) -> str:
     if not isinstance(folder, str | os.PathLike) or not (path := os.fsdecode(folder)) or "\0" in path:
-        raise InputError(f"The garden must be the path of a folder, not {folder!r:.60}.")
+        raise InputError(f"The garden must be the path of a folder, not {shown(folder)}.")
     path = os.path.realpath(os.path.expanduser(path))
     if os.path.isfile(path):
         raise InputError(f"{printable(path)} is a file. Give the folder that holds the notes.")

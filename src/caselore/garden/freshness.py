@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import Any
 
 from caselore import InputError
+from caselore.cases.errors import shown
 
 Stack = dict[str, tuple[int, ...]]
 
@@ -36,7 +37,7 @@ def unusable(front: Mapping[str, Any]) -> Iterator[str]:
     }
     for key, (read, form) in forms.items():
         if front.get(key) not in (None, "", []) and not read(front[key]):
-            yield f"{key} is {front[key]!r:.60}, so the ranking ignores it. Write {form}."
+            yield f"{key} is {shown(front[key])}, so the ranking ignores it. Write {form}."
 
 
 def day(value: Any) -> datetime | None:
@@ -82,11 +83,11 @@ def _nearness(ours: tuple[int, ...], theirs: tuple[int, ...]) -> float:
 
 def _callers(stack: Any) -> Stack:
     if stack is not None and not isinstance(stack, str | Mapping):
-        raise InputError(f'stack must be a mapping or text such as "quarkus:3.36.1|jdk:26", not {stack!r:.60}.')
+        raise InputError(f'stack must be a mapping or text such as "quarkus:3.36.1|jdk:26", not {shown(stack)}.')
     found = {}
     for piece in _pieces(stack):
         if not (pair := _versioned(piece)):
-            raise InputError(f'The stack has {piece!r:.60}, which is not a name and a version such as "jdk:26".')
+            raise InputError(f'The stack has {shown(piece)}, which is not a name and a version such as "jdk:26".')
         found[pair[0]] = pair[1]
     return found
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from caselore import InputError, Lore, Match, NotFoundError, Retrieval, Text
+from caselore.cases.errors import shown
 from caselore.garden import cases, filters, folders, freshness, homes, notes, passages, syncing, turns
 from caselore.garden.identity import stem
 from caselore.garden.ledger import Ledger
@@ -36,9 +37,9 @@ class Garden:
         all_notes: bool | None = None,
     ) -> None:
         if not isinstance(lore, Lore):
-            raise InputError(f"lore must be what caselore.open gives, not {lore!r:.60}.")
+            raise InputError(f"lore must be what caselore.open gives, not {shown(lore)}.")
         if all_notes is not None and not isinstance(all_notes, bool):
-            raise InputError(f"all_notes must be True, False or None, not {all_notes!r:.60}.")
+            raise InputError(f"all_notes must be True, False or None, not {shown(all_notes)}.")
         self.folder = Path(folders.checked(folder))
         with turns.turn(str(self.folder)):
             book = homes.casebook(lore, str(self.folder), name)
@@ -67,9 +68,9 @@ class Garden:
     ) -> Retrieval:
         """The best entries for `text`, as `GardenMatch`es, ranked with feedback, age and the caller's `stack`."""
         if not isinstance(text, str) or not text.strip():
-            raise InputError(f"Give some text to search for, not {text!r:.60}.")
+            raise InputError(f"Give some text to search for, not {shown(text)}.")
         if type(limit) is not int or not 1 <= limit <= _MOST:
-            raise InputError(f"limit must be a whole number from 1 to {_MOST:,}, not {limit!r:.60}.")
+            raise InputError(f"limit must be a whole number from 1 to {_MOST:,}, not {shown(limit)}.")
         parts, where = cases.asked(text), filters.plain(where)
         found = self.book.retrieve(
             text,
@@ -102,7 +103,7 @@ class Garden:
     def entry(self, id: str) -> GardenEntry:
         """The entry with this id, path or file name, also if it is retired."""
         if not isinstance(id, str) or not id.strip():
-            raise InputError(f"An entry's id must be text, not {id!r:.60}.")
+            raise InputError(f"An entry's id must be text, not {shown(id)}.")
         known = self._ledger.entries()
         key = id if id in known else self._resolved(id.strip().replace("\\", "/"))
         return cases.to_entry(self.book.get(key), known[key].path if key in known else None)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from caselore import Entry, InputError, Outcome
+from caselore.cases.errors import shown
 from caselore.cases.wording import encodable
 from caselore.reviews import modules
 
@@ -105,7 +106,7 @@ def to_case(change: Change) -> dict[str, Any]:
     """The interchange mapping. It dates from the change's close, so `as_of` never sees a review still under way."""
     features = parts(change)
     if not features:
-        raise InputError(f"Change {change.id!r} needs files, a title or an author, unless it is already retained.")
+        raise InputError(f"Change {shown(change.id)} needs files, a title or an author, unless it is already retained.")
     author = features.get("author")
     listed = change.reviewers or ()
     reviewers = {person(name): name.strip() for name in listed if person(name) not in (author, CHANGE)}

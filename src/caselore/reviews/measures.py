@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from caselore import Casebook, Category, InputError, Lore, Number, Paths, Schema, Set, Text
+from caselore.cases.errors import shown
 
 PARTS = ("title", "paths", "author", "files", "modules", "languages", "size", "tests", "config")
 _CHOSEN, _IN_USE = "reviews.chosen", "reviews.measure"
@@ -52,14 +53,14 @@ def chosen(preset: str | None, weights: Mapping[str, float] | None) -> Measure |
     if preset is None and weights is None:
         return None
     if preset not in (None, *PRESETS):
-        raise InputError(f"There is no preset {preset!r}. Choose from: {', '.join(PRESETS)}.")
+        raise InputError(f"There is no preset {shown(preset)}. Choose from: {', '.join(PRESETS)}.")
     if not isinstance(weights, Mapping | None):
         raise InputError('weights must be a mapping such as {"paths": 2}.')
     for name, weight in (weights or {}).items():
         if name not in PARTS:
-            raise InputError(f"A change has no part {name!r} to weigh. Choose from: {', '.join(PARTS)}.")
+            raise InputError(f"A change has no part {shown(name)} to weigh. Choose from: {', '.join(PARTS)}.")
         if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
-            raise InputError(f"The weight of {name} must be a number from 0 up, not {weight!r}.")
+            raise InputError(f"The weight of {name} must be a number from 0 up, not {shown(weight)}.")
     base = PRESETS[preset or "default"]
     laid = {name: float(weight) for name, weight in {**base.weights, **(weights or {})}.items() if weight}
     if not laid:
@@ -85,7 +86,7 @@ def casebook(lore: Lore, name: str, choice: Measure | None) -> Casebook:
     """The casebook, set to `choice` unless that is what it was last given, so that reopening keeps its tuning."""
     book = lore.casebook(name)
     if _IN_USE not in book.state and len(book):
-        raise InputError(f"Casebook {name!r} holds cases that are not changes. Give the reviews another name.")
+        raise InputError(f"Casebook {shown(name)} holds cases that are not changes. Give the reviews another name.")
     if _IN_USE not in book.state or (choice and book.state.get(_CHOSEN) != msgspec.to_builtins(choice)):
         choice = choice or PRESETS["default"]
         use(lore, book, choice)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from caselore import Casebook, Entry, InputError
+from caselore.cases.errors import shown
 from caselore.reviews import changes
 from caselore.reviews.changes import Change
 
@@ -43,7 +44,7 @@ def retain(book: Casebook, records: Iterable[Mapping[str, Any]], *, may_move: bo
 def _check_repo(old: Change, new: Change) -> None:
     if old.repo and new.repo and old.repo != new.repo:
         raise InputError(
-            f"Change {new.id!r} of {new.repo!r} has the id of a change of {old.repo!r}. "
+            f"Change {shown(new.id)} of {shown(new.repo)} has the id of a change of {shown(old.repo)}. "
             f"Give ids that differ between repositories, such as '{new.repo}#{new.id}'."
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from caselore.cases.wording import count
 from caselore.reviews.advice import Precedent, Reviewer
 from caselore.reviews.scope import Scope
 from caselore.reviews.votes import Backing
@@ -14,7 +15,7 @@ def _some(names: Sequence[str], shown: int) -> str:
 
 def reasons(backing: Backing, files: Sequence[str], last_active: datetime) -> tuple[str, ...]:
     counts = {"reviewed": len(backing.reviewed), "wrote": len(backing.authored)}
-    said = [f"{verb} {count} similar change{'s' * (count != 1)}" for verb, count in counts.items() if count]
+    said = [f"{verb} {count(amount, 'similar change')}" for verb, amount in counts.items() if amount]
     if not said:
         return (f"worked on other changes, last on {last_active.date()}",)
     if files:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from caselore import InputError, NotFoundError
+from caselore.cases.errors import shown
 from caselore.garden.garden import Garden
 
 _SOURCE = re.compile(r"(.+)#([0-9]{1,19})", re.DOTALL)
@@ -21,9 +22,9 @@ class Recorded(NamedTuple):
 
 def source(repo: str, number: int) -> str:
     if not isinstance(repo, str) or not 0 < len(repo.strip()) <= _REPO_CHARS:
-        raise InputError(f'issueRepo must name a repository, such as "acme/api", not {repo!r:.60}.')
+        raise InputError(f'issueRepo must name a repository, such as "acme/api", not {shown(repo)}.')
     if type(number) is not int or not 0 <= number < 2**63:
-        raise InputError(f"issueNumber must be a whole number, 0 or more, not {number!r:.60}.")
+        raise InputError(f"issueNumber must be a whole number, 0 or more, not {shown(number)}.")
     return f"{repo.strip()}#{number}"
 
 

@@ -1,6 +1,7 @@
 """Named stacks, so that a search need not spell out its versions."""
 
 from caselore import InputError, NotFoundError
+from caselore.cases.errors import shown
 from caselore.garden import freshness
 from caselore.garden.garden import Garden
 
@@ -18,13 +19,13 @@ class Profiles:
         if (stack := self._state.get(_key(name))) is None:
             known = ", ".join(map(repr, self.names())) or "none"
             raise NotFoundError(
-                f"There is no profile {name!r:.60}; the garden has {known:.200}. Store one with caselore profile."
+                f"There is no profile {shown(name)}; the garden has {known:.200}. Store one with caselore profile."
             )
         return str(stack)
 
     def put(self, name: str, stack: str) -> None:
         if not isinstance(stack, str) or not stack.strip():
-            raise InputError(f'A profile needs a stack such as "quarkus:3.36.1|jdk:26.0.2", not {stack!r:.60}.')
+            raise InputError(f'A profile needs a stack such as "quarkus:3.36.1|jdk:26.0.2", not {shown(stack)}.')
         # Refused now, or it would fail every search that uses it.
         freshness.discount(stack)
         self._state[_key(name)] = stack.strip()
@@ -36,5 +37,5 @@ class Profiles:
 
 def _key(name: str) -> str:
     if not isinstance(name, str) or not name.strip():
-        raise InputError(f"A profile's name must be text, not {name!r:.60}.")
+        raise InputError(f"A profile's name must be text, not {shown(name)}.")
     return _PREFIX + name.strip()

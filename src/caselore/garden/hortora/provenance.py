@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from caselore import InputError, NotFoundError
+from caselore.cases.errors import shown
 from caselore.garden.garden import Garden
 from caselore.garden.hortora import issues
 from caselore.garden.hortora.issues import Recorded
@@ -24,7 +25,7 @@ def record_provenance(
     if max(len(by), len(spec)) > _NAME_CHARS:
         raise InputError(f"specName and recordedBy are names of at most {_NAME_CHARS} characters. Shorten them.")
     if _SPEC in f"{by} ":
-        raise InputError(f"recordedBy cannot contain {_SPEC.strip()!r}. Give the spec as specName.")
+        raise InputError(f"recordedBy cannot contain {shown(_SPEC.strip())}. Give the spec as specName.")
     garden.book.cite(recorded.ids, source, (f"{by} {_SPEC}{spec}" if spec else by).strip() or None)
     return recorded
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from caselore import Entry, InputError
+from caselore.cases.errors import shown
 from caselore.garden.garden import Garden
 from caselore.garden.hortora import issues
 from caselore.garden.hortora.issues import Recorded
@@ -31,7 +32,7 @@ def record_outcome(
     """The issue is the key, so a retry counts once and a change of mind replaces the rating, or a label."""
     source = issues.source(repo, number)
     if not isinstance(success, int | float) or not 0 <= success <= 1:
-        raise InputError(f"successRate must be a number from 0 to 1, not {success!r:.60}.")
+        raise InputError(f"successRate must be a number from 0 to 1, not {shown(success)}.")
     entry_id = garden.entry(entry_id).id
     entry = garden.book.record_feedback(
         entry_id, success, context=context or None, source=source, note=detail or None, key=source
@@ -45,7 +46,7 @@ def record_feedback(
 ) -> Recorded:
     """A label never replaces an outcome: an entry that is on topic and fails is the one that misleads."""
     if (name := str(label).strip().upper()) not in LABELS:
-        raise InputError(f"outcome must be one of {', '.join(LABELS)}, not {label!r:.60}.")
+        raise InputError(f"outcome must be one of {', '.join(LABELS)}, not {shown(label)}.")
     source, recorded = issues.source(repo, number), issues.resolved(garden, ids)
     note = f"{name} on {stack}" if stack else name
     kept = [entry_id for entry_id in recorded.ids if _has(garden, entry_id, source)]
@@ -72,6 +73,6 @@ def report(garden: Garden) -> list[Rated]:
 def unretrieved(garden: Garden, min_days: float = 30, stale_days: float = 90) -> list[Flagged]:
     for name, days in (("minDays", min_days), ("staleDays", stale_days)):
         if not days >= 0:
-            raise InputError(f"{name} must be 0 or more, not {days!r:.60}.")
+            raise InputError(f"{name} must be 0 or more, not {shown(days)}.")
     signals = garden.book.signals(min_days=min_days, stale_days=stale_days)
     return [Flagged(each.case_id, each.kind, each.evidence) for each in signals]

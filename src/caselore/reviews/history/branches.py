@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from caselore import InputError
+from caselore.cases.errors import shown
 from caselore.reviews.history import commits, edits, limits, messages
 from caselore.reviews.history.git import Git, GitError
 from caselore.reviews.history.records import Edits, Person, Proposal
@@ -29,7 +30,7 @@ def find_base(git: Git, named: str | None = None) -> Base | None:
         for name in (named, *(f"{remote}/{named}" for remote in _REMOTES)):
             if commit := git.commit(name):
                 return Base(name, commit)
-        raise InputError(f"There is no branch or commit {named!r}. Check the name, or fetch it.")
+        raise InputError(f"There is no branch or commit {shown(named)}. Check the name, or fetch it.")
     if head is None:
         return None
     refs = git.run("for-each-ref", "--format=%(refname) %(objectname) %(symref)", "refs/heads", "refs/remotes")

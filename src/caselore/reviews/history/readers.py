@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from caselore import InputError
+from caselore.cases.errors import shown
 from caselore.reviews.history import limits
 from caselore.reviews.history.branches import find_base
 from caselore.reviews.history.git import Git
@@ -21,7 +22,7 @@ def sync_git(
 ) -> int:
     """Make `reviews` hold the latest `limit` changes of the base branch, and count those that were new or differed."""
     if not isinstance(limit, int) or not 1 <= limit <= limits.MOST_CHANGES:
-        raise InputError(f"limit must be a whole number from 1 to {limits.MOST_CHANGES:,}, not {limit!r}.")
+        raise InputError(f"limit must be a whole number from 1 to {limits.MOST_CHANGES:,}, not {shown(limit)}.")
     git = Git(folder)
     found = find_base(git, base)
     synced = sync(reviews, git.name, git, found.commit if found else None, most=limit)
