@@ -20,6 +20,8 @@ from caselore.retain.settings import Settings, job_settings
 
 _BATCH = 500
 _BATCH_BYTES = 8_000_000
+# With nothing to infer from a batch, fewer records at a time are checked faster.
+_DECLARED_BATCH = 50
 
 
 # A record as it will be stored: its id, time, body, the fields of each outcome's `logs.Line`, and the record itself if
@@ -56,7 +58,7 @@ class Intake:
             except InputError as error:
                 raise _located(error, self.count + len(batch), record) from None
             size += len(batch[-1][1])
-            if len(batch) == _BATCH or size > _BATCH_BYTES:
+            if len(batch) >= (_DECLARED_BATCH if self.settings.declared else _BATCH) or size > _BATCH_BYTES:
                 self._spill(batch)
                 batch, size = [], 0
         if batch:
@@ -136,14 +138,17 @@ class Intake:
         repeated = self._ids.hashes()
         merged: dict[str, Ready] = {}
         self._spool.seek(0)
-        for _ in range(self._batches):
-            batch = []
+        batch: list[Ready] = []
+        start = 0
+        for left in reversed(range(self._batches)):
             for record in pickle.load(self._spool):
                 if hash(case_id := record[0]) in repeated:
                     merged[case_id] = _merged(merged[case_id], record) if case_id in merged else record
                 else:
                     batch.append(record)
-            yield batch
+            if not left or len(batch) >= _BATCH or self._spool.tell() - start > _BATCH_BYTES:
+                yield batch
+                batch, start = [], self._spool.tell()
         if merged:
             yield list(merged.values())
 
