@@ -100,7 +100,7 @@ class Embedders:
                 self._passed[part] = Embedder(function)
 
     def of(self, part: str, feature: Text) -> Embedder:
-        name = feature.to_dict()["embedder"]
+        name = feature.embedder if isinstance(feature.embedder, str) else CUSTOM
         if name == CUSTOM:
             if part not in self._passed and part not in self._absent:
                 self._absent[part] = _Absent()
