@@ -156,7 +156,7 @@ def test_degraded_context_is_marked_and_drops_the_senders_own(broken):
 def test_missing_extra_is_named(package, code, extra):
     start = f"import sys, caselore.agents; assert {package!r} not in sys.modules; sys.modules[{package!r}] = None"
     done = subprocess.run([sys.executable, "-c", f"{start}; {code}"], capture_output=True, text=True)
-    assert f'pip install "caselore[{extra}]"' in done.stderr
+    assert f'pip install ".[{extra}]"' in done.stderr
 
 
 def test_example_runs_without_a_key():

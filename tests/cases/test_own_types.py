@@ -59,6 +59,33 @@ def test_an_unregistered_type_can_be_read_and_exported_but_not_queried(location)
     assert '"postcode-prefix" is not registered' in error
 
 
+def stranger(location, *words):
+    command = [sys.executable, "-m", "caselore", *words, "--db", location]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_an_unregistered_type_cannot_be_written(location):
+    with caselore.open(location) as lore:
+        filled(lore)
+    refused = stranger(location, "retain", "Drip", "area=1")
+    assert refused.returncode == 1
+    assert '"area" cannot be written' in refused.stderr
+    assert stranger(location, "retain", "Drip").returncode == 0
+
+
+def test_a_bad_value_restored_unchecked_is_named_until_it_is_mended(memory, tmp_path):
+    records = [*filled(memory).export(), {"id": "odd", "features": {"area": 1}}]
+    (tmp_path / "jobs.jsonl").write_text("\n".join(map(json.dumps, records)))
+    restored = stranger(str(tmp_path / "new.db"), "import", str(tmp_path / "jobs.jsonl"))
+    assert restored.returncode == 0, restored.stderr
+    with caselore.open(tmp_path / "new.db") as lore:
+        book = lore.casebook("jobs")
+        with pytest.raises(CaseloreError, match='Case "odd", feature "area": a postcode is text'):
+            book.retrieve(features={"area": "N1"})
+        book.retain(Case(id="odd", features={"area": "W1"}))
+        assert book.retrieve(features={"area": "N1"}).matches[0].case.id == "N1"
+
+
 @pytest.mark.parametrize("likeness", [float("nan"), 1.5, -0.1, None])
 def test_a_similarity_out_of_range_is_an_error(memory, likeness):
     class Broken(Feature):

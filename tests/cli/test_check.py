@@ -156,3 +156,9 @@ def test_it_says_what_it_checked_and_creates_no_database(jobs, tmp_path):
     assert "no database" in jobs("check --db absent.db", code=1)
     assert not (tmp_path / "absent.db").exists()
     jobs("check --book jobs", code=2)
+
+
+def test_empty_file_fails_and_is_left_alone(cli, tmp_path):
+    (tmp_path / "lore.db").touch()
+    assert "is empty" in cli("check", code=1)
+    assert (tmp_path / "lore.db").read_bytes() == b""

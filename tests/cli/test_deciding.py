@@ -138,3 +138,9 @@ def test_example_rules_retire_a_misleading_case_reversibly(jobs):
     (change,) = jobs.json("changes")
     jobs("unrevise", change["id"])
     assert jobs.ids("-w status=retired") == []
+
+
+def test_estimate_is_no_finer_than_its_interval(jobs):
+    query = "'Dripping pipe under the sink' trade=plumbing rooms=1"
+    assert ["days", "1"] in [line.split()[:2] for line in jobs(f"calibrate {query}").splitlines()]
+    assert "expect about 1, likely" in jobs(f"brief {query}")

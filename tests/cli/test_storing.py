@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import caselore
+from caselore.retain import upsert
+
 ROLES = "--date date --result cost --result days"
 
 
@@ -65,6 +68,58 @@ def test_bad_record_is_named_and_leaves_no_database_or_type(cli, fault):
     before = cli("export")
     assert "bad.jsonl, line 701" in cli("import bad.jsonl --book jobs", code=1)
     assert cli("export") == before
+
+
+def stopped_import(cli, monkeypatch, line):
+    def full(*_):
+        raise caselore.StoreError("The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(upsert, "_write", full)
+        assert "disk is full" in cli(line, code=1)
+
+
+def test_stopped_import_fixes_no_type(cli, monkeypatch):
+    stopped_import(cli, monkeypatch, "import jobs.csv")
+    assert cli.json("import jobs.csv --type rooms=category")["schema"]["features"]["rooms"]["type"] == "category"
+
+
+def test_stopped_restore_can_be_repeated(cli, monkeypatch):
+    with caselore.open("old.db") as lore:
+        schema = caselore.Schema({"rooms": caselore.Number(scale=7)}, problem=caselore.Text(weight=3), prior=0.9)
+        lore.casebook("jobs", schema).retain({"problem": "Leak", "features": {"rooms": 1}})
+    cli("export jobs.jsonl --db old.db")
+    stopped_import(cli, monkeypatch, "import jobs.jsonl")
+    cli("import jobs.jsonl")
+    assert cli("export") == cli("export --db old.db")
+
+
+def test_declared_type_holds_in_an_empty_casebook(cli):
+    with caselore.open("lore.db") as lore:
+        lore.casebook("jobs", caselore.Schema({"rooms": caselore.Number()}))
+    assert "cannot change" in cli("import jobs.csv --type rooms=category", code=1)
+
+
+def test_casebook_chosen_by_fit_keeps_its_problems(cli):
+    for name, row in {"bikes": "Flat tyre,road,3", "mowers": "No spark,petrol,1", "fixed": "Flat tyre,road,5"}.items():
+        Path(f"{name}.csv").write_text(f"id,problem,kind,gears\nb1,{row}\n")
+    cli("import bikes.csv")
+    before = cli("export")
+    error = cli("import mowers.csv", code=2)
+    assert '"b1"' in error
+    assert "--book" in error
+    assert cli("export") == before
+    assert cli.json("import fixed.csv")["changed"] == 1
+    assert cli.json("import mowers.csv --book bikes")["changed"] == 1
+
+
+@pytest.mark.parametrize("good", [2, 30])
+def test_number_past_the_limit_is_refused_by_name(cli, good):
+    Path("sizes.csv").write_text("problem,n\nLeak,1e101\n" + "".join(f"Drip,{n}\n" for n in range(good)))
+    error = cli("import sizes.csv", code=1)
+    assert "line 2" in error
+    assert "1e100" in error
+    cli("import sizes.csv --type n=category")
 
 
 def test_ambiguous_date_names_the_flag(cli):

@@ -70,7 +70,7 @@ def test_a_port_in_use_is_named(location, capsys):
 def test_a_missing_extra_says_how_to_install_it(location, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     assert main(["mcp", "--db", location]) == 1
-    assert 'pip install "caselore[mcp]"' in capsys.readouterr().err
+    assert 'pip install ".[mcp]"' in capsys.readouterr().err
 
 
 def test_http_does_not_serve_a_database_that_has_had_a_token(spawn, location):

@@ -244,7 +244,7 @@ def test_graphiti_that_hangs_is_a_store_error(graphiti, opened):
 )
 def test_a_missing_extra_is_named(monkeypatch, module, make, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(StoreError, match=rf"caselore\[{extra}\]"):
+    with pytest.raises(StoreError, match=rf'pip install "\.\[{extra}\]"'):
         make()
 
 

@@ -291,7 +291,7 @@ def test_a_mistaken_url_is_refused_without_its_password(postgres, mistake, caplo
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "caselore.retain.postgres.store", raising=False)
-    with pytest.raises(StoreError, match=r"caselore\[postgres\]"):
+    with pytest.raises(StoreError, match=r'pip install "\.\[postgres\]"'):
         caselore.open(f"postgresql:///lore?host={tmp_path}")
 
 

@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import numpy as np
@@ -184,3 +185,10 @@ def test_a_case_is_kept_and_embedded_later_when_the_model_fails(lore):
         book.retain(CASES[1])
     book.retain(CASES[2])
     assert book.retrieve("drip").matches[0].case.id == "leak"
+
+
+def test_a_missing_extra_is_named(memory, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    book = memory.casebook("jobs", Schema(problem=Text(embedder=str(tmp_path))))
+    with pytest.raises(InputError, match=r'pip install "\.\[embeddings\]"'):
+        book.retain_many(CASES)

@@ -49,4 +49,4 @@ def suggestion(name: object, known: Iterable[str]) -> str:
 
 def needs_extra(what: str, extra: str) -> str:
     """The sentence for something whose optional dependencies are not installed."""
-    return f'{what} needs the {extra} extra. Install it with: pip install "caselore[{extra}]"'
+    return f'{what} needs the {extra} extra. In a clone of caselore, run: pip install ".[{extra}]"'

@@ -23,6 +23,19 @@ def rounded(number: float | None) -> str:
     return f"{number:,.0f}" if math.isfinite(number) and 100 <= abs(number) < 1e15 else f"{number:.3g}"
 
 
+def within(estimate: float, low: float | None, high: float | None) -> float:
+    """An estimate without the decimals that its interval cannot tell apart.
+
+    >>> within(0.999, 0.895, 1.12), within(0.0123, 0.004, 900), within(0.999, None, None)
+    (1.0, 0.0123, 0.999)
+    """
+    margin = 0 if low is None or high is None else min(estimate - low, high - estimate)
+    if not 0 < margin < math.inf:
+        return estimate
+    # Adding zero turns -0.0 into 0.0.
+    return round(estimate, max(0, 1 - math.floor(math.log10(margin)))) + 0.0
+
+
 def encodable(text: str) -> str:
     """Without lone surrogates, which UTF-8 cannot hold. JSON can spell them, and so can a name that is not UTF-8."""
     return text if text.isascii() else text.encode(errors="replace").decode()

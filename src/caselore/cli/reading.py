@@ -13,7 +13,7 @@ from caselore.cli.spellings import Spellings
 from caselore.cli.words import numbers, pairs
 from caselore.files.cells import name_key
 from caselore.lore import book_of
-from caselore.retain import upsert
+from caselore.retain import schemas, upsert
 from caselore.retain.intake import Intake
 from caselore.retain.settings import Settings
 
@@ -106,6 +106,8 @@ def load(source: "Source", book: Casebook, reading: Reading) -> None:
 
 def store(intake: Intake, source: "Source", book: Casebook, reading: Reading) -> None:
     with book_of(book).writing() as session:
+        # In one transaction, so that an import that is stopped fixes no type.
+        schemas.declare(session, source.schema)
         upsert.store(session, intake)
     book.embed()
     roles = {name_key(name): role for name, role in reading.roles.items()}

@@ -15,7 +15,7 @@ from caselore.cases.errors import InputError, shown
 from caselore.cases.features import Feature
 from caselore.cases.times import iso
 from caselore.files.dates import date_orders, read_date
-from caselore.files.numerals import decimal_marks, is_code, read_number
+from caselore.files.numerals import decimal_marks, is_code, is_too_large, read_number
 
 TYPED = "\0"
 FORMULA = ("=", "+", "-", "@")
@@ -116,6 +116,8 @@ def to_number(cell: str, decimal: str | None, way_out: str = "Pass --decimal . o
     if (number := read_number(cell, decimal)) is None:
         if other := decimal_marks(cell):
             raise InputError(f'{display(cell)} has the decimal mark "{other}", but "{decimal}" is in use.')
+        if is_too_large(cell.removeprefix(TYPED)):
+            raise InputError(f"{display(cell)} is too large: a number must be within ±1e100.")
         raise InputError(f"{display(cell)} is not a number.")
     return number
 

@@ -36,6 +36,16 @@ def read_number(text: str, decimal: str) -> int | float | None:
     >>> read_number("£1,250.00", "."), read_number("12,5 %", ","), read_number("(40)", ".")
     (1250.0, 0.125, -40)
     """
+    value = _of_any_size(text, decimal)
+    return value if value is not None and abs(value) <= limits.MAGNITUDE else None
+
+
+def is_too_large(text: str) -> bool:
+    """Whether `text` would be a number but for its size."""
+    return any(abs(_of_any_size(text, mark) or 0) > limits.MAGNITUDE for mark in ".,")
+
+
+def _of_any_size(text: str, decimal: str) -> int | float | None:
     if WHOLE(text):
         return int(text)
     if decimal == "." and (POINTED(text) or AMBIGUOUS(text)):
@@ -53,7 +63,7 @@ def read_number(text: str, decimal: str) -> int | float | None:
         value: float = float(Decimal(bare) / 100)
     else:
         value = int(bare) if bare.lstrip("+-").isdigit() else float(bare)
-    return value if abs(value) <= limits.MAGNITUDE else None
+    return value
 
 
 def decimal_marks(text: str) -> str | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from caselore.files.cells import classify
-from caselore.files.numerals import AMBIGUOUS, POINTED, WHOLE, decimal_marks
+from caselore.files.numerals import AMBIGUOUS, POINTED, WHOLE, decimal_marks, is_too_large
 from caselore.files.units import split_unit
 
 _SAMPLE_CHARS = 1_000_000
@@ -58,6 +58,9 @@ class Profile:
 
     def _classify(self, cell: str) -> tuple[str, str]:
         found = classify(cell)
+        if found[0] == "text" and not cell[:1].isalpha() and is_too_large(cell):
+            # So that it is refused, and does not turn its column into a category.
+            found = "number", ""
         if len(self._classified) < self._size and len(cell) <= 200:
             self._classified[cell] = found
         return found

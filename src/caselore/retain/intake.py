@@ -9,7 +9,7 @@ from typing import Any
 
 from caselore.cases import interchange, values
 from caselore.cases.errors import InputError, shown
-from caselore.cases.features import Vector
+from caselore.cases.features import Unregistered, Vector
 from caselore.cases.infer import infer_features
 from caselore.cases.interchange import Parsed
 from caselore.cases.repeats import Repeats, no_room
@@ -74,8 +74,12 @@ class Intake:
         self._settle_features([parsed for parsed, _ in batch])
         ready: list[Ready] = []
         results: dict[str, float] = {}
+        unchecked = self._uncheckable()
         for parsed, body in batch:
             try:
+                for name, feature in unchecked:
+                    if name in parsed.case.features:
+                        raise InputError(f"Feature {shown(name)} cannot be written. {feature.error()}")
                 self.settings.schema.check(parsed.case.features, self._label)
                 ready.append(self._ready(parsed, body))
             except InputError as error:
@@ -91,6 +95,14 @@ class Intake:
         except OSError as error:
             raise no_room(error) from error
         self._batches += 1
+
+    def _uncheckable(self) -> list[tuple[str, Unregistered]]:
+        """Features of unregistered types, but for those of an export, which any program must be able to restore."""
+        return [
+            (name, feature)
+            for name, feature in self.settings.schema.features.items()
+            if isinstance(feature, Unregistered) and not any(name in each.schema.features for each in self.headers)
+        ]
 
     def _settle_features(self, batch: list[Parsed]) -> None:
         """Infer the features that an undeclared schema lacks, and the length of vectors seen for the first time."""

@@ -43,6 +43,17 @@ def store(session: Session, intake: Intake) -> None:
         schemas.infer_again(session, count)
 
 
+def first_restated(session: Session, intake: Intake) -> str | None:
+    """The id of a stored case whose problem these records would replace, if there is one."""
+    for batch in intake.batches():
+        bodies = {record[0]: record[2] for record in batch}
+        sql = "SELECT id, body FROM cases WHERE book = ? AND id IN ({})"
+        for case_id, stored in among(session.tx, sql, (session.book,), list(bodies)):
+            if values.decode(stored).get("problem") not in (None, values.decode(bodies[case_id]).get("problem")):
+                return str(case_id)
+    return None
+
+
 def _adopt_settings(session: Session, intake: Intake) -> None:
     for header in intake.headers:
         schemas.use(session, session.settings.filled_from(header))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from caselore.cases import values
+from caselore.cases.errors import shown
 from caselore.cases.features import Feature
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.schema import PROBLEM, Schema
@@ -24,6 +25,10 @@ from caselore.retrieve.ties import Ties
 
 def _kind(feature: Feature) -> str:
     return "embedded text" if is_embedded(feature) else kind(feature)
+
+
+def _place(ids: Strings, name: str, row: int) -> str:
+    return f"Case {shown(ids.get(np.array([row]))[0])}, feature {shown(name)}"
 
 
 def same_kinds(kinds: dict[str, str], schema: Schema) -> bool:
@@ -78,6 +83,7 @@ class ColumnarIndex(Saved):
                 self.columns[name] = column_for(feature, self.population)
                 self.columns[name].extend([None] * len(self))
             self.columns[name].feature = feature
+            self.columns[name].place = partial(_place, self.ids, name)
         self.embedded = {name: each for name, each in self.columns.items() if isinstance(each, EmbeddedTexts)}
         self._schema = schema
         self.fits.clear()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, needs_extra, shown
 from caselore.retrieve.arrays import Array
 
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
@@ -23,7 +23,7 @@ class OnnxModel:
 
             weights, vocabulary = _files(DEFAULT if name == "default" else name)
         except ImportError as error:
-            raise InputError(f"Embeddings need {error.name}. Install caselore with its [embeddings] extra.") from None
+            raise InputError(needs_extra("An embedding model", "embeddings")) from error
         try:
             self._tokenizer = Tokenizer.from_file(vocabulary)
             self._session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])

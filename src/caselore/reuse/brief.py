@@ -9,6 +9,7 @@ from caselore.cases import values, words
 from caselore.cases.records import Outcome, Step
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
+from caselore.cases.wording import within
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
 from caselore.reuse.calibrate import Calibrator
@@ -155,7 +156,8 @@ def _typical(calibrator: Calibrator, results: Sequence[str]) -> str:
     for name, stat in calibrator.stats(list(results[:6])).items():
         line = f"Typical {as_data(name, 60)}: {_amount(stat.median)} (median of {stat.count})"
         if stat.low is not None and stat.high is not None:
-            line += f"; expect about {_amount(stat.estimate)}, likely {_amount(stat.low)} to {_amount(stat.high)}"
+            estimate = _amount(within(stat.estimate, stat.low, stat.high))
+            line += f"; expect about {estimate}, likely {_amount(stat.low)} to {_amount(stat.high)}"
         lines.append(line + "\n")
     if (rate := calibrator.success_rate()) is not None:
         lines.append(f"Success rate of similar cases: {rate:.0%}\n")

@@ -1,5 +1,6 @@
 """The verb that verifies a database and repairs its indexes."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -49,6 +50,9 @@ def check(database: Database, output: Output) -> None:
     """Verify the database and its saved indexes, and rebuild an index that is wrong. No record is changed."""
     if database.book is not None:
         raise UsageError("check covers every casebook of every tenant. Leave out --book.")
+    # Opening would make a new database of it.
+    if os.path.isfile(database.location) and not os.path.getsize(database.location):
+        raise StoreError(f"The file {database.whereabouts} is empty. Check --db, or restore a snapshot.")
     with database.open() as lore:
         checked = _checked(store_of(lore))
     if database.index_url:

@@ -21,7 +21,9 @@ from caselore.cli.reading import Reading, checked, known_roles, store
 from caselore.cli.terminal import Output
 from caselore.cli.views.schemas import show_import
 from caselore.files.cells import name_key
-from caselore.lore import Lore
+from caselore.lore import Lore, book_of
+from caselore.retain import upsert
+from caselore.retain.intake import Intake
 
 if TYPE_CHECKING:
     from caselore.files import Source
@@ -43,7 +45,10 @@ def import_file(
     name, source = _examined(file, reading, database)
     # A bad row must not leave a casebook or a stored type behind, since neither can be taken back.
     with checked(source) as intake, database.open(create=True) as lore:
-        book = lore.casebook(name, source.schema)
+        book = lore.casebook(name)
+        guessed = database.book is None and name != book_name(file)
+        if guessed:
+            _keep_problems(book, intake)
         before = len(book)
         marks = _marks(book, before) if before <= _MOST_COMPARED else None
         store(intake, source, book, reading)
@@ -51,12 +56,23 @@ def import_file(
         again = source.count - (total - before)
         changed = 0 if not again else None if marks is None else len(marks - _marks(book, before))
     notes = list(source.notes)
-    if database.book is None and name != book_name(file):
+    if guessed:
         notes.append(f"The file fits casebook {shown(name)}, so it went there. --book NAME chooses another.")
     summary = {"casebook": name, "count": source.count, "added": total - before, "total": total}
     summary |= {"changed": changed, "unchanged": None if changed is None else again - changed}
     summary |= {"columns": source.columns, "schema": schema.to_dict(), "notes": notes}
     output.show(summary, lambda: show_import(summary, schema))
+
+
+def _keep_problems(book: Casebook, intake: Intake) -> None:
+    """Unrelated sheets often share a template and ids, so a guess is not enough to overwrite a problem."""
+    with book_of(book).reading() as session:
+        case_id = upsert.first_restated(session, intake)
+    if case_id is not None:
+        raise UsageError(
+            f"These cases fit casebook {shown(book.name)}, but would replace the problem of its case {shown(case_id)}. "
+            "Say where they go with --book NAME."
+        )
 
 
 def _marks(book: Casebook, first: int) -> set[int]:
@@ -80,7 +96,10 @@ def _examined(file: str, reading: Reading, database: Database) -> tuple[str, "So
             if not os.path.isfile(file):
                 raise UsageError(f"These cases fit casebook {shown(name)}. Say where they go with --book NAME.")
         book = lore.casebook(name)
-        source = reading.read(file, book)
+        with book_of(book).reading() as session:
+            # As a stopped import leaves it. Its default settings must not win over those of an export.
+            is_blank = not session.slots and not session.settings.has_schema
+        source = reading.read(file, None if is_blank else book)
         imported.check_units(book, source.units)
         return name, source
 

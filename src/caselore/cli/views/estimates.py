@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caselore.cases.wording import count, rounded
+from caselore.cases.wording import count, rounded, within
 from caselore.cli.views.drawing import draw, noted, table, text
 from caselore.cli.views.matches import precedents
 
@@ -54,4 +54,5 @@ def _row(name: str, answer: "Calibration") -> list[Any]:
         return [name, "unknown", "", "", "", 0]
     interval = "unknown" if stat.low is None else f"{rounded(stat.low)} to {rounded(stat.high)}"
     seen = f"{rounded(stat.min)} to {rounded(stat.max)}"
-    return [name, text(rounded(stat.estimate), "bold"), interval, rounded(stat.median), seen, stat.count]
+    estimate = rounded(within(stat.estimate, stat.low, stat.high))
+    return [name, text(estimate, "bold"), interval, rounded(stat.median), seen, stat.count]

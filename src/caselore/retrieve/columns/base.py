@@ -41,6 +41,8 @@ class Column(Saved):
 
     def __init__(self, feature: Any, population: Population) -> None:
         self.feature = feature
+        # Names a row's value in a message. The index, which knows the case and the feature, replaces it.
+        self.place: Callable[[int], str] = "Row {}".format
         # Behind a function, so that it is not saved once for each column.
         self._population: Callable[[], Population] = lambda: population
 

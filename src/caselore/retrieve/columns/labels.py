@@ -42,7 +42,8 @@ class Labels(Column):
         def at(rows: Rows) -> Array:
             wanted = codes[rows]
             for code in np.unique(wanted[np.isnan(known[wanted])]).tolist():
-                likeness = self.feature.similarity(value, from_token(tokens[code]))
+                stored = from_token(tokens[code])
+                likeness = self.feature.similarity(value, stored) if self._fits(stored, code) else 0
                 if not isinstance(likeness, int | float | np.number) or not 0 <= likeness <= 1 + 1e-9:
                     raise InputError(
                         f"The type {shown(self.feature.kind)} gave the similarity {shown(likeness)}, not 0 to 1."
@@ -51,6 +52,18 @@ class Labels(Column):
             return np.asarray(known[wanted])
 
         return Scores(at)
+
+    def _fits(self, stored: Any, code: int) -> bool:
+        """An export may have been restored unchecked. Only an active case raises, since the past cannot be mended."""
+        try:
+            self.feature.check(stored)
+        except (ValueError, TypeError) as error:
+            rows = np.flatnonzero((self.codes.data == code) & self._population().live.data)
+            if len(rows):
+                way_out = "Retain the case with another value, or retire it."
+                raise InputError(f"{self.place(int(rows[0]))}: {str(error).rstrip('.')}. {way_out}") from None
+            return False
+        return True
 
     def passing(self, condition: Condition) -> Array:
         if not _is_lookup(condition):
