@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from functools import partial
 
@@ -117,6 +118,8 @@ def notes(tmp_path):
     (folder := tmp_path / "notes" / "sqlite").mkdir(parents=True)
     (folder / "GE-0001.md").write_text(NOTE)
     (folder / "GE-0002.md").write_text("---\ntitle: Rebase loses commits\ndomain: git\n---\nUse the reflog.\n")
+    # A sync does not trust the stamp of a file just written, and the watcher would store it in the middle of a test.
+    time.sleep(0.1)
     return folder.parent
 
 
