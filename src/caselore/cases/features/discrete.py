@@ -59,13 +59,7 @@ class Set(Feature):
         object.__setattr__(self, "rarity", values.flag(self.rarity, "rarity"))
 
     def check(self, value: Any) -> None:
-        if type(value) is not list:
-            raise InputError(f"a set is a list of members, not {shown(value)}.")
-        if len(value) > limits.SET_MEMBERS:
-            raise InputError(f"the set has {len(value):,} members; the limit is {limits.SET_MEMBERS:,}.")
-        for member in value:
-            if type(member) is not str and (member is None or isinstance(member, list | dict)):
-                raise InputError(f"a member of a set is one text, number or bool, not {shown(member)}.")
+        check_scalars(value, "set", "a member", limits.SET_MEMBERS)
 
     def members(self, value: Any) -> set[str]:
         return set(map(token, value))
@@ -77,3 +71,14 @@ class Set(Feature):
         if not self.rarity:
             return len(ours & theirs) / len(ours | theirs)
         return sum(map(rarity, ours & theirs)) / sum(map(rarity, ours | theirs))
+
+
+def check_scalars(value: Any, whole: str, one: str, most: int) -> None:
+    """Refuse all but a list of texts, numbers and bools. `whole` and `one` are words such as "set" and "a member"."""
+    if type(value) is not list:
+        raise InputError(f"a {whole} is a list of {one.split()[-1]}s, not {shown(value)}.")
+    if len(value) > most:
+        raise InputError(f"the {whole} has {len(value):,} {one.split()[-1]}s; the limit is {most:,}.")
+    for each in value:
+        if type(each) is not str and (each is None or isinstance(each, list | dict)):
+            raise InputError(f"{one} of a {whole} is one text, number or bool, not {shown(each)}.")

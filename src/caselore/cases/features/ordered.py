@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from caselore.cases.errors import InputError, shown
 from caselore.cases.features.base import Feature
+from caselore.cases.features.discrete import check_scalars
 from caselore.cases.values import token
 
 # Comparing two takes time in proportion to the product of their lengths.
@@ -20,13 +20,7 @@ class Sequence(Feature):
     """
 
     def check(self, value: Any) -> None:
-        if type(value) is not list:
-            raise InputError(f"a sequence is a list of items, not {shown(value)}.")
-        if len(value) > _LONGEST:
-            raise InputError(f"the sequence has {len(value):,} items; the limit is {_LONGEST:,}.")
-        for item in value:
-            if type(item) is not str and (item is None or isinstance(item, list | dict)):
-                raise InputError(f"an item of a sequence is one text, number or bool, not {shown(item)}.")
+        check_scalars(value, "sequence", "an item", _LONGEST)
 
     def items(self, value: Any) -> list[str]:
         return list(map(token, value))
