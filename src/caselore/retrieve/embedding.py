@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from caselore.cases import interchange, values
 from caselore.cases.features import Text
@@ -15,13 +15,6 @@ from caselore.retrieve.columns import is_embedded
 from caselore.retrieve.embedders import Embedder, Embedders, same_model
 
 _BATCH = 64
-
-
-class _Missing(NamedTuple):
-    """Cases whose text has no vectors. The first batch has its texts, so that a `retain` reads nothing twice."""
-
-    texts: dict[int, str]
-    later: list[tuple[int, int]]
 
 
 def retain(book: Book, embedders: Embedders, record: interchange.Parsed) -> str:
@@ -89,7 +82,7 @@ def complete(book: Book, embedders: Embedders, progress: Callable[[int, int], ob
         _adopt_model(book, name, embedder)
         with book.reading() as session:
             missing[name], reached[name] = _missing(session, name, 0), (embedder, session.seq, session.stamp)
-    done, total = 0, sum(len(each.texts) + len(each.later) for each in missing.values())
+    done, total = 0, sum(map(len, missing.values()))
     for name, cases in missing.items():
         for count, texts in _batches(book, name, cases):
             _store(book, name, usable[name], texts)
@@ -111,26 +104,21 @@ def _text(case: dict[str, dict[str, str]], part: str) -> str:
     return str((case if part == PROBLEM else case.get("features", {})).get(part, ""))
 
 
-def _missing(session: Session, part: str, after: int) -> _Missing:
-    """Of the cases changed since the write `after`. The later ones are given by slot and version."""
-    missing = _Missing({}, [])
+def _missing(session: Session, part: str, after: int) -> list[tuple[int, int]]:
+    """The slot and version of each case changed since the write `after` whose text has no vectors."""
+    missing = []
     for batch in feed.current_versions(session, after):
         held = vectors.held(session, part, [row[0] for row in batch])
         for row in batch:
             if (text := _text(values.decode(row[7]), part)).strip() and (row[0], vectors.digest(text)) not in held:
-                if len(missing.texts) < _BATCH:
-                    missing.texts[row[0]] = text
-                else:
-                    missing.later.append((row[0], row[1]))
+                missing.append((row[0], row[1]))
     return missing
 
 
-def _batches(book: Book, part: str, missing: _Missing) -> Iterator[tuple[int, dict[int, str]]]:
+def _batches(book: Book, part: str, missing: list[tuple[int, int]]) -> Iterator[tuple[int, dict[int, str]]]:
     """How many cases each batch stands for, and the texts, by slot, of those that still exist."""
-    if missing.texts:
-        yield len(missing.texts), missing.texts
-    for start in range(0, len(missing.later), _BATCH):
-        cases = missing.later[start : start + _BATCH]
+    for start in range(0, len(missing), _BATCH):
+        cases = missing[start : start + _BATCH]
         with book.reading() as session:
             erased = set(feed.erased_slots(session, 0)) if session.erased else set()
             slots, versions = ([case[place] for case in cases if case[0] not in erased] for place in (0, 1))
