@@ -13,7 +13,7 @@ from baselines import fts5
 from ruamel.yaml import YAML
 
 import caselore
-from caselore.cases import words
+from caselore.cases import tokenize
 from caselore.garden import Garden, notes
 
 COMMON = ["the", "a", "is", "of", "to", "in", "when", "and", "not", "with"]
@@ -107,7 +107,7 @@ def with_ruamel(content, yaml=YAML(typ="safe")):  # noqa: B008
 
 def one_round(folder, questions):
     # A first sync in a new process has no word remembered.
-    words._known.clear()
+    tokenize._known.clear()
     with tempfile.TemporaryDirectory() as scratch, caselore.open(f"{scratch}/lore.db") as lore:
         peer, load = timed(fts5.load, folder, f"{scratch}/fts.db", with_our_reader)
         garden = Garden(folder, lore)

@@ -8,13 +8,13 @@ from caselore.cases.records import Case, Feedback, Outcome, Step
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.lore import Lore, open
+from caselore.reuse.adapt.changes import PlanChange
+from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration
-from caselore.reuse.plans.adapt import Plan
-from caselore.reuse.plans.changes import PlanChange
-from caselore.reuse.routing.route import Routing
-from caselore.revise.curation import Signal
+from caselore.reuse.route.decision import Routing
 from caselore.revise.evaluation import Evaluation
 from caselore.revise.rules import RuleChange
+from caselore.revise.signals import Signal
 from caselore.revise.tuning import Tuning
 
 __all__ = [

@@ -1,52 +1,67 @@
 """The casebook: every public operation, each a few lines that call the packages below."""
 
+import inspect
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime
-from typing import Any
+from typing import Any, TypeVar
 
-from caselore.attempts import Attempt, verdicts
-from caselore.cases import interchange, limits, times, values
-from caselore.cases.errors import NotFoundError, StoreError, shown
+from caselore.attempts import Attempt, runs
+from caselore.cases import interchange, limits, times, validation
+from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.interchange import Status
-from caselore.cases.records import Case, Citation, Feedback, Outcome, records
+from caselore.cases.records import Case, Citation, Feedback, Outcome, as_records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
-from caselore.retain import citations, decisions, entries, erasure, logs, scanning, schemas, upsert, versions
+from caselore.retain import cases, entries, erasure, logs, retrieval_log, scan, schemas
 from caselore.retain.books import Book
+from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.state import State
-from caselore.retain.tracker import Tracker
-from caselore.retrieve import embedding, explaining, scoring
+from caselore.retrieve import embeddings, explain, usefulness
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.asking import asking
-from caselore.retrieve.delegation import Delegation
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.index import Index, LocalIndex, Need
-from caselore.retrieve.view import View
+from caselore.retrieve.text_memory import TextMemoryScorer
+from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, notes
+from caselore.reuse.adapt.plan import Plan, adapt
 from caselore.reuse.calibrate import Calibration, Calibrator
-from caselore.reuse.plans.adapt import Plan, adapt
-from caselore.reuse.routing import route
-from caselore.reuse.routing.route import Routing
-from caselore.revise import curation, evaluation, jobs, tuning
+from caselore.reuse.route.decision import Routing, from_log, route, to_log
+from caselore.revise import evaluation, jobs, signals, tuning
 from caselore.revise import rules as _rules
-from caselore.revise.curation import Cited, Signal, Usage
 from caselore.revise.evaluation import Evaluation
 from caselore.revise.rules import RuleChange
+from caselore.revise.signals import Cited, Signal, Usage
 from caselore.revise.tuning import Tuning
 
 Named = Mapping[str, Any] | None
 Time = datetime | date | str | None
 _APPROXIMATE = "\nThe search was approximate."
 
+Method = TypeVar("Method", bound=Callable[..., object])
+_QUERY_ARGS = """\
+problem: The new problem, as text.
+features: Its feature values, by name.
+where: A filter on past cases, by feature, `meta.KEY` or built-in field: `{"trade": "roofing", "rooms": {"lte": 2}}`.
+as_of: Answer from what was known at this past time.
+track: Whether to log the query, so that `explain` and feedback can refer to it.
+like: The id of a stored case to use as the query. That case is left out of the answer."""
+
+
+def _query_method(method: Method) -> Method:
+    """Write the parameters that every query shares into the method's docstring, in place of "{query}"."""
+    method.__doc__ = inspect.cleandoc(method.__doc__ or "").replace("    {query}", textwrap.indent(_QUERY_ARGS, "    "))
+    return method
+
 
 class Casebook:
-    """Cases of one kind, with their logs. Get one from `Lore.casebook`.
+    """Cases of one kind, with their outcomes and feedback. Get one from `Lore.casebook`.
 
-    A query is a `problem` text, `features`, or both. `where` filters, `as_of` asks as at a past time, and
-    `track=False` keeps it out of the retrieval log. `like` starts from a stored case, and leaves that case out.
+    Attributes:
+        name: The casebook's name.
     """
 
     def __init__(self, name: str, book: Book, indexing: Callable[[Book, Embedders], Index] = LocalIndex) -> None:
@@ -54,11 +69,12 @@ class Casebook:
         self._book = book
         self._embedders = Embedders()
         self._index = indexing(book, self._embedders)
-        self._memory = Delegation(book)
-        self._tracker = Tracker(book)
+        self._memory = TextMemoryScorer(book)
+        self._tracker = LogBuffer(book)
 
     @property
     def schema(self) -> Schema:
+        """The features that cases are compared by, whether declared or inferred."""
         with self._book.reading() as session:
             return session.settings.schema
 
@@ -74,35 +90,73 @@ class Casebook:
         return State(self._book)
 
     def retain(self, case: Case | Mapping[str, Any], outcomes: Iterable[Outcome | Mapping[str, Any]] = ()) -> str:
-        """Store a case, or a new revision of it, and give its id."""
+        """Store a case, or a new revision of the case that has its id.
+
+        Args:
+            case: The case, or a mapping in the interchange format. Without an id, it gets one from its content.
+            outcomes: How the work on it went. Retaining the same case and outcomes again adds nothing.
+
+        Returns:
+            The case's id.
+        """
         record = interchange.parse(case)
-        record = record._replace(outcomes=[*record.outcomes, *records(Outcome, outcomes, "outcomes")])
-        case_id = embedding.retain(self._book, self._embedders, record)
+        record = record._replace(outcomes=[*record.outcomes, *as_records(Outcome, outcomes, "outcomes")])
+        case_id = embeddings.retain(self._book, self._embedders, record)
         self._memory.catch_up()
         return case_id
 
     def retain_many(self, records: Iterable[Case | Mapping[str, Any]], *, embed: bool = True) -> int:
-        """Store cases or interchange mappings, all or none, and give their count. `embed=False` leaves that step."""
-        count = upsert.retain(self._book, records)
+        """Store many cases in one transaction: all of them, or none.
+
+        Args:
+            records: Cases, or mappings in the interchange format, such as `files.read` and `export` give.
+            embed: Whether to embed their text now. If not, call `embed` later.
+
+        Returns:
+            How many cases were given.
+        """
+        count = cases.retain_records(self._book, records)
         if embed:
             self.embed()
         return count
 
     def embed(self, progress: Callable[[int, int], object] | None = None) -> int:
-        """Store missing embeddings, update any text memory, and count both. `progress` is told (done, total)."""
-        return embedding.complete(self._book, self._embedders, progress) + self._memory.catch_up()
+        """Compute the embeddings that are missing, and bring any text memory up to date.
+
+        Args:
+            progress: Called with the number of texts done and the total, as the work goes on.
+
+        Returns:
+            How many texts were embedded or sent to the text memory.
+        """
+        return embeddings.complete(self._book, self._embedders, progress) + self._memory.catch_up()
 
     def get(self, id: str) -> Entry:
+        """Look up one case, with its status and outcomes.
+
+        Args:
+            id: The case's id.
+
+        Raises:
+            NotFoundError: No case has that id.
+        """
         with self._book.reading() as session:
-            return entries.entries(session, [session.slot(values.name(id, "id"))])[0]
+            return entries.entries(session, [session.slot(validation.name(id, "id"))])[0]
 
     def scan(self, where: Named = None, order_by: str | None = None) -> Iterator[Entry]:
-        """Every case that passes `where`, hidden ones too, as stored or by a field. "-name" orders descending."""
-        return iter(scanning.Scan(self._book, where, order_by))
+        """List every case that passes a filter, hidden ones too.
+
+        The iterator is lazy and has no cap. Cases added while it runs are left out.
+
+        Args:
+            where: A filter: feature names, `meta.KEY` or built-in fields, each with a value or a test.
+            order_by: The field to sort by, or `-field` for descending. The default is the order of storing.
+        """
+        return iter(scan.Scan(self._book, where, order_by))
 
     def export(self) -> Iterator[dict[str, Any]]:
-        """A header and then each case, as interchange mappings from which `retain_many` restores the casebook."""
-        return scanning.export(self._book)
+        """Give a header and then each case, in the interchange format that `retain_many` restores from."""
+        return scan.export(self._book)
 
     def __len__(self) -> int:
         with self._book.reading() as session:
@@ -113,8 +167,9 @@ class Casebook:
 
     def __contains__(self, id: object) -> bool:
         with self._book.reading() as session:
-            return bool(session.find([values.name(id, "id")]))
+            return bool(session.find([validation.name(id, "id")]))
 
+    @_query_method
     def retrieve(
         self,
         problem: str | None = None,
@@ -129,14 +184,19 @@ class Casebook:
         rank: str = "similarity",
         discount: Callable[[Mapping[str, Any]], float] | None = None,
     ) -> Retrieval:
-        """The `k` best cases by `rank`, "similarity" or "usefulness", each with the breakdown of its similarity.
+        """Find the most similar past cases, and show why each one matches.
 
-        `discount` takes a case's meta and gives a factor from 0 to 1 for its score.
+        Args:
+            {query}
+            k: How many cases to give.
+            min_similarity: Leave out cases that are less similar than this, from 0 to 1.
+            rank: Order by "similarity", or by "usefulness", which also counts feedback and age.
+            discount: A function from a case's meta to a factor, from 0 to 1, that its score is multiplied by.
         """
-        k, floor = values.whole(k, "k", 1, limits.K), values.number(min_similarity, "min_similarity", 0, 1)
+        k, floor = validation.integer(k, "k", 1, limits.K), validation.number(min_similarity, "min_similarity", 0, 1)
         with self._view(Need(k=k, feedback=rank == "usefulness"), problem, features, where, as_of, like) as view:
-            found, scores = scoring.best(view, k, floor, rank, discount)
-            matches, said = view.matches(found, scores=scores), (*notes.about_query(view, found.rows), *view.caveats)
+            found, scores = usefulness.best_cases(view, k, floor, rank, discount)
+            matches, said = view.matches(found, scores=scores), (*notes.query_notes(view, found.rows), *view.caveats)
             self._track(view, "retrieval", found.rows, matches, track)
             return Retrieval(
                 id=view.id,
@@ -147,6 +207,7 @@ class Casebook:
                 at=times.from_micros(view.at),
             )
 
+    @_query_method
     def brief(
         self,
         problem: str | None = None,
@@ -158,10 +219,16 @@ class Casebook:
         like: str | None = None,
         max_chars: int = 4000,
     ) -> str:
-        """The most useful precedents as text for a prompt, in at most `max_chars` characters."""
-        max_chars = values.whole(max_chars, "max_chars", 1, limits.TEXT_CHARS)
+        """Write the most useful precedents as text for a prompt.
+
+        Args:
+            {query}
+            max_chars: The most characters that the brief may take.
+        """
+        max_chars = validation.integer(max_chars, "max_chars", 1, limits.TEXT_CHARS)
         return self._brief(problem, features, where=where, as_of=as_of, like=like, track=track, max_chars=max_chars)[0]
 
+    @_query_method
     def calibrate(
         self,
         problem: str | None = None,
@@ -175,16 +242,24 @@ class Casebook:
         agent: str | None = None,
         coverage: float = 0.8,
     ) -> Calibration:
-        """Estimate each result and numeric feature, with an interval meant to hold it `coverage` of the time."""
-        k = None if k is None else values.whole(k, "k", 1, limits.K)
-        agent = None if agent is None else values.name(agent, "agent")
-        coverage = values.number(coverage, "coverage", 0.01, 0.999)
+        """Estimate what the work will cost: each result and numeric feature, with an interval.
+
+        Args:
+            {query}
+            k: How many neighbours to estimate from. By default this is learned from the casebook.
+            agent: Count only this agent's outcomes.
+            coverage: The share of the time that an interval should hold the true value.
+        """
+        k = None if k is None else validation.integer(k, "k", 1, limits.K)
+        agent = None if agent is None else validation.name(agent, "agent")
+        coverage = validation.number(coverage, "coverage", 0.01, 0.999)
         need = Need("calibrate", k or 0, () if agent is None else (agent,))
         with self._view(need, problem, features, where, as_of, like) as view:
             calibration, rows = Calibrator(view, k, agent, coverage).calibration()
             self._track(view, "calibration", rows, calibration.precedents, track)
             return replace(calibration, notes=calibration.notes + view.caveats)
 
+    @_query_method
     def route(
         self,
         problem: str | None = None,
@@ -199,19 +274,27 @@ class Casebook:
         explore: bool = False,
         seed: int | None = None,
     ) -> Routing:
-        """Who should take this: the best success less `costs` times results. `explore` samples, so all get tried."""
-        names = None if candidates is None else values.names(candidates, "A candidate")
-        seed = None if seed is None else values.whole(seed, "seed", 0, 2**63)
+        """Choose who should take the work: the agent with the best expected success, less its costs.
+
+        Args:
+            {query}
+            candidates: The agents who can do the work. The default is every agent that has an outcome.
+            costs: What one unit of each result is worth in success. With `{"dollars": 0.1}`, a dollar is worth
+                ten points.
+            explore: Choose at random, each agent as often as it may be the best, so that newcomers get work.
+            seed: Makes an exploring choice repeatable.
+        """
+        names = None if candidates is None else validation.names(candidates, "A candidate")
+        seed = None if seed is None else validation.integer(seed, "seed", 0, 2**63)
         with self._view(Need("route", agents=names or ()), problem, features, where, as_of, like) as view:
-            routing, rows = route.route(view, names, costs, values.flag(explore, "explore"), seed)
-            made = track and explaining.decision(
-                view, "routing", rows, routing.precedents, routing=route.logged(routing)
-            )
+            routing, rows = route(view, names, costs, validation.boolean(explore, "explore"), seed)
+            made = track and explain.to_decision(view, "routing", rows, routing.precedents, routing=to_log(routing))
         if made:
             with self._book.writing() as session:
-                decisions.write(session, [made])
+                retrieval_log.write(session, [made])
         return replace(routing, notes=routing.notes + view.caveats)
 
+    @_query_method
     def adapt(
         self,
         problem: str | None = None,
@@ -224,34 +307,57 @@ class Casebook:
         agents: Iterable[str] | None = None,
         without: Iterable[str] = (),
     ) -> Plan:
-        """The steps to follow, given only to the available `agents`, and `without` the named actions."""
-        available = None if agents is None else values.names(agents, "An agent")
-        left_out = values.names(without, "An action")
+        """Propose the steps to follow, from the plans of similar cases.
+
+        Args:
+            {query}
+            agents: The agents who are available. Steps go only to them.
+            without: Actions to leave out of the plan.
+        """
+        available = None if agents is None else validation.names(agents, "An agent")
+        left_out = validation.names(without, "An action")
         with self._view(Need("adapt"), problem, features, where, as_of, like) as view:
             plan, rows = adapt(view, available, left_out)
             self._track(view, "plan", rows, plan.precedents, track)
             return replace(plan, notes=plan.notes + view.caveats)
 
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
-        """One piece of work, for `with` or `async with`: advised at its start, retained at its end, failing open.
+        """Wrap one piece of work in `with` or `async with`: it is advised at the start and retained at the end.
 
-        `id`, `meta` and `agent` describe its case, and repeating an `id` updates that case. It is routed if it has
-        `candidates`. `exclude` lists exception types that are no failure, `timeout` bounds each wait for the store,
-        and `resume` takes what `Attempt.pause` gave. The other options are those of `brief` and `route`.
+        An attempt fails open: if the store fails, the work goes on without advice.
+
+        Args:
+            problem: The task, as text.
+            features: Its feature values, by name.
+            **options: The keyword arguments of `Attempt`.
         """
         return Attempt(self, problem, features, **options)
 
     def tune(self, job: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Tuning:
-        """Learn the settings of "route", "calibrate" (for one `result`) or "adapt", keeping them only if they win."""
+        """Learn which features matter for a job, and keep the new settings only if they predict better.
+
+        Args:
+            job: The job to tune: "route", "calibrate" or "adapt".
+            result: For "calibrate", the result to tune for.
+            costs: For "route", the costs that you route by.
+        """
         # An index of its own, since a view keeps every other query on its index waiting.
-        with LocalIndex(self._book, self._embedders).view(asking()) as view:
+        with LocalIndex(self._book, self._embedders).view(query_builder()) as view:
             found = tuning.tune(view, job, result, costs)
         if found.kept:
             tuning.store(self._book, jobs.tuning_key(found.job, found.result), found.settings)
         return found
 
     def untune(self, job: str, result: str | None = None) -> bool:
-        """Go back to a job's default settings, and say whether it had been tuned."""
+        """Go back to a job's default settings.
+
+        Args:
+            job: The job, as it was given to `tune`.
+            result: The result that it was tuned for, if any.
+
+        Returns:
+            Whether the job had been tuned.
+        """
         with self._book.reading() as session:
             result = jobs.target(session.settings, job, result)
         return tuning.store(self._book, jobs.tuning_key(job, result), None)
@@ -264,47 +370,93 @@ class Casebook:
         *,
         method: str | None = None,
     ) -> Evaluation:
-        """How a job does on this casebook's own history, by "replay" or "folds", beside the obvious baseline."""
+        """Score a job on this casebook's own history, beside the obvious baseline.
+
+        Nothing is written, and no case is predicted from its own outcomes.
+
+        Args:
+            job: The job to score: "route", "calibrate" or "adapt".
+            result: For "calibrate", the result to score.
+            costs: For "route", the costs that you route by.
+            method: "replay" predicts each case from earlier ones, and "folds" cross-validates. The default is
+                replay, if the cases' times allow it.
+        """
         with self._book.reading() as session:
             result = jobs.target(session.settings, job, result, costs)
             tuned = jobs.tuning_key(job, result) in session.settings.tuning
         return evaluation.evaluate(self, _scratch, job, result, costs, method, tuned)
 
     def revise(self, rules: Iterable[Mapping[str, Any]] | None = None, dry_run: bool = False) -> list[RuleChange]:
-        """Change cases by these rules, or by those stored in `state["rules"]`, and give the changes."""
+        """Retire, supersede or correct cases by rules about their outcomes and feedback.
+
+        Args:
+            rules: The rules. The default is those stored in `state["rules"]`.
+            dry_run: Only show what would change.
+
+        Returns:
+            The changes, which `unrevise` can reverse.
+        """
         return _rules.revise(self._book, rules, dry_run)
 
     def changes(self) -> list[RuleChange]:
-        """Every change that `revise` has made, the oldest first."""
+        """List every change that `revise` has made, the oldest first."""
         return _rules.history(self._book)
 
     def unrevise(self, ids: Iterable[RuleChange | str] | RuleChange | str) -> list[RuleChange]:
-        """Reverse these changes, given as they are or by id."""
+        """Reverse changes that `revise` made.
+
+        Args:
+            ids: The changes, or their ids.
+
+        Returns:
+            The changes that were reversed.
+        """
         return _rules.undo(self._book, ids)
 
     def signals(self, *, min_days: float = 30, stale_days: float = 90) -> list[Signal]:
-        """Cases that need attention. One younger than `min_days` is not reported for going unused."""
+        """List the cases that need attention: misleading, stale, never found or near-duplicates.
+
+        Args:
+            min_days: A case younger than this is not reported for going unused.
+            stale_days: A case that no query has found for this long is stale.
+        """
         self._tracker.flush()
         with self._book.reading() as session:
-            return curation.signals(session, min_days, stale_days)
+            return signals.find_signals(session, min_days, stale_days)
 
     def usage(self) -> list[Usage]:
-        """How often each active case was found, cited and rated, the most useful first."""
+        """Count how often each active case was found, cited and rated, the most useful first."""
         self._tracker.flush()
-        return curation.usage(self._book)
+        return signals.usage(self._book)
 
     def feedback(self, case_id: str) -> list[Feedback]:
-        """The feedback on a case, the oldest first."""
-        return curation.feedback(self._book, case_id)
+        """List the feedback on a case, the oldest first.
+
+        Args:
+            case_id: The case's id.
+        """
+        return signals.feedback(self._book, case_id)
 
     def citations(self, case_id: str | None = None, source: str | None = None) -> list[Cited]:
-        """Which cases were consulted for which work items, the oldest first."""
-        return curation.citations(self._book, case_id, source)
+        """List which cases were consulted for which work items, the oldest first.
+
+        Args:
+            case_id: Give only this case's citations.
+            source: Give only this work item's citations.
+        """
+        return signals.citations(self._book, case_id, source)
 
     def compact(self, keep_days: float = 90) -> int:
-        """Drop logged retrievals older than `keep_days`, and count them. Signals and routing decisions stay."""
+        """Drop old retrievals from the log. Signals, rankings and routing decisions are not affected.
+
+        Args:
+            keep_days: Retrievals older than this many days are dropped.
+
+        Returns:
+            How many were dropped.
+        """
         self._tracker.flush()
-        return curation.compact(self._book, keep_days)
+        return signals.compact(self._book, keep_days)
 
     def record_outcome(
         self,
@@ -317,17 +469,29 @@ class Casebook:
         key: str | None = None,
         at: Time = None,
     ) -> Entry:
-        """Record how the work on a case went. Repeating a `key` is a retry, or with other content a correction.
+        """Record how the work on a case went.
 
         A verdict on an unjudged attempt completes that attempt's outcome, keeping its agent and results.
+
+        Args:
+            case_id: The case's id.
+            success: True, false or a score from 0 to 1. Leave it out if the work has not been judged.
+            agent: Who did the work.
+            results: Named numbers, such as a cost or a duration.
+            note: What happened, in words.
+            key: Names this outcome. Sending a key again is a retry, or with other content a correction.
+            at: When it happened. The default is now.
+
+        Returns:
+            The case as it now stands.
         """
         given: dict[str, Any] = {"agent": agent, "results": results, "note": note, "key": key, "at": at}
         outcome = Outcome(success=success, **given)
         with self._book.writing() as session:
-            slot = session.slot(values.name(case_id, "case_id"))
-            outcome = verdicts.completed(outcome, lambda: entries.entries(session, [slot])[0].outcomes)
+            slot = session.slot(validation.name(case_id, "case_id"))
+            outcome = runs.apply_late_verdict(outcome, lambda: entries.entries(session, [slot])[0].outcomes)
             session.settings = session.settings.with_results(outcome.results)
-            logs.append(session, logs.OUTCOMES, slot, logs.line(outcome), session.now)
+            logs.append(session, logs.OUTCOMES, slot, logs.to_line(outcome), session.now)
             return entries.entries(session, [slot])[0]
 
     def record_feedback(
@@ -342,44 +506,95 @@ class Casebook:
         key: str | None = None,
         at: Time = None,
     ) -> Entry:
-        """Record whether a case helped with another problem: `context`, or the query of `retrieval`."""
+        """Record whether a case helped with another problem.
+
+        Args:
+            case_id: The id of the case that was consulted.
+            helped: True, false or a score from 0 to 1.
+            context: The problem that it was consulted for.
+            retrieval: The id of the answer that showed the case. Its query is the default context.
+            source: The work item that it was consulted for, such as an issue.
+            note: Why it did or did not help.
+            key: Names this feedback. Sending a key again is a retry, or with other content a correction.
+            at: When it happened. The default is now.
+
+        Returns:
+            The case as it now stands.
+        """
         given: dict[str, Any] = {"context": context, "retrieval": retrieval, "source": source, "note": note}
-        feedback = Feedback(helped=helped, **given, key=key, at=None if at is None else times.instant(at, "at"))
+        feedback = Feedback(helped=helped, **given, key=key, at=None if at is None else times.to_utc(at, "at"))
         waiting = self._tracker.waiting(feedback.retrieval) if feedback.retrieval else None
         with self._book.writing() as session:
-            slot = session.slot(values.name(case_id, "case_id"))
-            decisions.rate(session, slot, feedback, waiting)
+            slot = session.slot(validation.name(case_id, "case_id"))
+            retrieval_log.record_feedback(session, slot, feedback, waiting)
             return entries.entries(session, [slot])[0]
 
     def retract(self, case_id: str, key: str) -> Entry:
-        """Withdraw the outcome or feedback with this key."""
+        """Withdraw an outcome or a piece of feedback. Recording it again brings it back.
+
+        Args:
+            case_id: The case's id.
+            key: The key of the outcome or feedback.
+
+        Returns:
+            The case as it now stands.
+        """
         with self._book.writing() as session:
-            logs.retract(session, case_id := values.name(case_id, "case_id"), values.name(key, "key"))
+            logs.retract(session, case_id := validation.name(case_id, "case_id"), validation.name(key, "key"))
             return entries.entries(session, [session.slot(case_id)])[0]
 
     def cite(self, case_ids: Iterable[str] | str, source: str, by: str | None = None) -> int:
-        """Record that these cases were consulted for the work item `source`, and give how many were not yet."""
-        citation, ids = Citation(source=source, by=by), values.names(case_ids, "A case id")
+        """Record that cases were consulted for a work item.
+
+        Args:
+            case_ids: The ids of the cases.
+            source: The work item, such as an issue or a pull request.
+            by: Who consulted them.
+
+        Returns:
+            How many of the citations are new.
+        """
+        citation, ids = Citation(source=source, by=by), validation.names(case_ids, "A case id")
         with self._book.writing() as session:
-            return sum(citations.cite(session, session.slot(case_id), citation) for case_id in ids)
+            return sum(logs.cite(session, session.slot(case_id), citation) for case_id in ids)
 
     def retire(self, id: str, reason: str | None = None) -> Entry:
-        """Hide a case from queries until it is reinstated."""
+        """Hide a case from queries until it is reinstated.
+
+        Args:
+            id: The case's id.
+            reason: Why it should no longer be used.
+        """
         return self._set_status(id, Status(interchange.RETIRED, reason))
 
     def supersede(self, old: str, new: str, reason: str | None = None) -> Entry:
-        """Hide the case `old` in favour of `new`."""
-        return self._set_status(old, Status(interchange.SUPERSEDED, reason, values.name(new, "new")))
+        """Hide a case in favour of another.
+
+        Args:
+            old: The id of the case to hide.
+            new: The id of the case that replaces it.
+            reason: Why it is replaced.
+        """
+        return self._set_status(old, Status(interchange.SUPERSEDED, reason, validation.name(new, "new")))
 
     def reinstate(self, id: str) -> Entry:
+        """Bring a retired or superseded case back into queries.
+
+        Args:
+            id: The case's id.
+        """
         return self._set_status(id, Status(interchange.ACTIVE))
 
     def erase(self, id: str | Iterable[str]) -> None:
-        """Remove cases for good. Give many ids at once, since a SQLite file is rewritten to leave no trace.
+        """Remove cases for good, with their logs and the queries about them.
 
-        PostgreSQL may keep the bytes until it reuses the space, and in its write-ahead log, standbys and backups.
+        A SQLite file is rewritten to leave no trace, so give many ids at once. PostgreSQL may keep the bytes until
+        it reuses the space, and in its write-ahead log, standbys and backups.
+
+        Args:
+            id: A case's id, or several.
         """
-        ids = values.names(id, "id")
+        ids = validation.names(id, "id")
         self._tracker.flush(wait=None)
         with self._book.writing() as session:
             erasure.erase(session, ids)
@@ -396,13 +611,20 @@ class Casebook:
             raise StoreError(f"Erased, but the text memory may still hold the text. Erase again. {error}") from error
 
     def explain(self, id: str) -> Retrieval | Routing:
-        """A past retrieval or routing as it was decided, with its cases as they were then."""
-        waiting = self._tracker.waiting(id := values.name(id, "id"))
+        """Show a past answer as it was decided, with its cases as they were then.
+
+        Args:
+            id: The `id` of the answer.
+
+        Raises:
+            NotFoundError: The query was not tracked, or has been compacted away.
+        """
+        waiting = self._tracker.waiting(id := validation.name(id, "id"))
         with self._book.reading() as session:
-            if (decision := waiting or decisions.read(session, id)) is None:
-                raise NotFoundError(f"{session.label} has no retrieval {shown(id)}. Untracked queries are not kept.")
-            shown_then = replace(explaining.retrieval(session, decision), approximate="approximate" in decision.answer)
-        return route.restored(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then
+            if (decision := waiting or retrieval_log.read(session, id)) is None:
+                raise NotFoundError(f"{session.label} has no retrieval {quote(id)}. Untracked queries are not kept.")
+            shown_then = replace(explain.to_retrieval(session, decision), approximate="approximate" in decision.answer)
+        return from_log(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then
 
     def _brief(
         self,
@@ -428,9 +650,9 @@ class Casebook:
 
     def _set_status(self, case_id: str, status: Status) -> Entry:
         if status.reason is not None:
-            values.text(status.reason, "reason")
+            validation.text(status.reason, "reason")
         with self._book.writing() as session:
-            slot = versions.change_status(session, values.name(case_id, "id"), status)
+            slot = cases.change_status(session, validation.name(case_id, "id"), status)
             return entries.entries(session, [slot])[0]
 
     @contextmanager
@@ -439,14 +661,14 @@ class Casebook:
     ) -> Iterator[View]:
         if problem is not None or like is not None:
             self._memory.catch_up()
-        with self._index.view(asking(problem, features, where, as_of, like), need) as view:
+        with self._index.view(query_builder(problem, features, where, as_of, like), need) as view:
             self._memory.rescore(view, need.k)
             yield view
 
     def _track(self, view: View, kind: str, rows: Array, matches: Sequence[Match], track: bool) -> None:
         if track:
             logged = {"approximate": True} if view.caveats else {}
-            self._tracker.add(explaining.decision(view, kind, rows, matches, **logged))
+            self._tracker.add(explain.to_decision(view, kind, rows, matches, **logged))
 
     def _close(self) -> None:
         self._tracker.close()

@@ -1,4 +1,4 @@
-"""Opening a database, and the few ways past the public API that the CLI and the server need."""
+"""Opening a database, and one tenant's casebooks in it."""
 
 import atexit
 import os
@@ -8,12 +8,36 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from caselore.casebook import Casebook
-from caselore.cases import values
-from caselore.cases.errors import InputError, StoreError, needs_extra, shown
+from caselore.cases import validation
+from caselore.cases.errors import InputError, StoreError, needs_extra, quote
 from caselore.cases.schema import Schema
-from caselore.retain import books, engines, recent, schemas
+from caselore.retain import books, postgres_url, retrieval_log, schemas
+from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.store import Store
-from caselore.retrieve import saving
+from caselore.retrieve import index_file
+
+_KINDS = 'the path of a file, ":memory:", or a postgresql:// URL as a string'
+
+
+def connect(location: str | os.PathLike[str], timeout: float) -> Store:
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f"The database must be {_KINDS}, not {type(location).__name__}.")
+    target = os.fspath(location)
+    if target.startswith(postgres_url.SCHEMES):
+        return _postgres(postgres_url.parse(target), timeout)
+    # A URL that has been through pathlib has lost a slash, and would become a folder named after its password.
+    if not target or "\0" in target or "://" in target or target.startswith(("postgresql:", "postgres:")):
+        raise InputError(f"The database must be {_KINDS}.")
+    return SQLiteStore(target, timeout)
+
+
+def _postgres(where: postgres_url.Address, timeout: float) -> Store:
+    try:
+        from caselore.retain.postgres import PostgresStore
+    except ImportError as error:
+        raise StoreError(f"{needs_extra('PostgreSQL', 'postgres')}. {error}.") from error
+    return PostgresStore(where, timeout)
+
 
 if TYPE_CHECKING:
     from caselore.retrieve.qdrant import Connection
@@ -31,10 +55,10 @@ def open(
     ...     lore.casebook("jobs").retain({"id": "j1", "problem": "Leak under the sink"})
     'j1'
     """
-    tenant, timeout = values.name(tenant, "tenant"), values.number(timeout, "timeout", 0, 86_400)
+    tenant, timeout = validation.name(tenant, "tenant"), validation.number(timeout, "timeout", 0, 86_400)
     qdrant = None if index is None else _qdrant(index)
     try:
-        return Lore(engines.connect(location, timeout), tenant, qdrant)
+        return Lore(connect(location, timeout), tenant, qdrant)
     except BaseException:
         if qdrant:
             qdrant.close()
@@ -64,9 +88,9 @@ class Lore:
 
     def casebook(self, name: str, schema: Schema | None = None) -> Casebook:
         """The casebook of this name, created if it is new. One that was never given a schema infers its features."""
-        name = values.name(name, "A casebook's name")
+        name = validation.name(name, "A casebook's name")
         if schema is not None and not isinstance(schema, Schema):
-            raise InputError(f"schema must be a Schema, such as Schema({{...}}), not {shown(schema)}.")
+            raise InputError(f"schema must be a Schema, such as Schema({{...}}), not {quote(schema)}.")
         casebook = self._opened(name)
         book = casebook._book
         if schema is not None:
@@ -112,7 +136,7 @@ class Lore:
         if folder := self._store.index_folder:
             try:
                 for key in keys:
-                    saving.discard(saving.path_in(folder, key))
+                    index_file.discard(index_file.path_in(folder, key))
             except OSError as error:
                 raise StoreError(f"Restored, but old indexes remain in {folder}. Delete it. {error}") from error
         if self._qdrant:
@@ -162,17 +186,19 @@ def book_of(casebook: Casebook) -> books.Book:
 
 def existing(lore: Lore, name: str) -> Casebook | None:
     """The casebook of this name, without creating it."""
-    name = values.name(name, "A casebook's name")
+    name = validation.name(name, "A casebook's name")
     # One that is open already is checked with one query, where listing and opening take two.
     if (known := lore._casebooks.get(name)) is not None and not known._book.is_gone():
         return known
     return lore.casebook(name) if name in lore.casebooks() else None
 
 
-def decisions(casebook: Casebook, most: int, kind: str | None, before: str | None) -> list[recent.Headline]:
+def decisions(
+    casebook: Casebook, most: int, kind: str | None, before: str | None
+) -> list[retrieval_log.DecisionSummary]:
     """The latest lines of the retrieval log, with those that this process had yet to write."""
     casebook._tracker.flush()
-    return recent.headlines(casebook._book, most, kind, before)
+    return retrieval_log.latest(casebook._book, most, kind, before)
 
 
 def _release(casebook: Casebook) -> None:

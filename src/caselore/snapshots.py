@@ -8,14 +8,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from caselore.cases import times, values
-from caselore.cases.errors import InputError, shown
-from caselore.cases.frozen import Value
+from caselore.cases import times, validation
+from caselore.cases.errors import InputError, quote
+from caselore.cases.records import Value
 from caselore.lore import Lore, store_of
-from caselore.retain import sqlite
-from caselore.retain.postgres import address
-from caselore.retain.snapshots import archive, shelf
-from caselore.retain.snapshots.manifest import Snapshot
+from caselore.retain import postgres_url, snapshot_files, sqlite
+from caselore.retain.snapshot_files import Snapshot
 
 __all__ = [
     "Listing",
@@ -65,7 +63,9 @@ class Pruned(Value):
 def default_folder(database: _Path) -> Path:
     """Where the snapshots of the database at this path or URL go, unless `create` is given a folder."""
     path = _path(database, "database")
-    if os.fspath(database).startswith(address.SCHEMES) and (named := address.parse(str(database)).snapshot_folder):
+    if os.fspath(database).startswith(postgres_url.SCHEMES) and (
+        named := postgres_url.parse(str(database)).snapshot_folder
+    ):
         return named
     if os.fspath(database) == sqlite.MEMORY or "://" in os.fspath(database):
         raise InputError(_NOT_A_FILE)
@@ -77,20 +77,20 @@ def create(lore: Lore, *, folder: _Path | None = None) -> Snapshot:
     chosen = _folder(lore, folder)
     lore._flush()
     with store_of(lore).read() as tx:
-        return archive.write(store_of(lore), tx, lore.tenant, chosen)
+        return snapshot_files.write(store_of(lore), tx, lore.tenant, chosen)
 
 
 def list(folder: _Path, *, tenant: str = "default") -> Listing:
     """A tenant's snapshots, the newest first. It finds only damage that changes the size; `verify` finds the rest."""
-    snapshots, strays = shelf.survey(_path(folder), values.name(tenant, "tenant"))
-    damaged = {each.name: fault for each in snapshots if (fault := archive.fault(each, thorough=False))}
+    snapshots, strays = snapshot_files.survey(_path(folder), validation.name(tenant, "tenant"))
+    damaged = {each.name: fault for each in snapshots if (fault := snapshot_files.find_damage(each, thorough=False))}
     return Listing(snapshots=tuple(snapshots), damaged=damaged, skipped=strays)
 
 
 def verify(folder: _Path, name: str, *, tenant: str = "default") -> Snapshot:
     """Check the snapshot of this name or path, or "latest", and raise `StoreError` if it could not be restored."""
-    snapshot = shelf.find(_path(folder), values.name(tenant, "tenant"), _name(name))
-    with archive.verified(snapshot):
+    snapshot = snapshot_files.find(_path(folder), validation.name(tenant, "tenant"), _name(name))
+    with snapshot_files.open_verified(snapshot):
         return snapshot
 
 
@@ -100,9 +100,9 @@ def restore(lore: Lore, name: str, *, folder: _Path | None = None, force: bool =
     Casebooks that were open before raise `StoreError` from then on. Get them again from `Lore.casebook`.
     """
     source = store_of(lore).place
-    snapshot = shelf.find(_folder(lore, folder), lore.tenant, _name(name), source)
+    snapshot = snapshot_files.find(_folder(lore, folder), lore.tenant, _name(name), source)
     lore._flush()
-    safety, replaced = archive.restore(snapshot, store_of(lore), values.flag(force, "force"))
+    safety, replaced = snapshot_files.restore(snapshot, store_of(lore), validation.boolean(force, "force"))
     lore._forget_indexes(replaced)
     is_foreign = snapshot.source not in (None, source)
     notes = (f"This snapshot was taken of another database, {snapshot.source}.",) if is_foreign else ()
@@ -116,26 +116,26 @@ def prune(
 
     Safety snapshots do not count towards `keep`. What an interrupted `create` left over a day ago goes too.
     """
-    keep, dry_run = values.whole(keep, "keep", 0, 2**31), values.flag(dry_run, "dry_run")
-    cutoff = times.now() - values.number(max_age, "max_age", 0) * times.DAY
-    path, tenant = _path(folder), values.name(tenant, "tenant")
+    keep, dry_run = validation.integer(keep, "keep", 0, 2**31), validation.boolean(dry_run, "dry_run")
+    cutoff = times.now() - validation.number(max_age, "max_age", 0) * times.DAY
+    path, tenant = _path(folder), validation.name(tenant, "tenant")
     if not dry_run:
-        shelf.sweep(path)
-    snapshots, strays = shelf.survey(path, tenant)
+        snapshot_files.sweep(path)
+    snapshots, strays = snapshot_files.survey(path, tenant)
     sound, removed, damaged = Counter[str | None](), [], {}
     for each in snapshots:
         if sound[each.source] >= keep:
-            if times.micros(each.created_at) < cutoff:
+            if times.to_micros(each.created_at) < cutoff:
                 removed.append(each)
         elif each.safety:
             continue
         # Kept all the same: the cause may be a full temporary folder, or a newer format.
-        elif fault := archive.fault(each, thorough=True):
+        elif fault := snapshot_files.find_damage(each, thorough=True):
             damaged[each.name] = fault
         else:
             sound[each.source] += 1
     for snapshot in () if dry_run else removed:
-        shelf.remove(snapshot)
+        snapshot_files.remove(snapshot)
     kept = tuple(each for each in snapshots if each not in removed)
     return Pruned(removed=tuple(removed), kept=kept, damaged=damaged, skipped=strays)
 
@@ -149,12 +149,12 @@ def _folder(lore: Lore, given: _Path | None) -> Path:
 
 
 def _name(given: str) -> str:
-    if "\0" in values.name(given, "A snapshot's name"):
-        raise InputError(f"A snapshot's name cannot be {shown(given)}. Use one that list gives.")
+    if "\0" in validation.name(given, "A snapshot's name"):
+        raise InputError(f"A snapshot's name cannot be {quote(given)}. Use one that list gives.")
     return given
 
 
 def _path(given: _Path, what: str = "folder") -> Path:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in os.fspath(given):
-        raise InputError(f"{what} must be a path, not {shown(given)}.")
+        raise InputError(f"{what} must be a path, not {quote(given)}.")
     return Path(os.path.abspath(os.path.expanduser(given)))

@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 import caselore
-from caselore.attempts import Attempt, calls
+from caselore.attempts import Attempt
+from caselore.attempts.faults import MAX_OVERDUE_CALLS, StoreCall
 
 LEAK = ("Sink leak in the kitchen", {"trade": "plumbing"})
 
@@ -21,7 +22,7 @@ def locked(location):
 
 def settle():
     for each in threading.enumerate():
-        if isinstance(each, calls.Call):
+        if isinstance(each, StoreCall):
             each.join()
 
 
@@ -93,10 +94,10 @@ def test_stuck_store_does_not_gather_threads(book, caplog):
         released.wait(60)
         return book
 
-    briefs = [Attempt(stuck, *LEAK, timeout=0.001).brief for _ in range(calls.MOST_OVERDUE + 10)]
+    briefs = [Attempt(stuck, *LEAK, timeout=0.001).brief for _ in range(MAX_OVERDUE_CALLS + 10)]
     released.set()
     settle()
-    assert (set(briefs), len(entered)) == ({""}, calls.MOST_OVERDUE)
+    assert (set(briefs), len(entered)) == ({""}, MAX_OVERDUE_CALLS)
     assert "still waiting" in caplog.text
     assert Attempt(stuck, *LEAK).brief
 

@@ -1,7 +1,7 @@
 import pytest
 
 from caselore import InputError, Paths, Schema, files
-from caselore.files.cells import parse_value
+from caselore.cases.parser import parse_value
 
 
 @pytest.fixture

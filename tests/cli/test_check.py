@@ -7,8 +7,8 @@ import pytest
 import caselore
 from caselore import Category, Number, Schema, Set
 from caselore.cli import main
-from caselore.retain import copying
-from caselore.retrieve import saving
+from caselore.retain import copy
+from caselore.retrieve import index_file
 
 SCHEMA = Schema({"trade": Category(), "rooms": Number(scale=2), "tags": Set()})
 
@@ -48,7 +48,7 @@ def check(capsys):
 
 def rows(location):
     with caselore.open(location) as lore, lore._store.read() as tx:
-        return [sorted(tx.execute(f"SELECT * FROM {table}"), key=repr) for table in ("books", *copying.TABLES)]
+        return [sorted(tx.execute(f"SELECT * FROM {table}"), key=repr) for table in ("books", *copy.TABLES)]
 
 
 def alter(location, sql, *parameters):
@@ -102,9 +102,9 @@ def _misled(spoil):
         with caselore.open(location, tenant="acme") as lore:
             book = lore.casebook("jobs")._book
             with book.reading() as session:
-                index = saving.load(session, book.uid, file)
+                index = index_file.load(session, book.uid, file)
             spoil(index)
-            saving.save(index, book.uid, file)
+            index_file.save(index, book.uid, file)
 
     return damage
 

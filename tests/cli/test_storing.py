@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import caselore
-from caselore.retain import upsert
+from caselore.retain import cases
 
 ROLES = "--date date --result cost --result days"
 
@@ -75,7 +75,7 @@ def stopped_import(cli, monkeypatch, line):
         raise caselore.StoreError("The disk is full.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(upsert, "_write", full)
+        patch.setattr(cases, "_write", full)
         assert "disk is full" in cli(line, code=1)
 
 

@@ -21,7 +21,7 @@ from caselore.garden import Garden
 from caselore.reviews import Reviews
 from caselore.reviews.history import read_pull_requests
 from caselore.reviews.history.diffs import read_diff
-from caselore.revise.rules import reading
+from caselore.revise.rules import language
 
 fuzzed = settings(max_examples=int(os.environ.get("CASELORE_TEST_EXAMPLES", "60")))
 
@@ -217,7 +217,7 @@ def test_any_schema_file_is_used_or_refused(path, content):
 def test_any_rules_file_is_run_or_refused(path, jobs, content):
     path.write_bytes(content)
     with suppress(CaseloreError):
-        jobs.revise(reading.read(str(path)), dry_run=True)
+        jobs.revise(language.read_rules(str(path)), dry_run=True)
 
 
 @fuzzed

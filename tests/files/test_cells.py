@@ -2,7 +2,7 @@ import pytest
 
 from caselore.cases.errors import InputError
 from caselore.cases.features import Category, Date, Number, Set, Text, Vector
-from caselore.files.cells import parse_value
+from caselore.cases.parser import parse_value
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from caselore import InputError, Sequence, files
-from caselore.files.cells import parse_value
+from caselore.cases.parser import parse_value
 
 
 def test_a_sequence_keeps_its_order_and_repeats(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caselore.garden import cases, frontmatter, notes
+from caselore.garden import entries, frontmatter, notes
 
 NOTE = "---\nid: a\ntitle: Café closes\ntags: [one, two]\n---\n\nThe body.\n\nMore.\n"
 
@@ -131,4 +131,4 @@ def test_usual_front_matter_takes_the_quick_reader():
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(st.one_of(st.binary(), FRONT.map(lambda text: f"---\n{text}\n---\n".encode())))
 def test_any_content_makes_a_case(content):
-    assert cases.to_case("a", "a.md", notes.read(content)).problem
+    assert entries.to_case("a", "a.md", notes.read(content)).problem

@@ -42,7 +42,7 @@ def test_unchanged_files_are_not_opened_but_an_edit_that_keeps_size_and_time_is_
     monkeypatch.setattr("time.time_ns", lambda: file.stat().st_ctime_ns + 10**10)
     plot.sync()
     with monkeypatch.context() as patch:
-        patch.delattr("caselore.garden.folders.content")
+        patch.delattr("caselore.garden.folders.read_file")
         assert plot.sync() == {"unchanged": 1}
     was = file.stat()
     while file.stat().st_ctime_ns == was.st_ctime_ns:
@@ -218,7 +218,7 @@ def test_an_unreadable_file_keeps_its_entry(plot, monkeypatch):
         raise PermissionError(13, "Permission denied")
 
     with monkeypatch.context() as patch:
-        patch.setattr("caselore.garden.folders.content", refuse)
+        patch.setattr("caselore.garden.folders.read_file", refuse)
         assert "Permission denied" in plot.problems()["a.md"]
         assert plot.ids("cursor") == ["a"]
     assert plot.sync() == {"changed": 1}

@@ -12,7 +12,7 @@ import uvicorn
 
 import caselore
 from caselore.cli import main
-from caselore.garden.keeper import Keeper
+from caselore.garden.watcher import Watcher
 from caselore.http.access import Gate
 from caselore.http.app import create_app
 from caselore.mcp.transports import bind
@@ -66,7 +66,7 @@ def start(location):
 
         def start(garden=None, exposed=False, hosts=()):
             gate = Gate(partial(caselore.open, location), exposed=exposed)
-            if keeper := garden and Keeper(garden, gate.home):
+            if keeper := garden and Watcher(garden, gate.home):
                 keeper.start()
                 assert keeper.ready(60)
             listener = stack.enter_context(bind("127.0.0.1", 0))

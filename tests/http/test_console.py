@@ -9,7 +9,7 @@ import pytest
 import caselore
 import caselore.files
 from caselore import Case
-from caselore.http.console import slow
+from caselore.http.console import background
 from caselore.retain import tokens
 
 JOBS = Path(__file__).parents[2] / "examples" / "jobs.csv"
@@ -203,8 +203,8 @@ def test_grid_bands_of_a_number_lead_to_every_case_once(client, jobs):
 
 
 def test_large_casebook_is_read_once_and_its_queue_still_drops_what_was_handled(client, jobs, monkeypatch):
-    monkeypatch.setattr(slow, "LARGE", 10)
-    monkeypatch.setattr(slow, "_PATIENCE", 0.001)
+    monkeypatch.setattr(background, "LARGE", 10)
+    monkeypatch.setattr(background, "_PATIENCE", 0.001)
     before = listed(client, page(client, "queue"))
     assert len(before) == 60
     assert listed(client, page(client, "cases", status="retired")) == []

@@ -9,7 +9,7 @@ import pytest
 from caselore import Casebook, Schema, Text
 from caselore.cases import interchange
 from caselore.http.v1.shapes import CaseRecord
-from caselore.retain import entries, scanning
+from caselore.retain import entries, scan
 
 JOBS = "/v1/casebooks/jobs"
 
@@ -145,7 +145,7 @@ def test_pages_add_up_to_the_scan_while_cases_are_added(api, repairs, order_by, 
         found += page
         repairs.retain({"problem": f"Added after {len(found)}", "features": {"rooms": 3}})
         if forgetful:
-            scanning._orders.clear()
+            scan._orders.clear()
     assert found == expected
 
 
@@ -192,7 +192,7 @@ def test_refusals_are_in_plain_words(start, notes, repairs):
 
 
 def test_writers_that_wait_for_one_casebook_hold_up_no_other_and_are_bounded(api, lore, repairs, monkeypatch):
-    monkeypatch.setattr("caselore.http.routing._WAITING", 20)
+    monkeypatch.setattr("caselore.http.dispatch._WAITING", 20)
     lore.casebook("other")
     with ThreadPoolExecutor(24) as pool:
         with repairs._book.writing():

@@ -6,8 +6,8 @@ import pytest
 import caselore
 from caselore import snapshots
 from caselore.cli import main
-from caselore.http.console import curating, site
-from caselore.retain import copying
+from caselore.http.console import curation, routes
+from caselore.retain import copy
 
 JOBS = "/v1/casebooks/jobs"
 RULES = [{"action": "retire", "where": {"id": "j1"}}]
@@ -68,23 +68,21 @@ def console(api, decision):
     """Opens every page and sends every form with the token as a cookie, and gives the same as `everything`."""
     headers = {"Authorization": "", "Cookie": f"caselore_token={api.headers['Authorization'].split()[1]}"}
     form = {"new": "j2", "success": "yes", "agent": "acme", "reason": "Old"}
-    for path in site._PAGES:
+    for path in routes._PAGES:
         for more in ({}, {"q": "Dripping", "problem": "Dripping"}, {"status": "retired"}):
             asked = {"book": "jobs", "id": decision if path == "/decision" else "j1", **more}
             response = api.get(f"/console{path}", params=asked, headers=headers)
             yield f"page {path}", response.status_code, response.text
-    for action in curating.ACTIONS:
+    for action in curation.ACTIONS:
         response = api.post(f"/console/{action}?book=jobs&id=j1&key=0", data=form, headers=headers)
         yield f"form {action}", response.status_code, response.text
 
 
 def rows(lore):
     with lore._store.read() as tx:
-        keys = copying.keys(tx, lore.tenant)
+        keys = copy.keys(tx, lore.tenant)
         sql = "SELECT * FROM {} WHERE book = ?"
-        return {
-            name: [set(tx.execute(sql.format(name), (key,))) for key in keys] for name in ("books", *copying.TABLES)
-        }
+        return {name: [set(tx.execute(sql.format(name), (key,))) for key in keys] for name in ("books", *copy.TABLES)}
 
 
 def test_the_first_token_locks_a_running_server_for_good(start, notes, tokens):
@@ -136,7 +134,7 @@ def test_a_read_only_token_changes_nothing(start, notes, tokens, lore, repairs):
     assert rows(lore) == before
     assert {name: status for name, status, _ in answers if status not in (200, 403)} == {"get_profile": 404}
     refused = {name for name, status, _ in answers if status == 403}
-    assert {"declare", "tune", "revise", "reindex", *(f"form {each}" for each in curating.ACTIONS)} < refused
+    assert {"declare", "tune", "revise", "reindex", *(f"form {each}" for each in curation.ACTIONS)} < refused
 
 
 @pytest.mark.parametrize(("other", "has_own"), [("DEFAULT", False), ("def%", True), ("default-2", True)])
@@ -157,7 +155,7 @@ def test_no_route_tool_or_page_reaches_another_tenant(start, notes, tokens, loca
 
     api.using(tokens("create", "--read-only")["token"])
     seen = showing()
-    assert {f"page {path}" for path in site._PAGES} < seen
+    assert {f"page {path}" for path in routes._PAGES} < seen
     assert {"retrieve", "explain", "export", "casebooks", "garden_search", "tool recall", "tool gardenSearch"} < seen
     cursor = api.ok("GET", f"{JOBS}/cases?limit=1&order_by=id")["next"]
     before = rows(lore)

@@ -2,7 +2,7 @@ import pytest
 
 import caselore
 from caselore import Category, Number, Schema
-from caselore.mcp.casebooks import casebook_server
+from caselore.mcp.casebook_tools import casebook_server
 from caselore.mcp.server import Access
 
 

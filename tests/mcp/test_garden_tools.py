@@ -8,10 +8,10 @@ import pytest
 
 import caselore
 from caselore import snapshots
-from caselore.garden import turns
-from caselore.garden.keeper import Keeper
+from caselore.garden import folders
+from caselore.garden.watcher import Watcher
 from caselore.mcp import limits
-from caselore.mcp.gardens import garden_server
+from caselore.mcp.garden_tools import garden_server
 from caselore.mcp.server import Access
 
 QUESTION = "connection pool exhausted under load"
@@ -50,7 +50,7 @@ def serve(lore, connect, folder):
     with ExitStack() as stack:
 
         def serve(may_write=True, **options):
-            keeper = Keeper(folder, lore, **options)
+            keeper = Watcher(folder, lore, **options)
             keeper.start()
             stack.callback(keeper.stop)
             return connect(garden_server(lambda _: Access(lore, may_write), lambda _: keeper))
@@ -156,7 +156,7 @@ def test_a_failing_sync_leaves_the_server_answering_and_mends_itself(serve, fold
 
 def test_a_search_during_the_first_sync_says_so(serve, folder, monkeypatch):
     # The lock that another process would hold while it syncs the same folder.
-    with turns.turn(str(folder)), monkeypatch.context() as patch:
+    with folders.lock_folder(str(folder)), monkeypatch.context() as patch:
         patch.setattr(limits, "SYNC_WAIT_SECONDS", 0.01)
         agent = serve()
         assert "still being indexed" in agent.error("gardenSearch", query="rebase")

@@ -13,7 +13,7 @@ import pytest
 import caselore
 from caselore import Category, InputError, Schema, StoreError, Text
 from caselore.memories import Graphiti, Mem0
-from caselore.retrieve import delegation, mirror
+from caselore.retrieve import text_memory
 
 LEAK, ROOF = "leaking pipe", "broken roof tile"
 CASES = [{"id": "leak", "problem": LEAK}, {"id": "roof", "problem": ROOF}]
@@ -115,7 +115,7 @@ def test_a_refused_text_is_matched_by_keywords_holds_up_no_other_and_is_sent_aga
         if "odd" in text:
             raise ValueError("refused")
 
-    monkeypatch.setattr(mirror, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(text_memory, "_RETRY_SECONDS", 0)
     book, backend.words.before = opened(backend.adapter()), refuse
     book.retain({"id": "odd", "problem": "first wording"})
     book.retain_many([{"id": "odd", "problem": "odd gutter"}, {"id": "gone", "problem": "odd gate"}, CASES[0]])
@@ -189,7 +189,7 @@ def test_tenants_casebooks_and_namespaces_are_kept_apart(backend, opened):
 
 
 def test_filters_and_retired_cases_do_not_starve_the_top_k(backend, opened, monkeypatch):
-    monkeypatch.setattr(delegation, "_CANDIDATES", 2)
+    monkeypatch.setattr(text_memory, "_CANDIDATES", 2)
     book = opened(backend.adapter())
     close = [{"id": f"a{n}", "problem": LEAK, "meta": {"repo": "a"}} for n in range(12)]
     book.retain_many([*close, *({"id": id, "problem": "leaking old roof tile", "meta": {"repo": "b"}} for id in "xy")])

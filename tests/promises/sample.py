@@ -13,7 +13,7 @@ from pathlib import Path
 import caselore
 from caselore import Category, Date, Number, Paths, Schema, Sequence, Set, Text, Vector, files, snapshots
 from caselore.garden import Garden
-from caselore.retain import layout, tokens
+from caselore.retain import migrations, tokens
 from caselore.reviews import Reviews
 
 NOTE = "---\nid: {0}\ntitle: {1}\ntags: [sqlite]\n---\n{1}. Set a busy timeout.\n"
@@ -129,6 +129,6 @@ if __name__ == "__main__":
     (scratch := Path(tempfile.gettempdir(), "caselore-sample")).mkdir()
     try:
         make(scratch)
-        shutil.copytree(scratch, Path(__file__).with_name(f"format-{layout.current()}"))
+        shutil.copytree(scratch, Path(__file__).with_name(f"format-{migrations.current_format()}"))
     finally:
         shutil.rmtree(scratch)

@@ -18,12 +18,11 @@ import typer
 from starlette.testclient import TestClient
 
 import caselore
-from caselore.cases.frozen import Value
-from caselore.cases.records import Record
+from caselore.cases.records import Record, Value
 from caselore.cli.app import VERBS, loaded
 from caselore.cli.commands import command
-from caselore.cli.verbs.checking import Checked
-from caselore.garden.keeper import Keeper
+from caselore.cli.verbs.maintenance import Checked
+from caselore.garden.watcher import Watcher
 from caselore.http.access import Gate
 from caselore.http.app import create_app
 
@@ -132,7 +131,7 @@ def service():
     """As a client sees it, with a garden so that every route and tool is on."""
     with tempfile.TemporaryDirectory() as folder:
         gate = Gate(partial(caselore.open, ":memory:"))
-        (keeper := Keeper(folder, gate.home)).start()
+        (keeper := Watcher(folder, gate.home)).start()
         app = create_app(gate, keeper=keeper)
         with TestClient(app, base_url="http://localhost", client=("127.0.0.1", 1)) as client:
             spec = client.get("/openapi.json").json()

@@ -13,13 +13,13 @@ import caselore
 from caselore import NotFoundError, Schema, Text, files, snapshots
 from caselore.cli import main
 from caselore.garden import Garden
-from caselore.retain import layout, tokens
+from caselore.retain import migrations, tokens
 from caselore.reviews import Reviews
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=range(1, layout.current() + 1), ids="format-{}".format)
+@pytest.fixture(params=range(1, migrations.current_format() + 1), ids="format-{}".format)
 def folder(request, tmp_path):
     # Opening may migrate.
     return shutil.copytree(HERE / f"format-{request.param}", tmp_path / "sample")
@@ -83,9 +83,9 @@ def test_the_database_opens_whole(folder, facts, store, request):
         assert main(["copy", str(folder / "lore.db"), location]) == 0
     with caselore.open(location, tenant="acme") as other:
         assert_kept(facts["holdings"]["acme"], sample.holdings(other, facts["before"]))
-        token = tokens.valid(other._store, facts["tokens"]["read-only"])
+        token = tokens.authenticate(other._store, facts["tokens"]["read-only"])
         assert (token.tenant, token.may_write) == ("acme", False)
-        assert tokens.valid(other._store, facts["tokens"]["revoked"]) is None
+        assert tokens.authenticate(other._store, facts["tokens"]["revoked"]) is None
     assert_whole(location, folder, facts)
 
 

@@ -7,7 +7,7 @@ import pytest
 import caselore
 from caselore import InputError, Schema, StoreError, Text
 from caselore.cli import main
-from caselore.retain import copying, tokens
+from caselore.retain import copy, tokens
 
 
 def contents(lore, tables):
@@ -42,14 +42,18 @@ def test_every_table_of_the_layout_is_copied_there_and_back(source, lore, memory
         tables = [name for (name,) in tx.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
     expected = contents(source, tables)
     assert [table for table, rows in expected.items() if not rows] == [], "Give the source a row in each table."
-    counts = copying.copy(source._store, lore._store)
-    assert copying.copy(lore._store, memory._store) == counts == {table: len(rows) for table, rows in expected.items()}
+    counts = copy.copy_database(source._store, lore._store)
+    assert (
+        copy.copy_database(lore._store, memory._store)
+        == counts
+        == {table: len(rows) for table, rows in expected.items()}
+    )
     assert contents(lore, tables) == contents(memory, tables) == expected
 
 
 def test_the_command_copies_every_tenant_and_the_copy_answers_alike(source, location, tmp_path, capsys):
     with caselore.open(tmp_path / "old.db") as old:
-        copying.copy(source._store, old._store)
+        copy.copy_database(source._store, old._store)
         _, token = tokens.create(old._store, "default", may_write=False)
         ours = old.casebook("jobs")
         found = ours.retrieve("leak 7")
@@ -60,7 +64,7 @@ def test_the_command_copies_every_tenant_and_the_copy_answers_alike(source, loca
         book = new.casebook("jobs")
         assert (list(book.export()), book.explain(found.id)) == (exported, explained)
         assert book.retrieve("leak 7").matches == found.matches
-        assert (acme.casebooks(), tokens.valid(new._store, token).tenant) == (["notes"], "default")
+        assert (acme.casebooks(), tokens.authenticate(new._store, token).tenant) == (["notes"], "default")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +73,7 @@ def test_the_command_copies_every_tenant_and_the_copy_answers_alike(source, loca
 def test_nothing_is_copied_into_a_database_in_use(source, lore, fill):
     fill(lore)
     with pytest.raises(InputError, match="already has"):
-        copying.copy(source._store, lore._store)
+        copy.copy_database(source._store, lore._store)
     assert "jobs" not in lore.casebooks()
 
 
@@ -77,8 +81,8 @@ def test_a_copy_that_would_lose_rows_copies_nothing(source, lore):
     with source._store.write(None) as tx:
         tx.execute("DELETE FROM books WHERE tenant = 'acme'")
     with pytest.raises(StoreError, match="2 rows of settings but 1 arrived"):
-        copying.copy(source._store, lore._store)
-    assert (lore.casebooks(), tokens.listed(lore._store)) == ([], [])
+        copy.copy_database(source._store, lore._store)
+    assert (lore.casebooks(), tokens.list_all(lore._store)) == ([], [])
 
 
 def test_a_wrong_source_is_refused_and_makes_no_target(book, location, tmp_path, capsys):
@@ -96,7 +100,7 @@ def test_a_copy_holds_only_a_small_part_in_memory(lore, tmp_path):
     with caselore.open(tmp_path / "new.db") as new:
         tracemalloc.start()
         try:
-            copying.copy(lore._store, new._store)
+            copy.copy_database(lore._store, new._store)
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

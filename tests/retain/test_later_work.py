@@ -9,7 +9,7 @@ import pytest
 
 import caselore
 from caselore import Category, InputError, Number, Schema, Text
-from caselore.retain import decisions
+from caselore.retain import retrieval_log
 
 
 def job(cost=380):
@@ -152,7 +152,7 @@ def test_a_saved_index_is_private(tmp_path):
 
 
 def test_a_retrieval_that_cannot_be_logged_fails_nothing(book, lore, monkeypatch):
-    monkeypatch.setattr(decisions, "write", lambda *_: 1 / 0)
+    monkeypatch.setattr(retrieval_log, "write", lambda *_: 1 / 0)
     book.retrieve("leak")
     book.erase("b")
     book.retrieve("leak")

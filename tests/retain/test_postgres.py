@@ -14,7 +14,7 @@ from postgres_server import Server, new_schema
 import caselore
 from caselore import CaseloreError, InputError, StoreError, snapshots
 from caselore.cli import main
-from caselore.retain import layout, tokens
+from caselore.retain import migrations, tokens
 
 SECRET = "zqxsecret"
 
@@ -85,7 +85,7 @@ def test_replicas_that_start_together_migrate_once(postgres, schema_name, monkey
     if not is_new:
         fill(url)
     step = ("CREATE TABLE added (x BIGINT)", "INSERT INTO added VALUES (1)")
-    monkeypatch.setattr(layout, "STEPS", (*layout.STEPS, step))
+    monkeypatch.setattr(migrations, "STEPS", (*migrations.STEPS, step))
 
     def start(replica):
         together.wait()
@@ -100,7 +100,7 @@ def test_replicas_that_start_together_migrate_once(postgres, schema_name, monkey
 def test_a_failing_migration_is_rolled_back(url, monkeypatch):
     before = answer(url)
     with monkeypatch.context() as patch:
-        patch.setattr(layout, "STEPS", (*layout.STEPS, ("DROP TABLE cases", "DROP TABLE missing")))
+        patch.setattr(migrations, "STEPS", (*migrations.STEPS, ("DROP TABLE cases", "DROP TABLE missing")))
         with pytest.raises(StoreError, match="missing"):
             caselore.open(url)
     assert answer(url) == before
@@ -217,7 +217,7 @@ def test_a_write_cut_off_before_its_commit_leaves_nothing(postgres, url):
 
 
 def test_a_commit_whose_answer_is_lost_is_safe_to_retry(url, monkeypatch):
-    from caselore.retain.postgres.statements import Statements
+    from caselore.retain.postgres import Statements
 
     def cut_off_after_committing(tx, flush=Statements.flush):
         commits = ("COMMIT", ()) in tx._queued
@@ -290,7 +290,7 @@ def test_a_mistaken_url_is_refused_without_its_password(postgres, mistake, caplo
 
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    monkeypatch.delitem(sys.modules, "caselore.retain.postgres.store", raising=False)
+    monkeypatch.delitem(sys.modules, "caselore.retain.postgres", raising=False)
     with pytest.raises(StoreError, match=r'pip install "\.\[postgres\]"'):
         caselore.open(f"postgresql:///lore?host={tmp_path}")
 
@@ -335,7 +335,7 @@ def test_tokens_and_new_casebooks_wait_for_no_casebooks_writer(url):
             token, text = tokens.create(other._store, "b", may_write=True)
             tokens.revoke(other._store, token.id)
             other.casebook("new").retain({"problem": "Leak"})
-            assert tokens.valid(other._store, text) is None
+            assert tokens.authenticate(other._store, text) is None
         with ThreadPoolExecutor(4) as pool:
             assert len({each._book.key for each in pool.map(other.casebook, "abcdefgh")}) == 8
 

@@ -8,7 +8,7 @@ import pytest
 
 import caselore
 from caselore import InputError, NotFoundError, StoreError, snapshots
-from caselore.retain import copying, layout
+from caselore.retain import copy, migrations
 
 
 def ids(lore):
@@ -86,7 +86,7 @@ def test_a_tenant_sees_and_replaces_only_its_own(location, tenant):
 
 
 def test_writes_go_on_during_a_snapshot_and_none_is_half_in_it(book, lore, monkeypatch):
-    insert, before = copying.insert, list(book.export())
+    insert, before = copy.insert, list(book.export())
 
     def write_between_tables(tx, table, rows):
         writer = threading.Thread(target=book.retain, args=({"problem": f"During {table}"}, [{"success": True}]))
@@ -95,7 +95,7 @@ def test_writes_go_on_during_a_snapshot_and_none_is_half_in_it(book, lore, monke
         insert(tx, table, rows)
 
     with monkeypatch.context() as patch:
-        patch.setattr(copying, "insert", write_between_tables)
+        patch.setattr(copy, "insert", write_between_tables)
         snapshot = snapshots.create(lore)
     assert (len(book), snapshot.counts["outcomes"]) == (6, 0)
     snapshots.restore(lore, snapshot.name, force=True)
@@ -172,7 +172,7 @@ def test_a_damaged_snapshot_is_never_restored(book, lore, damage, message):
 
 def test_an_older_format_is_restored_and_the_snapshot_left_as_it_was(book, lore, monkeypatch):
     snapshot = snapshots.create(lore)
-    monkeypatch.setattr(layout, "STEPS", (*layout.STEPS, ("ALTER TABLE cases ADD COLUMN added BIGINT",)))
+    monkeypatch.setattr(migrations, "STEPS", (*migrations.STEPS, ("ALTER TABLE cases ADD COLUMN added BIGINT",)))
     with caselore.open(":memory:") as new:
         snapshots.restore(new, snapshot.name, folder=Path(snapshot.path).parent)
         assert ids(new) == ["a", "b"]

@@ -13,7 +13,7 @@ import pytest
 
 import caselore
 from caselore import StoreError
-from caselore.retain import layout
+from caselore.retain import migrations
 
 
 @pytest.fixture
@@ -73,7 +73,9 @@ def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
 
 def test_a_migration_runs_once_and_keeps_the_cases(path, monkeypatch):
     before = answer(path)
-    monkeypatch.setattr(layout, "STEPS", (*layout.STEPS, ("CREATE TABLE added (x)", "INSERT INTO added VALUES (1)")))
+    monkeypatch.setattr(
+        migrations, "STEPS", (*migrations.STEPS, ("CREATE TABLE added (x)", "INSERT INTO added VALUES (1)"))
+    )
     assert answer(path) == answer(path) == before
     assert sql(path, "SELECT x FROM added") == [(1,)]
 
@@ -81,7 +83,7 @@ def test_a_migration_runs_once_and_keeps_the_cases(path, monkeypatch):
 def test_a_failing_migration_is_rolled_back(path, monkeypatch):
     before = answer(path)
     with monkeypatch.context() as patch:
-        patch.setattr(layout, "STEPS", (*layout.STEPS, ("DROP TABLE cases", "DROP TABLE missing")))
+        patch.setattr(migrations, "STEPS", (*migrations.STEPS, ("DROP TABLE cases", "DROP TABLE missing")))
         refused_untouched(path, "missing")
     assert answer(path) == before
 

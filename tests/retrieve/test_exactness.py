@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import caselore
 from caselore import Case, Category, Date, Feature, Number, Paths, Schema, Sequence, Set, Text, Vector
-from caselore.cases import words
+from caselore.cases import tokenize
 from caselore.cases.features import Rarity
-from caselore.cases.features.text import LONGEST_COUNTED
-from caselore.retrieve import columnar, ranking
+from caselore.cases.features.text import MAX_COUNTED_LENGTH
+from caselore.retrieve import columnar, topk
 from caselore.retrieve.columns import texts
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
@@ -94,8 +94,8 @@ def parts_of(problem, features):
 
 def rarity_of(feature, held):
     if isinstance(feature, Text):
-        bags = [words.bag(value) for value in held]
-        tokens, length = [bag.counts for bag in bags], sum(min(bag.length, LONGEST_COUNTED) for bag in bags)
+        bags = [tokenize.bag_of_words(value) for value in held]
+        tokens, length = [bag.counts for bag in bags], sum(min(bag.length, MAX_COUNTED_LENGTH) for bag in bags)
     else:
         tokens, length = list(map(feature.places if isinstance(feature, Paths) else feature.members, held)), 0
     holding = Counter(token for each in tokens for token in each)
@@ -225,7 +225,7 @@ class Model:
 
 def live_through(kinds, seed, few, steps):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ranking, "_FEW", few)
+        patch.setattr(topk, "_FEW", few)
         patch.setattr(texts, "_FEW", few)
         model = Model(f"{folder}/lore.db", kinds, random.Random(seed))
         try:
@@ -236,7 +236,7 @@ def live_through(kinds, seed, few, steps):
             model.lore.close()
 
 
-BOTH_PATHS = pytest.mark.parametrize("few", [ranking._FEW, 0], ids=["whole", "pruned"])
+BOTH_PATHS = pytest.mark.parametrize("few", [topk._FEW, 0], ids=["whole", "pruned"])
 STEPS = st.sampled_from(["add", "change", "change", "change", "check", "check", "reopen", "reweigh"])
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import caselore
 from caselore import Case, Category, Date, Number, Schema, Set, Text
-from caselore.retrieve import ranking
+from caselore.retrieve import topk
 from caselore.retrieve.columns import texts
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
@@ -54,7 +54,7 @@ def test_pruning_changes_no_answer_as_cases_come_and_go(book, names, monkeypatch
     chance = random.Random(str(names))
 
     def answer(few, **query):
-        monkeypatch.setattr(ranking, "_FEW", few)
+        monkeypatch.setattr(topk, "_FEW", few)
         monkeypatch.setattr(texts, "_FEW", few)
         return book.retrieve(**query, track=False).matches
 

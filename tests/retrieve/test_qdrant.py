@@ -15,9 +15,9 @@ from caselore import Category, Date, Feature, InputError, Number, Paths, Schema,
 
 pytest.importorskip("qdrant_client")
 
-from caselore.retain import erasure
-from caselore.retrieve.qdrant import QdrantIndex, following, searching, stored
-from caselore.retrieve.qdrant.collection import Collection
+from caselore.retain import erasure, feed
+from caselore.retrieve.qdrant import QdrantIndex, search, sync
+from caselore.retrieve.qdrant.client import Collection
 from caselore.retrieve.qdrant.ledger import Ledger
 
 SCHEMA = Schema(
@@ -84,8 +84,8 @@ def url(request, monkeypatch):
     if request.param == "server" and not os.environ.get("CASELORE_TEST_QDRANT"):
         pytest.skip("CASELORE_TEST_QDRANT does not name a Qdrant server")
     # Fewer candidates than cases, or nothing would depend on which ones Qdrant chooses.
-    monkeypatch.setattr(searching, "CANDIDATES", 25)
-    monkeypatch.setattr(following, "_CASES", 40)
+    monkeypatch.setattr(search, "CANDIDATES", 25)
+    monkeypatch.setattr(sync, "_CASES", 40)
     return "qdrant-local::memory:" if request.param == "local" else os.environ["CASELORE_TEST_QDRANT"]
 
 
@@ -221,7 +221,7 @@ def test_decisions_equal_the_exact_ones_while_the_sample_holds_every_case(book, 
 
 
 def test_decisions_hold_on_a_sample(book, monkeypatch):
-    monkeypatch.setattr(searching, "SAMPLE", 30)
+    monkeypatch.setattr(search, "SAMPLE", 30)
     book.record_outcome("j50", True, agent="rare", results={"cost": 7, "days": 3})
     routing = book.route(features={"trade": "gas"})
     assert routing.agent == "acme"
@@ -311,7 +311,7 @@ def test_a_change_of_schema_is_followed(indexed, book, exact):
 
 
 def test_more_changes_than_are_listed_at_once_are_all_followed(book, exact, monkeypatch):
-    monkeypatch.setattr(stored, "_SLOTS", 30)
+    monkeypatch.setattr(feed, "_SLOTS", 30)
     assert len(scored(book, k=100)) == 100
     assert_same(book, exact)
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from caselore import Category, InputError, Number, Schema, Sequence
-from caselore.cli.views.plans import show
+from caselore.cli.presenters import show_plan
 
 SCHEMA = Schema({"material": Category(), "site": Category(), "size": Number(scale=3)})
 
@@ -205,7 +205,7 @@ def test_tuning_finds_the_feature_that_decides_the_plan(memory):
 
 def test_the_view_shows_steps_and_reasons_as_plain_text(memory, capsys):
     book = filled(memory, [case("a", [{"action": "[red]cut\x1b[2J", "agent": "ann"}, "fit"])])
-    show(book.adapt(features={"material": "wood"}, without=["fit"]))
+    show_plan(book.adapt(features={"material": "wood"}, without=["fit"]))
     printed = capsys.readouterr().out
     assert all(each in printed for each in ("[red]cut", "ann", "left out on request"))
     assert "\x1b" not in printed

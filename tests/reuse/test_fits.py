@@ -7,7 +7,7 @@ import pytest
 
 import caselore
 from caselore import Category, InputError, Number, Schema
-from caselore.reuse.fitting import Trial
+from caselore.reuse.kernel import Trial
 
 SCHEMA, ASKED = Schema({"kind": Category()}), {"kind": "p"}
 

@@ -266,8 +266,8 @@ def test_limit_keeps_the_latest_changes(repo, history):
 
 
 def test_sync_that_runs_out_of_time_goes_on_next_time(repo, history, monkeypatch):
-    monkeypatch.setattr("caselore.reviews.history.limits.SYNC_SECONDS", -1)
-    monkeypatch.setattr("caselore.reviews.history.syncing._BATCH", 2)
+    monkeypatch.setattr("caselore.reviews.history.records.SYNC_SECONDS", -1)
+    monkeypatch.setattr("caselore.reviews.history.sync._BATCH", 2)
     for name in "abc":
         repo.commit(name, "a.py")
     assert [set(history(repo)), set(history(repo))] == [{"b", "c"}, {"a", "b", "c"}]

@@ -8,7 +8,7 @@ import pytest
 
 import caselore
 from caselore import CaseloreError, Category, Number, Schema
-from caselore.cli.views.evaluations import show
+from caselore.cli.verbs.accuracy import show_evaluation
 from caselore.revise.evaluation import history, splits
 
 SCHEMA = Schema({"kind": Category(), "size": Number(scale=3)})
@@ -181,7 +181,7 @@ def test_evaluating_leaves_no_trace_and_repeats(location):
 
 def test_it_reads_as_text_json_and_in_the_terminal(memory, capsys):
     found = filled(memory, signal, 40).evaluate("calibrate")
-    show(found)
+    show_evaluation(found)
     for shown in (str(found), capsys.readouterr().out):
         assert all(part in shown for part in (found.verdict, "95% interval", "40 held-out cases", "80% intervals"))
     assert json.loads(json.dumps(found.to_dict()))["gain"] == found.gain

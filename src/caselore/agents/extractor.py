@@ -1,14 +1,47 @@
-"""From a payload to features."""
+"""Extractors: features from an application's payload, by jq expressions or functions."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
-from caselore import InputError
-from caselore.agents.extras import needing
-from caselore.agents.plain import plain
+import msgspec
+
+from caselore import CaseloreError, InputError
+from caselore.cases.errors import needs_extra
+
+
+class MissingExtraError(CaseloreError, ImportError):
+    pass
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtraError(f"{needs_extra('This', extra)}. {error}.") from error
+
+
+def to_json_value(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_unknown))
+
+
+def _unknown(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    # Only the type's name: a client or a connection may print its password.
+    return str(value) if isinstance(value, str) else f"<{type(value).__name__}>"
+
 
 Rule = str | Callable[[Any], Any]
 # What an expression gives is stored and shown to models, so it gets no sight of the environment.
@@ -30,7 +63,7 @@ class Extractor:
         self._rules = {name: rule if callable(rule) else _compiled(name, rule) for name, rule in rules.items()}
 
     def __call__(self, payload: Any) -> dict[str, Any]:
-        as_json, features = cache(lambda: plain(payload)), {}
+        as_json, features = cache(lambda: to_json_value(payload)), {}
         for name, rule in self._rules.items():
             try:
                 value = rule(payload) if callable(rule) else _only(rule.input_value(as_json()))

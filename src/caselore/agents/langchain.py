@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Annotated, Any, NotRequired, Unpack
 
-from caselore.agents.extras import needing
-from caselore.agents.memory import Memory, Options, Source, joined, mark, step
+from caselore.agents.extractor import needing
+from caselore.agents.integration import Integration, Options, Source, joined, mark, step
 from caselore.attempts import Attempt
 
 with needing("langchain"):
@@ -29,7 +29,7 @@ class CaseloreMiddleware(AgentMiddleware[Any, Any]):
     state_schema = _State
 
     def __init__(self, book: Source, **options: Unpack[Options]) -> None:
-        self._memory = Memory(book, options)
+        self._memory = Integration(book, options)
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
         """Only the id is fixed here. The store is asked at the first model call, after any redaction."""

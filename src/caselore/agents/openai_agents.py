@@ -6,8 +6,8 @@ from contextlib import aclosing
 from copy import copy
 from typing import Any, Unpack
 
-from caselore.agents.extras import needing
-from caselore.agents.memory import Memory, Options, Source, joined, mark, step
+from caselore.agents.extractor import needing
+from caselore.agents.integration import Integration, Options, Source, joined, mark, step
 from caselore.attempts import Attempt
 
 with needing("openai-agents"):
@@ -24,7 +24,7 @@ class CaseloreRunner:
     """
 
     def __init__(self, book: Source, **options: Unpack[Options]) -> None:
-        self._memory = Memory(book, options)
+        self._memory = Integration(book, options)
 
     async def run(self, starting_agent: Agent[Any], input: Any, *, id: str | None = None, **options: Any) -> RunResult:
         run = _Run(self._memory, starting_agent, input, id, options)
@@ -81,7 +81,9 @@ class CaseloreRunner:
 class _Run:
     """Its attempt starts at the first model call, the one moment that fresh, streamed and resumed runs all have."""
 
-    def __init__(self, memory: Memory, agent: Agent[Any], input: Any, id: str | None, options: dict[str, Any]) -> None:
+    def __init__(
+        self, memory: Integration, agent: Agent[Any], input: Any, id: str | None, options: dict[str, Any]
+    ) -> None:
         self._memory, self._name, self._input, self._id = memory, agent.name, input, id
         self._context = options.get("context")
         self._prompt: str | None = None

@@ -5,8 +5,8 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from caselore.agents.extras import needing
-from caselore.agents.memory import Memory, Options, Source, joined, mark, step
+from caselore.agents.extractor import needing
+from caselore.agents.integration import Integration, Options, Source, joined, mark, step
 
 with needing("pydantic-ai"):
     from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
@@ -32,7 +32,7 @@ class CaseloreCapability(AbstractCapability[Any]):
     """
 
     def __init__(self, book: Source, **options: Unpack[Options]) -> None:
-        self._memory = Memory(book, options)
+        self._memory = Integration(book, options)
         self._brief = ""
         self._content: Any = None
         self._messages: Sequence[ModelMessage] = ()

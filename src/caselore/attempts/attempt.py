@@ -10,16 +10,15 @@ from typing import Any, Self
 
 import msgspec
 
-from caselore.attempts import faults, progress, verdicts
-from caselore.attempts.book import Book
-from caselore.attempts.calls import Call
-from caselore.attempts.progress import Progress
-from caselore.cases import interchange, limits, values
-from caselore.cases.errors import InputError, shown
-from caselore.cases.records import Outcome, Step, plain_features, plan_steps
-from caselore.retrieve.asking import Own
+from caselore.attempts import faults, runs
+from caselore.attempts.faults import StoreCall
+from caselore.attempts.runs import Book, Progress
+from caselore.cases import interchange, limits, validation
+from caselore.cases.errors import InputError, quote
+from caselore.cases.records import Outcome, Step, json_features, plan_steps
+from caselore.retrieve.view import AttemptId
 from caselore.reuse.calibrate import Calibration
-from caselore.reuse.routing.route import Routing
+from caselore.reuse.route.decision import Routing
 
 _ASKING, _RETAINING = "the casebook's advice", "retaining all of its case"
 
@@ -52,12 +51,12 @@ class Attempt:
         resume: Mapping[str, Any] | None = None,
     ) -> None:
         if not callable(book) and not hasattr(book, "retain"):
-            raise InputError(f"book must be a casebook, or a function that opens one, not {shown(book)}.")
+            raise InputError(f"book must be a casebook, or a function that opens one, not {quote(book)}.")
         self._book, self._lane = book, book
         self._exclude = faults.excluded(exclude)
-        self._timeout = values.number(timeout, "timeout", 0.001, 86_400)
-        self._max_chars = values.whole(max_chars, "max_chars", 1, limits.TEXT_CHARS)
-        self._candidates = None if candidates is None else values.names(candidates, "A candidate")
+        self._timeout = validation.number(timeout, "timeout", 0.001, 86_400)
+        self._max_chars = validation.integer(max_chars, "max_chars", 1, limits.TEXT_CHARS)
+        self._candidates = None if candidates is None else validation.names(candidates, "A candidate")
         self._choosing = {"candidates": self._candidates, "costs": costs, "explore": explore, "seed": seed}
         self._where, self._as_of, self._track = where, as_of, track
         self._routing: Routing | None = None
@@ -73,20 +72,20 @@ class Attempt:
     def _describe(self, id: Any, problem: Any, features: Any, meta: Any, agent: Any) -> None:
         mine = self._progress
         with self._guard("the id it was given"):
-            mine.id = mine.id if id is None else values.name(id, "id")
+            mine.id = mine.id if id is None else validation.name(id, "id")
         with self._guard("its problem"):
-            mine.problem = None if problem is None else values.text(problem, "problem")
+            mine.problem = None if problem is None else validation.text(problem, "problem")
         with self._guard("its features"):
             checked: dict[str, Any] = {}
-            for name, value in values.mapping(features, "features").items():
+            for name, value in validation.mapping(features, "features").items():
                 with self._guard("one of its features"):
-                    checked |= plain_features({name: value})
+                    checked |= json_features({name: value})
             # Together too, for the limit on their number.
-            mine.features = plain_features(checked)
+            mine.features = json_features(checked)
         with self._guard("its meta"):
-            mine.meta = values.plain(values.mapping(meta, "meta"), "meta")
+            mine.meta = validation.json_value(validation.mapping(meta, "meta"), "meta")
         with self._guard("its agent"):
-            mine.agent = next(iter(self._candidates or ()), None) if agent is None else values.name(agent, "agent")
+            mine.agent = next(iter(self._candidates or ()), None) if agent is None else validation.name(agent, "agent")
 
     @property
     def id(self) -> str:
@@ -136,13 +135,13 @@ class Attempt:
                 self._outcome = replace(self._outcome, success=success, note=None)
         if solution is not None:
             with self._guard("its solution"):
-                interchange.body({"solution": (checked := values.plain(solution, "solution"))})
+                interchange.encode_body({"solution": (checked := validation.json_value(solution, "solution"))})
                 self._solution = checked
         if plan is not None:
             with self._guard("its plan"):
                 self._plan = plan_steps(plan)
         with self._guard("its results"):
-            for name, amount in values.mapping(results, "results").items():
+            for name, amount in validation.mapping(results, "results").items():
                 with self._guard("one of its results"):
                     self._outcome = replace(self._outcome, results={**self._outcome.results, name: amount})
         if not self._inside:
@@ -200,7 +199,7 @@ class Attempt:
         if callable(book := self._book):
             self._book = book = book()
             if not hasattr(book, "retain"):
-                raise InputError(f"The function given as book must return a casebook, not {shown(book)}.")
+                raise InputError(f"The function given as book must return a casebook, not {quote(book)}.")
         return book
 
     def _ready(self) -> Self:
@@ -210,11 +209,11 @@ class Attempt:
         return self
 
     @contextmanager
-    def _asking(self) -> Iterator[Call]:
+    def _asking(self) -> Iterator[StoreCall]:
         self._asked = True
         found: dict[str, Any] = {}
         with self._guard(_ASKING):
-            yield Call(lambda: self._ask(found), (self._lane, _ASKING), self._timeout)
+            yield StoreCall(lambda: self._ask(found), (self._lane, _ASKING), self._timeout)
         # Copied, so that an answer that comes too late changes nothing under the caller.
         found, mine = found.copy(), self._progress
         mine.brief, shown_cases = found.get("brief", ("", ()))
@@ -227,7 +226,7 @@ class Attempt:
 
     def _ask(self, found: dict[str, Any]) -> None:
         query = (self._progress.problem, self._progress.features)
-        scope = {"where": self._where, "as_of": self._as_of, "like": Own(self.id)}
+        scope = {"where": self._where, "as_of": self._as_of, "like": AttemptId(self.id)}
         with self._guard(_ASKING):
             book = self._opened()
             found["brief"] = book._brief(*query, **scope, track=self._track, max_chars=self._max_chars)
@@ -237,22 +236,22 @@ class Attempt:
                 found["advice"] = book.route(*query, **scope, **self._choosing, track=False)
                 found["routing"] = book.route(*query, **scope, **self._choosing) if self._track else found["advice"]
 
-    def _ending(self, error: BaseException | None) -> Call | None:
+    def _ending(self, error: BaseException | None) -> StoreCall | None:
         self._inside, mine = False, self._progress
         if self._paused and error is None:
             return None
         if mine.degraded and not mine.problem and not mine.features:
             return None
         if error is not None:
-            ended = verdicts.failed if faults.is_failure(error, self._exclude) else verdicts.stopped
+            ended = runs.failed if faults.is_failure(error, self._exclude) else runs.stopped
             self._outcome = ended(self._outcome, error)
         work = (deepcopy(mine), self._solution, self._plan, self._outcome)
 
         def retain() -> None:
             with self._guard(_RETAINING):
-                progress.retain(self._opened(), *work)
+                runs.store_run(self._opened(), *work)
 
-        return Call(retain, (self._lane, _RETAINING), self._timeout)
+        return StoreCall(retain, (self._lane, _RETAINING), self._timeout)
 
 
 def _resumed(saved: Any) -> Progress:

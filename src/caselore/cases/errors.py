@@ -19,7 +19,7 @@ class StoreError(CaseloreError):
     """The database could not be opened, read or written."""
 
 
-def shown(value: object) -> str:
+def quote(value: object) -> str:
     """A caller's value as it appears in a message: quoted, escaped and short."""
     if isinstance(value, str):
         return f'"{repr(value[:60])[1:-1]}{"…" if len(value) > 60 else ""}"'
@@ -34,17 +34,17 @@ def shown(value: object) -> str:
         return f"a {type(value).__name__} with a huge number"
 
 
-def suggestion(name: object, known: Iterable[str]) -> str:
+def did_you_mean(name: object, known: Iterable[str]) -> str:
     """The sentence that follows "no such name": the nearest known name, or the list of them."""
     from difflib import get_close_matches
 
     folded = {option.casefold(): option for option in known}
     if isinstance(name, str) and (close := get_close_matches(name[:200].casefold(), folded, n=1)):
-        return f"Did you mean {shown(folded[close[0]])}?"
+        return f"Did you mean {quote(folded[close[0]])}?"
     if not folded:
         return "There are none yet."
     names = list(folded.values())
-    return f"Choose from: {', '.join(map(shown, names[:12]))}{', …' if len(names) > 12 else ''}."
+    return f"Choose from: {', '.join(map(quote, names[:12]))}{', …' if len(names) > 12 else ''}."
 
 
 def needs_extra(what: str, extra: str) -> str:

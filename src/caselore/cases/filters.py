@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from caselore.cases import limits, values
-from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases import limits, validation
+from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features import Date, Number, Set, Vector
 from caselore.cases.interchange import STATUSES
 from caselore.cases.results import Entry
 from caselore.cases.schema import Schema
-from caselore.cases.times import instant, micros
-from caselore.cases.values import is_number, token
+from caselore.cases.times import to_micros, to_utc
+from caselore.cases.validation import is_number, token
 
-STANDING = ("confidence", "outcome_count", "usefulness", "feedback_count")
+TRACK_RECORD = ("confidence", "outcome_count", "usefulness", "feedback_count")
 ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
-_BUILT_IN = ("id", "created_at", "status", *STANDING)
+_BUILT_IN = ("id", "created_at", "status", *TRACK_RECORD)
 _OPERATORS = ("eq", "ne", "in", *ORDERINGS, "any", "all")
 _LISTS = ("in", "any", "all")
 
@@ -44,7 +44,7 @@ class Field(NamedTuple):
             return sorted({token(member): member for member in value}.values(), key=token)
         if self.kind == "number":
             return float(value)
-        return Date.days(value) if self.kind == "date" else micros(instant(value))
+        return Date.days(value) if self.kind == "date" else to_micros(to_utc(value))
 
 
 @dataclass(frozen=True)
@@ -73,55 +73,55 @@ class Condition:
         return self.tokens <= members if self.operator == "all" else not self.tokens.isdisjoint(members)
 
 
-def field(name: Any, schema: Schema, owner: str) -> Field:
+def resolve_field(name: Any, schema: Schema, owner: str) -> Field:
     """What a name in `where` or `order_by` refers to. A feature wins over a built-in, which `case.<name>` reaches."""
-    name = values.text(name, "A filter's name")
+    name = validation.text(name, "A filter's name")
     if (feature := schema.features.get(name)) is not None:
         if isinstance(feature, Vector):
-            raise InputError(f"Feature {shown(name)} is a vector, which cannot be filtered or ordered.")
+            raise InputError(f"Feature {quote(name)} is a vector, which cannot be filtered or ordered.")
         if isinstance(feature, Number | Date):
             return Field("feature", name, "number" if isinstance(feature, Number) else "date")
         return Field("feature", name, "set" if isinstance(feature, Set) else "other")
     if name.startswith("meta."):
         return Field("meta", name.removeprefix("meta."))
     if (own := name.removeprefix("case.")) in _BUILT_IN:
-        return Field("case", own, "time" if own == "created_at" else "number" if own in STANDING else "other")
+        return Field("case", own, "time" if own == "created_at" else "number" if own in TRACK_RECORD else "other")
     known = [*schema.features, *_BUILT_IN, "meta.<key>"]
-    raise InputError(f"{owner} has no feature {shown(name)} to filter or order by. {suggestion(name, known)}")
+    raise InputError(f"{owner} has no feature {quote(name)} to filter or order by. {did_you_mean(name, known)}")
 
 
 def parse(where: Any, schema: Schema, owner: str) -> tuple[Condition, ...]:
     """The conditions of `where`, all of which must hold."""
     conditions = []
-    given = values.mapping(where, "where")
+    given = validation.mapping(where, "where")
     if len(given) > limits.FEATURES:
         raise InputError(f"where has {len(given):,} names; the limit is {limits.FEATURES:,}.")
     for name, test in given.items():
-        target = field(name, schema, owner)
+        target = resolve_field(name, schema, owner)
         try:
             if isinstance(test, Mapping) and not test:
                 raise InputError("give a value or an operator.")
             for kind, operand in test.items() if isinstance(test, Mapping) else [("eq", test)]:
-                conditions.append(_condition(target, kind, values.plain(operand, "the value")))
+                conditions.append(_condition(target, kind, validation.json_value(operand, "the value")))
         except InputError as error:
-            raise InputError(f"Filter on {shown(name)}: {error}") from None
+            raise InputError(f"Filter on {quote(name)}: {error}") from None
     return tuple(conditions)
 
 
 def _condition(target: Field, kind: Any, operand: Any) -> Condition:
     if kind not in _OPERATORS:
-        raise InputError(f"there is no operator {shown(kind)}. {suggestion(kind, _OPERATORS)}")
+        raise InputError(f"there is no operator {quote(kind)}. {did_you_mean(kind, _OPERATORS)}")
     if kind in _LISTS and type(operand) is not list:
-        raise InputError(f"{shown(kind)} takes a list, not {shown(operand)}.")
+        raise InputError(f"{quote(kind)} takes a list, not {quote(operand)}.")
     operands = operand if kind in _LISTS else [operand]
     if len(operands) > limits.FILTER_VALUES:
         raise InputError(f"{len(operands):,} values were given; the limit is {limits.FILTER_VALUES:,}.")
     if kind in ("any", "all"):
         if target.kind not in ("set", "other") or target.source == "case":
-            raise InputError(f'{shown(kind)} is for sets and lists. Use "in" for one of several values.')
+            raise InputError(f'{quote(kind)} is for sets and lists. Use "in" for one of several values.')
         return Condition(target, kind, tuple(operands))
     if kind in ORDERINGS and (target.kind == "set" or not (is_number(operand) or type(operand) is str)):
-        raise InputError(f"{shown(kind)} compares one number, time or text with another, not with {shown(operand)}.")
+        raise InputError(f"{quote(kind)} compares one number, time or text with another, not with {quote(operand)}.")
     return Condition(target, kind, tuple(_operand(target, value) for value in operands))
 
 
@@ -129,11 +129,11 @@ def _operand(target: Field, value: Any) -> Any:
     if value is None:
         return None
     if target.kind == "number":
-        values.number(value, "the value")
+        validation.number(value, "the value")
     elif target.kind == "set" and type(value) is not list:
-        raise InputError(f'it is a set. Use {{"any": [{shown(value)}]}} for the cases that have this member.')
+        raise InputError(f'it is a set. Use {{"any": [{quote(value)}]}} for the cases that have this member.')
     elif target.kind == "other" and target.source == "case":
-        value = values.name(value, "the value")
+        value = validation.name(value, "the value")
         if target.name == "status" and value not in STATUSES:
-            raise InputError(f"there is no status {shown(value)}. {suggestion(value, STATUSES)}")
+            raise InputError(f"there is no status {quote(value)}. {did_you_mean(value, STATUSES)}")
     return target.comparable(value)

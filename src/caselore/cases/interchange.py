@@ -5,12 +5,22 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-from caselore.cases import limits, values
-from caselore.cases.errors import InputError, shown, suggestion
-from caselore.cases.frozen import Value, field_names
-from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, filled, records, stored
+from caselore.cases import limits, validation
+from caselore.cases.errors import InputError, did_you_mean, quote
+from caselore.cases.records import (
+    Case,
+    Citation,
+    Feedback,
+    Outcome,
+    Step,
+    Value,
+    as_records,
+    checked_record,
+    field_names,
+    unchecked_record,
+)
 from caselore.cases.results import Entry
-from caselore.cases.times import instant, iso
+from caselore.cases.times import to_iso, to_utc
 
 VERSION = 1
 ACTIVE, RETIRED, SUPERSEDED = STATUSES = ("active", "retired", "superseded")
@@ -35,7 +45,7 @@ class Status(NamedTuple):
     at: datetime | None = None
 
 
-class Parsed(NamedTuple):
+class CaseRecord(NamedTuple):
     """A checked record."""
 
     case: Case
@@ -50,34 +60,35 @@ def is_header(record: Any) -> bool:
     """Whether `record` is the line that starts an export."""
     if (type(record) is not dict and not isinstance(record, Mapping)) or "caselore" not in record:
         return False
-    if values.plain(record["caselore"], "An export's format") != VERSION:
+    if validation.json_value(record["caselore"], "An export's format") != VERSION:
         raise InputError(
-            f"This export has format {shown(record['caselore'])}, not {VERSION}. Upgrade caselore to read it."
+            f"This export has format {quote(record['caselore'])}, not {VERSION}. Upgrade caselore to read it."
         )
     return True
 
 
-def parse(record: Any) -> Parsed:
+def parse(record: Any) -> CaseRecord:
     """Check a case or an interchange mapping."""
     if isinstance(record, Case):
         # Its mappings may have been changed since it was made.
-        return Parsed(filled(Case, record.__getattribute__))
+        return CaseRecord(checked_record(Case, record.__getattribute__))
     if type(record) is not dict and not isinstance(record, Mapping):
-        raise InputError(f"A record must be a Case or a mapping, not {shown(record)}.")
+        raise InputError(f"A record must be a Case or a mapping, not {quote(record)}.")
     if _USUAL_FIELDS.issuperset(record):
-        return Parsed(filled(Case, record.get), records(Outcome, record.get("outcomes"), "outcomes"))
+        return CaseRecord(checked_record(Case, record.get), as_records(Outcome, record.get("outcomes"), "outcomes"))
     for name in record:
         if name not in _FIELDS:
             raise InputError(
-                f'A case has no field {shown(name)}; features go under "features". {suggestion(name, sorted(_FIELDS))}'
+                f'A case has no field {quote(name)}; features go under "features". '
+                f"{did_you_mean(name, sorted(_FIELDS))}"
             )
-    return Parsed(
-        filled(Case, record.get),
-        records(Outcome, record.get("outcomes"), "outcomes"),
-        records(Feedback, record.get("feedback"), "feedback"),
-        records(Citation, record.get("citations"), "citations"),
+    return CaseRecord(
+        checked_record(Case, record.get),
+        as_records(Outcome, record.get("outcomes"), "outcomes"),
+        as_records(Feedback, record.get("feedback"), "feedback"),
+        as_records(Citation, record.get("citations"), "citations"),
         _status(record),
-        values.whole(record["revision"], "revision", 1, 2**30) if "revision" in record else 1,
+        validation.integer(record["revision"], "revision", 1, 2**30) if "revision" in record else 1,
     )
 
 
@@ -86,12 +97,12 @@ def _status(record: Mapping[str, Any]) -> Status | None:
     if name is None:
         return None
     if not isinstance(name, str) or name not in STATUSES:
-        raise InputError(f"There is no status {shown(name)}. {suggestion(name, STATUSES)}")
+        raise InputError(f"There is no status {quote(name)}. {did_you_mean(name, STATUSES)}")
     return Status(
         name,
-        None if reason is None else values.text(reason, "reason"),
-        None if successor is None else values.name(successor, "superseded_by"),
-        None if at is None else instant(at, "status_at"),
+        None if reason is None else validation.text(reason, "reason"),
+        None if successor is None else validation.name(successor, "superseded_by"),
+        None if at is None else to_utc(at, "status_at"),
     )
 
 
@@ -116,41 +127,41 @@ def content(case: Case) -> dict[str, Any]:
     return fields
 
 
-def body(fields: Mapping[str, Any]) -> bytes:
+def encode_body(fields: Mapping[str, Any]) -> bytes:
     """Fields as they are stored."""
-    encoded = values.encode(fields)
+    encoded = validation.encode_json(fields)
     if len(encoded) > limits.CASE_BYTES:
         raise InputError(f"The record takes {len(encoded):,} bytes; the limit is {limits.CASE_BYTES:,}.")
     return encoded
 
 
-def stored_case(case_id: str, encoded: bytes, created_at: datetime) -> Case:
-    get = values.decode(encoded).get
+def decode_case(case_id: str, encoded: bytes, created_at: datetime) -> Case:
+    get = validation.decode_json(encoded).get
     plan = tuple(
-        stored(Step, step["action"], step.get("agent"), step.get("success"), step.get("params", {}))
+        unchecked_record(Step, step["action"], step.get("agent"), step.get("success"), step.get("params", {}))
         for step in get("plan", ())
     )
-    return stored(
+    return unchecked_record(
         Case, case_id, get("problem"), get("features", {}), get("solution"), plan, get("meta", {}), created_at
     )
 
 
-def content_id(record: Parsed) -> str:
+def content_id(record: CaseRecord) -> str:
     """The id of a case that has none. Outcomes count, so rows that differ only in them stay apart."""
-    created_at = record.case.created_at and iso(record.case.created_at)
+    created_at = record.case.created_at and to_iso(record.case.created_at)
     identity = [content(record.case), created_at, [compact(outcome) for outcome in record.outcomes]]
-    return blake2b(values.encode(identity, canonical=True), digest_size=8).hexdigest()
+    return blake2b(validation.encode_json(identity, canonical=True), digest_size=8).hexdigest()
 
 
-def exported(
+def export_record(
     entry: Entry, status_at: datetime, feedback: Iterable[Feedback], citations: Iterable[Citation]
 ) -> dict[str, Any]:
     """The mapping that restores an entry with its logs."""
     case = entry.case
-    record = {"id": case.id, **content(case), "created_at": case.created_at and iso(case.created_at)}
+    record = {"id": case.id, **content(case), "created_at": case.created_at and to_iso(case.created_at)}
     record |= {"revision": entry.revision, "status": entry.status}
     if entry.status != ACTIVE:
-        hidden = {"reason": entry.reason, "superseded_by": entry.superseded_by, "status_at": iso(status_at)}
+        hidden = {"reason": entry.reason, "superseded_by": entry.superseded_by, "status_at": to_iso(status_at)}
         record |= {name: value for name, value in hidden.items() if value is not None}
     logs = {"outcomes": entry.outcomes, "feedback": feedback, "citations": citations}
     return record | {name: [compact(row) for row in log] for name, log in logs.items()}

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from caselore.cases import filters, values
+from caselore.cases import filters, validation
 from caselore.cases.features import Text
-from caselore.cases.records import plain_features
+from caselore.cases.records import json_features
 from caselore.cases.schema import PROBLEM, Schema
-from caselore.cases.times import instant, micros
+from caselore.cases.times import to_micros, to_utc
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,30 +25,36 @@ class Query:
     asked: Mapping[str, Any]
 
 
-def query(schema: Schema, owner: str, problem: Any, features: Any, where: Any, as_of: Any, origin: str | None) -> Query:
-    checked = plain_features(features)
-    for name in values.mapping(features, "features").keys() - schema.features.keys():
+def build_query(
+    schema: Schema, owner: str, problem: Any, features: Any, where: Any, as_of: Any, origin: str | None
+) -> Query:
+    checked = json_features(features)
+    for name in validation.mapping(features, "features").keys() - schema.features.keys():
         schema.check({name: None}, owner)
     checked = {name: value for name, value in checked.items() if type(value) is not str or value.strip()}
     schema.check(checked, owner)
     if problem is not None:
-        problem = values.text(problem, PROBLEM)
-    parts = given_parts(schema, problem, checked)
+        problem = validation.text(problem, PROBLEM)
+    parts = present_parts(schema, problem, checked)
     for name in parts:
         schema.usable(name)
     conditions = filters.parse(where, schema, owner)
-    moment = None if as_of is None else instant(as_of, "as_of")
+    moment = None if as_of is None else to_utc(as_of, "as_of")
     asked = {PROBLEM: parts.get(PROBLEM), "features": checked, "where": where, "as_of": moment, "like": origin}
     return Query(
         parts,
         conditions,
-        None if moment is None else micros(moment),
+        None if moment is None else to_micros(moment),
         origin,
-        {name: value if name == "features" else values.plain(value, name) for name, value in asked.items() if value},
+        {
+            name: value if name == "features" else validation.json_value(value, name)
+            for name, value in asked.items()
+            if value
+        },
     )
 
 
-def given_parts(schema: Schema, problem: str | None, features: Mapping[str, Any]) -> dict[str, Any]:
+def present_parts(schema: Schema, problem: str | None, features: Mapping[str, Any]) -> dict[str, Any]:
     """The parts that a case or query has, in the schema's order. Blank text is no part."""
     given = {PROBLEM: problem, **features}
     return {
@@ -58,7 +64,9 @@ def given_parts(schema: Schema, problem: str | None, features: Mapping[str, Any]
     }
 
 
-def shares(parts: Mapping[str, Any], schema: Schema, tuned: Mapping[str, float] | None = None) -> dict[str, float]:
+def weight_shares(
+    parts: Mapping[str, Any], schema: Schema, tuned: Mapping[str, float] | None = None
+) -> dict[str, float]:
     """Each given part's share of the similarity. Parts that all weigh nothing count equally."""
     weights = {name: (tuned or {}).get(name, schema.parts[name].weight) for name in parts}
     total = sum(weights.values())

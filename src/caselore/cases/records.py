@@ -1,14 +1,37 @@
 """The records that callers write. Each checks itself when it is made, so one that exists is valid."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
+from functools import cache
 from typing import Any, Self, TypeVar
 
-from caselore.cases import limits, values
-from caselore.cases.errors import InputError, shown, suggestion
-from caselore.cases.frozen import Value, field_names
-from caselore.cases.times import instant
+from caselore.cases import limits, validation
+from caselore.cases.errors import InputError, did_you_mean, quote
+from caselore.cases.times import to_iso, to_utc
+
+field_names: Callable[[Any], tuple[str, ...]] = cache(lambda kind: tuple(each.name for each in fields(kind)))
+
+
+class Value:
+    """A frozen dataclass that can be given as JSON."""
+
+    __slots__ = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """This value as JSON types, as `--json` prints it."""
+        return {name: _as_json(getattr(self, name)) for name in field_names(self.__class__)}
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Value):
+        return value.to_dict()
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    return to_iso(value) if isinstance(value, datetime) else value
+
 
 _set = object.__setattr__
 R = TypeVar("R", bound="Record")
@@ -25,13 +48,13 @@ class Record(Value):
         if isinstance(given, cls):
             return given
         known = field_names(cls)
-        for key in values.mapping(given, cls.__name__):
+        for key in validation.mapping(given, cls.__name__):
             if key not in known:
-                raise InputError(f"{cls.__name__} has no field {shown(key)}. {suggestion(key, known)}")
+                raise InputError(f"{cls.__name__} has no field {quote(key)}. {did_you_mean(key, known)}")
         try:
             return cls(**given)
         except TypeError:
-            raise InputError(f'{cls.__name__} needs "{known[0]}", but got {shown(given)}.') from None
+            raise InputError(f'{cls.__name__} needs "{known[0]}", but got {quote(given)}.') from None
 
     def _check(self, check: Any, *optional: str) -> None:
         for name in optional:
@@ -54,27 +77,27 @@ class _Bulk(Record):
     @classmethod
     def _of(cls, given: Any) -> Self:
         if type(given) is dict and given.keys() <= cls.__dataclass_fields__.keys():  # type: ignore[attr-defined]
-            return filled(cls, given.get)
+            return checked_record(cls, given.get)
         return super()._of(given)
 
 
-def filled(kind: type[B], get: Callable[[str], Any]) -> B:
+def checked_record(kind: type[B], get: Callable[[str], Any]) -> B:
     """A case or outcome from the fields that `get` gives by name, checked."""
     made = object.__new__(kind)
     made._fill(get)
     return made
 
 
-def record(kind: type[R], given: Any) -> R:
+def as_record(kind: type[R], given: Any) -> R:
     """`given` as a record, whether it is one already or a mapping of its fields."""
     return kind._of(given)
 
 
-def records(kind: type[R], given: Iterable[Any] | None, what: str) -> list[R]:
-    return [] if given is None else [kind._of(each) for each in values.items(given, what)]
+def as_records(kind: type[R], given: Iterable[Any] | None, what: str) -> list[R]:
+    return [] if given is None else [kind._of(each) for each in validation.iterable(given, what)]
 
 
-def stored(kind: type[R], *content: Any) -> R:
+def unchecked_record(kind: type[R], *content: Any) -> R:
     """A record from fields, in order, that were checked before they were stored."""
     made = object.__new__(kind)
     for name, value in zip(field_names(kind), content, strict=True):
@@ -92,10 +115,10 @@ class Step(Record):
     params: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _set(self, "action", values.name(self.action, "A step's action"))
-        self._check(values.name, "agent")
-        self._check(values.verdict, "success")
-        _set(self, "params", values.plain(values.mapping(self.params, "params"), "params"))
+        _set(self, "action", validation.name(self.action, "A step's action"))
+        self._check(validation.name, "agent")
+        self._check(validation.verdict, "success")
+        _set(self, "params", validation.json_value(validation.mapping(self.params, "params"), "params"))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -115,38 +138,40 @@ class Case(_Bulk):
     created_at: datetime | None = None
 
     def _fill(self, get: Callable[[str], Any]) -> None:
-        _set(self, "id", None if (given := get("id")) is None else values.name(given, "id"))
-        _set(self, "problem", None if (given := get("problem")) is None else values.text(given, "problem"))
-        _set(self, "created_at", None if (given := get("created_at")) is None else instant(given, "created_at"))
-        _set(self, "features", plain_features(get("features")))
-        _set(self, "solution", None if (given := get("solution")) is None else values.plain(given, "solution"))
+        _set(self, "id", None if (given := get("id")) is None else validation.name(given, "id"))
+        _set(self, "problem", None if (given := get("problem")) is None else validation.text(given, "problem"))
+        _set(self, "created_at", None if (given := get("created_at")) is None else to_utc(given, "created_at"))
+        _set(self, "features", json_features(get("features")))
+        _set(self, "solution", None if (given := get("solution")) is None else validation.json_value(given, "solution"))
         _set(self, "plan", plan_steps(get("plan")))
         _set(
-            self, "meta", {} if (given := get("meta")) is None else values.plain(values.mapping(given, "meta"), "meta")
+            self,
+            "meta",
+            {} if (given := get("meta")) is None else validation.json_value(validation.mapping(given, "meta"), "meta"),
         )
         if not self.features and not (self.problem and self.problem.strip()):
             raise InputError("A case needs a problem or at least one feature.")
 
 
-def plain_features(given: Any) -> dict[str, Any]:
+def json_features(given: Any) -> dict[str, Any]:
     """Feature values as JSON types, without those that are None."""
-    features = values.mapping(given, "features")
+    features = validation.mapping(given, "features")
     if len(features) > limits.FEATURES:
         raise InputError(f"{len(features):,} features were given; the limit is {limits.FEATURES:,}.")
-    checked, room = {}, values.new_room()
+    checked, room = {}, validation.new_budget()
     for name, value in features.items():
         if type(name) is not str:
-            name = values.text(name, "A feature's name")
+            name = validation.text(name, "A feature's name")
         kind = type(value)
         is_label = kind is str and len(value) <= limits.NAME_CHARS and value.isascii()
         if is_label or ((kind is float or kind is int) and abs(value) <= limits.MAGNITUDE):
             checked[name] = value
             continue
         try:
-            if (value := values.plain(value, "The value", room)) is not None:
+            if (value := validation.json_value(value, "The value", room)) is not None:
                 checked[name] = value
         except InputError as error:
-            raise InputError(f"Feature {shown(name)}: {error}") from None
+            raise InputError(f"Feature {quote(name)}: {error}") from None
     return checked
 
 
@@ -154,10 +179,12 @@ def plan_steps(plan: Any) -> tuple[Step, ...]:
     if plan is None:
         return ()
     steps, size = [], 0
-    for given in values.items(plan, "plan"):
+    for given in validation.iterable(plan, "plan"):
         steps.append(step := Step(action=given) if isinstance(given, str) else Step._of(given))
         # Measured step by step, since a plan that holds one large step many times could fill any memory.
-        size += len('{"action":""}') + len(step.action) + (len(values.encode(step.params)) if step.params else 0)
+        size += (
+            len('{"action":""}') + len(step.action) + (len(validation.encode_json(step.params)) if step.params else 0)
+        )
         if size > limits.CASE_BYTES:
             raise InputError(f"The plan takes more than {limits.CASE_BYTES:,} bytes, which is the limit for a case.")
     return tuple(steps)
@@ -175,17 +202,17 @@ class Outcome(_Bulk):
     at: datetime | None = None
 
     def _fill(self, get: Callable[[str], Any]) -> None:
-        _set(self, "success", None if (given := get("success")) is None else values.verdict(given, "success"))
-        _set(self, "agent", None if (given := get("agent")) is None else values.name(given, "agent"))
-        _set(self, "key", None if (given := get("key")) is None else values.name(given, "key"))
-        _set(self, "note", None if (given := get("note")) is None else values.text(given, "note"))
-        _set(self, "at", None if (given := get("at")) is None else instant(given, "at"))
+        _set(self, "success", None if (given := get("success")) is None else validation.verdict(given, "success"))
+        _set(self, "agent", None if (given := get("agent")) is None else validation.name(given, "agent"))
+        _set(self, "key", None if (given := get("key")) is None else validation.name(given, "key"))
+        _set(self, "note", None if (given := get("note")) is None else validation.text(given, "note"))
+        _set(self, "at", None if (given := get("at")) is None else to_utc(given, "at"))
         results = {}
-        for name, value in values.mapping(get("results"), "results").items():
+        for name, value in validation.mapping(get("results"), "results").items():
             if value is not None:
-                is_fine = values.is_number(value) and abs(value) <= limits.MAGNITUDE
-                number = value if is_fine else values.number(value, f"Result {shown(name)}")
-                results[values.name(name, "A result's name")] = number
+                is_fine = validation.is_number(value) and abs(value) <= limits.MAGNITUDE
+                number = value if is_fine else validation.number(value, f"Result {quote(name)}")
+                results[validation.name(name, "A result's name")] = number
         _set(self, "results", results)
 
 
@@ -203,11 +230,11 @@ class Feedback(Record):
     revision: int | None = None
 
     def __post_init__(self) -> None:
-        _set(self, "helped", values.verdict(self.helped, "helped"))
-        self._check(values.text, "context", "note")
-        self._check(values.name, "retrieval", "source", "key")
-        self._check(instant, "at")
-        self._check(lambda value, what: values.whole(value, what, 1, 2**31), "revision")
+        _set(self, "helped", validation.verdict(self.helped, "helped"))
+        self._check(validation.text, "context", "note")
+        self._check(validation.name, "retrieval", "source", "key")
+        self._check(to_utc, "at")
+        self._check(lambda value, what: validation.integer(value, what, 1, 2**31), "revision")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -219,6 +246,6 @@ class Citation(Record):
     at: datetime | None = None
 
     def __post_init__(self) -> None:
-        _set(self, "source", values.name(self.source, "source"))
-        self._check(values.name, "by")
-        self._check(instant, "at")
+        _set(self, "source", validation.name(self.source, "source"))
+        self._check(validation.name, "by")
+        self._check(to_utc, "at")

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from caselore.cases.frozen import Value
-from caselore.cases.records import Case, Outcome
+from caselore.cases.records import Case, Outcome, Value
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -4,7 +4,7 @@ import time
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, quote
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 FOREVER = 2**62
@@ -12,7 +12,7 @@ DAY = 86_400_000_000
 _MICROSECOND = timedelta(microseconds=1)
 
 
-def instant(value: Any, what: str = "A time") -> datetime:
+def to_utc(value: Any, what: str = "A time") -> datetime:
     """The UTC time of a datetime, a date or ISO 8601 text. A naive time means UTC."""
     try:
         moment = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
@@ -22,14 +22,14 @@ def instant(value: Any, what: str = "A time") -> datetime:
             return datetime(moment.year, moment.month, moment.day, tzinfo=UTC)
     except (ValueError, OverflowError):
         pass
-    raise InputError(f"{what} must be a time such as 2026-03-01 or 2026-03-01T09:00:00Z, not {shown(value)}.")
+    raise InputError(f"{what} must be a time such as 2026-03-01 or 2026-03-01T09:00:00Z, not {quote(value)}.")
 
 
-def iso(moment: datetime) -> str:
-    return instant(moment).isoformat().replace("+00:00", "Z")
+def to_iso(moment: datetime) -> str:
+    return to_utc(moment).isoformat().replace("+00:00", "Z")
 
 
-def micros(moment: datetime) -> int:
+def to_micros(moment: datetime) -> int:
     return (moment - EPOCH) // _MICROSECOND
 
 

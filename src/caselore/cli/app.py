@@ -9,58 +9,57 @@ from typing import Annotated, Any
 
 import typer
 
-from caselore.cases.errors import CaseloreError, shown, suggestion
+from caselore.cases.errors import CaseloreError, did_you_mean, quote
 from caselore.cli import terminal
-from caselore.cli.commands import UsageError, command, explain_dashes
+from caselore.cli.commands import UsageError, command, explain_dashes, skip_help_conversion, take_shortcuts
 from caselore.cli.database import default_location
-from caselore.cli.shortcuts import skip_help_conversion, take_shortcuts
 
 # A verb's module is imported only when it runs, so that no verb slows the start of another.
 # A name in capitals is a dict of sub-verbs, and the module's docstring is its help.
 VERBS = {
-    "import": "transfer.import_file",
-    "export": "transfer.export",
+    "import": "casebooks.import_file",
+    "export": "casebooks.export",
     "retrieve": "queries.retrieve",
     "calibrate": "queries.calibrate",
-    "route": "deciding.route",
-    "adapt": "deciding.adapt",
+    "route": "queries.route",
+    "adapt": "queries.adapt",
     "brief": "queries.brief",
     "explain": "queries.explain",
-    "tune": "learning.tune",
-    "untune": "learning.untune",
-    "evaluate": "learning.evaluate",
-    "revise": "revising.revise",
-    "changes": "revising.changes",
-    "unrevise": "revising.unrevise",
+    "tune": "accuracy.tune",
+    "untune": "accuracy.untune",
+    "evaluate": "accuracy.evaluate",
+    "revise": "curation.revise",
+    "changes": "curation.changes",
+    "unrevise": "curation.unrevise",
     "signals": "curation.signals",
     "usage": "curation.usage",
-    "retain": "cases.retain",
-    "get": "cases.get",
-    "scan": "cases.scan",
-    "record-outcome": "logs.record_outcome",
-    "record-feedback": "logs.record_feedback",
-    "retract": "logs.retract",
-    "cite": "logs.cite",
+    "retain": "history.retain",
+    "get": "history.get",
+    "scan": "history.scan",
+    "record-outcome": "history.record_outcome",
+    "record-feedback": "history.record_feedback",
+    "retract": "history.retract",
+    "cite": "history.cite",
     "feedback": "curation.feedback",
     "citations": "curation.citations",
-    "retire": "lifecycle.retire",
-    "supersede": "lifecycle.supersede",
-    "reinstate": "lifecycle.reinstate",
-    "erase": "lifecycle.erase",
-    "casebooks": "books.casebooks",
-    "schema": "books.schema",
-    "state": "books.state",
+    "retire": "history.retire",
+    "supersede": "history.supersede",
+    "reinstate": "history.reinstate",
+    "erase": "history.erase",
+    "casebooks": "casebooks.casebooks",
+    "schema": "casebooks.schema",
+    "state": "casebooks.state",
     "embed": "queries.embed",
     "compact": "curation.compact",
-    "check": "checking.check",
-    "copy": "copying.copy",
-    "snapshot": "snapshots.SNAPSHOT",
+    "check": "maintenance.check",
+    "copy": "maintenance.copy",
+    "snapshot": "backups.SNAPSHOT",
     "garden": "garden.GARDEN",
     "review": "review.review",
-    "profile": "profiles.profile",
-    "mcp": "serving.mcp",
-    "serve": "serving.serve",
-    "token": "tokens.TOKEN",
+    "profile": "garden.profile",
+    "mcp": "servers.mcp",
+    "serve": "servers.serve",
+    "token": "maintenance.TOKEN",
 }
 _LEADING = {"--db": 2, "--index": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}
 
@@ -102,7 +101,7 @@ def _first_word(words: list[str]) -> tuple[list[str], list[str], list[str]]:
 def _run(words: list[str]) -> int:
     verb = words[0] if words else ""
     if verb and verb not in VERBS and not verb.startswith("-"):
-        raise UsageError(f"There is no verb {shown(verb)}. {suggestion(verb, VERBS)} See caselore --help.")
+        raise UsageError(f"There is no verb {quote(verb)}. {did_you_mean(verb, VERBS)} See caselore --help.")
     app = _typer()
     app.callback(epilog=None if verb in VERBS else _epilog())(_root)
     functions: dict[tuple[str, ...], Callable[..., None]] = {}
@@ -112,7 +111,7 @@ def _run(words: list[str]) -> int:
             functions[name,] = app.command(name)(command(target))
             continue
         if name == verb and words[1:] and words[1] not in target and not words[1].startswith("-"):
-            raise UsageError(f"caselore {name} has no verb {shown(words[1])}. {suggestion(words[1], target)}")
+            raise UsageError(f"caselore {name} has no verb {quote(words[1])}. {did_you_mean(words[1], target)}")
         app.add_typer(branch := _typer(), name=name, help=module.__doc__)
         functions |= {(name, each): branch.command(each)(command(function)) for each, function in target.items()}
     group: Any = typer.main.get_command(app)

@@ -10,10 +10,10 @@ import typer
 
 import caselore
 from caselore.casebook import Casebook
-from caselore.cases.errors import InputError, NotFoundError, shown, suggestion
+from caselore.cases.errors import InputError, NotFoundError, did_you_mean, quote
 from caselore.cli.commands import UsageError
 from caselore.lore import Lore
-from caselore.retain.postgres import address
+from caselore.retain import postgres_url
 
 FIRST_BOOK = "cases"
 _HOW_TO_START = "Start one with: caselore import FILE"
@@ -57,15 +57,15 @@ class Database:
 
     @property
     def exists(self) -> bool:
-        if self.location.startswith(address.SCHEMES):
-            return _has_tables(address.parse(self.location))
+        if self.location.startswith(postgres_url.SCHEMES):
+            return _has_tables(postgres_url.parse(self.location))
         return self.location == ":memory:" or "://" in self.location or os.path.exists(self.location)
 
     @property
     def whereabouts(self) -> str:
         """For a message, so never a URL, which may hold a password."""
-        if self.location.startswith(address.SCHEMES):
-            return f"in the PostgreSQL schema {shown(address.parse(self.location).schema)}"
+        if self.location.startswith(postgres_url.SCHEMES):
+            return f"in the PostgreSQL schema {quote(postgres_url.parse(self.location).schema)}"
         return f"at {self.location}"
 
     def open(self, *, create: bool = False) -> Lore:
@@ -87,18 +87,18 @@ class Database:
         if not names:
             if create:
                 return FIRST_BOOK
-            raise NotFoundError(f"The database has no casebook for tenant {shown(self.tenant)}. {_HOW_TO_START}")
+            raise NotFoundError(f"The database has no casebook for tenant {quote(self.tenant)}. {_HOW_TO_START}")
         if self.book is not None:
-            raise NotFoundError(f"There is no casebook {shown(self.book)}. {suggestion(self.book, names)}")
+            raise NotFoundError(f"There is no casebook {quote(self.book)}. {did_you_mean(self.book, names)}")
         if len(names) > 1:
-            raise InputError(f"There are several casebooks: {', '.join(map(shown, names))}. Choose one with --book.")
+            raise InputError(f"There are several casebooks: {', '.join(map(quote, names))}. Choose one with --book.")
         return names[0]
 
 
-def _has_tables(where: address.Address) -> bool:
+def _has_tables(where: postgres_url.Address) -> bool:
     # Without the extra, opening is what says how to install it.
     with suppress(ImportError):
-        from caselore.retain.postgres.store import PostgresStore
+        from caselore.retain.postgres import PostgresStore
 
         try:
             PostgresStore(where, 120, create=False).close()

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from caselore.cases.frozen import Value
+from caselore.cases.records import Value
 
 # Controls other than tab and newline, marks that reorder a line, and the surrogates of undecodable arguments.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

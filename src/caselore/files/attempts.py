@@ -8,9 +8,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from caselore.cases.times import instant
+from caselore.cases.duplicate_ids import clash_message
+from caselore.cases.times import to_utc
 from caselore.files.columns import Column
-from caselore.files.ids import clash_message
 from caselore.files.streams import Stream
 
 NOTE = "Rows that share an id were read as attempts at one case, each with its own outcome."
@@ -54,5 +54,5 @@ def _case(rows: list[Numbered], stream: Stream) -> dict[str, Any]:
         if row != case:
             raise stream.error(clash_message(case["id"], first, line) + WAY_OUT, line)
     if dates:
-        case["created_at"] = min(dates, key=lambda date: instant(date, "The date"))
+        case["created_at"] = min(dates, key=lambda date: to_utc(date, "The date"))
     return case | {"outcomes": outcomes} if outcomes else case

@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
-from caselore.cases import values
-from caselore.cases.errors import InputError, shown
-from caselore.files.cells import FORMULA, classify, json_in
-from caselore.files.dates import read_date
+from caselore.cases import validation
+from caselore.cases.errors import InputError, quote
+from caselore.cases.literals import read_date
+from caselore.cases.parser import FORMULA, classify, json_in
 from caselore.files.grids import EXPORT_MARK
 from caselore.files.roles import feature_header
 
@@ -28,16 +28,16 @@ def write_table(records: Iterable[Mapping[str, Any]], out: IO[bytes], delimiter:
             if "caselore" not in record:
                 row = {header: _cell(header, value) for header, value in _flat(record).items() if value is not None}
                 if any("\0" in cell for cell in row.values()):
-                    raise InputError(f"Case {shown(record.get('id'))} holds a NUL character. Export JSON Lines.")
+                    raise InputError(f"Case {quote(record.get('id'))} holds a NUL character. Export JSON Lines.")
                 seen.update(dict.fromkeys(row))
-                waiting.write(values.encode(row) + b"\n")
+                waiting.write(validation.encode_json(row) + b"\n")
                 count += 1
         headers = sorted({**dict.fromkeys(_LEADING), **seen, EXPORT_MARK: None}, key=_place)
         out.write(codecs.BOM_UTF8 if marked else b"")
         writer = csv.writer(codecs.getwriter("utf-8")(out), delimiter=delimiter)
         writer.writerow(_cell("id", header) for header in headers)
         waiting.seek(0)
-        for row in map(values.decode, waiting):
+        for row in map(validation.decode_json, waiting):
             writer.writerow([row.get(header, "") for header in headers])
     return count
 
@@ -66,7 +66,7 @@ def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
 def _cell(header: str, value: Any) -> str:
     """Text gets a leading apostrophe where a spreadsheet would run it, or `read` would take it for something else."""
     if not isinstance(value, str):
-        return values.encode(value).decode()
+        return validation.encode_json(value).decode()
     if value and value == value.strip() and not value.startswith((*FORMULA, "'", "\ufeff", "＝", "＋", "－", "＠")):
         if header in _TEXTUAL:
             return value

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 
-from caselore.cases.errors import shown
+from caselore.cases.errors import quote
+from caselore.cases.parser import classify, fold, to_text
 from caselore.files import bounds
-from caselore.files.cells import classify, folded, to_text
 from caselore.files.delimited import Row
 from caselore.files.streams import Progress, Stream
 
@@ -61,8 +61,8 @@ class Grid:
                 raise self._stream.error("this row holds values, not column names. Add a header row.", self._line)
         seen = set()
         for header in self.headers:
-            if (key := header if self.exported else folded(header)) in seen:
-                raise self._stream.error(f"two columns are named {shown(header)}. Rename one.", self._line)
+            if (key := header if self.exported else fold(header)) in seen:
+                raise self._stream.error(f"two columns are named {quote(header)}. Rename one.", self._line)
             seen.add(key)
 
     def body(self, progress: Progress | None) -> Iterator[Row]:
@@ -92,7 +92,7 @@ class Grid:
         width = len(self.headers)
         if extra := [cell for cell in cells[width:] if cell]:
             raise self._stream.error(
-                f"{shown(extra[0])} is past the header's {width} columns. Quote a cell that holds the delimiter, "
+                f"{quote(extra[0])} is past the header's {width} columns. Quote a cell that holds the delimiter, "
                 "name the column, or pass --delimiter.",
                 line,
             )

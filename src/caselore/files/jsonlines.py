@@ -7,16 +7,14 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from caselore.cases import interchange, values
-from caselore.cases.errors import InputError, shown
-from caselore.cases.infer import infer_feature
-from caselore.cases.repeats import Repeats
-from caselore.cases.schema import Schema, stored_schema
+from caselore.cases import interchange, validation
+from caselore.cases.duplicate_ids import NO_IDS, IdTable, RepeatedHashes, clash_message
+from caselore.cases.errors import InputError, quote
+from caselore.cases.parser import as_cell, fold
+from caselore.cases.schema import Schema, infer_feature, stored_schema
 from caselore.files import bounds
-from caselore.files.cells import as_cell, folded
 from caselore.files.delimited import Row
 from caselore.files.grids import Grid
-from caselore.files.ids import NO_IDS, Ids, clash_message
 from caselore.files.options import Options, named
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
@@ -38,7 +36,7 @@ def _objects(stream: Stream, progress: Progress | None = None) -> Iterator[tuple
             continue
         try:
             try:
-                found = values.decode(text)
+                found = validation.decode_json(text)
             except ValueError:
                 # The standard parser says where the fault is, and takes the NaN that pandas writes for a gap.
                 found = json.loads(text)
@@ -49,7 +47,7 @@ def _objects(stream: Stream, progress: Progress | None = None) -> Iterator[tuple
         except (ValueError, RecursionError):
             raise stream.error("the JSON is nested too deeply, or holds a huge number or bad Unicode.", line) from None
         if not isinstance(found, dict):
-            raise stream.error(f"each line must hold one JSON object, not {shown(found)}.", line)
+            raise stream.error(f"each line must hold one JSON object, not {quote(found)}.", line)
         yield line, found
 
 
@@ -78,7 +76,7 @@ def _flat_grid(stream: Stream) -> Grid:
     by_spelling: dict[str, int] = {}
     for line, found in _objects(stream):
         for key in [key for key in found if key not in places]:
-            places[key] = by_spelling.setdefault(folded(key), len(headers))
+            places[key] = by_spelling.setdefault(fold(key), len(headers))
             if places[key] == len(headers):
                 headers.append(key.replace("\0", "").strip() or f"column {len(headers) + 1}")
             if len(places) > bounds.COLUMNS:
@@ -108,7 +106,7 @@ class _Records:
         for role, _ in options.roles:
             if role != "ignore":
                 raise stream.error(f"--{role} is for tables. These records already say what each part is.")
-        self.ignored = {folded(name) for _, name in options.roles}
+        self.ignored = {fold(name) for _, name in options.roles}
         self.header: dict[str, Any] | None = None
         self.exported: Schema | None = None
         self.declared = options.declared()
@@ -121,7 +119,7 @@ class _Records:
 
     def source(self) -> Source:
         stream = self.stream
-        with closing(Repeats()) as ids:
+        with closing(RepeatedHashes()) as ids:
             inferred = self._inferred(ids)
             if repeated := ids.hashes():
                 self._refuse_clash(repeated)
@@ -132,7 +130,7 @@ class _Records:
             stream.notes.append(NO_IDS.replace("id column", "id").replace(" and pass --id", ""))
         features = self.schema.features
         columns = {name: features[name].kind if name in features else "empty" for name in self.names}
-        columns |= {name: "ignored" for name in self.names if folded(name) in self.ignored}
+        columns |= {name: "ignored" for name in self.names if fold(name) in self.ignored}
         columns |= dict.fromkeys(self.results, "result")
         return Source(
             schema=self.schema,
@@ -144,19 +142,19 @@ class _Records:
         )
 
     def _refuse_clash(self, repeated: set[int]) -> None:
-        with closing(Ids()) as ids:
+        with closing(IdTable()) as ids:
             for line, record in _objects(self.stream):
                 if record.get("id") is not None and hash(case_id := str(record["id"])) in repeated:
-                    ids.add(case_id, line, values.encode(record, canonical=True))
+                    ids.add(case_id, line, validation.encode_json(record, canonical=True))
             if clash := ids.clash():
                 raise self.stream.error(clash_message(*clash), clash[2])
 
     def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
         if self.ignored and isinstance(features := record.get("features"), dict):
-            record["features"] = {name: value for name, value in features.items() if folded(name) not in self.ignored}
+            record["features"] = {name: value for name, value in features.items() if fold(name) not in self.ignored}
         return record
 
-    def _surveyed(self, ids: Repeats) -> Iterator[dict[str, Any]]:
+    def _surveyed(self, ids: RepeatedHashes) -> Iterator[dict[str, Any]]:
         for line, record in _objects(self.stream, self.options.progress):
             try:
                 if interchange.is_header(record) and not self.count and self.header is None:
@@ -181,7 +179,7 @@ class _Records:
             self.count += 1
             yield {"features": self._undeclared(record)}
 
-    def _inferred(self, ids: Repeats) -> Schema:
+    def _inferred(self, ids: RepeatedHashes) -> Schema:
         try:
             return Schema.infer(self._surveyed(ids))
         except InputError as error:
@@ -214,7 +212,7 @@ class _Records:
             name = named(given, features, "--type", stream)
             if features[name].kind != kind:
                 if options.known and name in options.known.features:
-                    raise stream.error(f"the casebook stores {shown(name)} as a {features[name].kind}. Drop --type.")
+                    raise stream.error(f"the casebook stores {quote(name)} as a {features[name].kind}. Drop --type.")
                 found = (record.get("features") or {} for _, record in _objects(stream))
                 sample = list(islice((each[name] for each in found if each.get(name) is not None), 4096))
                 features[name] = infer_feature(name, sample, kind)

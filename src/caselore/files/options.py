@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from caselore.cases import values
-from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases import validation
+from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features import Feature
+from caselore.cases.parser import fold, name_key
 from caselore.cases.schema import Schema
-from caselore.files import bounds, documents
-from caselore.files.cells import folded, name_key
+from caselore.files import bounds, config
 from caselore.files.streams import Progress, Stream
 
 SINGLE_ROLES = ("id", "problem", "solution", "date", "agent", "success")
@@ -46,7 +46,7 @@ class Options:
 
 def choice(value: Any, flag: str, allowed: Iterable[str]) -> str:
     if not isinstance(value, str) or value.strip().lower() not in allowed:
-        raise InputError(f"{flag} cannot be {shown(value)}. {suggestion(value, allowed)}")
+        raise InputError(f"{flag} cannot be {quote(value)}. {did_you_mean(value, allowed)}")
     return value.strip().lower()
 
 
@@ -55,18 +55,18 @@ def named(name: str, among: Iterable[str], flag: str, stream: Stream) -> str:
     names = list(among)
     if name in names:
         return name
-    for key in (folded, name_key):
+    for key in (fold, name_key):
         for column in names:
             if key(column) == key(name):
                 return column
-    raise stream.error(f"{flag} names {shown(name)}, but there is no such column. {suggestion(name, names)}")
+    raise stream.error(f"{flag} names {quote(name)}, but there is no such column. {did_you_mean(name, names)}")
 
 
 def checked_encoding(encoding: Any) -> str:
     try:
-        "a".encode(values.name(encoding, "--encoding"))
+        "a".encode(validation.name(encoding, "--encoding"))
     except (LookupError, UnicodeError):
-        raise InputError(f"--encoding cannot be {shown(encoding)}. Try utf-8, utf-16 or cp1252.") from None
+        raise InputError(f"--encoding cannot be {quote(encoding)}. Try utf-8, utf-16 or cp1252.") from None
     return str(encoding)
 
 
@@ -74,14 +74,14 @@ def checked_delimiter(delimiter: Any) -> str:
     if delimiter in ("tab", "\\t"):
         return "\t"
     if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
-        raise InputError(f'--delimiter must be one character or "tab", not {shown(delimiter)}.')
+        raise InputError(f'--delimiter must be one character or "tab", not {quote(delimiter)}.')
     return delimiter
 
 
 def load_schema(given: Schema | str | os.PathLike[str]) -> Schema:
     if isinstance(given, Schema):
         return given
-    content, stream = documents.load(given, "schema", bounds.SCHEMA_BYTES)
+    content, stream = config.load(given, "schema", bounds.SCHEMA_BYTES)
     try:
         return Schema.from_dict(content)
     except InputError as error:

@@ -4,9 +4,8 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from caselore.files.cells import classify
-from caselore.files.numerals import AMBIGUOUS, POINTED, WHOLE, decimal_marks, is_too_large
-from caselore.files.units import split_unit
+from caselore.cases.literals import AMBIGUOUS, POINTED, WHOLE, decimal_marks, is_too_large, split_unit
+from caselore.cases.parser import classify
 
 _SAMPLE_CHARS = 1_000_000
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import PurePath
 
-from caselore.cases import values
-from caselore.cases.errors import InputError, shown
+from caselore.cases import validation
+from caselore.cases.errors import InputError, quote
+from caselore.cases.literals import ORDERS
 from caselore.cases.schema import Schema
 from caselore.files import delimited, sheets
-from caselore.files.dates import ORDERS
 from caselore.files.grids import Grid
 from caselore.files.jsonlines import read_json_lines
 from caselore.files.options import ROLES, TYPES, Options, checked_delimiter, checked_encoding, choice, load_schema
@@ -59,30 +59,30 @@ def read(
     A fault in the file is an `InputError` that names its place, raised here or when iteration reaches it.
     """
     single = {"id": id, "problem": problem, "solution": solution, "date": date, "agent": agent, "success": success}
-    roles = [(role, values.name(name, f"--{role}")) for role, name in single.items() if name is not None]
+    roles = [(role, validation.name(name, f"--{role}")) for role, name in single.items() if name is not None]
     for role, names in (("result", results), ("meta", meta), ("ignore", ignore)):
-        roles += [(role, name) for name in values.names(names or (), f"--{role}")]
+        roles += [(role, name) for name in validation.names(names or (), f"--{role}")]
     if known is not None and not isinstance(known, Schema):
-        raise InputError(f"known must be a Schema, not {shown(known)}.")
+        raise InputError(f"known must be a Schema, not {quote(known)}.")
     options = Options(
         roles=roles,
         types={
-            values.name(name, "--type"): choice(kind, "--type", TYPES)
-            for name, kind in values.mapping(types, "types").items()
+            validation.name(name, "--type"): choice(kind, "--type", TYPES)
+            for name, kind in validation.mapping(types, "types").items()
         },
         weights={
-            values.name(name, "--weight"): values.number(weight, f"The weight of {shown(name)}", 0)
-            for name, weight in values.mapping(weights, "weights").items()
+            validation.name(name, "--weight"): validation.number(weight, f"The weight of {quote(name)}", 0)
+            for name, weight in validation.mapping(weights, "weights").items()
         },
         schema=None if schema is None else load_schema(schema),
         known=known,
         known_roles={
-            values.name(name, "known_roles"): choice(role, "known_roles", ROLES)
-            for name, role in values.mapping(known_roles, "known_roles").items()
+            validation.name(name, "known_roles"): choice(role, "known_roles", ROLES)
+            for name, role in validation.mapping(known_roles, "known_roles").items()
         },
         spellings={
-            name: [each for each in values.items(stored, "spellings") if isinstance(each, str)]
-            for name, stored in values.mapping(spellings, "spellings").items()
+            name: [each for each in validation.iterable(stored, "spellings") if isinstance(each, str)]
+            for name, stored in validation.mapping(spellings, "spellings").items()
         },
         decimal=None if decimal is None else choice(decimal, "--decimal", (".", ",")),
         date_order=None if date_order is None else choice(date_order, "--date-order", ORDERS),

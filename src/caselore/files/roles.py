@@ -3,8 +3,8 @@
 import re
 import shlex
 
-from caselore.cases.errors import InputError, shown
-from caselore.files.cells import name_key
+from caselore.cases.errors import InputError, quote
+from caselore.cases.parser import name_key
 from caselore.files.columns import Column
 from caselore.files.options import SINGLE_ROLES, Options, named
 from caselore.files.streams import Stream
@@ -83,10 +83,10 @@ def assign_guessed(guesses: dict[str, Column], stream: Stream) -> None:
     for role, column in guesses.items():
         if column.exported or _fits(role, column):
             column.role = role
-            taken.append(f"{shown(column.header)} as the {role}")
+            taken.append(f"{quote(column.header)} as the {role}")
         elif name_key(column.header) in _BY_NAME:
             stream.notes.append(
-                f"Column {shown(column.header)} is a feature, because not all of it reads as a {role}. "
+                f"Column {quote(column.header)} is a feature, because not all of it reads as a {role}. "
                 f"Pass --{role} to see which row does not."
             )
     if taken:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from caselore.cases.errors import CaseloreError, shown, suggestion
+from caselore.cases.errors import CaseloreError, did_you_mean, quote
+from caselore.cases.parser import as_cell, fold
 from caselore.files import bounds, extents
-from caselore.files.cells import as_cell, folded
 from caselore.files.delimited import Row
 from caselore.files.streams import Progress, Stream
 
@@ -40,16 +40,16 @@ class Sheet:
             if best is None:
                 raise stream.error("the workbook has no visible sheet. Name one with --sheet.")
             self._sheet = best
-            if others := [shown(name) for name in names if name != best.name]:
-                stream.notes.append(f"Read sheet {shown(best.name)}. Pass --sheet to read {', '.join(others[:12])}.")
+            if others := [quote(name) for name in names if name != best.name]:
+                stream.notes.append(f"Read sheet {quote(best.name)}. Pass --sheet to read {', '.join(others[:12])}.")
 
     def _named(self, wanted: str | int, names: list[str]) -> str:
         for name in names:
-            if folded(name) == folded(str(wanted)):
+            if fold(name) == fold(str(wanted)):
                 return name
         if name := {str(number): name for number, name in enumerate(names, 1)}.get(str(wanted), ""):
             return name
-        raise self._stream.error(f"--sheet: there is no sheet {shown(wanted)}. {suggestion(wanted, names)}")
+        raise self._stream.error(f"--sheet: there is no sheet {quote(wanted)}. {did_you_mean(wanted, names)}")
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -59,7 +59,7 @@ class Sheet:
             raise
         except BaseException as error:  # A panic in the Rust parser is not an Exception.
             raise self._stream.error(
-                f"cannot be read as a workbook ({shown(str(error))}). Save it again, without a password, or as CSV."
+                f"cannot be read as a workbook ({quote(str(error))}). Save it again, without a password, or as CSV."
             ) from None
 
     def _content(self) -> io.BytesIO:

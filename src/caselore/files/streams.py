@@ -1,9 +1,10 @@
-"""The bytes and lines of a file, whether it is plain, gzipped or piped in."""
+"""The bytes, encoding and lines of a file, whether it is plain, gzipped or piped in."""
 
 import codecs
 import gzip
 import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -14,9 +15,53 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, quote
 from caselore.files import bounds
-from caselore.files.charsets import detect
+
+# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_HIGH = re.compile(rb"[\x80-\xff]+")
+
+
+def detect_encoding(blocks: Callable[[], Iterator[bytes]]) -> str:
+    start = next(blocks(), b"")[:4096]
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if max(even, odd) > max(len(start) // 20, 4 * min(even, odd)):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    decoder, has_utf8 = codecs.getincrementaldecoder("utf-8")(), False
+    for block in blocks():
+        try:
+            has_utf8 |= not decoder.decode(block).isascii()
+        except UnicodeDecodeError:
+            # UTF-8 with a stray byte is reported, since any other reading would garble its good letters.
+            return "utf-8" if has_utf8 or _mostly_utf8(block) else _legacy(block)
+    return "cp1252" if decoder.getstate()[0] and not has_utf8 else "utf-8"
+
+
+def _mostly_utf8(block: bytes) -> bool:
+    runs = _HIGH.findall(block)
+    return 2 * sum("\ufffd" not in run.decode(errors="replace") for run in runs) >= max(len(runs), 1)
+
+
+def _legacy(block: bytes) -> str:
+    # Western text has its accents and signs one at a time, and detectors often mistake so few for another page.
+    runs = _HIGH.findall(block)
+    if 4 * sum(len(run) > 2 for run in runs) <= len(runs) and "\ufffd" not in block.decode("cp1252", "replace"):
+        return "cp1252"
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(b"\n".join([line for line in block.splitlines() if not line.isascii()][:500])).best()
+    return best.encoding if best else "utf-8"
+
 
 Progress = Callable[[int, int], object]
 _BLOCK = 1 << 20
@@ -27,7 +72,7 @@ class Stream:
 
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-            raise InputError(f"The file must be given as a path, not {shown(path)}.")
+            raise InputError(f"The file must be given as a path, not {quote(path)}.")
         self.name = "standard input" if path == "-" else str(path)
         self.path = Path(path)
         self.encoding = encoding
@@ -43,7 +88,7 @@ class Stream:
         self.size = self._stamp[0]
 
     def error(self, message: object, line: int | None = None, column: str | None = None) -> InputError:
-        place = self.name + (f", line {line}" if line else "") + (f", column {shown(column)}" if column else "")
+        place = self.name + (f", line {line}" if line else "") + (f", column {quote(column)}" if column else "")
         return InputError(f"{place}: {message}")
 
     def _spool(self, pipe: IO[bytes]) -> None:
@@ -89,7 +134,7 @@ class Stream:
     def _settle_encoding(self) -> str:
         """Decode the whole file once, so that a bad byte or a gzip bomb is met before any row is."""
         if self.encoding is None:
-            self.encoding = detect(self.blocks)
+            self.encoding = detect_encoding(self.blocks)
             if not self.encoding.startswith("utf"):
                 self.notes.append(f"Read the text as {self.encoding}. If letters look wrong, pass --encoding.")
         decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1

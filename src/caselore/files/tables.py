@@ -6,17 +6,16 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
-from caselore.cases import interchange, limits, values
-from caselore.cases.errors import InputError, shown
+from caselore.cases import interchange, limits, validation
+from caselore.cases.duplicate_ids import NO_IDS, IdTable, clash_message
+from caselore.cases.errors import InputError, quote
 from caselore.cases.features import Feature
-from caselore.cases.infer import infer_feature
-from caselore.cases.schema import Schema
+from caselore.cases.parser import TYPED, json_in, name_key, to_text
+from caselore.cases.schema import Schema, infer_feature
 from caselore.files import attempts, conventions, roles
-from caselore.files.cells import TYPED, json_in, name_key, to_text
 from caselore.files.columns import Column, Convert
 from caselore.files.delimited import Row
 from caselore.files.grids import Grid
-from caselore.files.ids import NO_IDS, Ids, clash_message
 from caselore.files.options import Options, named
 from caselore.files.profiles import Profile
 from caselore.files.source import Source
@@ -69,7 +68,7 @@ class _Table:
                 self.steps.append((index, column, convert))
                 if (unit := column.profile.unit) and self.described[column.header] in ("number", "result"):
                     self.units[column.name] = unit
-                    stream.notes.append(f"Read {shown(column.header)} as numbers, in {unit}.")
+                    stream.notes.append(f"Read {quote(column.header)} as numbers, in {unit}.")
         try:
             self.schema = options.completed(self.features, Schema({}))
         except InputError as error:
@@ -92,7 +91,7 @@ class _Table:
         position = self.grid.headers.index(key.header) if key else 0
         varying = attempts.columns(self.columns, guesses)
         fixed = [index for index in range(len(self.columns)) if index not in varying]
-        with closing(Ids()) as ids:
+        with closing(IdTable()) as ids:
             for batch in self._batches():
                 lines, rows = zip(*batch, strict=True)
                 self.count += len(rows)
@@ -112,7 +111,7 @@ class _Table:
                 raise self.stream.error(clash_message(*clash) + way_out, clash[2], key.header)
             del guesses["id"]
             self.stream.notes.append(
-                f"Column {shown(key.header)} is not the id: lines {clash[1]} and {clash[2]} share {shown(clash[0])}."
+                f"Column {quote(key.header)} is not the id: lines {clash[1]} and {clash[2]} share {quote(clash[0])}."
                 + way_out
             )
 
@@ -227,11 +226,11 @@ class _Table:
         try:
             value = convert(cell if column.exported or "\r" not in cell else cell.replace("\r\n", "\n"))
             if type(value) is list or type(value) is dict:
-                value = values.plain(value, "The value")
+                value = validation.json_value(value, "The value")
             if value is not None and column.role == "feature":
                 self.features[column.name].check(value)
             elif value is not None and column.role in ("id", "agent", "key"):
-                return values.name(value, f"The {column.role}")
+                return validation.name(value, f"The {column.role}")
         except (ValueError, TypeError) as error:
             raise self.stream.error(f"{error}{self._way_out(column, str(error))}", line, column.header) from None
         return value
@@ -255,7 +254,7 @@ class _Table:
         # Each cell is checked already. What is left concerns only rows that are bare, very large or with a plan.
         is_large = sum(map(len, cells)) > limits.TEXT_CHARS // 2
         try:
-            if is_large and len(values.encode(case)) > limits.CASE_BYTES:
+            if is_large and len(validation.encode_json(case)) > limits.CASE_BYTES:
                 raise InputError(f"the row is over the limit of {limits.CASE_BYTES:,} bytes for a case.")
             if is_large or not features or self.grid.exported:
                 interchange.parse(case)

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from caselore.cases import values
-from caselore.cases.errors import InputError, shown
+from caselore.cases import validation
+from caselore.cases.errors import InputError, quote
 from caselore.files.flattening import write_table
 from caselore.files.options import choice
 
@@ -25,13 +25,13 @@ def write(records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str], *,
     in .gz is gzipped, and "-" is standard output. A file is replaced only once the new one is complete.
     """
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise InputError(f"The file must be given as a path, not {shown(path)}.")
+        raise InputError(f"The file must be given as a path, not {quote(path)}.")
     name = str(path).lower()
     suffix = os.path.splitext(name.removesuffix(".gz"))[1]
     if format is None and suffix in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path}: workbooks cannot be written. Export to .csv, which a spreadsheet opens.")
     format = _SUFFIXES.get(suffix, "jsonl") if format is None else choice(format, "--format", ("jsonl", "csv", "tsv"))
-    checked = (values.mapping(record, "A record") for record in values.items(records, "records"))
+    checked = (validation.mapping(record, "A record") for record in validation.iterable(records, "records"))
     try:
         with _destination(path) as raw, _packed(raw, name.endswith(".gz")) as out:
             if format == "jsonl":
@@ -47,7 +47,7 @@ def write(records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str], *,
 def _write_lines(records: Iterable[Mapping[str, Any]], out: IO[bytes]) -> int:
     count = 0
     for record in records:
-        out.write(values.encode(record) + b"\n")
+        out.write(validation.encode_json(record) + b"\n")
         count += "caselore" not in record
     return count
 

@@ -1,11 +1,15 @@
-"""Finding a folder's notes. Nothing here writes to it."""
+"""Listing, reading and locking a folder of notes."""
 
 import os
+import sys
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from caselore import InputError, NotFoundError
-from caselore.cases.errors import shown
+from caselore.cases.errors import quote
 from caselore.garden import limits
 
 SUFFIXES = (".md", ".markdown")
@@ -25,9 +29,9 @@ class Listing(NamedTuple):
     passed_over: set[str]
 
 
-def checked(folder: object) -> str:
+def resolve_folder(folder: object) -> str:
     if not isinstance(folder, str | os.PathLike) or not (path := os.fsdecode(folder)) or "\0" in path:
-        raise InputError(f"The garden must be the path of a folder, not {shown(folder)}.")
+        raise InputError(f"The garden must be the path of a folder, not {quote(folder)}.")
     path = os.path.realpath(os.path.expanduser(path))
     if os.path.isfile(path):
         raise InputError(f"{printable(path)} is a file. Give the folder that holds the notes.")
@@ -40,7 +44,7 @@ def printable(path: str) -> str:
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
-def listing(folder: str, all_notes: bool | None) -> Listing:
+def list_notes(folder: str, all_notes: bool | None) -> Listing:
     """Every markdown file, or without `all_notes` only the `GE-*` files if there are any."""
     entries: dict[str, os.DirEntry[str]] = {}
     others: dict[str, os.DirEntry[str]] = {}
@@ -106,7 +110,35 @@ def _stamp(stat: os.stat_result, now: int) -> str:
     return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
-def content(folder: str, path: str) -> bytes:
+def read_file(folder: str, path: str) -> bytes:
     with open(f"{folder}/{path}", "rb") as file:
         start = file.read(16_384)
         return start if len(start) < 16_384 else start + file.read(limits.FILE_BYTES + 1 - len(start))
+
+
+_threads = threading.RLock()
+
+
+@contextmanager
+def lock_folder(folder: str) -> Iterator[None]:
+    """Wait for other syncs of this folder. The lock is advisory, changes nothing on disk and dies with its process."""
+    if sys.platform == "win32":
+        with _threads:
+            yield
+        return
+    import fcntl
+
+    try:
+        handle = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    try:
+        is_locked = False
+        # Some network file systems lock only what is open for writing.
+        with suppress(OSError):
+            fcntl.flock(handle, fcntl.LOCK_EX)
+            is_locked = True
+        with nullcontext() if is_locked else _threads:
+            yield
+    finally:
+        os.close(handle)

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import Any
 
 from caselore import InputError
-from caselore.cases.errors import shown
+from caselore.cases.errors import quote
 
 Stack = dict[str, tuple[int, ...]]
 
@@ -37,7 +37,7 @@ def unusable(front: Mapping[str, Any]) -> Iterator[str]:
     }
     for key, (read, form) in forms.items():
         if front.get(key) not in (None, "", []) and not read(front[key]):
-            yield f"{key} is {shown(front[key])}, so the ranking ignores it. Write {form}."
+            yield f"{key} is {quote(front[key])}, so the ranking ignores it. Write {form}."
 
 
 def day(value: Any) -> datetime | None:
@@ -83,11 +83,11 @@ def _nearness(ours: tuple[int, ...], theirs: tuple[int, ...]) -> float:
 
 def _callers(stack: Any) -> Stack:
     if stack is not None and not isinstance(stack, str | Mapping):
-        raise InputError(f'stack must be a mapping or text such as "quarkus:3.36.1|jdk:26", not {shown(stack)}.')
+        raise InputError(f'stack must be a mapping or text such as "quarkus:3.36.1|jdk:26", not {quote(stack)}.')
     found = {}
     for piece in _pieces(stack):
         if not (pair := _versioned(piece)):
-            raise InputError(f'The stack has {shown(piece)}, which is not a name and a version such as "jdk:26".')
+            raise InputError(f'The stack has {quote(piece)}, which is not a name and a version such as "jdk:26".')
         found[pair[0]] = pair[1]
     return found
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from caselore import InputError, Lore, Match, NotFoundError, Retrieval, Text
-from caselore.cases.errors import shown
-from caselore.garden import cases, filters, folders, freshness, homes, notes, passages, syncing, turns
-from caselore.garden.identity import stem
-from caselore.garden.ledger import Ledger
-from caselore.garden.results import GardenEntry, GardenMatch, Synced
+from caselore.cases.errors import quote
+from caselore.garden import entries, folders, freshness, manifest, notes, search, sync
+from caselore.garden.entries import GardenEntry, GardenMatch, Synced
+from caselore.garden.manifest import Manifest
+from caselore.garden.sync import file_stem
 
 _MATCH = [each.name for each in fields(Match)]
 _MOST = 10_000
@@ -37,22 +37,22 @@ class Garden:
         all_notes: bool | None = None,
     ) -> None:
         if not isinstance(lore, Lore):
-            raise InputError(f"lore must be what caselore.open gives, not {shown(lore)}.")
+            raise InputError(f"lore must be what caselore.open gives, not {quote(lore)}.")
         if all_notes is not None and not isinstance(all_notes, bool):
-            raise InputError(f"all_notes must be True, False or None, not {shown(all_notes)}.")
-        self.folder = Path(folders.checked(folder))
-        with turns.turn(str(self.folder)):
-            book = homes.casebook(lore, str(self.folder), name)
+            raise InputError(f"all_notes must be True, False or None, not {quote(all_notes)}.")
+        self.folder = Path(folders.resolve_folder(folder))
+        with folders.lock_folder(str(self.folder)):
+            book = manifest.open_casebook(lore, str(self.folder), name)
             if embedder is None:
                 embedder = book.schema.problem.embedder
-            self.book = lore.casebook(book.name, cases.schema(None if embedder is False else embedder))
-            self._ledger = Ledger(self.book)
+            self.book = lore.casebook(book.name, entries.schema(None if embedder is False else embedder))
+            self._ledger = Manifest(self.book)
             if all_notes is not None:
                 self._ledger.note(all_notes=all_notes)
 
     def sync(self, *, embed: bool = True, progress: Callable[[int, int], object] | None = None) -> Synced:
         """Take in what changed in the folder. `progress` gets (done, total), for files and then for embeddings."""
-        synced = syncing.sync(str(self.folder), self.book, self._ledger, progress)
+        synced = sync.sync_folder(str(self.folder), self.book, self._ledger, progress)
         if embed:
             self.book.embed(progress)
         return synced
@@ -68,10 +68,10 @@ class Garden:
     ) -> Retrieval:
         """The best entries for `text`, as `GardenMatch`es, ranked with feedback, age and the caller's `stack`."""
         if not isinstance(text, str) or not text.strip():
-            raise InputError(f"Give some text to search for, not {shown(text)}.")
+            raise InputError(f"Give some text to search for, not {quote(text)}.")
         if type(limit) is not int or not 1 <= limit <= _MOST:
-            raise InputError(f"limit must be a whole number from 1 to {_MOST:,}, not {shown(limit)}.")
-        parts, where = cases.asked(text), filters.plain(where)
+            raise InputError(f"limit must be a whole number from 1 to {_MOST:,}, not {quote(limit)}.")
+        parts, where = entries.asked(text), search.plain(where)
         found = self.book.retrieve(
             text,
             parts,
@@ -86,27 +86,27 @@ class Garden:
         matches = (
             GardenMatch(
                 **{name: getattr(match, name) for name in _MATCH},
-                title=cases.title(match.case),
-                passage=passages.best(cases.body(match.case), terms) or cases.title(match.case),
+                title=entries.title_of(match.case),
+                passage=search.best_passage(entries.body_of(match.case), terms) or entries.title_of(match.case),
             )
             for match in found.matches
         )
         # Notes on the parts that the garden added to the query would mean nothing to its caller.
         said = [note for note in found.notes if parts.keys().isdisjoint(note.split())]
         for match in found.matches:
-            if notes.has_conflict(cases.body(match.case)):
+            if notes.has_conflict(entries.body_of(match.case)):
                 said.append(f"{match.case.id} has an unresolved merge conflict, so its advice may be wrong.")
         if not found.matches:
-            said += filters.slips(self.book, where)
+            said += search.slips(self.book, where)
         return replace(found, matches=tuple(matches), notes=tuple(said))
 
     def entry(self, id: str) -> GardenEntry:
         """The entry with this id, path or file name, also if it is retired."""
         if not isinstance(id, str) or not id.strip():
-            raise InputError(f"An entry's id must be text, not {shown(id)}.")
+            raise InputError(f"An entry's id must be text, not {quote(id)}.")
         known = self._ledger.entries()
         key = id if id in known else self._resolved(id.strip().replace("\\", "/"))
-        return cases.to_entry(self.book.get(key), known[key].path if key in known else None)
+        return entries.to_entry(self.book.get(key), known[key].path if key in known else None)
 
     def _resolved(self, given: str) -> str:
         known = self._ledger.entries()
@@ -116,7 +116,7 @@ class Garden:
         for key in (paths.get(bare), bare, name):
             if key is not None and key in known:
                 return key
-        named = [key for key, seen in known.items() if seen.present and stem(seen.path) == name]
+        named = [key for key, seen in known.items() if seen.present and file_stem(seen.path) == name]
         if len(named) == 1:
             return named[0]
         if given in self.book:

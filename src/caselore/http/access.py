@@ -29,7 +29,7 @@ class Gate:
         self._lores = {tenant: self.home}
 
     def needs_token(self) -> bool:
-        self._locked = self._locked or tokens.ever_made(store_of(self.home))
+        self._locked = self._locked or tokens.any_created(store_of(self.home))
         return self._locked
 
     def lore(self, tenant: str) -> Lore:
@@ -45,7 +45,7 @@ class Gate:
                 stack.callback(lore.close)
 
 
-def granted(request: HTTPConnection, *, cookie: bool = False) -> Access:
+def authorize(request: HTTPConnection, *, cookie: bool = False) -> Access:
     """`(lore, may_write)` by the request's bearer token, else by its `cookie`. Raises `UnauthorizedError`.
 
     Only console pages take the cookie, since a browser sends it whoever wrote the request.
@@ -53,19 +53,19 @@ def granted(request: HTTPConnection, *, cookie: bool = False) -> Access:
     gate: Gate = request.scope[GATE]
     scheme, _, text = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return checked(request, text)
+        return authorize_token(request, text)
     if not gate.needs_token():
         return Access(gate.home)
     if cookie and (text := request.cookies.get(COOKIE, "")):
-        return checked(request, text)
+        return authorize_token(request, text)
     raise UnauthorizedError('This server needs a token. Send it as "Authorization: Bearer TOKEN".')
 
 
-def checked(request: HTTPConnection, text: str) -> Access:
+def authorize_token(request: HTTPConnection, text: str) -> Access:
     """`(lore, may_write)` for a token's text. Raises `UnauthorizedError`."""
     gate: Gate = request.scope[GATE]
     # Never cached, so that a revocation holds at once on every replica.
-    if (token := tokens.valid(store_of(gate.home), text.strip())) is None:
+    if (token := tokens.authenticate(store_of(gate.home), text.strip())) is None:
         raise UnauthorizedError("The token is unknown or revoked. Make another with: caselore token create")
     request.scope[TOKEN_ID] = token.id
     return Access(gate.lore(token.tenant), token.may_write)

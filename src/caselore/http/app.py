@@ -1,30 +1,68 @@
-"""Putting the API, MCP and the console together behind one guard."""
+"""The ASGI app: the API, MCP and the console behind one guard."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from functools import cache
 from typing import Any
 
 from fastapi import FastAPI
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from caselore import CaseloreError, Lore
-from caselore.garden.keeper import Keeper
-from caselore.http import console, errors, hortora, openapi, v1
-from caselore.http.access import Gate
+from caselore.garden.watcher import Watcher
+from caselore.http import console, errors, hortora, limits, openapi, v1
+from caselore.http.access import Gate, authorize
+from caselore.http.dispatch import Dispatcher
 from caselore.http.guard import Guard
-from caselore.http.routing import Dispatcher
-from caselore.http.tools import Tools
 from caselore.lore import qdrant_of, store_of
+from caselore.mcp.casebook_tools import casebook_server
+from caselore.mcp.garden_tools import add_garden
+from caselore.mcp.server import Access
 from caselore.retain import tokens
+
+_ACCESS = "caselore.access"
+
+
+class Tools:
+    """An ASGI endpoint. It keeps no sessions, so any replica can answer, and each call's token is checked."""
+
+    def __init__(self, keeper_of: Callable[[Lore], Watcher] | None, hidden: Callable[[Lore], str | None]) -> None:
+        server = casebook_server(_access, remote=True, hidden=hidden)
+        if keeper_of is not None:
+            add_garden(server, keeper_of)
+        server.streamable_http_app(
+            stateless_http=True,
+            json_response=True,
+            max_request_body_size=limits.BODY_BYTES,
+            # The guard has checked Host and Origin, and knows the server's other names.
+            transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        )
+        self._manager = server.session_manager
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self._manager.run()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[_ACCESS] = await run_in_threadpool(authorize, Request(scope))
+        await self._manager.handle_request(scope, receive, send)
+
+
+def _access(request: Request | None) -> Access:
+    assert request is not None
+    access: Access = request.scope[_ACCESS]
+    return access
+
 
 _NOTHING_ELSE = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'"}
 
 
-def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Keeper | None = None) -> FastAPI:
+def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Watcher | None = None) -> FastAPI:
     """The app over `gate`, such as `Gate(partial(caselore.open, path))`, which it closes when it stops.
 
     It takes /v1, /mcp, /health, /docs and /openapi.json. With the `keeper` of a garden in `gate.home`, which the
@@ -52,7 +90,7 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Keeper | None =
         return openapi.document(operations)
 
     def health(_: Request) -> Response:
-        tokens.ever_made(store_of(gate.home))
+        tokens.any_created(store_of(gate.home))
         # Still 200, or a proxy would drop every replica at once, though writes need no index.
         qdrant = qdrant_of(gate.home)
         return JSONResponse({"status": "degraded" if qdrant and qdrant.is_failing else "ok"})

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from caselore import CaseloreError, InputError, NotFoundError
-from caselore.cases.wording import encodable
+from caselore.cases.format import replace_surrogates
 from caselore.mcp.server import UNAVAILABLE, is_private
 
 _log = logging.getLogger("caselore.http")
@@ -51,7 +51,7 @@ class UnauthorizedError(RefusedError):
         super().__init__(401, message)
 
 
-def explained(error: Exception) -> tuple[int, str]:
+def status_and_message(error: Exception) -> tuple[int, str]:
     """The status, and what the caller may be told. What they may not is logged."""
     if isinstance(error, RefusedError):
         return error.status, str(error)
@@ -69,8 +69,8 @@ def explained(error: Exception) -> tuple[int, str]:
 
 
 def response(error: Exception) -> Response:
-    status, message = explained(error)
+    status, message = status_and_message(error)
     extra: Mapping[int, dict[str, str]] = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
     headers = error.headers if isinstance(error, HTTPException) else extra.get(status)
-    body = Error(encodable(message), CODES.get(status, CODES[400]))
+    body = Error(replace_surrogates(message), CODES.get(status, CODES[400]))
     return Response(msgspec.json.encode(body), status, headers, "application/json")

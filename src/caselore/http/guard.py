@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from caselore.cases.errors import shown
+from caselore.cases.errors import quote
 from caselore.http import errors, limits
 from caselore.http.access import GATE, Gate
 from caselore.http.errors import RefusedError
@@ -56,7 +56,7 @@ class Guard:
             return
         # Load balancers probe a replica by its address.
         if not (self._gate.exposed and _ADDRESS.fullmatch(name)):
-            raise RefusedError(403, f"This server does not answer to the host {shown(host)}. See --allow-host.")
+            raise RefusedError(403, f"This server does not answer to the host {quote(host)}. See --allow-host.")
 
 
 def _check_origin(headers: dict[bytes, bytes], host: str, method: str) -> None:

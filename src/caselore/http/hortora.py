@@ -7,12 +7,12 @@ from msgspec import Meta, Struct, field
 from starlette.responses import PlainTextResponse
 
 from caselore import InputError, Lore, NotFoundError, StoreError
-from caselore.cases.errors import shown
+from caselore.cases.errors import quote
 from caselore.garden import Garden, hortora
-from caselore.garden.keeper import Keeper
-from caselore.http.operations import Call, Operations, Strict
+from caselore.garden.watcher import Watcher
+from caselore.http.endpoints import Call, Operations, Strict
 from caselore.http.v1.shapes import Names
-from caselore.mcp import garden_texts
+from caselore.mcp import garden_replies
 from caselore.mcp.limits import SYNC_WAIT_SECONDS
 
 
@@ -58,7 +58,7 @@ class Profile(Struct):
     stack: str
 
 
-def operations(keeper_of: Callable[[Lore], Keeper]) -> Operations:
+def operations(keeper_of: Callable[[Lore], Watcher]) -> Operations:
     api = Operations("Garden", invalid=400)
 
     def garden(call: Call) -> Garden:
@@ -69,12 +69,12 @@ def operations(keeper_of: Callable[[Lore], Keeper]) -> Operations:
         """Search the garden."""
         asked, opened = query.arguments(), garden(call)
         found = hortora.search(opened, asked.pop("q"), **asked, track=call.access.may_write)
-        return [hortora.hit(opened, match) for match in found.matches]
+        return [hortora.search_hit(opened, match) for match in found.matches]
 
     @api.reads("GET", "/entries/{id:path}")
     def garden_entry(call: Call, id: str) -> dict[str, Any]:
         """Read an entry by its id, file name or path."""
-        return hortora.detail(garden(call), id)
+        return hortora.entry_detail(garden(call), id)
 
     @api.writes("POST", "/provenance", status=201)
     def record_provenance(call: Call, body: Provenance) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def operations(keeper_of: Callable[[Lore], Keeper]) -> Operations:
                 theirs, body.issueRepo, body.issueNumber, body.geIds, spec=body.specName, by=body.recordedBy
             )
         except NotFoundError as error:
-            unknown = f"The garden has no entry among {shown(body.geIds)}. Use ids that a search gave."
+            unknown = f"The garden has no entry among {quote(body.geIds)}. Use ids that a search gave."
             raise InputError(unknown) from error
         return {"recorded": len(made.ids)} | ({"unknown": made.unknown} if made.unknown else {})
 
@@ -109,13 +109,15 @@ def operations(keeper_of: Callable[[Lore], Keeper]) -> Operations:
         """Report whether an entry's advice worked. An entry has one rating for each issue."""
         about = (body.geId, body.issueRepo, body.issueNumber, body.workContext or "")
         return {
-            "message": garden_texts.outcome(hortora.record_outcome(garden(call), *about, body.successRate, body.detail))
+            "message": garden_replies.outcome(
+                hortora.record_outcome(garden(call), *about, body.successRate, body.detail)
+            )
         }
 
     @api.reads("GET", "/api/garden/outcomes/report", media="text/plain")
     def garden_report(call: Call) -> PlainTextResponse:
         """List the rated entries, the lowest confidence first."""
-        return PlainTextResponse(garden_texts.plain_report(opened := garden(call), hortora.report(opened)))
+        return PlainTextResponse(garden_replies.plain_report(opened := garden(call), hortora.report(opened)))
 
     @api.writes("POST", "/api/garden/reindex")
     def reindex(call: Call) -> dict[str, str]:
@@ -150,10 +152,10 @@ def operations(keeper_of: Callable[[Lore], Keeper]) -> Operations:
     return api
 
 
-def owned(keeper: Keeper, owner: Lore) -> Callable[[Lore], Keeper]:
+def owned(keeper: Watcher, owner: Lore) -> Callable[[Lore], Watcher]:
     """The folder is one tenant's data, like a casebook."""
 
-    def keeper_of(lore: Lore) -> Keeper:
+    def keeper_of(lore: Lore) -> Watcher:
         if lore is not owner:
             raise NotFoundError("This token's tenant has no garden on this server.")
         return keeper

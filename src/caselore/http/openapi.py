@@ -10,8 +10,8 @@ import jinja2
 import msgspec
 from starlette.responses import Response
 
+from caselore.http.endpoints import Operation
 from caselore.http.errors import CODES, Error
-from caselore.http.operations import Operation
 from caselore.http.v1.shapes import DESCRIBED, Name
 
 _SCHEMAS = "#/components/schemas/"

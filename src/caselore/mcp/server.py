@@ -13,7 +13,7 @@ from mcp.types import ToolAnnotations
 from starlette.requests import Request
 
 from caselore import CaseloreError, InputError, Lore, NotFoundError
-from caselore.cases.errors import shown, suggestion
+from caselore.cases.errors import did_you_mean, quote
 
 UNAVAILABLE = "The server cannot do this just now, and its log says why. Try again."
 _log = logging.getLogger("caselore.mcp")
@@ -74,10 +74,10 @@ class Server(MCPServer[Any]):
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None) -> Any:
         if (known := self._arguments.get(name)) is None:
-            raise ToolError(f"There is no tool {shown(name)}. {suggestion(name, self._arguments)}")
+            raise ToolError(f"There is no tool {quote(name)}. {did_you_mean(name, self._arguments)}")
         # The SDK would drop it, and a misspelt filter would give an unfiltered answer.
         for given in arguments:
             if given not in known:
-                hint = suggestion(given, known) if known else "It takes none."
-                raise ToolError(f"{name} has no argument {shown(given)}. {hint}")
+                hint = did_you_mean(given, known) if known else "It takes none."
+                raise ToolError(f"{name} has no argument {quote(given)}. {hint}")
         return await super().call_tool(name, arguments, context)

@@ -8,7 +8,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from caselore import InputError
-from caselore.cases.errors import shown
+from caselore.cases.errors import quote
 from caselore.mcp.server import Server
 
 # The hosts for which the SDK checks the Host and Origin headers, and so keeps web pages out.
@@ -28,7 +28,7 @@ def serve_stdio(server: Server) -> None:
 def listen(host: str, port: int) -> socket.socket:
     if host not in _LOOPBACK:
         raise InputError(
-            f"This server has no authentication, so it will not listen on {shown(host)}. "
+            f"This server has no authentication, so it will not listen on {quote(host)}. "
             "Use 127.0.0.1, localhost or ::1."
         )
     return bind(host, port)
@@ -40,7 +40,7 @@ def bind(host: str, port: int) -> socket.socket:
         listener = socket.create_server((_LOOPBACK.get(host, host), port), family=family)
     except (OSError, TypeError) as error:
         raise InputError(
-            f"Cannot listen on port {port} of {shown(host)}: {getattr(error, 'strerror', error)}. "
+            f"Cannot listen on port {port} of {quote(host)}: {getattr(error, 'strerror', error)}. "
             "Choose another with --port or --host."
         ) from error
     # Connections inherit this. Without it, a reply's body waits for its headers to be acknowledged.

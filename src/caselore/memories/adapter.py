@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from uuid import UUID, uuid5
 
-from caselore.cases import values
+from caselore.cases import validation
 from caselore.cases.errors import StoreError, needs_extra
 
 _ROOT = UUID("6f1d0c3e-58a4-4b7d-9c21-e0b7a94d3f62")
@@ -13,7 +13,7 @@ class Adapter:
     def __init__(self, module: str, extra: str, namespace: str) -> None:
         if find_spec(module) is None:
             raise StoreError(needs_extra("This text memory", extra))
-        self._namespace = uuid5(_ROOT, values.name(namespace, "namespace"))
+        self._namespace = uuid5(_ROOT, validation.name(namespace, "namespace"))
 
     def _group(self, scope: str) -> str:
         return f"caselore-{uuid5(self._namespace, scope).hex}"

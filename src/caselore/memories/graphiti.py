@@ -1,14 +1,40 @@
 """Graphiti as a text memory."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 
-from caselore.cases import values
-from caselore.cases.errors import InputError, shown
-from caselore.memories import loop
+from caselore.cases import validation
+from caselore.cases.errors import InputError, quote
 from caselore.memories.adapter import Adapter
+
+T = TypeVar("T")
+_starting = threading.Lock()
+
+
+@cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """One that lasts, since drivers tie their connections to a loop. A forked child needs its own."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="caselore-memories", daemon=True).start()
+    return loop
+
+
+def _run(work: Coroutine[Any, Any, T], timeout: float) -> T:
+    with _starting:
+        loop = _loop(os.getpid())
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result(timeout)
+    except TimeoutError as error:
+        raise TimeoutError(str(error) or f"no answer in {timeout:g} seconds") from error
+    finally:
+        future.cancel()
 
 
 class Graphiti(Adapter):
@@ -26,30 +52,30 @@ class Graphiti(Adapter):
 
         for given, kind in ((driver, GraphDriver), (embedder, EmbedderClient)):
             if not isinstance(given, kind):
-                raise InputError(f"Graphiti takes a GraphDriver and then an EmbedderClient, not {shown(given)}.")
+                raise InputError(f"Graphiti takes a GraphDriver and then an EmbedderClient, not {quote(given)}.")
         self._driver, self._embedder, self._nodes = driver, embedder, EntityNode
-        self._timeout = values.number(timeout, "timeout", 0.001, 86_400)
+        self._timeout = validation.number(timeout, "timeout", 0.001, 86_400)
 
     def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
         if ids is None:
             reading = self._nodes.get_by_group_ids(self._driver, [self._group(scope)])
         else:
             reading = self._nodes.get_by_uuids(self._driver, [self._key(scope, id) for id in ids])
-        return {node.attributes["case_id"]: node.name for node in loop.run(reading, self._timeout)}
+        return {node.attributes["case_id"]: node.name for node in _run(reading, self._timeout)}
 
     def put(self, scope: str, id: str, text: str) -> None:
         # Saving merges on the uuid, so one made from the case id replaces and never duplicates.
         node = self._nodes(
             uuid=self._key(scope, id), name=text, group_id=self._group(scope), attributes={"case_id": id}
         )
-        loop.run(node.generate_name_embedding(self._embedder), self._timeout)
-        loop.run(node.save(self._driver), self._timeout)
+        _run(node.generate_name_embedding(self._embedder), self._timeout)
+        _run(node.save(self._driver), self._timeout)
 
     def remove(self, scope: str, id: str) -> None:
-        loop.run(self._nodes.delete_by_uuids(self._driver, [self._key(scope, id)]), self._timeout)
+        _run(self._nodes.delete_by_uuids(self._driver, [self._key(scope, id)]), self._timeout)
 
     def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
-        return loop.run(self._search(self._group(scope), text, limit), self._timeout)
+        return _run(self._search(self._group(scope), text, limit), self._timeout)
 
     async def _search(self, group: str, text: str, limit: int) -> list[tuple[str, float]]:
         from graphiti_core.search.search_filters import SearchFilters

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, quote
 from caselore.memories.adapter import Adapter
 
 # mem0's default vector store breaks under threads, and several adapters may share one client.
@@ -23,7 +23,7 @@ class Mem0(Adapter):
         from mem0 import Memory  # type: ignore[import-untyped]
 
         if not isinstance(memory, Memory):
-            raise InputError(f"Mem0 takes a mem0.Memory, not {shown(memory)}.")
+            raise InputError(f"Mem0 takes a mem0.Memory, not {quote(memory)}.")
         self._memory, self._lock = memory, _locks.setdefault(memory, threading.RLock())
 
     def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:

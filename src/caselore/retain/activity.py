@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from caselore.cases import values
+from caselore.cases import validation
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.times import FOREVER
 from caselore.retain.books import Session
@@ -47,7 +47,7 @@ def of_active_cases(session: Session) -> list[Activity]:
     return [Activity(*row) for row in session.tx.execute(sql, (FOREVER, session.book, ACTIVE))]
 
 
-def anyone_cites(session: Session) -> bool:
+def has_citations(session: Session) -> bool:
     return bool(session.rows("SELECT 1 FROM citations WHERE book = ? LIMIT 1"))
 
 
@@ -55,11 +55,11 @@ def ratings_of_current_content(session: Session, slot: int) -> list[float]:
     sql = "SELECT revision, value FROM feedback WHERE book = ? AND slot = ? AND until = ?"
     ratings = session.rows(sql, slot, FOREVER)
     ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
-    outdated = rewritten(session, slot, {revision for revision, _ in ratings}, current)
+    outdated = outdated_revisions(session, slot, {revision for revision, _ in ratings}, current)
     return [value for revision, value in ratings if revision not in outdated]
 
 
-def rewritten(session: Session, slot: int, revisions: set[int], current: int) -> set[int]:
+def outdated_revisions(session: Session, slot: int, revisions: set[int], current: int) -> set[int]:
     """Those of a case's `revisions` that say something else than the `current` one, or are no longer stored."""
     if not (others := revisions - {current}):
         return others
@@ -72,7 +72,7 @@ def _said(session: Session, slot: int, revision: int) -> Any:
     rows = session.rows(sql.format("cases"), slot, revision) or session.rows(sql.format("history"), slot, revision)
     if not rows:
         return None
-    case, features = values.decode(rows[0][0]), session.settings.schema.features
+    case, features = validation.decode_json(rows[0][0]), session.settings.schema.features
     if (edition := case.pop("meta", {}).get("_edition")) is not None:
         return edition
     given = case.pop("features", {})

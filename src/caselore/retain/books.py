@@ -1,14 +1,102 @@
-"""One casebook inside a store, and the transactions that read and change it."""
+"""One casebook inside a store: its settings, and the transactions that read and change it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from caselore.cases import times
-from caselore.cases.errors import NotFoundError, StoreError, shown
-from caselore.retain.settings import Settings
-from caselore.retain.store import Row, Store, Transaction, among, first
+from caselore.cases import limits, times, validation
+from caselore.cases.errors import InputError, NotFoundError, StoreError, quote
+from caselore.cases.features import Feature
+from caselore.cases.schema import Schema, stored_schema
+from caselore.retain.store import Row, Store, Transaction, first_row, select_in
+
+JOBS = ("route", "calibrate", "adapt")
+
+
+def type_name(feature: Feature) -> str:
+    """The stored name of a feature's type, whether or not this process has registered it."""
+    return str(feature.to_dict()["type"])
+
+
+def job_settings(key: str, stored: Any) -> dict[str, Any]:
+    """What this release knows of one job's stored tuning, checked. A later release may add jobs and settings."""
+    if key.partition(":")[0] not in JOBS:
+        return {}
+    try:
+        given, known = validation.mapping(stored, "it"), dict[str, Any]()
+        if "k" in given:
+            known["k"] = validation.integer(given["k"], "k", 1, limits.K)
+        if "shrinkage" in given:
+            known["shrinkage"] = validation.number(given["shrinkage"], "shrinkage", 0.001, 1000)
+        if given.get("weights") is not None:
+            weights = validation.mapping(given["weights"], "weights").items()
+            known["weights"] = {
+                name: validation.number(each, f"the weight of {quote(name)}", 0) for name, each in weights
+            }
+    except InputError as error:
+        raise InputError(f"The tuning of {quote(key)}: {error} Remove it from the header, or untune the job.") from None
+    return known
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`declared` is false until someone gives a schema; until then, new features are `inferred` as they arrive."""
+
+    schema: Schema = field(default_factory=Schema)
+    declared: bool = False
+    results: tuple[str, ...] = ()
+    tuning: Mapping[str, Any] = field(default_factory=dict)
+    inferred: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.results) > limits.FEATURES:
+            raise InputError(f"A casebook can have at most {limits.FEATURES:,} differently named results.")
+        for name in self.results:
+            if name in self.schema.features:
+                raise InputError(f"{quote(name)} cannot be both a feature and a result. Give one of them another name.")
+
+    def with_schema(self, newer: Schema) -> "Settings":
+        """Tuning is dropped when a stored part changes, since it would override the change."""
+        schema = self.schema.updated(newer)
+        kept = all(schema.parts[name].to_dict() == part.to_dict() for name, part in self.schema.parts.items())
+        return replace(self, schema=schema, tuning=self.tuning if kept else {})
+
+    def with_feature(self, name: str, feature: Feature) -> "Settings":
+        """Replace an inferred feature. Tuning is dropped only if it was fitted to another type."""
+        schema = replace(self.schema, features={**self.schema.features, name: feature})
+        kept = type_name(feature) == type_name(self.schema.features[name])
+        return replace(self, schema=schema, tuning=self.tuning if kept else {})
+
+    def filled_from(self, other: "Settings") -> "Settings":
+        """These settings, with what only `other` has."""
+        tuning = {**other.tuning, **self.tuning}
+        if not self.has_schema:
+            return replace(other, results=self.results, tuning=tuning)
+        absent = {name: each for name, each in other.schema.features.items() if name not in self.schema.features}
+        inferred = () if self.declared else (*self.inferred, *(name for name in other.inferred if name in absent))
+        schema = replace(self.schema, features={**self.schema.features, **absent})
+        return replace(self, schema=schema, tuning=tuning, inferred=inferred)
+
+    @property
+    def has_schema(self) -> bool:
+        return self.declared or self.schema != Schema()
+
+    def with_results(self, names: Iterable[str]) -> "Settings":
+        results = tuple(dict.fromkeys((*self.results, *names)))
+        return self if results == self.results else replace(self, results=results)
+
+    def encoded(self) -> bytes:
+        stored = {"schema": self.schema.to_dict(), "declared": self.declared, "inferred": self.inferred}
+        return validation.encode_json(stored | {"results": self.results, "tuning": self.tuning})
+
+    @classmethod
+    def decoded(cls, body: bytes) -> "Settings":
+        stored = validation.decode_json(body)
+        schema = stored_schema(stored["schema"])
+        return cls(schema, stored["declared"], tuple(stored["results"]), stored["tuning"], tuple(stored["inferred"]))
+
 
 # A key that no casebook has, nor the tokens, so that creating a casebook holds up no other's writer.
 _CREATING = -2
@@ -40,12 +128,12 @@ class Session:
 
     def find(self, ids: list[str]) -> dict[str, int]:
         """The slots of those of `ids` that exist."""
-        return dict(among(self.tx, "SELECT id, slot FROM cases WHERE book = ? AND id IN ({})", (self.book,), ids))
+        return dict(select_in(self.tx, "SELECT id, slot FROM cases WHERE book = ? AND id IN ({})", (self.book,), ids))
 
     def slot(self, case_id: str) -> int:
         if found := self.find([case_id]):
             return found[case_id]
-        raise NotFoundError(f"{self.label} has no case {shown(case_id)}.")
+        raise NotFoundError(f"{self.label} has no case {quote(case_id)}.")
 
     def descends_from(self, seq: int, stamp: int) -> bool:
         """Whether the write that an index last saw is part of this casebook's past."""
@@ -59,20 +147,20 @@ class Book:
 
     def __init__(self, store: Store, tenant: str, name: str) -> None:
         self.store = store
-        self.label = f"Casebook {shown(name)}"
+        self.label = f"Casebook {quote(name)}"
         self._settings = (-1, Settings())
         lookup = "SELECT book, uid FROM books WHERE tenant = ? AND name = ?"
         with store.read() as tx:
-            row = first(tx.execute(lookup, (tenant, name)))
+            row = first_row(tx.execute(lookup, (tenant, name)))
         if row is None:
             with store.write(_CREATING) as tx:
-                row = first(tx.execute(lookup, (tenant, name))) or _create(tx, tenant, name)
+                row = first_row(tx.execute(lookup, (tenant, name))) or _create(tx, tenant, name)
         self.key: int = row[0]
         self.uid: str = row[1]
 
     def _session(self, tx: Transaction) -> Session:
         sql = "SELECT settings_stamp, seq, stamp, slots, lines, erased FROM books WHERE book = ? AND uid = ?"
-        head = first(tx.execute(sql, (self.key, self.uid)))
+        head = first_row(tx.execute(sql, (self.key, self.uid)))
         if head is None:
             raise StoreError(f"{self.label} is gone, because the database was restored or replaced. Open it again.")
         known = self._settings
@@ -84,7 +172,7 @@ class Book:
     def is_gone(self) -> bool:
         """Whether a restore has replaced or removed this casebook."""
         with self.store.read() as tx:
-            return not first(tx.execute("SELECT 1 FROM books WHERE book = ? AND uid = ?", (self.key, self.uid)))
+            return not first_row(tx.execute("SELECT 1 FROM books WHERE book = ? AND uid = ?", (self.key, self.uid)))
 
     def reload(self) -> None:
         """Read the settings afresh, since a feature type may have been registered meanwhile."""

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from caselore.cases import values
-from caselore.cases.interchange import stored_case
-from caselore.cases.records import Case, Feedback, Outcome, stored
+from caselore.cases import validation
+from caselore.cases.confidence import moving_average
+from caselore.cases.interchange import decode_case
+from caselore.cases.records import Case, Feedback, Outcome, unchecked_record
 from caselore.cases.results import Entry
-from caselore.cases.standing import drift
 from caselore.cases.times import FOREVER, from_micros
 from caselore.retain.books import Session
 from caselore.retain.logs import FEEDBACK, OUTCOMES, Log
-from caselore.retain.store import Row, among
+from caselore.retain.store import Row, select_in
 
 ERASED = "erased"
 _VERSION = "revision, status, reason, successor, body"
@@ -45,7 +45,7 @@ def fields(
         "SELECT slot, id, created_at, confidence, outcome_count, usefulness, feedback_count, "
         f"version, {_VERSION} FROM cases WHERE book = ? AND slot IN ({{}})"
     )
-    rows = {row[0]: row for row in among(session.tx, sql, (session.book,), slots)}
+    rows = {row[0]: row for row in select_in(session.tx, sql, (session.book,), slots)}
     outcomes = _lines(session, OUTCOMES, "key, at, body", slots, when) if session.lines else {}
     past = None if when == NOW else standings(session, slots, when)
     found = []
@@ -60,7 +60,7 @@ def fields(
         confidence, outcome_count, usefulness, feedback_count = standing if past is None else past[place]
         found.append(
             {
-                "case": stored_case(case_id, body, from_micros(created_at)),
+                "case": decode_case(case_id, body, from_micros(created_at)),
                 "status": status,
                 "outcomes": tuple([_outcome(*row) for row in outcomes.get(slot, ())]),
                 "confidence": confidence,
@@ -82,10 +82,10 @@ def entries(session: Session, slots: Sequence[int], versions: Sequence[int] = ()
 def bodies(session: Session, slots: Sequence[int], versions: Sequence[int]) -> list[dict[str, Any]]:
     """The content of these versions, as JSON."""
     sql = "SELECT slot, version, body FROM {} WHERE book = ? AND slot IN ({{}})"
-    found = {row[:2]: row[2] for row in among(session.tx, sql.format("cases"), (session.book,), slots)}
+    found = {row[:2]: row[2] for row in select_in(session.tx, sql.format("cases"), (session.book,), slots)}
     past = [key[0] for key in zip(slots, versions, strict=True) if key not in found]
-    found |= {row[:2]: row[2] for row in among(session.tx, sql.format("history"), (session.book,), past)}
-    return [values.decode(found[key]) for key in zip(slots, versions, strict=True)]
+    found |= {row[:2]: row[2] for row in select_in(session.tx, sql.format("history"), (session.book,), past)}
+    return [validation.decode_json(found[key]) for key in zip(slots, versions, strict=True)]
 
 
 def standings(session: Session, slots: Sequence[int], when: Moment) -> list[tuple[float, int, float, int]]:
@@ -94,7 +94,7 @@ def standings(session: Session, slots: Sequence[int], when: Moment) -> list[tupl
 
     def standing(rows: Sequence[Row]) -> tuple[float, int]:
         observed = [value for (value,) in rows if value is not None]
-        return drift(observed, schema.prior, schema.learning_rate), len(observed)
+        return moving_average(observed, schema.prior, schema.learning_rate), len(observed)
 
     outcomes, ratings = (_lines(session, log, "value", slots, when) for log in (OUTCOMES, FEEDBACK))
     return [(*standing(outcomes.get(slot, ())), *standing(ratings.get(slot, ()))) for slot in slots]
@@ -110,20 +110,22 @@ def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when:
     sql = f"SELECT slot, {columns} FROM {log.table} WHERE book = ? AND {condition} AND slot IN ({{}})"
     sql += " ORDER BY slot, at, place"
     found: dict[int, list[Row]] = {}
-    for row in among(session.tx, sql, (session.book, *parameters), slots):
+    for row in select_in(session.tx, sql, (session.book, *parameters), slots):
         found.setdefault(row[0], []).append(row[1:])
     return found
 
 
 def _outcome(key: str, at: int, body: bytes) -> Outcome:
-    get = values.decode(body).get
-    return stored(Outcome, get("success"), get("agent"), get("results", {}), get("note"), key, from_micros(at))
+    get = validation.decode_json(body).get
+    return unchecked_record(
+        Outcome, get("success"), get("agent"), get("results", {}), get("note"), key, from_micros(at)
+    )
 
 
 def _feedback(key: str, at: int, body: bytes, revision: int, asked: bytes | None) -> Feedback:
-    get = values.decode(body).get
+    get = validation.decode_json(body).get
     context = get("context", asked.decode() if asked else None)
-    return stored(
+    return unchecked_record(
         Feedback, get("helped"), context, get("retrieval"), get("source"), get("note"), key, from_micros(at), revision
     )
 
@@ -133,7 +135,7 @@ def _erased(session: Session, slot: int) -> dict[str, Any]:
     prior = session.settings.schema.prior
     standing = {"confidence": prior, "outcome_count": 0, "usefulness": prior, "feedback_count": 0}
     return {
-        "case": stored(Case, case_id, None, {}, None, (), {}, None),
+        "case": unchecked_record(Case, case_id, None, {}, None, (), {}, None),
         "status": ERASED,
         "outcomes": (),
         "revision": 0,

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable
 
-from caselore.cases import values
+from caselore.cases import validation
 from caselore.retain.books import Session
-from caselore.retain.store import among
+from caselore.retain.store import select_in
 
 TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "changes", "vectors")
-ERASED_QUERY = values.encode({"erased": True})
+ERASED_QUERY = validation.encode_json({"erased": True})
 
 
 def erase(session: Session, ids: Iterable[str]) -> None:
@@ -31,8 +31,8 @@ def _already_erased(session: Session, case_id: str) -> bool:
 
 def _problems(session: Session, slots: list[int]) -> set[bytes]:
     sql = "SELECT body FROM {} WHERE book = ? AND slot IN ({{}})"
-    rows = (row for table in TABLES[:2] for row in among(session.tx, sql.format(table), (session.book,), slots))
-    return {problem.encode() for (body,) in rows if (problem := values.decode(body).get("problem"))}
+    rows = (row for table in TABLES[:2] for row in select_in(session.tx, sql.format(table), (session.book,), slots))
+    return {problem.encode() for (body,) in rows if (problem := validation.decode_json(body).get("problem"))}
 
 
 def _forget_queries(session: Session, ids: Collection[str], problems: set[bytes]) -> tuple[set[str], set[str]]:
@@ -63,5 +63,5 @@ def _forget_contexts(session: Session, problems: set[bytes], gone: set[str], spa
 
 
 def _without_context(body: bytes, problems: set[bytes]) -> bytes:
-    content = values.decode(body)
-    return values.encode(content) if content.pop("context", "").encode() in problems else body
+    content = validation.decode_json(body)
+    return validation.encode_json(content) if content.pop("context", "").encode() in problems else body

@@ -7,16 +7,15 @@ from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from caselore.cases import interchange, values
-from caselore.cases.errors import InputError, shown
+from caselore.cases import interchange, validation
+from caselore.cases.duplicate_ids import RepeatedHashes, temp_space_error
+from caselore.cases.errors import InputError, quote
 from caselore.cases.features import Unregistered, Vector
-from caselore.cases.infer import infer_features
-from caselore.cases.interchange import Parsed
-from caselore.cases.repeats import Repeats, no_room
-from caselore.cases.schema import stored_schema
-from caselore.cases.times import micros
+from caselore.cases.interchange import CaseRecord
+from caselore.cases.schema import infer_features, stored_schema
+from caselore.cases.times import to_micros
 from caselore.retain import logs
-from caselore.retain.settings import Settings, job_settings
+from caselore.retain.books import Settings, job_settings
 
 _BATCH = 500
 _BATCH_BYTES = 8_000_000
@@ -26,7 +25,7 @@ _DECLARED_BATCH = 50
 
 # A record as it will be stored: its id, time, body, the fields of each outcome's `logs.Line`, and the record itself if
 # it has more than outcomes. Named tuples would take several times as long to spill and read back.
-Ready = tuple[str, int | None, bytes, list[tuple[Any, ...]], Parsed | None]
+Ready = tuple[str, int | None, bytes, list[tuple[Any, ...]], CaseRecord | None]
 
 
 class Intake:
@@ -41,20 +40,20 @@ class Intake:
         self.last_id = ""
         self._spool = SpooledTemporaryFile(max_size=_BATCH_BYTES)  # noqa: SIM115
         self._batches = 0
-        self._ids = Repeats()
+        self._ids = RepeatedHashes()
         self._tally: dict[str, int] = {}
         self._repeats: sqlite3.Connection | None = None
 
     def take(self, records: Iterable[Any]) -> None:
-        batch: list[tuple[Parsed, bytes]] = []
+        batch: list[tuple[CaseRecord, bytes]] = []
         size = 0
-        for record in values.items(records, "records"):
+        for record in validation.iterable(records, "records"):
             if interchange.is_header(record):
                 self._take_header(record)
                 continue
             try:
-                parsed = record if type(record) is Parsed else interchange.parse(record)
-                batch.append((parsed, interchange.body(interchange.content(parsed.case))))
+                parsed = record if type(record) is CaseRecord else interchange.parse(record)
+                batch.append((parsed, interchange.encode_body(interchange.content(parsed.case))))
             except InputError as error:
                 raise _located(error, self.count + len(batch), record) from None
             size += len(batch[-1][1])
@@ -65,12 +64,14 @@ class Intake:
             self._spill(batch)
 
     def _take_header(self, header: Any) -> None:
-        state = values.mapping(header.get("state"), "state").items()
-        self.state = {values.name(key, "A state key"): values.plain(each, "state") for key, each in state} | self.state
+        state = validation.mapping(header.get("state"), "state").items()
+        self.state = {
+            validation.name(key, "A state key"): validation.json_value(each, "state") for key, each in state
+        } | self.state
         self.headers.append(_exported_settings(header))
         self.settings = self.settings.filled_from(self.headers[-1])
 
-    def _spill(self, batch: list[tuple[Parsed, bytes]]) -> None:
+    def _spill(self, batch: list[tuple[CaseRecord, bytes]]) -> None:
         self._settle_features([parsed for parsed, _ in batch])
         ready: list[Ready] = []
         results: dict[str, float] = {}
@@ -79,7 +80,7 @@ class Intake:
             try:
                 for name, feature in unchecked:
                     if name in parsed.case.features:
-                        raise InputError(f"Feature {shown(name)} cannot be written. {feature.error()}")
+                        raise InputError(f"Feature {quote(name)} cannot be written. {feature.error()}")
                 self.settings.schema.check(parsed.case.features, self._label)
                 ready.append(self._ready(parsed, body))
             except InputError as error:
@@ -93,7 +94,7 @@ class Intake:
         try:
             pickle.dump(ready, self._spool, pickle.HIGHEST_PROTOCOL)
         except OSError as error:
-            raise no_room(error) from error
+            raise temp_space_error(error) from error
         self._batches += 1
 
     def _uncheckable(self) -> list[tuple[str, Unregistered]]:
@@ -104,7 +105,7 @@ class Intake:
             if isinstance(feature, Unregistered) and not any(name in each.schema.features for each in self.headers)
         ]
 
-    def _settle_features(self, batch: list[Parsed]) -> None:
+    def _settle_features(self, batch: list[CaseRecord]) -> None:
         """Infer the features that an undeclared schema lacks, and the length of vectors seen for the first time."""
         schema, found = self.settings.schema, {}
         if not self.settings.declared:
@@ -119,7 +120,7 @@ class Intake:
             self.settled |= found.keys()
             self.settings = replace(self.settings, schema=schema.updated(replace(schema, features=found)))
 
-    def _ready(self, parsed: Parsed, body: bytes) -> Ready:
+    def _ready(self, parsed: CaseRecord, body: bytes) -> Ready:
         case = parsed.case
         rest = None
         if parsed.feedback or parsed.citations or parsed.status or parsed.revision != 1:
@@ -127,9 +128,9 @@ class Intake:
             rest = parsed._replace(feedback=keyed)
         return (
             case.id or self._distinct(interchange.content_id(parsed)),
-            None if case.created_at is None else micros(case.created_at),
+            None if case.created_at is None else to_micros(case.created_at),
             body,
-            [tuple(logs.line(outcome, str(place))) for place, outcome in enumerate(parsed.outcomes)],
+            [tuple(logs.to_line(outcome, str(place))) for place, outcome in enumerate(parsed.outcomes)],
             rest,
         )
 
@@ -172,15 +173,15 @@ class Intake:
 
 
 def _exported_settings(header: Any) -> Settings:
-    tuning = values.plain(values.mapping(header.get("tuning"), "tuning"), "tuning")
+    tuning = validation.json_value(validation.mapping(header.get("tuning"), "tuning"), "tuning")
     for key, stored in tuning.items():
         job_settings(key, stored)
     if header.get("schema") is None:
         return Settings(tuning=tuning)
     schema, declared = stored_schema(header["schema"]), header.get("declared", False)
     if type(declared) is not bool:
-        raise InputError(f"declared must be true or false, not {shown(declared)}.")
-    named = () if declared else values.names(header.get("inferred") or (), "inferred")
+        raise InputError(f"declared must be true or false, not {quote(declared)}.")
+    named = () if declared else validation.names(header.get("inferred") or (), "inferred")
     return Settings(schema, declared, tuning=tuning, inferred=tuple(name for name in schema.features if name in named))
 
 
@@ -197,8 +198,8 @@ def _merged(earlier: Ready, later: Ready) -> Ready:
 
 
 def _located(error: InputError, place: int, record: Any) -> InputError:
-    record = record.case if type(record) is Parsed else record
+    record = record.case if type(record) is CaseRecord else record
     case_id = record.get("id") if isinstance(record, dict) else getattr(record, "id", None)
     if case_id is not None:
-        return InputError(f"Case {shown(case_id)}: {error}")
+        return InputError(f"Case {quote(case_id)}: {error}")
     return InputError(f"Record {place + 1}: {error}") if place else error

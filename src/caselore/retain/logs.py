@@ -1,16 +1,16 @@
-"""The outcome and feedback logs: retries, corrections and retractions, and the standing that follows from them."""
+"""The outcome, feedback and citation logs: retries, corrections and retractions."""
 
 import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from caselore.cases import interchange, values
-from caselore.cases.errors import NotFoundError, shown, suggestion
-from caselore.cases.records import Feedback, Outcome
-from caselore.cases.standing import drift, memory
-from caselore.cases.times import FOREVER, micros
+from caselore.cases import interchange, validation
+from caselore.cases.confidence import effective_window, moving_average
+from caselore.cases.errors import NotFoundError, did_you_mean, quote
+from caselore.cases.records import Citation, Feedback, Outcome, unchecked_record
+from caselore.cases.times import FOREVER, from_micros, to_micros
 from caselore.retain.books import Session
-from caselore.retain.store import Row, among, first
+from caselore.retain.store import Row, first_row, select_in
 
 
 class Log(NamedTuple):
@@ -35,7 +35,7 @@ class Line(NamedTuple):
     body: bytes
 
 
-def line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
+def to_line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
     value = report.success if isinstance(report, Outcome) else report.helped
     if isinstance(report, Outcome):
         content = {"success": value, "agent": report.agent, "results": report.results or None, "note": report.note}
@@ -43,9 +43,9 @@ def line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
         content = {name: getattr(report, name) for name in ("helped", "context", "retrieval", "source", "note")}
     return Line(
         report.key or default_key or os.urandom(8).hex(),
-        None if report.at is None else micros(report.at),
+        None if report.at is None else to_micros(report.at),
         None if value is None else float(value),
-        interchange.body({name: given for name, given in content.items() if given is not None}),
+        interchange.encode_body({name: given for name, given in content.items() if given is not None}),
     )
 
 
@@ -54,7 +54,7 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *,
     if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and repeats(new, *last):
         return False
     mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
-    old = first(session.rows(f"SELECT at, since, value, body, place {mine} AND until = ?", slot, new.key, FOREVER))
+    old = first_row(session.rows(f"SELECT at, since, value, body, place {mine} AND until = ?", slot, new.key, FOREVER))
     if old is None:
         at, place = default_at if new.at is None else new.at, session.lines
         # A retracted key comes back from now on, so `as_of` still shows the time without it.
@@ -74,25 +74,25 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *,
         f"INSERT INTO {log.table} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, int(arrived)
     )
     session.lines += 1
-    _restand(session, log, slot, (new.value is not None) - (old is not None and old[2] is not None))
+    _recompute_standing(session, log, slot, (new.value is not None) - (old is not None and old[2] is not None))
     return True
 
 
 def repeats(new: Line, at: int, body: bytes) -> bool:
-    return new.at in (None, at) and values.decode(body) == values.decode(new.body)
+    return new.at in (None, at) and validation.decode_json(body) == validation.decode_json(new.body)
 
 
 def _last_arrived(session: Session, log: Log, slot: int, key: str, columns: str) -> Row | None:
     """Closed rows count: a file that has not changed says nothing about what was corrected or retracted since."""
     mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ? AND arrived = 1"
-    return first(session.rows(f"SELECT {columns} {mine} ORDER BY line DESC LIMIT 1", slot, key))
+    return first_row(session.rows(f"SELECT {columns} {mine} ORDER BY line DESC LIMIT 1", slot, key))
 
 
 def arrivals(session: Session, log: Log, slots: list[int]) -> dict[int, dict[str, Row]]:
     """`_last_arrived` for every key of these cases at once, as its time and body."""
     sql = f"SELECT slot, key, at, body FROM {log.table} WHERE book = ? AND arrived = 1 AND slot IN ({{}})"
     found: dict[int, dict[str, Row]] = {}
-    for slot, key, at, body in among(session.tx, f"{sql} ORDER BY slot, line", (session.book,), slots):
+    for slot, key, at, body in select_in(session.tx, f"{sql} ORDER BY slot, line", (session.book,), slots):
         found.setdefault(slot, {})[key] = (at, body)
     return found
 
@@ -106,11 +106,11 @@ def _mark_arrived(session: Session, log: Log, slot: int, key: str) -> None:
 def _implied(session: Session, slot: int, key: str, context: str) -> bool:
     """Whether the feedback under `key` got this context from its retrieval."""
     sql = "SELECT asked, body FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
-    old = _last_arrived(session, FEEDBACK, slot, key, "asked, body") or first(session.rows(sql, slot, key, FOREVER))
-    return old is not None and old[0] == context.encode() and "context" not in values.decode(old[1])
+    old = _last_arrived(session, FEEDBACK, slot, key, "asked, body") or first_row(session.rows(sql, slot, key, FOREVER))
+    return old is not None and old[0] == context.encode() and "context" not in validation.decode_json(old[1])
 
 
-def rate(
+def append_feedback(
     session: Session,
     slot: int,
     feedback: Feedback,
@@ -123,7 +123,7 @@ def rate(
     """Store feedback with the revision it was about, and the query of the retrieval that it names."""
     # An export spells out the context that a retrieval implied; taking it back in is no correction.
     if feedback.retrieval and feedback.context and _implied(session, slot, new.key, feedback.context):
-        asked, new = feedback.context, line(replace(feedback, context=None), new.key)
+        asked, new = feedback.context, to_line(replace(feedback, context=None), new.key)
     if append(session, FEEDBACK, slot, new, default_at, arrived=arrived):
         ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
         session.change(
@@ -141,12 +141,12 @@ def retract(session: Session, case_id: str, key: str) -> None:
         for until, value in rows:
             if until == FOREVER:
                 _close(session, log, slot, key, session.now)
-                _restand(session, log, slot, -(value is not None))
+                _recompute_standing(session, log, slot, -(value is not None))
     if not known:
         sql = "SELECT key FROM {} WHERE book = ? AND slot = ? AND until = ? LIMIT 100"
         keys = [row[0] for log in (OUTCOMES, FEEDBACK) for row in session.rows(sql.format(log.table), slot, FOREVER)]
         raise NotFoundError(
-            f"Case {shown(case_id)} has no outcome or feedback with key {shown(key)}. {suggestion(key, keys)}"
+            f"Case {quote(case_id)} has no outcome or feedback with key {quote(key)}. {did_you_mean(key, keys)}"
         )
 
 
@@ -155,24 +155,49 @@ def _close(session: Session, log: Log, slot: int, key: str, until: int) -> None:
     session.change(sql, until, session.seq, session.book, slot, key, until)
 
 
-def _restand(session: Session, log: Log, slot: int, added: int) -> None:
+def _recompute_standing(session: Session, log: Log, slot: int, added: int) -> None:
     schema = session.settings.schema
     latest = session.rows(
         f"SELECT value FROM {log.table} WHERE book = ? AND slot = ? AND until = ? AND value IS NOT NULL "
         "ORDER BY at DESC, place DESC LIMIT ?",
-        *(slot, FOREVER, memory(schema.learning_rate)),
+        *(slot, FOREVER, effective_window(schema.learning_rate)),
     )
-    standing = drift((value for (value,) in reversed(latest)), schema.prior, schema.learning_rate)
+    standing = moving_average((value for (value,) in reversed(latest)), schema.prior, schema.learning_rate)
     session.change(
         f"UPDATE cases SET {log.standing} = ?, {log.tally} = {log.tally} + ?, seq = ? WHERE book = ? AND slot = ?",
         *(standing, added, session.seq, session.book, slot),
     )
 
 
-def restand_all(session: Session) -> None:
+def recompute_standings(session: Session) -> None:
     prior = session.settings.schema.prior
     reset = "UPDATE cases SET confidence = ?, usefulness = ?, seq = ? WHERE book = ?"
     session.change(reset, prior, prior, session.seq, session.book)
     for log in (OUTCOMES, FEEDBACK):
         for (slot,) in session.rows(f"SELECT slot FROM cases WHERE book = ? AND {log.tally} > 0"):
-            _restand(session, log, slot, 0)
+            _recompute_standing(session, log, slot, 0)
+
+
+def cite(session: Session, slot: int, citation: Citation) -> bool:
+    """Record a citation, and say whether it is new."""
+    at = session.now if citation.at is None else to_micros(citation.at)
+    sql = "INSERT INTO citations VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING slot"
+    return bool(session.rows(sql, slot, citation.source, citation.by, at))
+
+
+def citations_by_case(session: Session, slots: list[int]) -> dict[int, list[Citation]]:
+    found: dict[int, list[Citation]] = {slot: [] for slot in slots}
+    sql = "SELECT slot, source, cited_by, at FROM citations WHERE book = ? AND slot IN ({}) ORDER BY at, source"
+    for slot, source, by, at in select_in(session.tx, sql, (session.book,), slots):
+        found[slot].append(unchecked_record(Citation, source, by, from_micros(at)))
+    return found
+
+
+def find_citations(session: Session, slot: int | None, source: str | None) -> list[Row]:
+    """Rows of case id, source, citer and time, the oldest first."""
+    given = {column: value for column, value in (("slot", slot), ("source", source)) if value is not None}
+    return session.rows(
+        "SELECT c.id, n.source, n.cited_by, n.at FROM citations n JOIN cases c ON c.book = n.book AND c.slot = n.slot "
+        f"WHERE n.book = ? {''.join(f'AND n.{column} = ? ' for column in given)}ORDER BY n.at, n.source, n.slot",
+        *given.values(),
+    )

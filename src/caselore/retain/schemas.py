@@ -5,14 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from caselore.cases import values
+from caselore.cases import validation
 from caselore.cases.errors import InputError
 from caselore.cases.features import Category, Feature, Text, Vector
-from caselore.cases.infer import infer_features
-from caselore.cases.schema import Schema
+from caselore.cases.schema import Schema, infer_features
 from caselore.retain import logs
-from caselore.retain.books import Session
-from caselore.retain.settings import Settings, kind
+from caselore.retain.books import Session, Settings, type_name
 
 _SETTLED_AT = 4096
 
@@ -22,7 +20,11 @@ def declare(session: Session, schema: Schema) -> None:
     settings = session.settings
     for name in settings.inferred:
         wanted = schema.features.get(name)
-        if wanted and kind(wanted) != kind(settings.schema.features[name]) and (fit := _fitted(session, name, wanted)):
+        if (
+            wanted
+            and type_name(wanted) != type_name(settings.schema.features[name])
+            and (fit := _fitted(session, name, wanted))
+        ):
             settings = settings.with_feature(name, fit)
     use(session, replace(settings.with_schema(schema), declared=True, inferred=()))
 
@@ -32,7 +34,7 @@ def use(session: Session, settings: Settings) -> None:
     old, new = session.settings.schema, settings.schema
     session.settings = settings
     if (new.prior, new.learning_rate) != (old.prior, old.learning_rate):
-        logs.restand_all(session)
+        logs.recompute_standings(session)
 
 
 def infer_again(session: Session, count_before: int) -> None:
@@ -78,4 +80,4 @@ def _stored_values(session: Session, name: str) -> Iterator[Any]:
 
 
 def _features(body: bytes) -> Any:
-    return values.decode(body).get("features", {})
+    return validation.decode_json(body).get("features", {})

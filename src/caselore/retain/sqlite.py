@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from caselore.cases.errors import StoreError
-from caselore.retain import layout
+from caselore.retain import migrations
 from caselore.retain.pool import Pool
 from caselore.retain.store import Transaction
 
@@ -97,13 +97,13 @@ class SQLiteStore:
             for statement in self._pending(tx):
                 tx.execute(statement)
             tx.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            tx.execute(f"PRAGMA user_version = {layout.current()}")
+            tx.execute(f"PRAGMA user_version = {migrations.current_format()}")
 
     def _pending(self, tx: Transaction) -> list[str]:
         ((owner,),), ((version,),) = tx.execute("PRAGMA application_id"), tx.execute("PRAGMA user_version")
         if owner != _APPLICATION_ID and (owner or version or list(tx.execute("SELECT 1 FROM sqlite_master LIMIT 1"))):
             raise StoreError(f"{self._name} belongs to another program, so it was left alone. Choose another path.")
-        return layout.pending(version, self._name)
+        return migrations.pending_statements(version, self._name)
 
     def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for locks when it changes mode, and several processes may be creating the file at once.

@@ -3,33 +3,38 @@
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from caselore.cases import interchange, values
-from caselore.cases.errors import NotFoundError, shown
+from caselore.cases import interchange, validation
+from caselore.cases.errors import NotFoundError, quote
 from caselore.retain.books import Book, Session
 
 
 class MissingKeyError(NotFoundError, KeyError):
     def __str__(self) -> str:
-        return f"The state has no key {shown(self.args[0])}."
+        return f"The state has no key {quote(self.args[0])}."
 
 
 def put(session: Session, key: str, value: Any) -> None:
     session.tx.execute(
         "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (book, key) DO UPDATE SET body = excluded.body",
-        (session.book, values.name(key, "A state key"), interchange.body(values.plain(value, f"State {shown(key)}"))),
+        (
+            session.book,
+            validation.name(key, "A state key"),
+            interchange.encode_body(validation.json_value(value, f"State {quote(key)}")),
+        ),
     )
 
 
 def fill(session: Session, given: dict[str, Any]) -> None:
     """Store those of `given` that the state lacks."""
     for key, value in given.items():
-        if not session.rows("SELECT 1 FROM state WHERE book = ? AND key = ?", values.name(key, "A state key")):
+        if not session.rows("SELECT 1 FROM state WHERE book = ? AND key = ?", validation.name(key, "A state key")):
             put(session, key, value)
 
 
 def everything(session: Session) -> dict[str, Any]:
     return {
-        key: values.decode(body) for key, body in sorted(session.rows("SELECT key, body FROM state WHERE book = ?"))
+        key: validation.decode_json(body)
+        for key, body in sorted(session.rows("SELECT key, body FROM state WHERE book = ?"))
     }
 
 
@@ -42,9 +47,9 @@ class State(MutableMapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         with self._book.reading() as session:
             for (body,) in session.rows(
-                "SELECT body FROM state WHERE book = ? AND key = ?", values.name(key, "A state key")
+                "SELECT body FROM state WHERE book = ? AND key = ?", validation.name(key, "A state key")
             ):
-                return values.decode(body)
+                return validation.decode_json(body)
         raise MissingKeyError(key)
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -54,7 +59,7 @@ class State(MutableMapping[str, Any]):
     def __delitem__(self, key: str) -> None:
         with self._book.writing() as session:
             if not session.rows(
-                "DELETE FROM state WHERE book = ? AND key = ? RETURNING key", values.name(key, "A state key")
+                "DELETE FROM state WHERE book = ? AND key = ? RETURNING key", validation.name(key, "A state key")
             ):
                 raise MissingKeyError(key)
 

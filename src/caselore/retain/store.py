@@ -56,7 +56,7 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
-def first(rows: Iterable[Row]) -> Row | None:
+def first_row(rows: Iterable[Row]) -> Row | None:
     return next(iter(list(rows)), None)
 
 
@@ -66,7 +66,7 @@ def insert(tx: Transaction, table: str, rows: Sequence[Row]) -> None:
         tx.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
 
 
-def among(tx: Transaction, sql: str, parameters: Sequence[Any], keys: Sequence[Any]) -> Iterator[Row]:
+def select_in(tx: Transaction, sql: str, parameters: Sequence[Any], keys: Sequence[Any]) -> Iterator[Row]:
     """Run `sql`, whose last placeholder is `IN ({})`, over any number of keys."""
     for start in range(0, len(keys), 500):
         some = keys[start : start + 500]

@@ -5,10 +5,10 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime
 
-from caselore.cases import times, values
-from caselore.cases.errors import NotFoundError, shown
-from caselore.cases.frozen import Value
-from caselore.retain.store import Row, Store, Transaction, first
+from caselore.cases import times, validation
+from caselore.cases.errors import NotFoundError, quote
+from caselore.cases.records import Value
+from caselore.retain.store import Row, Store, Transaction, first_row
 
 _FIELDS = "id, tenant, name, may_write, created_at, revoked_at"
 # No casebook has this key, so a revocation need not wait for one's writer.
@@ -27,7 +27,7 @@ class Token(Value):
 
 def create(store: Store, tenant: str, *, may_write: bool, name: str | None = None) -> tuple[Token, str]:
     """A new token and its text, which cannot be had again."""
-    name = None if name is None else values.name(name, "A token's name")
+    name = None if name is None else validation.name(name, "A token's name")
     # The id is part of the text, so whoever finds a leaked token knows which one to revoke.
     row = (secrets.token_hex(6), tenant, name, int(may_write), times.now(), None)
     text = f"lore_{row[0]}_{secrets.token_hex(24)}"
@@ -36,7 +36,7 @@ def create(store: Store, tenant: str, *, may_write: bool, name: str | None = Non
     return _token(row), text
 
 
-def listed(store: Store) -> list[Token]:
+def list_all(store: Store) -> list[Token]:
     """Every tenant's tokens, revoked ones too, the oldest first."""
     with store.read() as tx:
         return [_token(row) for row in tx.execute(f"SELECT {_FIELDS} FROM tokens ORDER BY created_at, id")]
@@ -44,26 +44,26 @@ def listed(store: Store) -> list[Token]:
 
 def revoke(store: Store, token_id: str) -> Token:
     """The row stays, so that a database that has had tokens goes on requiring them."""
-    token_id = values.name(token_id, "A token's id")
+    token_id = validation.name(token_id, "A token's id")
     if token_id.startswith("lore_"):
         token_id = token_id.split("_")[1]
     with store.write(_LOCK) as tx:
         tx.execute("UPDATE tokens SET revoked_at = ? WHERE id = ? AND revoked_at IS NULL", (times.now(), token_id))
-        if row := first(tx.execute(f"SELECT {_FIELDS} FROM tokens WHERE id = ?", (token_id,))):
+        if row := first_row(tx.execute(f"SELECT {_FIELDS} FROM tokens WHERE id = ?", (token_id,))):
             return _token(row)
-    raise NotFoundError(f"There is no token {shown(token_id)}. See caselore token list.")
+    raise NotFoundError(f"There is no token {quote(token_id)}. See caselore token list.")
 
 
-def valid(store: Store, text: str) -> Token | None:
+def authenticate(store: Store, text: str) -> Token | None:
     """The token with this text, unless it is revoked."""
     with store.read() as tx:
-        row = first(tx.execute(f"SELECT {_FIELDS} FROM tokens WHERE digest = ?", (_digest(text),)))
+        row = first_row(tx.execute(f"SELECT {_FIELDS} FROM tokens WHERE digest = ?", (_digest(text),)))
     return _token(row) if row and row[-1] is None else None
 
 
-def ever_made(store: Store) -> bool:
+def any_created(store: Store) -> bool:
     with store.read() as tx:
-        return first(tx.execute("SELECT 1 FROM tokens LIMIT 1")) is not None
+        return first_row(tx.execute("SELECT 1 FROM tokens LIMIT 1")) is not None
 
 
 def transfer(source: Transaction, target: Transaction, tenant: str | None) -> int:

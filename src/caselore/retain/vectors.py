@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from caselore.retain.books import Session
-from caselore.retain.store import among
+from caselore.retain.store import select_in
 
 MODEL = -1
 
@@ -18,27 +18,27 @@ def digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=7).digest()) + 1
 
 
-def decoded(body: bytes) -> NDArray[np.float32]:
+def decode(body: bytes) -> NDArray[np.float32]:
     return np.frombuffer(body, "<f2").astype(np.float32)
 
 
 def model(session: Session, part: str) -> NDArray[np.float32] | None:
     """What the model behind this part's vectors made of a fixed text."""
     rows = session.rows("SELECT body FROM vectors WHERE book = ? AND slot = ? AND part = ?", MODEL, part)
-    return decoded(rows[0][0]) if rows else None
+    return decode(rows[0][0]) if rows else None
 
 
-def start_over(session: Session, part: str, fingerprint: NDArray[Any]) -> None:
+def replace_model(session: Session, part: str, fingerprint: NDArray[Any]) -> None:
     session.change("DELETE FROM vectors WHERE book = ? AND part = ?", session.book, part)
     session.change(
         "INSERT INTO vectors VALUES (?, ?, ?, 0, ?, ?)", session.book, MODEL, part, session.seq, _encoded(fingerprint)
     )
 
 
-def held(session: Session, part: str, slots: Sequence[int]) -> set[tuple[int, ...]]:
+def stored_keys(session: Session, part: str, slots: Sequence[int]) -> set[tuple[int, ...]]:
     """Pairs of slot and digest."""
     sql = "SELECT slot, digest FROM vectors WHERE book = ? AND part = ? AND slot IN ({})"
-    return set(among(session.tx, sql, (session.book, part), slots))
+    return set(select_in(session.tx, sql, (session.book, part), slots))
 
 
 def add(session: Session, part: str, rows: Sequence[tuple[int, int, NDArray[Any]]]) -> None:

@@ -1,4 +1,4 @@
-"""Append-only containers that can be saved as plain arrays."""
+"""The containers that an index is made of. They only grow, and can be saved as plain arrays."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -12,21 +12,21 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 
-class Saved:
+class Persistent:
     """Saved and restored through those of its attributes that are `Saved` too."""
 
     def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
         for name, part in vars(self).items():
-            if isinstance(part, Saved):
+            if isinstance(part, Persistent):
                 yield from part.arrays(f"{path}/{name}")
 
     def restore(self, arrays: dict[str, Array], path: str = "") -> None:
         for name, part in vars(self).items():
-            if isinstance(part, Saved):
+            if isinstance(part, Persistent):
                 part.restore(arrays, f"{path}/{name}")
 
 
-class Growing(Saved):
+class GrowableArray(Persistent):
     """An array with room to grow. `data` is the part in use."""
 
     def __init__(self, dtype: Any) -> None:
@@ -65,7 +65,7 @@ class _Codes(dict[str, int]):
         return code
 
 
-class Vocabulary(Saved):
+class Vocabulary(Persistent):
     """Numbers tokens in order of arrival. A restored one is unpacked only when it is first used."""
 
     def __init__(self) -> None:
@@ -98,11 +98,11 @@ class Vocabulary(Saved):
         self._packed = arrays.pop(path)
 
 
-class Strings(Saved):
+class Strings(Persistent):
     """A list of texts, packed end to end."""
 
     def __init__(self) -> None:
-        self.bytes, self.ends = Growing(np.uint8), Growing(np.int64)
+        self.bytes, self.ends = GrowableArray(np.uint8), GrowableArray(np.int64)
         self.ends.extend([0])
 
     def extend(self, texts: Sequence[str]) -> None:
@@ -129,14 +129,14 @@ class Strings(Saved):
         return np.concatenate([*taken, places[:count]])
 
 
-class Recent(OrderedDict[Hashable, Any]):
+class LruCache(OrderedDict[Hashable, Any]):
     """A cache of the most recently used few."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self._size = size
 
-    def made(self, key: Hashable, make: Callable[[], T]) -> T:
+    def get_or_make(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self:
             self[key] = make()
             if len(self) > self._size:
@@ -144,3 +144,88 @@ class Recent(OrderedDict[Hashable, Any]):
         self.move_to_end(key)
         found: T = self[key]
         return found
+
+
+class Postings(Persistent):
+    """For each code, the rows that have it, in order, and optionally a value for each.
+
+    New entries wait in an unsorted tail, which is merged in once scanning it would cost too much.
+    """
+
+    def __init__(self, dtype: Any = None) -> None:
+        self._valued = dtype is not None
+        self.starts, self.rows, self.values = (
+            GrowableArray(np.int64),
+            GrowableArray(np.int32),
+            GrowableArray(dtype or np.uint8),
+        )
+        self.starts.extend([0])
+        self.new_codes, self.new_rows, self.new_values = (
+            GrowableArray(np.int32),
+            GrowableArray(np.int32),
+            GrowableArray(dtype or np.uint8),
+        )
+
+    def add(self, codes: Any, rows: Any, values: Any = ()) -> None:
+        self.new_codes.extend(codes)
+        self.new_rows.extend(rows)
+        self.new_values.extend(values)
+        if len(self.new_rows.data) > max(1 << 20, len(self.rows.data) // 2):
+            self._merge()
+
+    def _merge(self) -> None:
+        codes, starts = self.new_codes.data, self.starts.data
+        if not len(codes):
+            return
+        order = np.argsort(codes.astype(np.uint16) if codes.max() < 1 << 16 else codes, kind="stable")
+        places = starts.take(codes[order] + 1, mode="clip")
+        self.rows.replace(np.insert(self.rows.data, places, self.new_rows.data[order]))
+        if self._valued:
+            self.values.replace(np.insert(self.values.data, places, self.new_values.data[order]))
+        counts = np.bincount(codes, minlength=len(starts) - 1)
+        counts[: len(starts) - 1] += np.diff(starts)
+        self.starts.replace(np.concatenate([[0], np.cumsum(counts)]))
+        for tail in (self.new_codes, self.new_rows, self.new_values):
+            tail.replace(tail.data[:0].copy())
+
+    def _tidy(self) -> None:
+        if len(self.new_rows.data) > 2048 + len(self.rows.data) // 256:
+            self._merge()
+
+    def of(self, code: int | None) -> tuple[Array, Array]:
+        """The rows that have `code`, and their values."""
+        self._tidy()
+        if code is None:
+            return self.rows.data[:0], self.values.data[:0]
+        starts = self.starts.data
+        span = slice(starts[code], starts[code + 1]) if code + 1 < len(starts) else slice(0)
+        rows, values = self.rows.data[span], self.values.data[span]
+        if len(self.new_codes.data) and len(new := (self.new_codes.data == code).nonzero()[0]):
+            rows = np.concatenate([rows, self.new_rows.data[new]])
+            values = np.concatenate([values, self.new_values.data[new]]) if self._valued else values
+        return rows, values
+
+    def of_each(self, codes: Array) -> tuple[Array, Array, Array]:
+        """The entries of several distinct codes: for each, its code's place in `codes`, its row and its value."""
+        self._tidy()
+        starts, ends = self.starts.data.take(codes, mode="clip"), self.starts.data.take(codes + 1, mode="clip")
+        counts = ends - starts
+        owners = np.repeat(np.arange(len(codes)), counts)
+        places = np.arange(len(owners)) + (starts - np.cumsum(counts) + counts)[owners]
+        rows, values = self.rows.data[places], self.values.data[places if self._valued else slice(0)]
+        if len(self.new_codes.data) and len(codes):
+            order = np.argsort(codes)
+            nearest = order.take(np.searchsorted(codes[order], self.new_codes.data), mode="clip")
+            new = (codes[nearest] == self.new_codes.data).nonzero()[0]
+            owners, rows = np.concatenate([owners, nearest[new]]), np.concatenate([rows, self.new_rows.data[new]])
+            values = np.concatenate([values, self.new_values.data[new]]) if self._valued else values
+        return owners, rows, values
+
+    def everything(self) -> tuple[Array, Array]:
+        """The code and the row of every entry."""
+        codes = np.repeat(np.arange(len(self.starts.data) - 1), np.diff(self.starts.data))
+        return np.concatenate([codes, self.new_codes.data]), np.concatenate([self.rows.data, self.new_rows.data])
+
+    def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
+        self._tidy()
+        return super().arrays(path)

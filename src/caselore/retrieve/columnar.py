@@ -6,36 +6,34 @@ from typing import Any
 
 import numpy as np
 
-from caselore.cases import values
-from caselore.cases.errors import shown
+from caselore.cases import validation
+from caselore.cases.errors import quote
 from caselore.cases.features import Feature
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.cases.times import FOREVER
 from caselore.retain import feed, vectors
-from caselore.retain.books import Session
-from caselore.retain.settings import kind
-from caselore.retrieve.arrays import Array, Growing, Recent, Saved, Strings
-from caselore.retrieve.columns import Column, EmbeddedTexts, Meta, Population, column_for, is_embedded
+from caselore.retain.books import Session, type_name
+from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent, Strings
+from caselore.retrieve.columns import Column, EmbeddedTextColumn, MetaColumn, Population, column_for, is_embedded
 from caselore.retrieve.embedders import Embedders
-from caselore.retrieve.feedback import Ratings
-from caselore.retrieve.outcomes import Outcomes
-from caselore.retrieve.ties import Ties
+from caselore.retrieve.log_columns import FeedbackColumns, OutcomeColumns
+from caselore.retrieve.topk import TieBreaker
 
 
 def _kind(feature: Feature) -> str:
-    return "embedded text" if is_embedded(feature) else kind(feature)
+    return "embedded text" if is_embedded(feature) else type_name(feature)
 
 
 def _place(ids: Strings, name: str, row: int) -> str:
-    return f"Case {shown(ids.get(np.array([row]))[0])}, feature {shown(name)}"
+    return f"Case {quote(ids.get(np.array([row]))[0])}, feature {quote(name)}"
 
 
 def same_kinds(kinds: dict[str, str], schema: Schema) -> bool:
     return all(name in schema.parts and _kind(schema.parts[name]) == was for name, was in kinds.items())
 
 
-class ColumnarIndex(Saved):
+class ColumnarIndex(Persistent):
     """A row for each active version of each case, so that `as_of` is only a mask. Rows are added, never moved."""
 
     def __init__(self) -> None:
@@ -43,18 +41,18 @@ class ColumnarIndex(Saved):
         self.unsaved = 0
         self.holds_erased = False
         self.population = Population()
-        self.slots, self.versions, self.ids = Growing(np.int32), Growing(np.int32), Strings()
-        self.created, self.since, self.until = Growing(np.int64), Growing(np.int64), Growing(np.int64)
-        self.revisions = Growing(np.int32)
-        self.ties = Ties(self.created, self.ids)
-        self.meta, self.outcomes, self.feedback = Meta(), Outcomes(), Ratings()
+        self.slots, self.versions, self.ids = GrowableArray(np.int32), GrowableArray(np.int32), Strings()
+        self.created, self.since, self.until = GrowableArray(np.int64), GrowableArray(np.int64), GrowableArray(np.int64)
+        self.revisions = GrowableArray(np.int32)
+        self.ties = TieBreaker(self.created, self.ids)
+        self.meta, self.outcomes, self.feedback = MetaColumn(), OutcomeColumns(), FeedbackColumns()
         self.columns: dict[str, Column] = {}
         # These go by slot. `current` is the slot's live row, or -1.
-        self.current = Growing(np.int32)
-        self.confidence, self.outcome_count = Growing(np.float64), Growing(np.int32)
-        self.usefulness, self.feedback_count = Growing(np.float64), Growing(np.int32)
-        self.fits = Recent(256)
-        self.embedded: dict[str, EmbeddedTexts] = {}
+        self.current = GrowableArray(np.int32)
+        self.confidence, self.outcome_count = GrowableArray(np.float64), GrowableArray(np.int32)
+        self.usefulness, self.feedback_count = GrowableArray(np.float64), GrowableArray(np.int32)
+        self.fits = LruCache(256)
+        self.embedded: dict[str, EmbeddedTextColumn] = {}
         self._schema: Schema | None = None
 
     def __len__(self) -> int:
@@ -84,7 +82,7 @@ class ColumnarIndex(Saved):
                 self.columns[name].extend([None] * len(self))
             self.columns[name].feature = feature
             self.columns[name].place = partial(_place, self.ids, name)
-        self.embedded = {name: each for name, each in self.columns.items() if isinstance(each, EmbeddedTexts)}
+        self.embedded = {name: each for name, each in self.columns.items() if isinstance(each, EmbeddedTextColumn)}
         self._schema = schema
         self.fits.clear()
         self.population.memo.clear()
@@ -106,7 +104,7 @@ class ColumnarIndex(Saved):
         if session.erased != self.erased and self.seq:
             self._forget(feed.erased_slots(session, self.seq))
             # Erasing also blanks the contexts of feedback on other cases.
-            self.feedback, rated_after = Ratings(), 0
+            self.feedback, rated_after = FeedbackColumns(), 0
         for batch in feed.replaced_versions(session, self.seq):
             self._take(batch)
         for batch in feed.current_versions(session, self.seq):
@@ -128,7 +126,7 @@ class ColumnarIndex(Saved):
         self.unsaved += len(batch)
         for part, slot, digest, body in batch:
             if part in self.embedded:
-                self.embedded[part].take(None if slot == vectors.MODEL else digest, vectors.decoded(body))
+                self.embedded[part].take(None if slot == vectors.MODEL else digest, vectors.decode(body))
         if len(batch) > len(self) // 30 or any(row[1] == vectors.MODEL for row in batch):
             self.fits.clear()
 
@@ -157,7 +155,7 @@ class ColumnarIndex(Saved):
     def _append(self, new: Sequence[tuple[Any, ...]]) -> None:
         start = len(self)
         slots, versions, _, since, until, ids, created, bodies, revisions, *_ = zip(*new, strict=True)
-        cases = list(map(values.decode, bodies))
+        cases = list(map(validation.decode_json, bodies))
         features = [case.get("features", {}) for case in cases]
         for name, column in self.columns.items():
             column.extend([each.get(name) for each in (cases if name == PROBLEM else features)])

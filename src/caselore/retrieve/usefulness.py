@@ -1,21 +1,22 @@
-"""How feedback and age adjust a case's similarity."""
+"""Ranking by more than similarity: feedback, age and the caller's discount."""
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
-from caselore.cases import words
+from caselore.cases import tokenize, validation
+from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features import Rarity
 from caselore.cases.schema import PROBLEM
 from caselore.retain import activity
-from caselore.retrieve import totals
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.columns.texts import Texts
-from caselore.retrieve.feedback import CONTEXT_CHARS, NO_CONTEXT
-from caselore.retrieve.view import View
+from caselore.retrieve.columns.texts import TextColumn
+from caselore.retrieve.log_columns import CONTEXT_CHARS, NO_CONTEXT
+from caselore.retrieve.view import Found, View, running_sums, sums_by_case
 
 _CONTEXTS = 32
 # Help carries over to fairly like questions, but a failure only to very like ones. Softer weights make search worse.
@@ -36,7 +37,7 @@ def adjusted(view: View, rows: Array, similarities: Array) -> Array:
     if not len(view.index.feedback.slots.data):
         return np.asarray(scores)
     places, likeness = view.index.places(view.index.slots.data[rows]), _likeness(view)
-    poor, helped, failed = view.remembered("ratings", lambda: _records(view))
+    poor, helped, failed = view.cached("ratings", lambda: _records(view))
     if likeness:
         helped, failed = (usual + more for usual, more in zip((helped, failed), _bearing(view, likeness), strict=True))
     helped, failed = helped[places], _FAILURE * failed[places]
@@ -54,10 +55,10 @@ def _records(view: View) -> tuple[Array, Array, Array]:
         return [*verdicts, *(weights * each for each in verdicts)]
 
     if view.query.as_of is None:
-        good, bad, helped, failed = totals.current(index, ratings, None, terms)
+        good, bad, helped, failed = running_sums(index, ratings, None, terms)
     else:
         lines = ratings.in_force(view.query.as_of).nonzero()[0]
-        good, bad, helped, failed = totals.by_case(index, ratings, lines, terms)
+        good, bad, helped, failed = sums_by_case(index, ratings, lines, terms)
     return bad / (bad + 4 * good + 3), helped, failed
 
 
@@ -72,7 +73,7 @@ def _bearing(view: View, likeness: dict[int, float]) -> list[Array]:
         helped, failed = _verdicts(view, lines)
         return [helped * (alike**_HELP_POWER)[owners], failed * (alike**_FAILURE_POWER)[owners]]
 
-    return totals.by_case(view.index, ratings, lines[kept], terms)
+    return sums_by_case(view.index, ratings, lines[kept], terms)
 
 
 def _verdicts(view: View, lines: Array) -> tuple[Array, Array]:
@@ -86,7 +87,7 @@ def _verdicts(view: View, lines: Array) -> tuple[Array, Array]:
         return found
 
     present = view.query.as_of is None and not view.partial
-    row_of = index.current.data if present else view.remembered("rows by case", standing)
+    row_of = index.current.data if present else view.cached("rows by case", standing)
     rows, helped = row_of[index.places(ratings.slots.data[lines])], ratings.values.data[lines]
     outdated = _outdated(view, rows, ratings.revisions.data[lines], (helped < 1) & (rows >= 0))
     return helped, (1 - helped) * np.where(outdated, _REWRITTEN, 1)
@@ -102,7 +103,7 @@ def _outdated(view: View, rows: Array, revisions: Array, among: Array) -> Array:
     outdated = np.zeros(len(rows), bool)
     for row, own in places.items():
         rated = revisions[own].tolist()
-        old = activity.rewritten(view.session, int(slots[row]), set(rated), int(current[row]))
+        old = activity.outdated_revisions(view.session, int(slots[row]), set(rated), int(current[row]))
         outdated[own] = [revision in old for revision in rated]
     return outdated
 
@@ -116,8 +117,8 @@ def _likeness(view: View) -> dict[int, float]:
         shared = rough.nonzero()[0]
         if len(shared) > _CONTEXTS:
             shared = shared[rough[shared] >= np.sort(rough[shared])[-_CONTEXTS]]
-        rarity = cast(Texts, view.index.columns[PROBLEM]).rarity()
-        known: dict[str, float] = view.index.population.memo.made("rarities", dict)
+        rarity = cast(TextColumn, view.index.columns[PROBLEM]).rarity()
+        known: dict[str, float] = view.index.population.memo.get_or_make("rarities", dict)
         asked = _unit(problem, rarity, known)
         for place in shared[np.argsort(-rough[shared], kind="stable")[:_CONTEXTS]].tolist():
             theirs = _unit(ratings.texts.tokens[place], rarity, known)
@@ -135,4 +136,45 @@ def _unit(text: str, rarity: Rarity, known: dict[str, float]) -> dict[str, float
 
 @lru_cache(2048)
 def _terms(text: str) -> dict[str, float]:
-    return {term: 1 + math.log(count) for term, count in words.bag(text).telling().items()}
+    return {term: 1 + math.log(count) for term, count in tokenize.bag_of_words(text).telling().items()}
+
+
+_RANKS = ("similarity", "usefulness")
+Discount = Callable[[Mapping[str, Any]], float]
+
+
+def best_cases(
+    view: View, k: int, floor: float, rank: str, discount: Discount | None
+) -> tuple[Found, list[float] | None]:
+    """The cases, and their scores unless those are their similarities."""
+    if validation.text(rank, "rank") not in _RANKS:
+        raise InputError(f"There is no rank {quote(rank)}. {did_you_mean(rank, _RANKS)}")
+    if discount is not None and not callable(discount):
+        raise InputError(f"discount must be a function of a case's meta, not {quote(discount)}.")
+    if rank == "similarity" and discount is None:
+        return view.nearest(k, floor=floor), None
+    found = view.leaders(len(view.index) + 1, floor=floor)
+    scores = adjusted(view, *found) if rank == "usefulness" else found.similarities
+    if discount is not None:
+        places, scores = _discounted(view, found.rows, scores, k, discount)
+        found = found.part(places)
+    places = view.index.ties.ranked(found.rows, scores, k)
+    return found.part(places), [round(each, 12) or each for each in scores[places].tolist()]
+
+
+def _discounted(view: View, rows: Array, scores: Array, k: int, discount: Discount) -> tuple[Array, Array]:
+    """Discounts only lower scores, so cases are read, best first, until the rest cannot reach the top."""
+    order, lowered = np.argsort(-scores, kind="stable"), np.zeros(0)
+    while len(lowered) < len(order):
+        needed = np.sort(lowered)[-k] if len(lowered) >= k else 0.0
+        some = order[len(lowered) : len(lowered) + max(k, len(lowered) // 2)]
+        if not scores[some[0]]:
+            # Nothing is left to lower, though these may be needed to make up the count.
+            return order, np.pad(lowered, (0, len(order) - len(lowered)))
+        if not len(some := some[scores[some] >= needed]):
+            break
+        factors = [
+            validation.number(discount(body.get("meta", {})), "A discount", 0, 1) for body in view.bodies(rows[some])
+        ]
+        lowered = np.append(lowered, scores[some] * factors)
+    return order[: len(lowered)], lowered

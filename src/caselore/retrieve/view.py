@@ -1,21 +1,142 @@
-"""One query's view of a casebook: its neighbours, and the cases and outcomes behind them."""
+"""One query's view of a casebook: the cases that it may see, its neighbours, and their outcomes."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from caselore.cases import times, values
-from caselore.cases.query import Query, given_parts, shares
+from caselore.cases import times, validation
+from caselore.cases.filters import TRACK_RECORD, Condition
+from caselore.cases.interchange import ACTIVE
+from caselore.cases.query import Query, build_query, present_parts, weight_shares
+from caselore.cases.records import json_features
 from caselore.cases.results import Match, Part
-from caselore.retain import decisions, entries
+from caselore.retain import entries, retrieval_log
 from caselore.retain.books import Session
-from caselore.retrieve import ranking, totals, visibility
-from caselore.retrieve.arrays import Array
+from caselore.retrieve import topk
+from caselore.retrieve.arrays import Array, GrowableArray
 from caselore.retrieve.columnar import ColumnarIndex
-from caselore.retrieve.columns import Scores
+from caselore.retrieve.columns import Scores, numbers
+from caselore.retrieve.log_columns import LogColumns, LogPosition
+
+
+class AttemptId(str):
+    """An attempt's id, given as `like`: the query's origin, which lends it nothing and need not be stored yet."""
+
+    __slots__ = ()
+
+
+def query_builder(
+    problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
+) -> Callable[[Session], Query]:
+    """What an index calls for the query, inside the transaction that it answers from."""
+
+    def ask(session: Session) -> Query:
+        text, given, origin = problem, features, None if like is None else validation.name(like, "like")
+        settings = session.settings
+        if origin is not None and not isinstance(like, AttemptId):
+            case = entries.entries(session, [session.slot(origin)])[0].case
+            text = case.problem if problem is None else problem
+            given = {**case.features, **validation.mapping(features, "features")}
+        if given is not None and not session.slots and not settings.has_schema:
+            # The first problem comes before the first case, from which the features will be learned.
+            bare, named = (
+                build_query(settings.schema, session.label, text, None, where, as_of, origin),
+                json_features(given),
+            )
+            return replace(bare, asked={**bare.asked, "features": named}) if named else bare
+        if isinstance(like, AttemptId) and not settings.declared:
+            # A new feature is learned when the attempt's case is retained.
+            given = {name: value for name, value in given.items() if name in settings.schema.features}
+        return build_query(settings.schema, session.label, text, given, where, as_of, origin)
+
+    return ask
+
+
+def visible_rows(index: ColumnarIndex, session: Session, query: Query) -> Array:
+    if query.as_of is None:
+        seen = index.population.live.data
+    else:
+        seen = (index.since.data <= query.as_of) & (index.until.data > query.as_of)
+    if query.origin is not None:
+        seen = seen & (index.slots.data != session.find([query.origin]).get(query.origin, -1))
+    unanswered = []
+    for condition in query.conditions:
+        passes = _passing(index, session, condition, query.as_of)
+        if passes is None:
+            unanswered.append(condition)
+        else:
+            seen = seen & passes
+    return _asking_the_store(index, session, seen, unanswered, query.as_of) if unanswered else seen
+
+
+def _passing(index: ColumnarIndex, session: Session, condition: Condition, as_of: int | None) -> Array | None:
+    source, name, _ = condition.field
+    if source == "feature":
+        return index.columns[name].passing(condition)
+    if source == "meta":
+        return index.meta.passing(condition, len(index))
+    if name == "created_at":
+        return numbers.filter_numbers(index.created.data, condition)
+    if name == "status":
+        return np.full(len(index), condition.holds(ACTIVE))
+    if name in TRACK_RECORD:
+        return numbers.filter_numbers(getattr(index, name).data, condition)[index.slots.data] if as_of is None else None
+    if condition.operator in ("eq", "in", "ne"):
+        slots = session.find([case_id for case_id in condition.operands if case_id is not None])
+        return np.isin(index.slots.data, list(slots.values()), invert=condition.operator == "ne")
+    return np.fromiter(map(condition.holds, index.ids.get(np.arange(len(index)))), bool, len(index))
+
+
+def _asking_the_store(
+    index: ColumnarIndex, session: Session, seen: Array, conditions: list[Condition], as_of: int | None
+) -> Array:
+    """The slow way, for the rare filters that need a text's exact wording, or a past confidence."""
+    rows, passes = seen.nonzero()[0], np.zeros(len(index), bool)
+    for start in range(0, len(rows), 500):
+        some = rows[start : start + 500]
+        slots, versions = index.slots.data[some].tolist(), index.versions.data[some].tolist()
+        found = entries.entries(session, slots, versions, entries.Moment(as_of))
+        passes[some] = [all(each.holds(each.field.of(entry)) for each in conditions) for entry in found]
+    return passes
+
+
+# For some lines in force, what each adds to each sum.
+Terms = Callable[[Array], Sequence[Array]]
+
+
+def sums_by_case(index: ColumnarIndex, log: LogColumns, lines: Array, terms: Terms) -> list[Array]:
+    """The sums over these lines, at the index's `places`."""
+    owners = index.places(log.slots.data[lines])
+    return [np.bincount(owners, each, index.place_count).astype(np.float64, copy=False) for each in terms(lines)]
+
+
+def running_sums(index: ColumnarIndex, log: LogColumns, key: Hashable, terms: Terms) -> list[Array]:
+    """`by_case` over all the lines in force. A line's terms may depend on it and on its case's present version."""
+    # Taken out meanwhile, so that sums interrupted halfway are not used again.
+    kept: tuple[LogPosition, int, list[GrowableArray]] | None = log.totals.pop(key, None)
+    if kept is None:
+        sums = []
+        for each in sums_by_case(index, log, log.in_force(None).nonzero()[0], terms):
+            sums.append(GrowableArray(np.float64))
+            sums[-1].replace(each)
+    else:
+        mark, rows, sums = kept
+        added, changed = log.after(mark)
+        # Summed afresh and not subtracted from, so that the last digits are those of a new process.
+        stale = np.union1d(log.slots.data[changed], index.slots.data[rows:])
+        lines = np.concatenate([log.by_slot.of_each(stale)[1], added[~np.isin(log.slots.data[added], stale)]])
+        lines = lines[log.in_force(None, lines)]
+        for column, each in zip(sums, terms(lines), strict=True):
+            column.pad(index.place_count, 0)
+            column.data[stale] = 0
+            np.add.at(column.data, log.slots.data[lines], each.astype(np.float64, copy=False))
+    log.totals.get_or_make(key, lambda: (log.mark(), len(index), sums))
+    return [column.data for column in sums]
+
 
 T = TypeVar("T")
 Weights = Mapping[str, float] | None
@@ -41,16 +162,16 @@ class View:
         self.index, self.session, self.query = index, session, query
         self.schema = session.settings.schema
         self.at = times.now()
-        self.id = decisions.new_id(self.at)
-        self.scope = (values.encode(query.asked.get("where")), query.as_of, query.origin)
+        self.id = retrieval_log.new_id(self.at)
+        self.scope = (validation.encode_json(query.asked.get("where")), query.as_of, query.origin)
 
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, which must not depend on the query's values, kept until the next write."""
-        return self.index.population.memo.made((self.scope, self.horizon, key), make)
+        return self.index.population.memo.get_or_make((self.scope, self.horizon, key), make)
 
     @cached_property
     def visible(self) -> Array:
-        return self.remembered("visible", lambda: visibility.visible(self.index, self.session, self.query))
+        return self.cached("visible", lambda: visible_rows(self.index, self.session, self.query))
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
@@ -61,12 +182,14 @@ class View:
         return self._leaders(k, among, weights, floor, None)
 
     def _leaders(
-        self, k: int, among: Array | None, weights: Weights, floor: float, favoured: ranking.Favoured | None
+        self, k: int, among: Array | None, weights: Weights, floor: float, favoured: topk.Favoured | None
     ) -> Found:
         among = self.visible if among is None else among
         everything = among is self.index.population.live.data and self.index.population.all_live
-        parts = [(share, self.scores[name]) for name, share in shares(self.query.parts, self.schema, weights).items()]
-        return Found(*ranking.leaders(parts, len(self.index), None if everything else among, k, floor, favoured))
+        parts = [
+            (share, self.scores[name]) for name, share in weight_shares(self.query.parts, self.schema, weights).items()
+        ]
+        return Found(*topk.top_k(parts, len(self.index), None if everything else among, k, floor, favoured))
 
     def nearest(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
         found = self._leaders(k, among, weights, floor, self.index.ties.favoured)
@@ -87,14 +210,14 @@ class View:
     ) -> tuple[Match, ...]:
         parts = [
             (name, share, self.scores[name].at(found.rows).tolist())
-            for name, share in shares(self.query.parts, self.schema, weights).items()
+            for name, share in weight_shares(self.query.parts, self.schema, weights).items()
         ]
         similarities = [round(each, 12) or each for each in found.similarities.tolist()]
         matches = []
         for place, fields in enumerate(
             entries.fields(self.session, *self.stored(found.rows), entries.Moment(self.query.as_of))
         ):
-            has = given_parts(self.schema, fields["case"].problem, fields["case"].features)
+            has = present_parts(self.schema, fields["case"].problem, fields["case"].features)
             breakdown = {
                 name: Part(similarity=each[place], weight=share, missing=name not in has) for name, share, each in parts
             }
@@ -127,7 +250,7 @@ class View:
             means[~self.visible] = np.nan
             return np.asarray(means)
 
-        return self.remembered(("observed", result, agent), averaged)
+        return self.cached(("observed", result, agent), averaged)
 
     def tried_by(self, agent: str) -> Array:
         """Which visible rows have an outcome of this agent's."""
@@ -136,11 +259,11 @@ class View:
             (counts,) = self._totals(agent, lambda lines: [np.asarray(self.index.outcomes.by(agent, lines))])
             return np.asarray(self.visible & (counts > 0).take(self.index.places(self.index.slots.data)))
 
-        return self.remembered(("tried by", agent), tried)
+        return self.cached(("tried by", agent), tried)
 
-    def _totals(self, key: Hashable, terms: totals.Terms) -> list[Array]:
+    def _totals(self, key: Hashable, terms: Terms) -> list[Array]:
         log = self.index.outcomes
         if self.query.as_of is None and self.horizon is None:
-            return totals.current(self.index, log, key, terms)
+            return running_sums(self.index, log, key, terms)
         lines = log.in_force(self.query.as_of) & (self.horizon is None or log.numbers.data < self.horizon)
-        return totals.by_case(self.index, log, lines.nonzero()[0], terms)
+        return sums_by_case(self.index, log, lines.nonzero()[0], terms)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from caselore.cases import values, words
+from caselore.cases import tokenize, validation
+from caselore.cases.format import round_to_interval
 from caselore.cases.records import Outcome, Step
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
-from caselore.cases.wording import within
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
 from caselore.reuse.calibrate import Calibrator
@@ -78,11 +78,13 @@ def _chosen(matches: Sequence[Match]) -> list[_Precedent]:
         if match.similarity < matches[0].similarity / 2:
             continue
         case = match.case
-        problem = set(words.bag((case.problem or "")[:5000]).counts) or {
-            f"{n}={values.token(v)}" for n, v in case.features.items()
+        problem = set(tokenize.bag_of_words((case.problem or "")[:5000]).counts) or {
+            f"{n}={validation.token(v)}" for n, v in case.features.items()
         }
         done = set(
-            words.bag(f"{_text(case.solution or '')[:5000]} {' '.join(step.action for step in case.plan)}").counts
+            tokenize.bag_of_words(
+                f"{_text(case.solution or '')[:5000]} {' '.join(step.action for step in case.plan)}"
+            ).counts
         )
         for group, (its_problem, its_done) in groups:
             if _failed(group.match) == _failed(match) and _alike(problem, its_problem) and _alike(done, its_done):
@@ -113,11 +115,11 @@ def _described(place: int, precedent: _Precedent, width: int) -> str:
         "Nearly the same": precedent.folded
         and f"{len(precedent.folded)} more ({', '.join(str(each.case.id) for each in precedent.folded[:5])})",
     }
-    heading = f"{place}. {verdict} (case {as_data(str(case.id), 200)}, similarity {match.similarity:.2f})\n"
-    return heading + "".join(f"   {label}: {as_data(text, width)}\n" for label, text in lines.items() if text)
+    heading = f"{place}. {verdict} (case {escape_for_prompt(str(case.id), 200)}, similarity {match.similarity:.2f})\n"
+    return heading + "".join(f"   {label}: {escape_for_prompt(text, width)}\n" for label, text in lines.items() if text)
 
 
-def as_data(text: str, width: int) -> str:
+def escape_for_prompt(text: str, width: int) -> str:
     """Stored text that cannot close the fence, start a line of its own or hide characters."""
     lines = _UNPRINTABLE.sub("", text[: 2 * width]).strip().splitlines()
     kept = _FENCE.sub("&lt;", "\n     | ".join(line.rstrip() for line in lines if line.strip()))
@@ -125,7 +127,7 @@ def as_data(text: str, width: int) -> str:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else values.encode(value).decode()
+    return value if isinstance(value, str) else validation.encode_json(value).decode()
 
 
 def _step(step: Step) -> str:
@@ -154,9 +156,9 @@ def _amount(amount: float) -> str:
 def _typical(calibrator: Calibrator, results: Sequence[str]) -> str:
     lines = []
     for name, stat in calibrator.stats(list(results[:6])).items():
-        line = f"Typical {as_data(name, 60)}: {_amount(stat.median)} (median of {stat.count})"
+        line = f"Typical {escape_for_prompt(name, 60)}: {_amount(stat.median)} (median of {stat.count})"
         if stat.low is not None and stat.high is not None:
-            estimate = _amount(within(stat.estimate, stat.low, stat.high))
+            estimate = _amount(round_to_interval(stat.estimate, stat.low, stat.high))
             line += f"; expect about {estimate}, likely {_amount(stat.low)} to {_amount(stat.high)}"
         lines.append(line + "\n")
     if (rate := calibrator.success_rate()) is not None:

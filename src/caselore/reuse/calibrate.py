@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from caselore.cases.errors import shown, suggestion
+from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.features import Number
-from caselore.cases.frozen import Value
+from caselore.cases.records import Value
 from caselore.cases.results import Match
-from caselore.retain.settings import Settings
+from caselore.retain.books import Settings
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.columns import Numbers
+from caselore.retrieve.columns import NumberColumn
 from caselore.retrieve.view import Found, View
-from caselore.reuse import doubts, notes, settling
+from caselore.reuse import doubts, fit_cache, notes
 from caselore.reuse.estimator import Estimator
-from caselore.reuse.fitting import ENOUGH, Trial, Tuned, fitted
+from caselore.reuse.kernel import ENOUGH, Trial, Tuned, fitted
 
 DEFAULTS = Tuned(k=40)
 _SHOWN = 10
@@ -64,7 +64,7 @@ def targets(settings: Settings) -> list[str]:
 
 def amounts_of(view: View, name: str, agent: str | None = None) -> Array:
     column = view.index.columns.get(name)
-    return column.numbers.data if isinstance(column, Numbers) else view.observed(name, agent)
+    return column.numbers.data if isinstance(column, NumberColumn) else view.observed(name, agent)
 
 
 class Calibrator:
@@ -156,7 +156,7 @@ class Calibrator:
                 if len(rows):
                     some = "one case" if len(rows) == 1 else f"{len(rows)} cases"
                     self._doubts.append(
-                        f"{part} {shown(parts[part])} has only {some} to go by, so intervals are widened."
+                        f"{part} {quote(parts[part])} has only {some} to go by, so intervals are widened."
                     )
         return [estimate, min(ends), max(ends)]
 
@@ -166,7 +166,7 @@ class Calibrator:
             # The very same mask where all have it, so that one search serves both.
             return self._among if np.array_equal(has, self._among) else has, int(np.count_nonzero(has))
 
-        return self._view.remembered(("having", name, self._agent), known)
+        return self._view.cached(("having", name, self._agent), known)
 
     def _nearest(self, eligible: Array, tuned: Tuned) -> Found:
         most = self._k or (max(tuned.k, _SHOWN) if self._view.query.parts else _ALL)
@@ -196,9 +196,9 @@ class Calibrator:
             return Estimator(earlier, self._trials[key], amounts_of(earlier, name, self._agent), tuned), given_away
 
         if is_result:
-            settled, _ = settling.outcomes(view, eligible, settling.Basis((name,), self._agent))
+            settled, _ = fit_cache.outcomes(view, eligible, fit_cache.Basis((name,), self._agent))
         else:
-            settled = settling.cases(view, eligible, (name, self._agent))
+            settled = fit_cache.cases(view, eligible, (name, self._agent))
         return fitted(view, ("estimator", name, self._agent, names, tuned.key), names, settled, fit)
 
     def _notes(self, found: Found, stats: Mapping[str, Stat]) -> list[str]:
@@ -210,9 +210,9 @@ class Calibrator:
             if narrowed := notes.narrowed(view):
                 hint = notes.hint(agent, [name for name in known[:200] if view.tried_by(name).any()]) or narrowed
             else:
-                hint = "" if agent in known else f" {suggestion(agent, known)}"
-            return [f"{shown(agent)} has no outcomes to go by.{hint}"]
-        said = notes.about_query(view, found.rows)
+                hint = "" if agent in known else f" {did_you_mean(agent, known)}"
+            return [f"{quote(agent)} has no outcomes to go by.{hint}"]
+        said = notes.query_notes(view, found.rows)
         estimated = {name: stat for name, stat in stats.items() if name not in {*view.query.parts, *self._held}}
         if not len(found.rows):
             said.append(

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from caselore.cases import values
-from caselore.cases.errors import shown
+from caselore.cases import validation
+from caselore.cases.errors import quote
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.columns import Categories
+from caselore.retrieve.columns import CategoryColumn
 from caselore.retrieve.view import View
-from caselore.reuse.routing.records import Tries
+from caselore.reuse.route.abilities import Tries
 
 _FEW = 3
 _GLANCE = 5000
@@ -26,16 +26,16 @@ def rare(view: View, eligible: Array, key: object) -> dict[str, Array]:
     A category whose values are often rare is left out, since the errors already allow for that.
     """
 
-    def mostly_common(column: Categories) -> bool:
+    def mostly_common(column: CategoryColumn) -> bool:
         counts = np.bincount(column.codes.data[eligible], minlength=len(column.vocabulary.tokens))
         return bool(counts[1:][counts[1:] < _FEW].sum() < _EXCEPTION * counts[1:].sum())
 
     found = {}
     for name, value in view.query.parts.items():
-        if isinstance(column := view.index.columns[name], Categories) and view.schema.parts[name].weight:
-            code = column.vocabulary.code(values.token(value))
+        if isinstance(column := view.index.columns[name], CategoryColumn) and view.schema.parts[name].weight:
+            code = column.vocabulary.code(validation.token(value))
             rows = _first_few(eligible, column.codes.data, code)
-            if len(rows) < _FEW and view.remembered(("levels", name, key), partial(mostly_common, column)):
+            if len(rows) < _FEW and view.cached(("levels", name, key), partial(mostly_common, column)):
                 found[name] = rows
     return found
 
@@ -53,7 +53,7 @@ def set_from(view: View, result: str, pool: Array, names: Sequence[str]) -> list
     slots, counts = set(view.index.slots.data[pool].tolist()), Counter[str]()
     for slot, at, body in view.session.rows("SELECT slot, at, body FROM changes WHERE book = ? AND undone = 0"):
         if slot in slots and (view.query.as_of is None or at <= view.query.as_of):
-            change = values.decode(body)
+            change = validation.decode_json(body)
             if change["action"] == "set" and change["evidence"]["result"] == result:
                 counts.update(change["after"].keys())
     return [name for name in names if counts[name] >= _EXCEPTION * len(pool)]
@@ -70,5 +70,5 @@ def averaged(view: View, result: str, rows: Array) -> str | None:
     if len(codes) < 2 or np.ptp(means) <= (_FAR_APART - 1) * np.abs(means).min():
         return None
     names = view.index.outcomes.agent_names.tokens
-    low, high = (f"{means[end]:.3g} for {shown(names[codes[end] - 1])}" for end in (means.argmin(), means.argmax()))
+    low, high = (f"{means[end]:.3g} for {quote(names[codes[end] - 1])}" for end in (means.argmin(), means.argmax()))
     return f"{result} is a mean over agents that differ widely, from {low} to {high}. Name an agent to get its own."

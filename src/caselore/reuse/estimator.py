@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from caselore.retrieve import peers
+from caselore.retrieve import leave_one_out
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View
-from caselore.reuse.fitting import Trial, Tuned, credence, votes
-from caselore.reuse.trend import Scale, Trend
+from caselore.reuse.kernel import Trial, Tuned, credence, votes
+from caselore.reuse.ridge import Scale, Trend
 
 _FITTED = 5000
 _POWERS = (4, 12, 36)
@@ -27,7 +27,7 @@ class Estimator:
         pool, probes, near = trial.pool, trial.probes, trial.near
         self.scale, self._shrinks = Scale.suiting(amounts[pool]), _SHRINKS * tuned.shrinkage
         targets = self.scale.forward(amounts[pool])
-        fitted = np.union1d(probes, peers.spread(len(pool), _FITTED))
+        fitted = np.union1d(probes, leave_one_out.spread(len(pool), _FITTED))
         names = [name for name in trial.names if view.schema.parts[name].weight]
         self.trend = Trend(view, names, pool[fitted], targets[fitted], self.scale.logged)
         own, theirs = self.trend.without_each(pool[probes], targets[probes], pool[near.places])

@@ -15,10 +15,9 @@ from caselore.reviews.history import branches, messages
 from caselore.reviews.history.diffs import read_diff
 from caselore.reviews.history.git import Git
 from caselore.reviews.history.github import closed_pulls
-from caselore.reviews.history.ledger import digest
 from caselore.reviews.history.people import People, mailmapped
 from caselore.reviews.history.records import Edits, Past, Person, Proposal
-from caselore.reviews.history.syncing import sync
+from caselore.reviews.history.sync import digest, sync_history
 from caselore.reviews.reviews import Reviews
 
 _log = logging.getLogger(__name__)
@@ -122,7 +121,7 @@ def _consult(request: Request, found: Review, proposal: Proposal, git: Git | Non
     def advise(lore: Lore) -> None:
         reviews, people = Reviews(lore, name, preset=request.preset), People({})
         if repo:
-            synced = sync(reviews, repo, git, tip, pulls=pulls, own=proposal.commits, most=request.most)
+            synced = sync_history(reviews, repo, git, tip, pulls=pulls, own=proposal.commits, most=request.most)
             people = synced.people
             found.notes += synced.notes
         if request.tune:

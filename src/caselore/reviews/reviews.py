@@ -8,9 +8,10 @@ from pathlib import PurePath
 from typing import Any
 
 from caselore import Casebook, InputError, Lore
-from caselore.reviews import advising, changes, measures, retaining, tuning
+from caselore.reviews import advice, changes, settings, tuning
 from caselore.reviews.advice import Advice
-from caselore.reviews.scope import Scope
+from caselore.reviews.changes import retain_changes
+from caselore.reviews.votes import Scope
 
 _log = logging.getLogger(__name__)
 Time = datetime | date | str | None
@@ -26,21 +27,21 @@ class Reviews:
     def __init__(
         self, lore: Lore, name: str, *, preset: str | None = None, weights: Mapping[str, float] | None = None
     ) -> None:
-        self._lore, self._name, self._choice = lore, name, measures.chosen(preset, weights)
+        self._lore, self._name, self._choice = lore, name, settings.chosen(preset, weights)
 
     @cached_property
     def book(self) -> Casebook:
-        return measures.casebook(self._lore, self._name, self._choice)
+        return settings.casebook(self._lore, self._name, self._choice)
 
     def retain_many(self, changes: Iterable[Mapping[str, Any]]) -> int:
         """Store changes, and give their count. Repeating an id corrects the fields that are given."""
-        return retaining.retain(self.book, changes)
+        return retain_changes(self.book, changes)
 
     def tune(self) -> tuning.Tuning:
         """Learn the weights and the voting by replaying the latest changes, and keep them only if they win."""
-        found, measure = tuning.tune(self.book, measures.in_use(self.book))
+        found, measure = tuning.tune(self.book, settings.in_use(self.book))
         if found.kept:
-            measures.use(self._lore, self.book, measure)
+            settings.use(self._lore, self.book, measure)
         return found
 
     def advise(
@@ -66,7 +67,7 @@ class Reviews:
         start, end = changes.moment(since, "since"), changes.moment(as_of, "as_of")
         try:
             scope = Scope(self.book, end).within("repo", eq=change.repo).within("created_at", gte=start)
-            return advising.advise(scope, change, names, measures.in_use(self.book))
+            return advice.advise(scope, change, names, settings.in_use(self.book))
         except InputError:
             raise
         except Exception as error:

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from caselore.cases import values
-from caselore.cases.errors import InputError, shown, suggestion
-from caselore.cases.frozen import field_names
+from caselore.cases import validation
+from caselore.cases.errors import InputError, did_you_mean, quote
+from caselore.cases.records import field_names
 
 _registry: dict[str, type["Feature"]] = {}
 
@@ -29,22 +29,22 @@ class Feature:
         cls.kind = kind or vars(cls).get("kind") or cls.__name__.lower()
         taken = _registry.get(cls.kind)
         if taken and taken.__module__.startswith(__package__):
-            raise InputError(f"The feature type {shown(cls.kind)} is built in. Give {cls.__name__} another kind.")
+            raise InputError(f"The feature type {quote(cls.kind)} is built in. Give {cls.__name__} another kind.")
         _registry[cls.kind] = cls
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "weight", values.number(self.weight, "A weight", 0))
+        object.__setattr__(self, "weight", validation.number(self.weight, "A weight", 0))
 
     def check(self, value: Any) -> None:
         """Raise ValueError if `value`, a JSON value other than None, is not one of this type."""
 
     def similarity(self, query: Any, case: Any) -> float:
         """How alike two values are, from 0 to 1."""
-        raise InputError(f"The feature type {shown(self.kind)} must define similarity(query, case).")
+        raise InputError(f"The feature type {quote(self.kind)} must define similarity(query, case).")
 
     def to_dict(self) -> dict[str, Any]:
         settings = {name: getattr(self, name) for name in field_names(self.__class__)}
-        return {"type": self.kind} | values.plain(settings, f"A setting of {shown(self.kind)}")  # type: ignore[no-any-return]
+        return {"type": self.kind} | validation.json_value(settings, f"A setting of {quote(self.kind)}")  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class Unregistered(Feature):
 
     def error(self) -> InputError:
         return InputError(
-            f"The feature type {shown(self.stored['type'])} is not registered. "
+            f"The feature type {quote(self.stored['type'])} is not registered. "
             "Import the module that defines it before opening the casebook."
         )
 
@@ -68,16 +68,16 @@ del _registry["unregistered"]
 
 def feature_from_dict(stored: Any, *, lenient: bool = False) -> Feature:
     """The feature that `to_dict` described. With `lenient`, an unknown type becomes `Unregistered`."""
-    settings = dict(values.mapping({"type": stored} if isinstance(stored, str) else stored, "A feature"))
-    kind = values.name(settings.pop("type", ""), "A feature's type")
+    settings = dict(validation.mapping({"type": stored} if isinstance(stored, str) else stored, "A feature"))
+    kind = validation.name(settings.pop("type", ""), "A feature's type")
     if kind not in _registry:
         if lenient:
-            return Unregistered(weight=settings.get("weight", 1.0), stored=values.plain(stored, "A feature"))
-        raise InputError(f"There is no feature type {shown(kind)}. {suggestion(kind, _registry)}")
+            return Unregistered(weight=settings.get("weight", 1.0), stored=validation.json_value(stored, "A feature"))
+        raise InputError(f"There is no feature type {quote(kind)}. {did_you_mean(kind, _registry)}")
     known = field_names(_registry[kind])
     for name in settings:
         if name not in known:
-            raise InputError(f"The type {shown(kind)} has no setting {shown(name)}. {suggestion(name, known)}")
+            raise InputError(f"The type {quote(kind)} has no setting {quote(name)}. {did_you_mean(name, known)}")
     return _registry[kind](**settings)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from caselore.cases import limits, values
-from caselore.cases.errors import InputError, shown
+from caselore.cases import limits, validation
+from caselore.cases.errors import InputError, quote
 from caselore.cases.features.base import Feature, Rarity
-from caselore.cases.values import token
+from caselore.cases.validation import token
 
 _EVEN = Rarity()
 
@@ -24,15 +24,15 @@ class Category(Feature):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        table = values.plain(values.mapping(self.table, "table"), "table")
+        table = validation.json_value(validation.mapping(self.table, "table"), "table")
         for row in table.values():
-            for likeness in values.mapping(row or {}, "A row of the table").values():
-                values.number(likeness, "A likeness", 0, 1)
+            for likeness in validation.mapping(row or {}, "A row of the table").values():
+                validation.number(likeness, "A likeness", 0, 1)
         object.__setattr__(self, "table", {label: row or {} for label, row in table.items()})
 
     def check(self, value: Any) -> None:
         if type(value) is not str and isinstance(value, list | dict):
-            raise InputError(f"a category is one text, number or bool, not {shown(value)}. Use a Set for several.")
+            raise InputError(f"a category is one text, number or bool, not {quote(value)}. Use a Set for several.")
 
     def likes(self, query: Any) -> dict[str, float]:
         """The tokens of the labels that resemble `query`, with how much."""
@@ -56,7 +56,7 @@ class Set(Feature):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "rarity", values.flag(self.rarity, "rarity"))
+        object.__setattr__(self, "rarity", validation.boolean(self.rarity, "rarity"))
 
     def check(self, value: Any) -> None:
         check_scalars(value, "set", "a member", limits.SET_MEMBERS)
@@ -76,9 +76,9 @@ class Set(Feature):
 def check_scalars(value: Any, whole: str, one: str, most: int) -> None:
     """Refuse all but a list of texts, numbers and bools. `whole` and `one` are words such as "set" and "a member"."""
     if type(value) is not list:
-        raise InputError(f"a {whole} is a list of {one.split()[-1]}s, not {shown(value)}.")
+        raise InputError(f"a {whole} is a list of {one.split()[-1]}s, not {quote(value)}.")
     if len(value) > most:
         raise InputError(f"the {whole} has {len(value):,} {one.split()[-1]}s; the limit is {most:,}.")
     for each in value:
         if type(each) is not str and (each is None or isinstance(each, list | dict)):
-            raise InputError(f"{one} of a {whole} is one text, number or bool, not {shown(each)}.")
+            raise InputError(f"{one} of a {whole} is one text, number or bool, not {quote(each)}.")

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from caselore.cases import limits, values
-from caselore.cases.errors import InputError, shown, suggestion
+from caselore.cases import limits, validation
+from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features.base import Feature
-from caselore.cases.times import DAY, instant, micros
+from caselore.cases.times import DAY, to_micros, to_utc
 
 _CURVES = ("gaussian", "linear", "exponential")
 _SMALLEST = 1e-30
@@ -25,8 +25,8 @@ def _falloff(curve: str, distance: float) -> float:
 
 
 def _check_curve(curve: str, known: Sequence[str]) -> None:
-    if values.text(curve, "curve") not in known:
-        raise InputError(f"There is no curve {shown(curve)}. {suggestion(curve, known)}")
+    if validation.text(curve, "curve") not in known:
+        raise InputError(f"There is no curve {quote(curve)}. {did_you_mean(curve, known)}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +49,11 @@ class Number(Feature):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_curve(self.curve, (*_CURVES, "ratio"))
-        marks = tuple(sorted(values.number(mark, "A quantile") for mark in values.items(self.quantiles, "quantiles")))
+        marks = tuple(
+            sorted(validation.number(mark, "A quantile") for mark in validation.iterable(self.quantiles, "quantiles"))
+        )
         object.__setattr__(self, "quantiles", marks)
-        object.__setattr__(self, "log", values.flag(self.log, "log"))
+        object.__setattr__(self, "log", validation.boolean(self.log, "log"))
         if marks and (self.log or marks[-1] - marks[0] < _SMALLEST):
             raise InputError("quantiles need at least two different values, and cannot be combined with log.")
         if self.curve == "ratio" and (self.log or marks):
@@ -60,12 +62,12 @@ class Number(Feature):
             object.__setattr__(self, "log", not marks)
             object.__setattr__(self, "scale", 0.3 if marks else 1.0)
         if self.scale is not None:
-            object.__setattr__(self, "scale", values.number(self.scale, "scale", _SMALLEST))
-        object.__setattr__(self, "unit", values.number(self.unit, "unit", _SMALLEST))
+            object.__setattr__(self, "scale", validation.number(self.scale, "scale", _SMALLEST))
+        object.__setattr__(self, "unit", validation.number(self.unit, "unit", _SMALLEST))
 
     def check(self, value: Any) -> None:
         if type(value) is not float and type(value) is not int:
-            raise InputError(f"expected a number, not {shown(value)}.")
+            raise InputError(f"expected a number, not {quote(value)}.")
 
     @cached_property
     def _places(self) -> tuple[Any, Any]:
@@ -107,19 +109,19 @@ class Date(Feature):
         super().__post_init__()
         _check_curve(self.curve, _CURVES)
         days = self.scale / timedelta(days=1) if isinstance(self.scale, timedelta) else self.scale
-        object.__setattr__(self, "scale", values.number(days, "scale", _SMALLEST))
+        object.__setattr__(self, "scale", validation.number(days, "scale", _SMALLEST))
 
     def check(self, value: Any) -> None:
-        instant(value, "it")
+        to_utc(value, "it")
 
     @staticmethod
     def days(value: Any) -> float:
-        return micros(instant(value)) / DAY
+        return to_micros(to_utc(value)) / DAY
 
     @cached_property
     def line(self) -> Number:
         """The same measure over days since 1970."""
-        return Number(scale=values.number(self.scale, "scale"), curve=self.curve)
+        return Number(scale=validation.number(self.scale, "scale"), curve=self.curve)
 
     def similarity(self, query: Any, case: Any) -> float:
         return self.line.similarity(self.days(query), self.days(case))
@@ -138,11 +140,11 @@ class Vector(Feature):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dimensions is not None:
-            values.whole(self.dimensions, "dimensions", 1, limits.VECTOR_LENGTH)
+            validation.integer(self.dimensions, "dimensions", 1, limits.VECTOR_LENGTH)
 
     def check(self, value: Any) -> None:
-        if type(value) is not list or not all(map(values.is_number, value)):
-            raise InputError(f"a vector is a list of numbers, not {shown(value)}.")
+        if type(value) is not list or not all(map(validation.is_number, value)):
+            raise InputError(f"a vector is a list of numbers, not {quote(value)}.")
         if len(value) > limits.VECTOR_LENGTH:
             raise InputError(f"the vector has {len(value):,} numbers; the limit is {limits.VECTOR_LENGTH:,}.")
         if self.dimensions not in (None, len(value)):

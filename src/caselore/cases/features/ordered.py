@@ -5,7 +5,7 @@ from typing import Any
 
 from caselore.cases.features.base import Feature
 from caselore.cases.features.discrete import check_scalars
-from caselore.cases.values import token
+from caselore.cases.validation import token
 
 # Comparing two takes time in proportion to the product of their lengths.
 _LONGEST = 10_000

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, quote
 from caselore.cases.features.base import Rarity
 from caselore.cases.features.discrete import Set
 
@@ -28,11 +28,11 @@ class Paths(Set):
 
     def check(self, value: Any) -> None:
         if type(value) is not list:
-            raise InputError(f'paths are a list such as ["src/app.py"], not {shown(value)}.')
+            raise InputError(f'paths are a list such as ["src/app.py"], not {quote(value)}.')
         super().check(value)
         for path in value:
             if type(path) is not str or len(path) > _LONGEST:
-                raise InputError(f"a path is a text of at most {_LONGEST:,} characters, not {shown(path)}.")
+                raise InputError(f"a path is a text of at most {_LONGEST:,} characters, not {quote(path)}.")
 
     def places(self, value: Any) -> set[str]:
         """The tokens of the paths, and of each directory that holds one."""

@@ -1,23 +1,43 @@
-"""The feature type for prose, and its keyword measure."""
+"""The feature type for prose, its keyword measure, and what a text memory must offer in its place."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from caselore.cases import values, words
-from caselore.cases.errors import InputError, shown
+from caselore.cases import tokenize, validation
+from caselore.cases.errors import InputError, quote
 from caselore.cases.features.base import Feature, Rarity
-from caselore.cases.memory import TextMemory
+
+
+@runtime_checkable
+class TextMemory(Protocol):
+    """Holds one text for each case id, and searches them. `scope` stands for one tenant's casebook.
+
+    Any call may be repeated, and may come from several threads or processes at once.
+    """
+
+    def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
+        """The texts held for these case ids, or with None for all."""
+
+    def put(self, scope: str, id: str, text: str) -> None:
+        """Make this the only text held for the case."""
+
+    def remove(self, scope: str, id: str) -> None:
+        """Forget the case's text, if there is one."""
+
+    def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
+        """The `limit` best case ids, each with a score from 0 (unrelated) to 1. Fewer means that no more match."""
+
 
 _K1, _B = 1.5, 0.75
 _KNEE = 0.8
 # Of the rarest word's worth, for a query made mostly of words that all cases have: one new word would outweigh them.
 _LEAST_WORTH = 0.15
 # The most that a text adds to the mean length, so that a few giants do not make all the others look short.
-LONGEST_COUNTED = 1000
+MAX_COUNTED_LENGTH = 1000
 _EVEN = Rarity()
 CUSTOM = "custom"
 
@@ -42,9 +62,9 @@ class Text(Feature):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.embedder is not None and not callable(self.embedder):
-            values.name(self.embedder, "embedder")
+            validation.name(self.embedder, "embedder")
         if not isinstance(self.memory, TextMemory | None) and self.memory != CUSTOM:
-            raise InputError(f"memory must be a text memory such as caselore.memories.Mem0, not {shown(self.memory)}.")
+            raise InputError(f"memory must be a text memory such as caselore.memories.Mem0, not {quote(self.memory)}.")
         if self.memory is not None and self.embedder is not None:
             raise InputError("A Text takes an embedder or a memory, not both. A memory has its own embedder.")
 
@@ -55,17 +75,20 @@ class Text(Feature):
         return {name: value for name, value in stored.items() if name not in ("embedder", "memory") or value}
 
     def check(self, value: Any) -> None:
-        values.text(value, "it")
+        validation.text(value, "it")
 
     @staticmethod
     def terms(text: str) -> frozenset[str]:
         """What keywords match `text` by. Compare them with another text's, but do not show or store them."""
-        return words.telling(values.text(text, "text"))
+        return tokenize.search_terms(validation.text(text, "text"))
 
     def similarity(self, query: Any, case: Any, rarity: Rarity = _EVEN) -> float:
-        asked, found = words.bag(query), words.bag(case)
+        asked, found = tokenize.bag_of_words(query), tokenize.bag_of_words(case)
         weights, own = term_weights(asked, rarity)
-        parts = [(found, found.length), *((each, passage_length(each.length, rarity)) for each in words.passages(case))]
+        parts = [
+            (found, found.length),
+            *((each, passage_length(each.length, rarity)) for each in tokenize.passages(case)),
+        ]
         score = max(
             sum(weight * saturation(part.counts[term], length, rarity) for term, weight in weights.items())
             for part, length in parts
@@ -73,7 +96,7 @@ class Text(Feature):
         if not score:
             return 0.0
         same = found.length == asked.length and all(found.counts[term] == asked.counts[term] for term in weights)
-        return 1.0 if same else float(bounded(np.array([score / own]))[0])
+        return 1.0 if same else float(soft_cap(np.array([score / own]))[0])
 
 
 def saturation(count: Any, length: Any, rarity: Rarity) -> Any:
@@ -86,7 +109,7 @@ def passage_length(length: Any, rarity: Rarity) -> Any:
     return np.maximum(length, rarity.mean_length)
 
 
-def term_weights(asked: words.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
+def term_weights(asked: tokenize.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
     """What each word of a query is worth, and the score of the query against itself."""
     counts = asked.telling()
     worth = {term: rarity(term) for term in counts}
@@ -95,7 +118,7 @@ def term_weights(asked: words.Bag, rarity: Rarity) -> tuple[dict[str, float], fl
     return weights, sum(weights[term] * saturation(count, asked.length, rarity) for term, count in counts.items())
 
 
-def bounded(shares: Any) -> Any:
+def soft_cap(shares: Any) -> Any:
     """Bend an array's high values below 1, in place and keeping their order: a text can outscore the query itself."""
     high = np.flatnonzero(shares > _KNEE)
     over = shares[high] - _KNEE

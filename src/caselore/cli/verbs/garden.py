@@ -1,23 +1,79 @@
 """Search and curate a folder of markdown notes."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
-from caselore.cases.wording import count
+from caselore.cases.format import format_value, pluralize
+from caselore.cases.results import Retrieval
 from caselore.cli import progress, terminal
+from caselore.cli.arguments import Spellings, Where, parse_where
 from caselore.cli.commands import UsageError
-from caselore.cli.conditions import Where, parse_where
 from caselore.cli.database import Database
-from caselore.cli.spellings import Spellings
-from caselore.cli.terminal import Output
-from caselore.cli.views.curation import show_signals
-from caselore.cli.views.gardens import about, columns, show_report, show_search, show_synced
-from caselore.garden import Garden, Synced, folders
+from caselore.cli.display import one_line
+from caselore.cli.terminal import Output, say
+from caselore.cli.verbs.curation import listed, show_signals, usefulness
+from caselore.garden import Garden, GardenMatch, Synced, folders
+from caselore.garden.hortora import Profiles
+from caselore.revise.signals import Usage
+
+_MOST_PROBLEMS = 50
+
+
+def show_synced(synced: Synced, book: str) -> None:
+    for problem in synced.problems[:_MOST_PROBLEMS]:
+        say(f"{one_line(problem.path)}: {one_line(problem.message)}")
+    if len(synced.problems) > _MOST_PROBLEMS:
+        say(f"… and {len(synced.problems) - _MOST_PROBLEMS:,} more, which --json lists.")
+    counts = [f"{amount:,} {kind}" for kind, amount in synced.to_dict().items() if amount and kind != "problems"]
+    say(f'Casebook "{book}": {", ".join(counts) or "the folder has no markdown files"}.')
+
+
+def show_search(found: Retrieval, garden: Garden) -> None:
+    is_edited = any(match.feedback_count and match.revision > 1 for match in found.matches)
+    outdated = {each.case_id: each.outdated_count for each in garden.book.usage()} if is_edited else {}
+    for rank, match in enumerate(cast(tuple[GardenMatch, ...], found.matches), 1):
+        entry = garden.entry(str(match.case.id))
+        facts = [entry.path or "", f"score {match.score:.2f}"]
+        if match.feedback_count:
+            facts.append(f"usefulness {match.usefulness:.2f} from {pluralize(match.feedback_count, 'rating')}")
+        if outdated.get(entry.id):
+            facts[-1] += f", {outdated[entry.id]:,} before a rewrite"
+        say(f"{rank}. {one_line(entry.id)}: {one_line(entry.title)}")
+        say(f"   {one_line(' · '.join(facts))}")
+        say("".join(f"   | {line}".rstrip() + "\n" for line in match.passage.splitlines()))
+    for note in found.notes:
+        say(f"Note: {one_line(note)}")
+    say(f"Retrieval {found.id}" if found.matches else "No entry matches.")
+
+
+def about(garden: Garden, entry_id: str) -> dict[str, str | None]:
+    entry = garden.entry(entry_id)
+    return {"path": entry.path, "title": entry.title}
+
+
+def columns(garden: Garden, entry_id: str) -> list[str]:
+    return [one_line(each) for each in about(garden, entry_id).values()]
+
+
+def show_report(usages: Sequence[Usage], garden: Garden) -> None:
+    rows = [
+        (
+            one_line(each.case_id),
+            usefulness(each),
+            f"{each.citations:,}",
+            f"{each.retrievals:,}",
+            format_value(each.last_retrieved)[:10],
+            *columns(garden, each.case_id),
+        )
+        for each in usages
+    ]
+    listed(("entry", "usefulness", "cited", "retrieved", "last", "path", "title"), rows, "The garden has no entries.")
+
 
 Folder = Annotated[str, typer.Argument(metavar="FOLDER", help="The folder of notes. It is never written to.")]
 
@@ -96,7 +152,7 @@ def report(folder: Folder, database: Database, output: Output) -> None:
 @contextmanager
 def _synced(folder: str, database: Database, **options: Any) -> Iterator[tuple[Garden, Synced]]:
     # First, so that a mistyped folder creates no database.
-    folders.checked(folder)
+    folders.resolve_folder(folder)
     with database.open(create=True) as lore:
         garden = Garden(folder, lore, name=database.book, **options)
         with progress.bar("Reading") as step:
@@ -106,7 +162,31 @@ def _synced(folder: str, database: Database, **options: Any) -> Iterator[tuple[G
 
 def _warn(synced: Synced) -> None:
     if synced.problems and (synced.added or synced.changed or synced.removed):
-        terminal.note(f"Note: the files have {count(len(synced.problems), 'problem')}. See caselore garden sync.")
+        terminal.note(f"Note: the files have {pluralize(len(synced.problems), 'problem')}. See caselore garden sync.")
 
 
 GARDEN = {"sync": sync, "search": search, "signals": signals, "report": report}
+
+
+def profile(
+    folder: Folder,
+    database: Database,
+    output: Output,
+    name: Annotated[str | None, typer.Argument(help="The profile. Without it, all are listed.")] = None,
+    stack: Annotated[str | None, typer.Argument(help="The versions to store, such as 'quarkus:3.36|jdk:26'.")] = None,
+    delete: Annotated[bool, typer.Option("--delete", help="Remove the profile.")] = False,
+) -> None:
+    """List, show, store or delete the stacks that gardenSearch's profile can name."""
+    if delete and (name is None or stack is not None):
+        raise UsageError("--delete takes a profile's name, and no stack.")
+    # First, so that a mistyped folder creates no database.
+    folders.resolve_folder(folder)
+    with database.open(create=stack is not None) as lore:
+        profiles = Profiles(Garden(folder, lore, name=database.book))
+        if name is not None and stack is not None:
+            profiles.put(name, stack)
+        found = {each: profiles.get(each) for each in (profiles.names() if name is None else [name])}
+        if name is not None and delete:
+            profiles.delete(name)
+    lines = [f"{'Deleted ' * delete}{one_line(each)}: {one_line(versions)}" for each, versions in found.items()]
+    output.show(found, "\n".join(lines) or "The garden has no profile.")

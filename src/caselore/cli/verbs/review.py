@@ -1,27 +1,167 @@
-"""Advice on a code change."""
+"""Advice on a code change, for the terminal or as a pull request comment."""
 
 import os
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 import typer
 
-from caselore.cases.errors import InputError, shown
-from caselore.cases.times import instant
+from caselore.cases.errors import InputError
+from caselore.cases.errors import quote as shown
+from caselore.cases.format import pluralize
+from caselore.cases.times import to_utc
 from caselore.cli import progress, terminal
 from caselore.cli.commands import UsageError
 from caselore.cli.database import Database, default_location
+from caselore.cli.display import draw, noted, one_line, table, text
 from caselore.cli.terminal import Output
-from caselore.cli.views.review_markdown import as_markdown
-from caselore.cli.views.reviews import show_review
-from caselore.files.charsets import detect
-from caselore.files.streams import Stream
+from caselore.files.streams import Stream, detect_encoding
 from caselore.reviews import checkout
-from caselore.reviews.history import limits
-from caselore.reviews.measures import PRESETS
+from caselore.reviews.advice import Advice, Precedent, Reviewer
+from caselore.reviews.checkout import Review
+from caselore.reviews.history import records
+from caselore.reviews.settings import PRESETS
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_INDENT = 3
+
+
+def show_review(review: Review) -> None:
+    advice = review.advice
+    blocks: list[RenderableType] = [text(one_line(heading(review)), "bold")]
+    if review.proposal and review.proposal.edits.files:
+        blocks.append(text(one_line(summary(review))))
+    if advice.reviewers:
+        headers = ["reviewer", ">votes", ">similar reviews\nthat stayed", ">all reviews\nthat stayed", "why"]
+        blocks += ["", table(headers, list(map(reviewer_row, advice.reviewers)))]
+    for rank, precedent in enumerate(advice.precedents, 1):
+        blocks += ["", *_precedent(rank, precedent)]
+    if rows_of_history := history_rows(advice):
+        blocks += ["", table(["history", ">changes", ">rejected or reverted"], rows_of_history)]
+    if advice.signals:
+        blocks += ["", *(text(one_line(signal, 800), "yellow") for signal in advice.signals)]
+        blocks.append(text(base_rate(advice)))
+    draw(*blocks, *noted(advice.notes))
+
+
+def _precedent(rank: int, precedent: Precedent) -> Iterator["RenderableType"]:
+    name = text(f"{rank}. {one_line(precedent.title or precedent.id)}", "bold")
+    yield text("").append(name).append(f"  similarity {precedent.similarity:.2f}")
+    lines = {
+        "change": f"{precedent.id}, {outcome(precedent)}",
+        "people": people(precedent),
+        "shares": ", ".join(precedent.shared_files),
+        "parts": breakdown(precedent),
+    }
+    rows = [[text(label, "dim"), one_line(told)] for label, told in lines.items() if told]
+    yield table(["", ""], rows, indent=_INDENT)
+
+
+def heading(review: Review) -> str:
+    subject = f"Review of {review.proposal.source}" if review.proposal else "No review advice"
+    return subject + (" (degraded)" if review.advice.degraded else "")
+
+
+def summary(review: Review) -> str:
+    if not review.proposal:
+        return ""
+    edits = review.proposal.edits
+    lines = "" if edits.additions is None else f"+{edits.additions:,} -{edits.deletions:,}"
+    said = [review.title, review.author and f"by {review.author}", pluralize(len(edits.files), "file"), lines]
+    return " · ".join(filter(None, said))
+
+
+def reviewer_row(reviewer: Reviewer) -> list[str]:
+    records = ((reviewer.similar, reviewer.support), (reviewer.overall, reviewer.count))
+    stayed = ["-" if share is None else f"{round(share * total):,} of {total:,}" for share, total in records]
+    votes = f"{reviewer.score:.0%}" if reviewer.score >= 0.01 else "<1%"
+    return [one_line(reviewer.name), votes, *stayed, one_line("; ".join(reviewer.reasons))]
+
+
+def base_rate(advice: Advice) -> str:
+    past = advice.history
+    return f"Overall, {past.failed:,} of {pluralize(past.changes, 'change')} ({advice.base_rate:.1%}) failed."
+
+
+def outcome(precedent: Precedent) -> str:
+    if precedent.reverted_at:
+        return f"merged {precedent.at.date()}, reverted {precedent.reverted_at.date()}"
+    return f"{precedent.outcome or 'from'} {precedent.at.date()}"
+
+
+def people(precedent: Precedent) -> str:
+    roles = {"by": precedent.author, "reviewed by": ", ".join(precedent.reviewers)}
+    return "; ".join(f"{role} {names}" for role, names in roles.items() if names)
+
+
+def breakdown(precedent: Precedent) -> str:
+    """The similarity and weight of each part that adds something, the largest first."""
+    parts = sorted(precedent.breakdown.items(), key=lambda each: -each[1].similarity * each[1].weight)
+    adding = [(name, part) for name, part in parts if part.similarity * part.weight]
+    return ", ".join(f"{name} {part.similarity:.2f} ({part.weight:.0%})" for name, part in adding)
+
+
+def history_rows(advice: Advice) -> list[list[str]]:
+    past = advice.history
+    rows = [(f"by {each.name}", each.changes, each.failed) for each in filter(None, [past.contributor])]
+    rows += [(f"in {each.name}", each.changes, each.failed) for each in past.areas]
+    rows += [("all", past.changes, past.failed)]
+    return [[one_line(name), f"{changes:,}", f"{failed:,}"] for name, changes, failed in rows if past.changes]
+
+
+# By this line a job finds its earlier comment.
+_MARKER = "<!-- caselore review -->"
+_MARKUP = re.compile(r"[\\`*_~\[\]<>&|$]")
+# Forges find mentions, references, addresses and emoji in the rendered text, where escapes are gone.
+# So these are broken with an invisible word joiner.
+_LINKED = re.compile(r"@|[#!](?=\d)|:(?=[\w/+-])|\bwww(?=\.)|\bGH(?=-\d)", re.IGNORECASE)
+
+
+def as_markdown(review: Review) -> str:
+    advice = review.advice
+    blocks = [_MARKER, f"### {_plain(heading(review))}"]
+    if review.proposal and review.proposal.edits.files:
+        blocks.append(f"Change: {_plain(summary(review))}")
+    if advice.reviewers:
+        headers = ["Suggested reviewer", "Votes", "Similar reviews that stayed", "All reviews that stayed", "Why"]
+        blocks.append(_table(headers, (map(_plain, reviewer_row(each)) for each in advice.reviewers)))
+    if advice.precedents:
+        headers = ["Similar change", "Similarity", "Outcome", "People", "Shares", "Parts (weight)"]
+        blocks.append(_table(headers, map(_markdown_precedent, advice.precedents)))
+    if history := history_rows(advice):
+        blocks.append(_table(["History", "Changes", "Rejected or reverted"], (map(_plain, row) for row in history)))
+    blocks += [f"**Signal:** {_plain(signal)}" for signal in advice.signals]
+    blocks += [base_rate(advice)] if advice.signals else []
+    blocks += [f"> Note: {_plain(note)}" for note in advice.notes]
+    return "\n\n".join(blocks)
+
+
+def _plain(text: str) -> str:
+    """For anywhere but the start of a line."""
+    joined = _LINKED.sub("\\g<0>\u2060", one_line(text, 800))
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", joined).replace("\u2060", "&NoBreak;")
+
+
+def _markdown_precedent(precedent: Precedent) -> list[str]:
+    name = _plain(precedent.title or precedent.id)
+    if precedent.url and precedent.url.startswith(("https://", "http://")):
+        name = f"[{name}]({quote(precedent.url[:2000], safe=':/?=#%+')})"
+    else:
+        name += f" ({_plain(precedent.id)})" if precedent.title else ""
+    shared = ", ".join(precedent.shared_files)
+    told = (outcome(precedent), people(precedent), shared, breakdown(precedent))
+    return [name, f"{precedent.similarity:.2f}", *map(_plain, told)]
+
+
+def _table(headers: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows))
 
 
 def review(
@@ -46,8 +186,8 @@ def review(
         list[str] | None, typer.Option("--candidate", metavar="WHO", help="Suggest only these people.")
     ] = None,
     max_changes: Annotated[
-        int, typer.Option("--max-changes", min=1, max=limits.MOST_CHANGES, metavar="N", help="How far back to read.")
-    ] = limits.CHANGES,
+        int, typer.Option("--max-changes", min=1, max=records.MAX_CHANGES, metavar="N", help="How far back to read.")
+    ] = records.DEFAULT_CHANGES,
     preset: Annotated[
         str | None,
         typer.Option("--preset", metavar="NAME", help=f"How to compare: {' or '.join(PRESETS)}. It is kept."),
@@ -97,7 +237,7 @@ def _start(since: str) -> datetime:
     if age := re.fullmatch(r"(\d{1,5}) ?d(?:ays?)?", since.strip()):
         return datetime.now(UTC) - timedelta(days=int(age[1]))
     try:
-        return instant(since)
+        return to_utc(since)
     except InputError:
         raise UsageError(
             f"--since takes a date such as 2026-03-01 or an age such as 90d, not {shown(since)}."
@@ -108,9 +248,9 @@ def _text(path: str) -> str:
     stream, data = Stream(path), bytearray()
     for block in stream.blocks():
         data += block
-        if len(data) > limits.INPUT_BYTES:
-            raise stream.error(f"is larger than the limit of {limits.INPUT_BYTES:,} bytes.")
-    encoding = detect(lambda: iter([bytes(data)]))
+        if len(data) > records.MAX_INPUT_BYTES:
+            raise stream.error(f"is larger than the limit of {records.MAX_INPUT_BYTES:,} bytes.")
+    encoding = detect_encoding(lambda: iter([bytes(data)]))
     # A diff quotes files in any encoding, while its own lines are UTF-8.
     is_mixed = not encoding.startswith("utf") and b"\n@@ -" in data
     return data.decode("utf-8" if is_mixed else encoding, "backslashreplace")

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from caselore import Schema
-from caselore.cases.standing import drift
+from caselore.cases.confidence import moving_average
 
 _TICKS = 5
 _COLUMNS = 36
@@ -75,11 +75,11 @@ def course(log: Sequence[tuple[datetime | None, float | None]], schema: Schema) 
     judged = [(at, float(verdict)) for at, verdict in log if at is not None and verdict is not None]
     if not judged:
         return None
-    start = level = drift((verdict for _, verdict in judged[:-_POINTS]), schema.prior, schema.learning_rate)
+    start = level = moving_average((verdict for _, verdict in judged[:-_POINTS]), schema.prior, schema.learning_rate)
     judged, points = judged[-_POINTS:], []
     first, last = judged[0][0], judged[-1][0]
     for place, (at, verdict) in enumerate(judged):
-        level = drift([verdict], level, schema.learning_rate)
+        level = moving_average([verdict], level, schema.learning_rate)
         share = (at - first) / (last - first) if last > first else (place + 1) / (len(judged) + 1)
         points.append(Point(0.05 + 0.9 * share, level, verdict, at.date().isoformat()))
     return Course(start, points, points[0].label, points[-1].label)

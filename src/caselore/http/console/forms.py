@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 from starlette.datastructures import QueryParams
 
 from caselore import Casebook, Entry, InputError, Number
-from caselore.cases import values
-from caselore.cases.errors import shown, suggestion
+from caselore.cases import validation
+from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.features import Feature
-from caselore.cases.filters import STANDING
-from caselore.files.cells import parse_value
-from caselore.files.operands import has_members, members, operand
+from caselore.cases.filters import TRACK_RECORD
+from caselore.cases.parser import has_members, members, operand, parse_value
 
 OPERATORS = {"eq": "is", "ne": "is not", "gte": "is at least", "lte": "is at most", "gt": "is over", "lt": "is under"}
 _SAMPLE = 1000
@@ -45,7 +44,9 @@ def filtering(given: Sequence[Test], without: Test | None = None) -> dict[str, l
 
 
 def whole(text: str, what: str, low: int, high: int) -> int:
-    return values.whole(int(text) if text.isascii() and text.isdigit() and len(text) < 20 else text, what, low, high)
+    return validation.integer(
+        int(text) if text.isascii() and text.isdigit() and len(text) < 20 else text, what, low, high
+    )
 
 
 def prefixed(form: Mapping[str, str], prefix: str) -> dict[str, str]:
@@ -61,7 +62,7 @@ def _parsed(name: str, text: str, feature: Any, seen: Iterable[Any] = ()) -> Any
     try:
         return parse_value(text, feature, seen)
     except InputError as error:
-        raise InputError(f"{shown(name)}: {error}") from None
+        raise InputError(f"{quote(name)}: {error}") from None
 
 
 class Vocabulary:
@@ -89,11 +90,11 @@ class Vocabulary:
         """What can be filtered by, with its label."""
         names = [name for name, feature in self.features.items() if feature.kind != "vector"]
         names += sorted({f"meta.{key}" for each in self.sample for key in each.case.meta})[:_CHOICES]
-        return [(name, name) for name in dict.fromkeys([*names, "created_at", *STANDING])]
+        return [(name, name) for name in dict.fromkeys([*names, "created_at", *TRACK_RECORD])]
 
     def value(self, name: str, text: str) -> Any:
         if (feature := self.features.get(name)) is None:
-            raise InputError(f"There is no feature {shown(name)}. {suggestion(name, self.features)}")
+            raise InputError(f"There is no feature {quote(name)}. {did_you_mean(name, self.features)}")
         return _parsed(name, text, feature, self.seen(name) if feature.kind in ("category", "set") else ())
 
     def where(self, given: Sequence[Test]) -> dict[str, Any]:
@@ -102,14 +103,14 @@ class Vocabulary:
             try:
                 value = operand(name, operator, text.strip(), self.features, self._spelled)
             except InputError as error:
-                raise InputError(f"{shown(name)}: {error}") from None
+                raise InputError(f"{quote(name)}: {error}") from None
             conditions = where.setdefault(name, {})
             if not has_members(name, self.features) or value is None:
                 conditions[operator] = value
             elif operator == "eq":
                 conditions["all"] = [*conditions.get("all", ()), *value]
             else:
-                raise InputError(f'{shown(name)} is a set. Use "is", for the cases that have these members.')
+                raise InputError(f'{quote(name)} is a set. Use "is", for the cases that have these members.')
         return where
 
     def _spelled(self, name: str, text: str, feature: Feature) -> Any:

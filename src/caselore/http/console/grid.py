@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from caselore import Casebook, InputError
-from caselore.cases import wording
-from caselore.cases.errors import shown, suggestion
-from caselore.files.operands import members
-from caselore.http.console import slow
+from caselore.cases import format
+from caselore.cases.errors import did_you_mean, quote
+from caselore.cases.parser import members
+from caselore.http.console import background
 from caselore.http.console.forms import Test
 from caselore.http.console.pages import Visit
 
@@ -69,10 +69,10 @@ def agents(visit: Visit) -> Response:
     by, result = visit.asked.get("by") or next(iter(kinds), ""), visit.asked.get("result", "")
     for name, known, what in ((by, kinds, "category, set or number"), (result, list(book.results), "result")):
         if name and name not in known:
-            raise InputError(f"There is no {what} {shown(name)}. {suggestion(name, known)}")
+            raise InputError(f"There is no {what} {quote(name)}. {did_you_mean(name, known)}")
     return visit.page(
         "agents",
-        report=slow.report(book, ("grid", by, result), lambda: _grid(book, by, result)),
+        report=background.report(book, ("grid", by, result), lambda: _grid(book, by, result)),
         kinds=[(name, name) for name in kinds],
         measures=[("", "Success rate"), *((name, f"Mean {name}") for name in book.results)],
         by=by,
@@ -97,19 +97,21 @@ def _grid(book: Casebook, by: str, result: str) -> Grid:
             # With its type, since True and 1 are different categories.
             key = (bisect_right(edges, value) if edges else value, isinstance(value, bool))
             if key not in rows:
-                rows[key] = _band(by, edges, key[0]) if edges else Row(wording.phrase(value), [_equal(book, by, value)])
+                rows[key] = (
+                    _band(by, edges, key[0]) if edges else Row(format.format_value(value), [_equal(book, by, value)])
+                )
             rows[key].add(agent, amount)
     keys = sorted(rows) if is_number else sorted(rows, key=lambda key: (-rows[key].count, rows[key].label))
     names = sorted(overall.cells, key=lambda agent: (-overall.cells[agent].count, agent))
     spare = {"agent": len(names) - _AGENTS, "kind": len(keys) - _ROWS}
-    left_out = " and ".join(wording.count(count, noun) for noun, count in spare.items() if count > 0)
+    left_out = " and ".join(format.pluralize(count, noun) for noun, count in spare.items() if count > 0)
     return Grid(sorted(names[:_AGENTS]), [*(rows[key] for key in keys[:_ROWS]), overall], left_out)
 
 
 def _equal(book: Casebook, by: str, value: Any) -> Test:
     """A set's member goes as a list, since it may hold a comma."""
-    is_listed = book.schema.features[by].kind == "set" and not wording.phrase(value).isalpha()
-    return Test(by, "eq", json.dumps([value], ensure_ascii=False) if is_listed else wording.phrase(value))
+    is_listed = book.schema.features[by].kind == "set" and not format.format_value(value).isalpha()
+    return Test(by, "eq", json.dumps([value], ensure_ascii=False) if is_listed else format.format_value(value))
 
 
 def _edges(amounts: list[float]) -> list[float]:

@@ -1,7 +1,9 @@
-"""One request for a page: who asks, about which casebook, and how the answer is drawn."""
+"""A request for a console page, and how pages are rendered."""
 
+import json
 import secrets
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 from urllib.parse import urlencode
@@ -11,9 +13,38 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from caselore import Casebook, InputError, NotFoundError
-from caselore.cases.errors import shown, suggestion
+from caselore.cases.errors import did_you_mean, quote
+from caselore.cases.format import abbreviate, format_number, format_value, pluralize
 from caselore.http import access
-from caselore.http.console import charts, forms, wording
+from caselore.http.console import charts, forms
+
+_NONE = "–"
+
+
+def brief(number: float) -> str:
+    """A tick's label.
+
+    >>> [brief(each) for each in (0.30000000000000004, 2025, 25_000, 1_500_000)]
+    ['0.3', '2025', '25k', '1.5M']
+    """
+    for least, unit, suffix in ((1e12, 1, ""), (1e9, 1e9, "bn"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if abs(number) >= least:
+            return f"{number / unit:g}{suffix}"
+    return f"{number:g}"
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    "text": format_value,
+    "short": abbreviate,
+    "rounded": lambda number: format_number(number) or _NONE,
+    "brief": brief,
+    "counted": pluralize,
+    "percent": lambda share: _NONE if share is None else f"{share:.0%}",
+    "score": "{:.2f}".format,
+    "indented": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
+    "quoted": shlex.quote,
+}
+
 
 Form = Mapping[str, str]
 ROOT = "/console"
@@ -30,7 +61,7 @@ HEADERS = {
 }
 
 _templates = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, auto_reload=False)
-_templates.filters |= wording.FILTERS | {"along": charts.along}
+_templates.filters |= FILTERS | {"along": charts.along}
 _templates.globals |= {
     "root": ROOT,
     "operators": forms.OPERATORS,
@@ -65,7 +96,7 @@ class Visit:
     """Raises `UnauthorizedError` if the request needs a token and has none."""
 
     def __init__(self, request: Request, form: Form) -> None:
-        self.access = access.granted(request, cookie=True)
+        self.access = access.authorize(request, cookie=True)
         self.lore, self.may_write = self.access
         self.request, self.asked, self.form = request, request.query_params, form
         self._book: Casebook | None = None
@@ -76,7 +107,7 @@ class Visit:
             name, known = self.needed("book"), self.lore.casebooks()
             # Opening a casebook would create it.
             if name not in known:
-                raise NotFoundError(f"There is no casebook {shown(name)}. {suggestion(name, known)}")
+                raise NotFoundError(f"There is no casebook {quote(name)}. {did_you_mean(name, known)}")
             self._book = self.lore.casebook(name)
         return self._book
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from caselore import Casebook, Schema
-from caselore.http.operations import Call, Operations, decoded
+from caselore.http.endpoints import Call, Operations, decoded
 from caselore.http.v1 import intake
 from caselore.http.v1.shapes import SchemaRecord, described_as
 

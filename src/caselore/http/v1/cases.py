@@ -8,13 +8,13 @@ from msgspec import Meta, Struct
 from starlette.responses import StreamingResponse
 
 from caselore import Entry, Feedback
-from caselore.cases import values
+from caselore.cases import validation
 from caselore.http import limits
+from caselore.http.endpoints import Call, Operations, Strict, decoded
 from caselore.http.guard import check_nesting
-from caselore.http.operations import Call, Operations, Strict, decoded
 from caselore.http.v1 import intake, paging
 from caselore.http.v1.shapes import BOOK, Count, Name, Names, Page, Paging, Share, Time, described_as
-from caselore.revise.curation import Cited
+from caselore.revise.signals import Cited
 
 api = Operations("Cases", BOOK)
 _LINES = "application/jsonl"
@@ -114,7 +114,7 @@ def export(call: Call) -> StreamingResponse:
 
     def chunks() -> Iterator[bytes]:
         while some := list(islice(records, 200)):
-            yield b"".join(values.encode(each) + b"\n" for each in some)
+            yield b"".join(validation.encode_json(each) + b"\n" for each in some)
 
     return StreamingResponse(chunks(), media_type=_LINES)
 

@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 import caselore
 from caselore import Casebook, InputError, Schema
-from caselore.cases import interchange, values
-from caselore.cases.errors import shown
+from caselore.cases import interchange, validation
+from caselore.cases.errors import quote
 from caselore.cases.schema import stored_schema
-from caselore.garden.ledger import KEY as GARDEN
+from caselore.garden.manifest import STATE_KEY as GARDEN
 from caselore.http import limits
+from caselore.http.endpoints import Call, decoded
 from caselore.http.errors import RefusedError
-from caselore.http.operations import Call, decoded
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def batch(call: Call, body: bytes) -> list[Any]:
         lines = _within_limit([(number, line) for number, line in enumerate(body.splitlines(), 1) if line.strip()])
         records = [decoded(line, Any, f"Line {number}") for number, line in lines]
     for header in filter(interchange.is_header, records):
-        check_state(values.mapping(header.get("state"), "state"))
+        check_state(validation.mapping(header.get("state"), "state"))
         check_schema(call, stored_schema(header.get("schema")))
     return records
 
@@ -45,7 +45,7 @@ def check_schema(call: Call, schema: Schema) -> None:
         kept = stored[name].to_dict().get("embedder") if name in stored else None
         if part.to_dict().get("embedder") not in (None, "default", kept):
             raise InputError(
-                f'The embedder of {shown(name)} can only be "default" over HTTP. '
+                f'The embedder of {quote(name)} can only be "default" over HTTP. '
                 "Set another on the server, with caselore schema."
             )
 
@@ -62,7 +62,7 @@ def check_state(keys: Iterable[str]) -> None:
     for key in keys:
         if key.partition(".")[0] == GARDEN:
             raise InputError(
-                f"The state key {shown(key)} holds a garden's paths, so it cannot be changed over HTTP. "
+                f"The state key {quote(key)} holds a garden's paths, so it cannot be changed over HTTP. "
                 "Use caselore state or caselore import on the server."
             )
 

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from caselore import Casebook, Entry, InputError
-from caselore.cases import values
+from caselore.cases import validation
 from caselore.http import limits
 from caselore.http.v1.shapes import Page, Paging
 from caselore.lore import book_of, decisions
-from caselore.retain.recent import Headline
-from caselore.retain.scanning import Position, Scan
+from caselore.retain.retrieval_log import DecisionSummary
+from caselore.retain.scan import Position, Scan
 
 T = TypeVar("T")
 
@@ -31,14 +31,16 @@ def of_cases(book: Casebook, where: Any, order_by: str, paging: Paging) -> Page[
     return _page(*scan.page(_resumed(book, paging, scan.end, where, order_by), paging.limit, limits.EXAMINED))
 
 
-def of_decisions(book: Casebook, kind: str | None, paging: Paging) -> Page[Headline]:
+def of_decisions(book: Casebook, kind: str | None, paging: Paging) -> Page[DecisionSummary]:
     after = _resumed(book, paging, 0, "decisions", kind)
     found = decisions(book, paging.limit + 1, kind, str(after.key or ""))
     return _page(found[: paging.limit], after._replace(key=found[-2].id) if len(found) > paging.limit else None)
 
 
 def _resumed(book: Casebook, paging: Paging, end: int, *asked: object) -> Position:
-    listing = hashlib.blake2b(values.encode([book_of(book).uid, asked], canonical=True), digest_size=8).hexdigest()
+    listing = hashlib.blake2b(
+        validation.encode_json([book_of(book).uid, asked], canonical=True), digest_size=8
+    ).hexdigest()
     if not paging.cursor:
         return Position(listing, end=end)
     try:

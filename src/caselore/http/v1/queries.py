@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 
 from caselore import Calibration, Plan, Retrieval, Routing
 from caselore.cases import limits
-from caselore.http.operations import Call, Operations, Strict
+from caselore.http.endpoints import Call, Operations, Strict
 from caselore.http.v1 import paging
 from caselore.http.v1.shapes import BOOK, Costs, K, Name, Names, Page, Paging, Share, Time
 

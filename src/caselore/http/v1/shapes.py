@@ -10,7 +10,7 @@ from caselore import Case, Feedback, Outcome, Step
 from caselore.cases import limits as core
 from caselore.cases.records import Citation
 from caselore.http import limits
-from caselore.http.operations import Strict
+from caselore.http.endpoints import Strict
 
 T = TypeVar("T")
 BOOK = "/v1/casebooks/{casebook}"

@@ -6,10 +6,10 @@ from msgspec import Meta, Struct
 
 from caselore import Evaluation, RuleChange, Signal, Tuning
 from caselore.http.access import require_write
-from caselore.http.operations import Call, Operations, Strict
+from caselore.http.endpoints import Call, Operations, Strict
 from caselore.http.v1 import paging
 from caselore.http.v1.shapes import BOOK, Costs, Count, Days, Name, Names, Page, Paging
-from caselore.revise.curation import Usage
+from caselore.revise.signals import Usage
 
 api = Operations("Upkeep", BOOK)
 

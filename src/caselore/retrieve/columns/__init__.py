@@ -2,20 +2,17 @@
 
 from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Vector
 from caselore.retrieve.columns.base import Column, Population, Scores
-from caselore.retrieve.columns.embedded import EmbeddedTexts
-from caselore.retrieve.columns.labels import Categories, Labels, Meta
-from caselore.retrieve.columns.numbers import Dates, Numbers, Vectors
-from caselore.retrieve.columns.paths import Trees
-from caselore.retrieve.columns.sequences import Sequences
-from caselore.retrieve.columns.sets import Sets
-from caselore.retrieve.columns.texts import Texts
+from caselore.retrieve.columns.labels import CategoryColumn, MetaColumn, PairwiseColumn, SequenceColumn
+from caselore.retrieve.columns.numbers import DateColumn, NumberColumn, VectorColumn
+from caselore.retrieve.columns.sets import PathColumn, SetColumn
+from caselore.retrieve.columns.texts import EmbeddedTextColumn, TextColumn
 
 __all__ = [
-    "Categories",
+    "CategoryColumn",
     "Column",
-    "EmbeddedTexts",
-    "Meta",
-    "Numbers",
+    "EmbeddedTextColumn",
+    "MetaColumn",
+    "NumberColumn",
     "Population",
     "Scores",
     "column_for",
@@ -23,14 +20,14 @@ __all__ = [
 ]
 
 _COLUMNS: dict[type, type[Column]] = {
-    Category: Categories,
-    Date: Dates,
-    Number: Numbers,
-    Paths: Trees,
-    Sequence: Sequences,
-    Set: Sets,
-    Text: Texts,
-    Vector: Vectors,
+    Category: CategoryColumn,
+    Date: DateColumn,
+    Number: NumberColumn,
+    Paths: PathColumn,
+    Sequence: SequenceColumn,
+    Set: SetColumn,
+    Text: TextColumn,
+    Vector: VectorColumn,
 }
 
 
@@ -40,4 +37,6 @@ def is_embedded(feature: Feature) -> bool:
 
 def column_for(feature: Feature, population: Population) -> Column:
     """Any other type, a subclass of a built-in one too, is scored by calling its pairwise measure."""
-    return (EmbeddedTexts if is_embedded(feature) else _COLUMNS.get(type(feature), Labels))(feature, population)
+    return (EmbeddedTextColumn if is_embedded(feature) else _COLUMNS.get(type(feature), PairwiseColumn))(
+        feature, population
+    )

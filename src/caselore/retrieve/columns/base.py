@@ -6,23 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caselore.cases.filters import Condition
-from caselore.retrieve.arrays import Array, Growing, Recent, Saved
+from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent
 
 Rows = Array | slice
 
 _BLOCK = 1 << 15
 
 
-class Population(Saved):
+class Population(Persistent):
     """Which rows are the current version of an active case, and a cache that lasts until the next write."""
 
     def __init__(self) -> None:
-        self.live = Growing(np.bool_)
-        self.memo = Recent(64)
+        self.live = GrowableArray(np.bool_)
+        self.memo = LruCache(64)
 
     @property
     def all_live(self) -> bool:
-        return self.memo.made("all live", lambda: bool(self.live.data.all()))
+        return self.memo.get_or_make("all live", lambda: bool(self.live.data.all()))
 
 
 class Scores(NamedTuple):
@@ -36,7 +36,7 @@ class Scores(NamedTuple):
     add: Callable[[Array, float], float] | None = None
 
 
-class Column(Saved):
+class Column(Persistent):
     """The values of one part, a row for each version of a case. `feature` may be swapped for another of its type."""
 
     def __init__(self, feature: Any, population: Population) -> None:
@@ -72,7 +72,7 @@ def steps(similarities: Array, units: float) -> Array:
     return np.asarray(np.ceil(similarities * units).astype(np.uint8))
 
 
-def dense(similarities: Array) -> Scores:
+def dense_scores(similarities: Array) -> Scores:
     """Scores that are already worked out for every row."""
 
     def add(levels: Array, units: float) -> float:

@@ -1,4 +1,4 @@
-"""Columns that store each distinct value once: categories, feature types of the user's own, and `meta`."""
+"""Columns that store each distinct value once: categories, sequences, users' own types and `meta`."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, quote
 from caselore.cases.filters import Condition
-from caselore.cases.values import from_token, token
-from caselore.retrieve.arrays import Array, Growing, Saved, Vocabulary
+from caselore.cases.validation import from_token, token
+from caselore.retrieve.arrays import Array, GrowableArray, Persistent, Postings, Vocabulary
 from caselore.retrieve.columns.base import Column, Population, Rows, Scores
-from caselore.retrieve.postings import Postings
 
 MISSING = 0
 
@@ -20,12 +19,12 @@ def _is_lookup(condition: Condition) -> bool:
     return condition.operator in ("eq", "in", "ne") and condition.field.kind == "other"
 
 
-class Labels(Column):
+class PairwiseColumn(Column):
     """Scores by calling the feature's pairwise measure, once for each distinct value that a query reaches."""
 
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
-        self.vocabulary, self.codes = Vocabulary(), Growing(np.uint16)
+        self.vocabulary, self.codes = Vocabulary(), GrowableArray(np.uint16)
         self.vocabulary.add([token(None)])
 
     def extend(self, values: Sequence[Any]) -> None:
@@ -46,7 +45,7 @@ class Labels(Column):
                 likeness = self.feature.similarity(value, stored) if self._fits(stored, code) else 0
                 if not isinstance(likeness, int | float | np.number) or not 0 <= likeness <= 1 + 1e-9:
                     raise InputError(
-                        f"The type {shown(self.feature.kind)} gave the similarity {shown(likeness)}, not 0 to 1."
+                        f"The type {quote(self.feature.kind)} gave the similarity {quote(likeness)}, not 0 to 1."
                     )
                 known[code] = min(1.0, float(likeness))
             return np.asarray(known[wanted])
@@ -74,7 +73,7 @@ class Labels(Column):
         return np.asarray(~equal if condition.operator == "ne" else equal)
 
 
-class Categories(Labels):
+class CategoryColumn(PairwiseColumn):
     def knows(self, value: Any) -> bool:
         """Whether any stored label resembles `value`."""
         return any(self.vocabulary.code(label) is not None for label in self.feature.likes(value))
@@ -105,7 +104,7 @@ class Categories(Labels):
         return ((asked == self.codes.data[theirs]) & (asked != MISSING)).astype(np.float32), asked[:, 0] != MISSING
 
 
-class Meta(Saved):
+class MetaColumn(Persistent):
     """Every case's `meta`, as inverted lists of key and value, since any case may have any key."""
 
     def __init__(self) -> None:
@@ -139,3 +138,35 @@ class Meta(Saved):
         passes = np.full(size, without)
         passes[self.postings.of_each(np.array(differing, np.int64))[1]] = not without
         return passes
+
+
+class SequenceColumn(PairwiseColumn):
+    def __init__(self, feature: Any, population: Population) -> None:
+        super().__init__(feature, population)
+        # Unpacked when a query first reaches them, and never saved.
+        self._numbers: dict[str, int] = {}
+        self._unpacked: dict[int, list[int]] = {}
+
+    def _of_code(self, code: int) -> list[int]:
+        if code not in self._unpacked:
+            items = self.feature.items(from_token(self.vocabulary.tokens[code]))
+            self._unpacked[code] = [self._numbers.setdefault(item, len(self._numbers)) for item in items]
+        return self._unpacked[code]
+
+    def scores(self, value: Any) -> Scores:
+        from rapidfuzz.distance import OSA
+        from rapidfuzz.process import cdist
+
+        codes, items = self.codes.data, self.feature.items(value)
+        known = np.full(len(self.vocabulary.tokens), np.nan)
+        known[MISSING] = 0
+
+        def at(rows: Rows) -> Array:
+            wanted = codes[rows]
+            if new := np.unique(wanted[np.isnan(known[wanted])]).tolist():
+                theirs = [self._of_code(code) for code in new]
+                ours = [self._numbers.get(item, len(self._numbers)) for item in items]
+                known[new] = cdist([ours], theirs, scorer=OSA.normalized_similarity, dtype=np.float64)[0]
+            return np.asarray(known[wanted])
+
+        return Scores(at)

@@ -7,15 +7,57 @@ import numpy as np
 
 from caselore.cases.features import Date, Number
 from caselore.cases.filters import ORDERINGS, Condition
-from caselore.retrieve.arrays import Array, Growing
+from caselore.retrieve.arrays import Array, GrowableArray, Persistent
 from caselore.retrieve.columns.base import Column, Population, Rows, Scores, steps
-from caselore.retrieve.columns.buckets import Buckets
+
+_COUNT = 256
+
+
+class Buckets(Persistent):
+    """Ranges that hold about equally many numbers. `lows` and `highs` are NaN for an empty one, and for the missing."""
+
+    def __init__(self) -> None:
+        self.codes, self.edges, self.drawn_at = (
+            GrowableArray(np.uint8),
+            GrowableArray(np.float64),
+            GrowableArray(np.int64),
+        )
+        self.lows, self.highs = GrowableArray(np.float64), GrowableArray(np.float64)
+
+    def follow(self, numbers: Array) -> None:
+        """Take in those of `numbers` that are new."""
+        if len(numbers) == len(self.codes.data):
+            return
+        # Dates keep rising, and would all end up in the last range.
+        if len(numbers) > 1.25 * self.drawn_at.data.sum():
+            self._draw(numbers)
+        new = numbers[len(self.codes.data) :]
+        codes = np.searchsorted(self.edges.data, new, side="right")
+        np.fmin.at(self.lows.data, codes, new)
+        np.fmax.at(self.highs.data, codes, new)
+        self.codes.extend(codes)
+
+    def _draw(self, numbers: Array) -> None:
+        sample = numbers[:: 1 + len(numbers) // 20_000]
+        sample = np.sort(sample[~np.isnan(sample)])
+        # NaN sorts after infinity, which gives the missing a range of their own.
+        self.edges.replace(np.append(sample[:: 1 + len(sample) // (_COUNT - 2)], np.inf))
+        self.drawn_at.replace(np.array([len(numbers)], np.int64))
+        self.codes.replace(np.empty(0, np.uint8))
+        for extreme in (self.lows, self.highs):
+            extreme.replace(np.full(_COUNT, np.nan))
+
+    def spread(self, table: Array) -> Array:
+        """For each row, its range's byte of `table`."""
+        # Several times as fast as `take`, which first widens each code to eight bytes.
+        return np.frombuffer(bytearray(self.codes.data.data).translate(table.data), np.uint8)
+
 
 # Kept in single precision, a vector's cosine with itself can fall this far short of 1.
 _PARALLEL = 1 - 2.0**-23
 
 
-def passing(numbers: Array, condition: Condition) -> Array:
+def filter_numbers(numbers: Array, condition: Condition) -> Array:
     """Which of `numbers` pass, where NaN is a missing value."""
     if condition.operator in ORDERINGS:
         return np.asarray(ORDERINGS[condition.operator](numbers, condition.operands[0]))
@@ -25,12 +67,12 @@ def passing(numbers: Array, condition: Condition) -> Array:
     return ~equal if condition.operator == "ne" else equal
 
 
-class Numbers(Column):
+class NumberColumn(Column):
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
-        self.numbers, self.buckets = Growing(np.float64), Buckets()
+        self.numbers, self.buckets = GrowableArray(np.float64), Buckets()
         self._extent = (0, np.nan, np.nan)
-        self._placed: tuple[Number | None, Growing] = (None, Growing(np.float64))
+        self._placed: tuple[Number | None, GrowableArray] = (None, GrowableArray(np.float64))
 
     @property
     def measure(self) -> Number:
@@ -57,7 +99,7 @@ class Numbers(Column):
         if not measure.log and not measure.quantiles:
             return numbers
         if self._placed[0] is not measure:
-            self._placed = (measure, Growing(np.float64))
+            self._placed = (measure, GrowableArray(np.float64))
         positions = self._placed[1]
         if len(positions.data) < len(numbers):
             positions.extend(measure.position(numbers[len(positions.data) :]))
@@ -82,7 +124,7 @@ class Numbers(Column):
         return super().arrays(path)
 
     def passing(self, condition: Condition) -> Array:
-        return passing(self.numbers.data, condition)
+        return filter_numbers(self.numbers.data, condition)
 
     def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
         if self.measure.curve == "ratio":
@@ -127,7 +169,7 @@ def _falloff(curve: str, apart: Array, scale: float) -> Array:
     return apart
 
 
-class Dates(Numbers):
+class DateColumn(NumberColumn):
     @property
     def measure(self) -> Number:
         line: Number = self.feature.line
@@ -139,12 +181,12 @@ class Dates(Numbers):
         super().extend([None if value is None else Date.days(value) for value in values])
 
 
-class Vectors(Column):
+class VectorColumn(Column):
     """Unit vectors, end to end. A row with no value has none, and its place is -1."""
 
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
-        self.places, self.flat = Growing(np.int32), Growing(np.float32)
+        self.places, self.flat = GrowableArray(np.int32), GrowableArray(np.float32)
 
     def extend(self, values: Sequence[Any]) -> None:
         given = np.array([value is not None for value in values], bool)

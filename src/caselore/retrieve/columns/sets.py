@@ -1,4 +1,4 @@
-"""Columns of sets, and the inverted lists that they share with text."""
+"""Columns of sets and paths, and the inverted lists that they share with text."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -8,19 +8,18 @@ import numpy as np
 
 from caselore.cases.features import Rarity
 from caselore.cases.filters import Condition
-from caselore.retrieve.arrays import Array, Growing, Vocabulary
-from caselore.retrieve.columns.base import Column, Population, Rows, Scores, dense, steps
-from caselore.retrieve.postings import Postings
+from caselore.retrieve.arrays import Array, GrowableArray, Postings, Vocabulary
+from caselore.retrieve.columns.base import Column, Population, Rows, Scores, dense_scores, steps
 
 
-class Bags(Column):
+class TokenColumn(Column):
     """Rows that each hold some tokens. A row's size is -1 if it has no value."""
 
     counted: Any = None
 
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
-        self.vocabulary, self.postings, self.sizes = Vocabulary(), Postings(self.counted), Growing(np.int32)
+        self.vocabulary, self.postings, self.sizes = Vocabulary(), Postings(self.counted), GrowableArray(np.int32)
 
     def _add(self, bags: Sequence[Collection[str]], sizes: Sequence[int], counts: Any = ()) -> None:
         rows = np.repeat(np.arange(len(bags)) + len(self.sizes.data), [len(bag) for bag in bags])
@@ -42,7 +41,7 @@ class Bags(Column):
             cases = int(np.count_nonzero(counted))
             return Rarity(cases, holding, float((self.sizes.data * counted).sum()) / max(cases, 1))
 
-        return population.memo.made((self, "rarity"), measured)
+        return population.memo.get_or_make((self, "rarity"), measured)
 
     def _masses(self, power: int) -> Array:
         """For each row, the sum over its tokens of their rarity to this power."""
@@ -53,7 +52,7 @@ class Bags(Column):
             holding = np.bincount(codes, population.live.data[rows], len(self.vocabulary.tokens))
             return np.bincount(rows, (self.rarity().of_count(holding) ** power)[codes], len(self.sizes.data))
 
-        return population.memo.made((self, "masses", power), measured)
+        return population.memo.get_or_make((self, "masses", power), measured)
 
     def _shared(self, worth: dict[str, float]) -> Array:
         """For each row, the summed worth of those of these tokens that it has."""
@@ -62,7 +61,7 @@ class Bags(Column):
         return np.bincount(rows, np.fromiter(known.values(), float)[owners], len(self.sizes.data)).astype(float)
 
 
-class Sets(Bags):
+class SetColumn(TokenColumn):
     def extend(self, values: Sequence[Any]) -> None:
         bags = [() if value is None else self.feature.members(value) for value in values]
         self._add(bags, [-1 if value is None else len(bag) for value, bag in zip(values, bags, strict=True)])
@@ -70,11 +69,11 @@ class Sets(Bags):
     def scores(self, value: Any) -> Scores:
         members, sizes = self.feature.members(value), self.sizes.data
         if not members:
-            return dense((sizes == 0).astype(np.float64))
+            return dense_scores((sizes == 0).astype(np.float64))
         if self.feature.rarity:
             worth = {member: self.rarity()(member) for member in sorted(members)}
             shared = self._shared(worth)
-            return dense(np.minimum(shared / (sum(worth.values()) + self._masses(1) - shared), 1))
+            return dense_scores(np.minimum(shared / (sum(worth.values()) + self._masses(1) - shared), 1))
         hits, shared = np.unique(np.concatenate([self._rows(member) for member in members]), return_counts=True)
         jaccard = shared / (len(members) + sizes[hits] - shared)
 
@@ -105,3 +104,19 @@ class Sets(Bags):
                 shared = self._shared(dict.fromkeys(self.feature.members(wanted), 1.0))
                 equal |= (shared == len(wanted)) & (sizes == len(wanted))
         return ~equal if condition.operator == "ne" else equal
+
+
+class PathColumn(SetColumn):
+    """A row holds its paths and their directories. Its size counts only the paths, which is what filters compare."""
+
+    def extend(self, values: Sequence[Any]) -> None:
+        bags = [() if value is None else sorted(self.feature.places(value)) for value in values]
+        self._add(bags, [-1 if value is None else len(set(value)) for value in values])
+
+    def scores(self, value: Any) -> Scores:
+        if not value:
+            return super().scores(value)
+        power, rarity = 2 * self.feature.rarity, self.rarity()
+        worth = {place: rarity(place) ** power for place in sorted(self.feature.places(value))}
+        lengths = np.sqrt(self._masses(power) * sum(worth.values()))
+        return dense_scores(np.minimum(self._shared(worth) / np.maximum(lengths, 1e-300), 1))

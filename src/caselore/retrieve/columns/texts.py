@@ -1,6 +1,6 @@
-"""The column for keyword search."""
+"""Columns of text, scored by keywords (BM25) and optionally by embeddings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate, chain, groupby
@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from caselore.cases import words
+from caselore.cases import tokenize
 from caselore.cases.features import Rarity
-from caselore.cases.features.text import LONGEST_COUNTED, bounded, passage_length, saturation, term_weights
-from caselore.retrieve.arrays import Array, Growing, Vocabulary
-from caselore.retrieve.columns.base import Population, Rows, Scores, dense
-from caselore.retrieve.columns.sets import Bags
-from caselore.retrieve.postings import Postings
+from caselore.cases.features.text import MAX_COUNTED_LENGTH, passage_length, saturation, soft_cap, term_weights
+from caselore.retain.vectors import digest
+from caselore.retrieve.arrays import Array, GrowableArray, Postings, Vocabulary
+from caselore.retrieve.columns.base import Population, Rows, Scores, dense_scores
+from caselore.retrieve.columns.sets import TokenColumn
+from caselore.retrieve.embedders import Embedder, same_model
 
 # Counting takes many times a text's size in memory, so this much is done at a time.
 _BATCH_CHARS = 1 << 23
@@ -33,15 +34,19 @@ def _looked_up(credits: list[_Credit], wanted: Array) -> Array:
     return shares
 
 
-class Texts(Bags):
+class TextColumn(TokenColumn):
     """The passages of long texts have inverted lists of their own, and `owners` has the row that each is from."""
 
     counted = np.float32
 
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
-        self.passages, self.passage_sizes, self.owners = Postings(self.counted), Growing(np.int32), Growing(np.int32)
-        self.adds_length = Growing(np.bool_)
+        self.passages, self.passage_sizes, self.owners = (
+            Postings(self.counted),
+            GrowableArray(np.int32),
+            GrowableArray(np.int32),
+        )
+        self.adds_length = GrowableArray(np.bool_)
 
     def extend(self, values: Sequence[Any]) -> None:
         texts = [value or "" for value in values]
@@ -53,11 +58,11 @@ class Texts(Bags):
         first, (codes, bounds) = len(self.sizes.data), self._coded(texts)
         terms = np.diff(bounds)
         self.sizes.extend(np.where(terms, self._post(self.postings, first, codes, terms), -1))
-        cuts = [(row, start) for row, count in enumerate(terms.tolist()) for start in words.passage_starts(count)]
+        cuts = [(row, start) for row, count in enumerate(terms.tolist()) for start in tokenize.passage_starts(count)]
         if cuts:
             rows, starts = np.transpose(cuts)
-            codes = codes[np.add.outer(bounds[rows] + starts, np.arange(words.PASSAGE)).ravel()]
-            terms = np.full(len(cuts), words.PASSAGE)
+            codes = codes[np.add.outer(bounds[rows] + starts, np.arange(tokenize.PASSAGE)).ravel()]
+            terms = np.full(len(cuts), tokenize.PASSAGE)
             self.passage_sizes.extend(self._post(self.passages, len(self.owners.data), codes, terms))
             self.owners.extend(first + rows)
 
@@ -68,9 +73,9 @@ class Texts(Bags):
         for text in texts:
             places += chunks.add(text.split())
             bounds.append(len(places))
-        terms = list(map(words.terms_of, chunks.tokens))
+        terms = list(map(tokenize.terms_of, chunks.tokens))
         codes = np.array(self.vocabulary.add(chain.from_iterable(terms)), np.int32)
-        self.adds_length.extend(list(map(words.adds_length, self.vocabulary.tokens[len(self.adds_length.data) :])))
+        self.adds_length.extend(list(map(tokenize.adds_length, self.vocabulary.tokens[len(self.adds_length.data) :])))
         at, widths = np.fromiter(places, np.int64), np.fromiter(map(len, terms), np.int64)
         ends = np.concatenate([[0], widths[at].cumsum()])
         return codes[np.arange(ends[-1]) + (widths.cumsum()[at] - ends[1:]).repeat(widths[at])], ends[bounds]
@@ -88,14 +93,14 @@ class Texts(Bags):
         population, plain = self._population(), super().rarity()
 
         def measured() -> Rarity:
-            total = (self.sizes.data.clip(0, LONGEST_COUNTED) * population.live.data).sum()
+            total = (self.sizes.data.clip(0, MAX_COUNTED_LENGTH) * population.live.data).sum()
             return replace(plain, mean_length=float(total) / max(plain.cases, 1))
 
-        return population.memo.made((self, "capped rarity"), measured) if len(self.owners.data) else plain
+        return population.memo.get_or_make((self, "capped rarity"), measured) if len(self.owners.data) else plain
 
     def _credits(self, postings: Postings, lengths: Array, weights: dict[str, float], own: float) -> list[_Credit]:
         # BM25's credit for a term in each row holds until the next write changes the lengths.
-        known: dict[str, tuple[Array, Array]] = self._population().memo.made((postings, "credit"), dict)
+        known: dict[str, tuple[Array, Array]] = self._population().memo.get_or_make((postings, "credit"), dict)
         rarity = self.rarity()
         for term in weights:
             if term not in known:
@@ -111,9 +116,9 @@ class Texts(Bags):
         return shares
 
     def scores(self, value: Any) -> Scores:
-        asked, size = words.bag(value), len(self.sizes.data)
+        asked, size = tokenize.bag_of_words(value), len(self.sizes.data)
         if len(self.owners.data) or len(asked.counts) > _LOOKED_UP or size < _FEW:
-            return dense(self.keywords(value))
+            return dense_scores(self.keywords(value))
         credits = self._credits(self.postings, self.sizes.data, *term_weights(asked, self.rarity()))
         everywhere = cache(lambda: self.keywords(value))
         known: dict[int, float] = {}
@@ -126,7 +131,7 @@ class Texts(Bags):
                 shares = np.array([known[row] for row in wanted])
                 # Only `keywords` tells the same text from one that outscores it.
                 if shares.max(initial=0) <= _WHOLE:
-                    return np.asarray(bounded(shares))
+                    return np.asarray(soft_cap(shares))
             return everywhere()[rows]
 
         def add(levels: Array, units: float) -> float:
@@ -142,7 +147,7 @@ class Texts(Bags):
         return Scores(at, add)
 
     def keywords(self, value: str) -> Array:
-        asked, rarity = words.bag(value), self.rarity()
+        asked, rarity = tokenize.bag_of_words(value), self.rarity()
         weights, own = term_weights(asked, rarity)
         shares = self._shares(self.postings, self.sizes.data, weights, own)
         if len(self.owners.data):
@@ -153,5 +158,74 @@ class Texts(Bags):
         for term in weights if len(same) else ():
             rows, counts = self.postings.of(self.vocabulary.code(term))
             same = np.intersect1d(same, rows[counts == asked.counts[term]], assume_unique=True)
-        bounded(shares)[same] = 1
+        soft_cap(shares)[same] = 1
         return shares
+
+
+EMBEDDING_WEIGHT = 0.6
+# Until this share of the cases has vectors, those that have would crowd out the rest.
+MIN_EMBEDDED_SHARE = 0.9
+
+
+class EmbeddedTextColumn(TextColumn):
+    """A text's cosine is that of its best passage. One that has no vectors yet is scored by keywords alone."""
+
+    embedder: Callable[[], Embedder]
+
+    def __init__(self, feature: Any, population: Population) -> None:
+        super().__init__(feature, population)
+        self.digests, self.model = GrowableArray(np.int64), GrowableArray(np.float32)
+        # These go by embedded text: its digest, and the first of its passages in `numbers`.
+        self.keys, self.starts, self.numbers = (
+            GrowableArray(np.int64),
+            GrowableArray(np.int64),
+            GrowableArray(np.float32),
+        )
+
+    def extend(self, values: Sequence[Any]) -> None:
+        super().extend(values)
+        self.digests.extend([digest(value) if value and not value.isspace() else 0 for value in values])
+
+    def take(self, key: int | None, vectors: Array) -> None:
+        """Add a text's vectors. With no key they identify a new model, which discards all the others."""
+        if key is None:
+            self.model.replace(vectors)
+            for column in (self.keys, self.starts, self.numbers):
+                column.replace(column.data[:0].copy())
+        else:
+            self.keys.extend([key])
+            self.starts.extend([len(self.numbers.data) // len(self.model.data)])
+            self.numbers.extend(vectors)
+
+    def _places(self, digests: Array) -> Array:
+        """Where each digest is among the embedded texts, or -1."""
+        keys = self.keys.data
+        if not len(keys):
+            return np.full(len(digests), -1)
+        order = self._population().memo.get_or_make((self, "order"), lambda: np.argsort(keys))
+        places = order.take(np.searchsorted(keys, digests, sorter=order), mode="clip")
+        return np.where(keys[places] == digests, places, -1)
+
+    def _coverage(self) -> tuple[Array, bool]:
+        def measured() -> tuple[Array, bool]:
+            places = self._places(self.digests.data)
+            wanted = self._population().live.data & (self.digests.data != 0)
+            return places, bool(np.count_nonzero(wanted & (places >= 0)) >= max(1, MIN_EMBEDDED_SHARE * wanted.sum()))
+
+        return self._population().memo.get_or_make((self, "coverage"), measured)
+
+    def usable(self) -> bool:
+        return self._coverage()[1] and same_model(self.embedder().fingerprint, self.model.data)
+
+    def scores(self, value: Any) -> Scores:
+        keywords = self.keywords(value)
+        if not self.usable():
+            return dense_scores(keywords)
+        matrix, places = self.numbers.data.reshape(-1, len(self.model.data)), self._coverage()[0]
+        # A stored text needs no model, which keeps tuning and `like` quick.
+        own = self._places(np.array([digest(value)]))[0]
+        start, end, *_ = *self.starts.data[max(own, 0) : own + 2], len(matrix)
+        asked = (self.embedder().query(value) if own < 0 else matrix[start:end]).sum(axis=0)
+        cosines = np.maximum.reduceat(matrix @ (asked / max(np.linalg.norm(asked), 1e-30)), self.starts.data)
+        blended = (1 - EMBEDDING_WEIGHT) * keywords + EMBEDDING_WEIGHT * cosines[places].clip(0, 1)
+        return dense_scores(np.where((places < 0) | (keywords == 1), keywords, blended))

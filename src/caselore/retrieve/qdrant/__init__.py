@@ -3,7 +3,7 @@
 Importing this package imports qdrant-client.
 """
 
-from caselore.retrieve.qdrant.connection import Connection
+from caselore.retrieve.qdrant.client import Connection
 from caselore.retrieve.qdrant.index import QdrantIndex
 
 __all__ = ["Connection", "QdrantIndex"]

@@ -1,26 +1,170 @@
-"""The life cycle of an index in Qdrant: catch up, find candidates, and load them from the store."""
+"""An index in Qdrant: catch up, find candidates, and load them from the store into columns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
 
-from caselore.cases.errors import shown
+import numpy as np
+
+from caselore.cases.errors import quote
+from caselore.cases.features import Rarity
 from caselore.cases.query import Query
 from caselore.cases.schema import PROBLEM
-from caselore.retain import forks
+from caselore.retain import feed, forks, vectors
 from caselore.retain.books import Book, Session
-from caselore.retrieve.columns.labels import Labels
+from caselore.retain.store import Row
+from caselore.retrieve.arrays import Array, Postings
+from caselore.retrieve.columnar import ColumnarIndex
+from caselore.retrieve.columns import CategoryColumn, Column, EmbeddedTextColumn, NumberColumn, column_for
+from caselore.retrieve.columns.labels import PairwiseColumn
+from caselore.retrieve.columns.sets import PathColumn, SetColumn, TokenColumn
+from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.index import NEAREST, LocalIndex, Need
 from caselore.retrieve.qdrant import payloads
-from caselore.retrieve.qdrant.collection import Collection
-from caselore.retrieve.qdrant.connection import Connection, MissingError
-from caselore.retrieve.qdrant.following import Follower
-from caselore.retrieve.qdrant.layout import Layout
-from caselore.retrieve.qdrant.ledger import Cursor
-from caselore.retrieve.qdrant.searching import Search
-from caselore.retrieve.qdrant.statistics import Statistics
-from caselore.retrieve.qdrant.window import Window, WindowView
+from caselore.retrieve.qdrant.client import Collection, Connection, MissingError
+from caselore.retrieve.qdrant.ledger import Cursor, Statistics
+from caselore.retrieve.qdrant.payloads import keyword
+from caselore.retrieve.qdrant.points import Layout
+from caselore.retrieve.qdrant.search import Search, has_enough_vectors
+from caselore.retrieve.qdrant.sync import Follower
 from caselore.retrieve.view import View
+
+
+class _Wide(TokenColumn):
+    name: str
+    counts: Statistics
+    # Where stored cases are compared with each other, every token is asked about.
+    eager = False
+
+    def _fetch(self) -> None:
+        fetch: Callable[[], None] = partial(self.counts.fetch, [(self.name, self.vocabulary.tokens)])
+        self._population().memo.get_or_make((self, "fetched"), fetch)
+
+    def rarity(self) -> Rarity:
+        if self.eager or getattr(self.feature, "rarity", False):
+            self._fetch()
+        return self.counts.rarity(self.name)
+
+    def _masses(self, power: int) -> Array:
+        def measured() -> Array:
+            codes, rows = self.postings.everything()
+            rarity = self.rarity()
+            holding = np.array([rarity.holding(token) if power else 0 for token in self.vocabulary.tokens])
+            return np.bincount(rows, (rarity.of_count(holding) ** power)[codes], len(self.sizes.data))
+
+        return self._population().memo.get_or_make((self, "masses", power), measured)
+
+
+class _Sets(_Wide, SetColumn):
+    pass
+
+
+class _Trees(_Wide, PathColumn):
+    pass
+
+
+class _Texts(_Wide, TextColumn):
+    pass
+
+
+class _EmbeddedTexts(_Wide, EmbeddedTextColumn):
+    def _coverage(self) -> tuple[Array, bool]:
+        return super()._coverage()[0], bool(len(self.keys.data)) and has_enough_vectors(self.counts, self.name)
+
+
+_WIDE: dict[type, type[_Wide]] = {
+    SetColumn: _Sets,
+    PathColumn: _Trees,
+    TextColumn: _Texts,
+    EmbeddedTextColumn: _EmbeddedTexts,
+}
+
+
+class _BySlot(Postings):
+    """Keyed by a slot's place among a few, so that its size does not follow the casebook's."""
+
+    def __init__(self, slots: Array) -> None:
+        super().__init__()
+        self._slots = slots
+
+    def add(self, codes: Any, rows: Any, values: Any = ()) -> None:
+        super().add(np.searchsorted(self._slots, codes), rows, values)
+
+    def of_each(self, codes: Array) -> tuple[Array, Array, Array]:
+        return super().of_each(np.searchsorted(self._slots, codes))
+
+
+class CandidateIndex(ColumnarIndex):
+    """Those of `slots` that the query may see, as the store has them: Qdrant may be a write ahead or behind."""
+
+    def __init__(self, session: Session, query: Query, slots: list[int], counts: Statistics, need: Need) -> None:
+        super().__init__()
+        for name, feature in session.settings.schema.parts.items():
+            self.columns[name] = self._column(name, column_for(feature, self.population), counts, need)
+        self.use(session.settings.schema)
+        versions = feed.versions_as_of(session, slots, query.as_of)
+        passing = (one for one in versions if all(each.holds(one.value(each.field)) for each in query.conditions))
+        rows = sorted((version.row[:9] for version in passing), key=lambda row: row[0])
+        slots = [row[0] for row in rows]
+        # Only its length is read, and this takes no memory.
+        self.current.replace(np.broadcast_to(np.int32(-1), session.slots))
+        if rows:
+            self._append(rows)
+        for log, read, wanted in (
+            (self.outcomes, feed.outcomes_of, need.job),
+            (self.feedback, feed.feedback_of, need.feedback),
+        ):
+            log.by_slot = _BySlot(self.slots.data)
+            if wanted and (lines := read(session, slots)):
+                log.take(_renumbered(lines))
+        if self.feedback.texts.tokens:
+            counts.fetch([(PROBLEM, self.feedback.words.vocabulary.tokens)])
+        self._take_embeddings(session, slots)
+
+    def places(self, slots: Array) -> Array:
+        return np.searchsorted(self.slots.data, slots)
+
+    @property
+    def place_count(self) -> int:
+        return len(self)
+
+    def _column(self, name: str, plain: Column, counts: Statistics, need: Need) -> Column:
+        if type(plain) not in _WIDE:
+            return plain
+        column = _WIDE[type(plain)](plain.feature, self.population)
+        column.name, column.counts, column.eager = name, counts, need.job is not None
+        return column
+
+    def _take_embeddings(self, session: Session, slots: list[int]) -> None:
+        for name, column in self.embedded.items():
+            if (model := vectors.model(session, name)) is not None:
+                column.take(None, model)
+        for (part, digest), body in feed.embeddings_of(session, slots).items() if self.embedded else ():
+            if part in self.embedded:
+                self.embedded[part].take(digest, vectors.decode(body))
+
+    def inform(self, query: Query, cursor: Cursor, counts: Statistics, embedders: Embedders) -> None:
+        """Tell the columns of the labels and numbers that only other cases have, which notes on a query go by."""
+        self.embed_with(embedders)
+        for name, value in query.parts.items():
+            column = self.columns[name]
+            if isinstance(column, CategoryColumn):
+                column.vocabulary.add(label for label in column.feature.likes(value) if counts.holding(name, label))
+            elif isinstance(column, NumberColumn) and keyword(name) in cursor.extents:
+                column._extent = (0, *cursor.extents[keyword(name)])
+
+
+def _renumbered(lines: Sequence[Row]) -> list[Row]:
+    return [(number, *line[1:]) for number, line in enumerate(lines)]
+
+
+class CandidateView(View):
+    @cached_property
+    def visible(self) -> Array:
+        return np.ones(len(self.index), bool)
+
 
 _TRIES = 3
 
@@ -68,9 +212,9 @@ class QdrantIndex(forks.Locking):
             return None
         if (now := self._follower.ledger.cursor()) is None or now.epoch != cursor.epoch:
             return None
-        window = Window(session, query, slots, counts, need)
+        window = CandidateIndex(session, query, slots, counts, need)
         window.inform(query, cursor, counts, self._embedders)
-        view = WindowView(window, session, query)
+        view = CandidateView(window, session, query)
         view.caveats = tuple(_caveats(window, query, need))
         return view
 
@@ -86,7 +230,7 @@ class QdrantIndex(forks.Locking):
         pass
 
 
-def _caveats(window: Window, query: Query, need: Need) -> Iterator[str]:
+def _caveats(window: CandidateIndex, query: Query, need: Need) -> Iterator[str]:
     if need.job:
         yield "Approximate: Qdrant chose the nearest cases, and overall figures come from those and a sample."
     else:
@@ -94,5 +238,5 @@ def _caveats(window: Window, query: Query, need: Need) -> Iterator[str]:
     if PROBLEM in query.parts and window.columns[PROBLEM].feature.memory is not None:
         yield "The text memory scored only the candidates that Qdrant chose, and drew none of its own."
     for name in query.parts:
-        if type(window.columns[name]) is Labels:
-            yield f"Qdrant cannot compare {shown(name)}, a type of your own, so only an equal value drew candidates."
+        if type(window.columns[name]) is PairwiseColumn:
+            yield f"Qdrant cannot compare {quote(name)}, a type of your own, so only an equal value drew candidates."

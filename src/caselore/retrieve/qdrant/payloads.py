@@ -6,15 +6,15 @@ from typing import Any
 from qdrant_client import models
 
 from caselore.cases import filters
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, quote
 from caselore.cases.features import Category, Vector
-from caselore.cases.filters import ORDERINGS, STANDING, Condition, Field
+from caselore.cases.filters import ORDERINGS, TRACK_RECORD, Condition, Field
 from caselore.cases.query import Query
 from caselore.cases.schema import Schema
-from caselore.cases.values import is_number, token
-from caselore.retrieve.qdrant.collection import Payload, equal, one_of, ranged
+from caselore.cases.validation import is_number, token
+from caselore.retain.feed import Version
+from caselore.retrieve.qdrant.client import Payload, equal, one_of, ranged
 from caselore.retrieve.qdrant.sketches import hashed
-from caselore.retrieve.qdrant.stored import Version
 
 CREATED = "created_at"
 # Fields with no index of their own share these two.
@@ -22,30 +22,34 @@ _LABELS, _AMOUNTS = "labels", "amounts"
 _Index = models.PayloadSchemaType
 
 
-def mark(*names: str) -> str:
+def keyword(*names: str) -> str:
     """A keyword. Besides values, these say what a case has: a plan, an agent's outcome, a result."""
     return f"{hashed(*names):x}"
 
 
 def _label(field: Field, *names: str) -> str:
-    return mark(field.source, field.name, *names)
+    return keyword(field.source, field.name, *names)
 
 
 def _keywords(field: Field, schema: Schema) -> str:
     is_own = field.source == "feature" and type(schema.features[field.name]) is Category
-    return f"k{mark(field.name)}" if is_own or field.kind == "set" else _LABELS
+    return f"k{keyword(field.name)}" if is_own or field.kind == "set" else _LABELS
 
 
 def _numbers(field: Field) -> str | None:
     if field.kind in ("set", "other"):
         return None
-    return field.name if field.source == "case" else f"n{mark(field.name)}"
+    return field.name if field.source == "case" else f"n{keyword(field.name)}"
 
 
 def fields(schema: Schema) -> list[Field]:
     names = [name for name, feature in schema.features.items() if not isinstance(feature, Vector)]
-    own = [Field("case", "id"), Field("case", CREATED, "time"), *(Field("case", name, "number") for name in STANDING)]
-    return [*(filters.field(name, schema, "") for name in names), *own]
+    own = [
+        Field("case", "id"),
+        Field("case", CREATED, "time"),
+        *(Field("case", name, "number") for name in TRACK_RECORD),
+    ]
+    return [*(filters.resolve_field(name, schema, "") for name in names), *own]
 
 
 def indexes(schema: Schema) -> dict[str, models.PayloadSchemaType]:
@@ -97,13 +101,13 @@ def check(query: Query) -> None:
     for condition in query.conditions:
         source, name, _ = condition.field
         if condition.operator in ORDERINGS and type(condition.operands[0]) is str:
-            cause = f"compare texts with {shown(condition.operator)}. Store a number or a Date, or"
-        elif source == "case" and name in STANDING and query.as_of is not None:
+            cause = f"compare texts with {quote(condition.operator)}. Store a number or a Date, or"
+        elif source == "case" and name in TRACK_RECORD and query.as_of is not None:
             cause = "test a past standing. Leave out as_of, or"
         else:
             continue
         name = f"meta.{name}" if source == "meta" else name
-        raise InputError(f"Filter on {shown(name)}: a Qdrant index cannot {cause} open the database with no index.")
+        raise InputError(f"Filter on {quote(name)}: a Qdrant index cannot {cause} open the database with no index.")
 
 
 def _tests(condition: Condition, schema: Schema) -> Iterator[Any]:

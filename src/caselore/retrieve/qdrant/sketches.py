@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from qdrant_client import models
 
-from caselore.cases import words
+from caselore.cases import tokenize
 from caselore.cases.features import Category, Date, Feature, Number, Paths, Rarity, Sequence, Set, Text
 from caselore.cases.features.text import passage_length, saturation, term_weights
-from caselore.cases.values import token
+from caselore.cases.validation import token
 from caselore.retrieve.arrays import Array
 
 Sketch = dict[str, float]
@@ -68,10 +68,10 @@ def members(feature: Feature, value: Any) -> Collection[str] | None:
     return None
 
 
-def of_text(text: str, bag: words.Bag, rarity: Rarity) -> Sketch:
+def of_text(text: str, bag: tokenize.Bag, rarity: Rarity) -> Sketch:
     """BM25's credit for each term, in the whole text or its best passage."""
     credit = {term: saturation(count, bag.length, rarity) for term, count in bag.counts.items()}
-    for passage in words.passages(text) if words.passage_starts(bag.counts.total()) else ():
+    for passage in tokenize.passages(text) if tokenize.passage_starts(bag.counts.total()) else ():
         length = float(passage_length(passage.length, rarity))
         for term, count in passage.counts.items():
             credit[term] = max(credit[term], saturation(count, length, rarity))
@@ -95,7 +95,7 @@ def of_query(feature: Feature, value: Any, rarity: Rarity) -> Sketch:
     if type(feature) is Category:
         return feature.likes(value)
     if type(feature) is Text:
-        weights, own = term_weights(words.bag(value), rarity)
+        weights, own = term_weights(tokenize.bag_of_words(value), rarity)
         return {term: weight / own for term, weight in weights.items()}
     if (shared := members(feature, value)) is not None:
         power = getattr(feature, "rarity", 0) * (2 if type(feature) is Paths else 1)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from caselore import InputError
-from caselore.cases.errors import shown
-from caselore.reviews.history import commits, edits, limits, messages
-from caselore.reviews.history.git import Git, GitError
+from caselore.cases.errors import quote
+from caselore.reviews.history import commits, messages, records
+from caselore.reviews.history.git import Git, GitError, edits_between, moved_files, uncommitted_edits
 from caselore.reviews.history.records import Edits, Person, Proposal
 
 DEEPEN = "Run git fetch --unshallow, or check out with fetch-depth: 0."
@@ -30,7 +30,7 @@ def find_base(git: Git, named: str | None = None) -> Base | None:
         for name in (named, *(f"{remote}/{named}" for remote in _REMOTES)):
             if commit := git.commit(name):
                 return Base(name, commit)
-        raise InputError(f"There is no branch or commit {shown(named)}. Check the name, or fetch it.")
+        raise InputError(f"There is no branch or commit {quote(named)}. Check the name, or fetch it.")
     if head is None:
         return None
     refs = git.run("for-each-ref", "--format=%(refname) %(objectname) %(symref)", "refs/heads", "refs/remotes")
@@ -62,7 +62,7 @@ def checked_out(git: Git, base: Base | None) -> tuple[Proposal, str | None]:
     if fork != head:
         branch = git.ask("symbolic-ref", "--quiet", "--short", "HEAD") or head[: commits.SHORT]
         source = f"{branch}{' with uncommitted work' if pending.files else ''} against {base.name}"
-        edited = edits.uncommitted(git, fork) if pending.files else edits.between(git, [(fork, head)])[0]
+        edited = uncommitted_edits(git, fork) if pending.files else edits_between(git, [(fork, head)])[0]
         proposal = _proposal(git, base.commit, head, edited, source)
     elif pending.files:
         proposal = Proposal(edits=pending, source="uncommitted work", author=user(git))
@@ -70,7 +70,7 @@ def checked_out(git: Git, base: Base | None) -> tuple[Proposal, str | None]:
         raise GitError(f"The clone is shallow, and has no commit to compare HEAD with. {DEEPEN}")
     else:
         parent = git.commit(f"{head}^")
-        edited = edits.between(git, [(parent, head)])[0]
+        edited = edits_between(git, [(parent, head)])[0]
         return _proposal(git, parent, head, edited, f"the last commit, {head[: commits.SHORT]}"), parent
     landed = _landed_as(git, proposal, fork, base.commit)
     tip = before(git, landed, base.commit) or fork
@@ -79,7 +79,7 @@ def checked_out(git: Git, base: Base | None) -> tuple[Proposal, str | None]:
 
 def before(git: Git, own: Sequence[str], tip: str) -> str | None:
     """The tip of a history that has none of a change's `own` commits, which may have landed."""
-    for commit in filter(None, map(git.commit, own[: limits.BRANCH_COMMITS])):
+    for commit in filter(None, map(git.commit, own[: records.BRANCH_COMMITS])):
         if not _count(git, tip, commit):
             if (parent := git.commit(f"{commit}^")) is None:
                 return None
@@ -110,12 +110,12 @@ def _count(git: Git, start: str, end: str) -> int:
 
 
 def _pending(git: Git, since: str | None) -> Edits:
-    return edits.uncommitted(git, since) if git.has_work_tree else Edits()
+    return uncommitted_edits(git, since) if git.has_work_tree else Edits()
 
 
 def _proposal(git: Git, start: str | None, head: str, edited: Edits, source: str) -> Proposal:
     span = [head, f"^{start}"] if start else [head]
-    own = git.run("rev-list", "--no-merges", "--topo-order", "--reverse", *span, "--").split()[: limits.BRANCH_COMMITS]
+    own = git.run("rev-list", "--no-merges", "--topo-order", "--reverse", *span, "--").split()[: records.BRANCH_COMMITS]
     read = commits.read(git, own or [head])
     made = [read[each] for each in own or [head]]
     title = messages.subject(made[0].message) or None
@@ -129,23 +129,23 @@ def _landed_as(git: Git, proposal: Proposal, fork: str, tip: str) -> list[str]:
     """The commits that the branch became, if it has been rebased or squashed onto the base since it left."""
     if fork == tip or not proposal.commits:
         return []
-    later = git.run("rev-list", "--no-merges", f"--max-count={limits.CHANGES}", tip, f"^{fork}", "--").split()
+    later = git.run("rev-list", "--no-merges", f"--max-count={records.DEFAULT_CHANGES}", tip, f"^{fork}", "--").split()
     read = commits.read(git, [*proposal.commits, *later])
     stamps = {each: (made.author, made.authored, messages.subject(made.message)) for each, made in read.items()}
     own = {stamps[each] for each in proposal.commits}
     rebased = [each for each in later if stamps[each] in own]
     author = proposal.author.name if proposal.author else None
-    theirs = [each for each in later if read[each].author.name == author][-limits.BRANCH_COMMITS :]
+    theirs = [each for each in later if read[each].author.name == author][-records.BRANCH_COMMITS :]
     files, head = set(proposal.edits.files), proposal.commits[0]
-    edited = edits.between(git, [(None, each) for each in theirs])
+    edited = edits_between(git, [(None, each) for each in theirs])
     alike = [each for each, made in zip(theirs, edited, strict=True) if set(made.files) == files]
-    left = edits.between(git, [(each, head) for each in alike])
+    left = edits_between(git, [(each, head) for each in alike])
     return rebased + [each for each, rest in zip(alike, left, strict=True) if files.isdisjoint(rest.files)]
 
 
 def _following_moves(git: Git, proposal: Proposal, fork: str, tip: str) -> Proposal:
     """Files that the base has moved since the branch left it have their history under the new paths."""
-    moved = edits.moves(git, fork, tip) if fork != tip else {}
+    moved = moved_files(git, fork, tip) if fork != tip else {}
     files = tuple(dict.fromkeys(moved.get(path, path) for path in proposal.edits.files))
     moves = {moved.get(old, old): new for old, new in proposal.edits.moves.items()}
     return replace(proposal, edits=replace(proposal.edits, files=files, moves=moves))

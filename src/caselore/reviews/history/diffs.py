@@ -9,7 +9,7 @@ from email.parser import HeaderParser
 from email.policy import default
 
 from caselore import InputError
-from caselore.reviews.history import limits, messages
+from caselore.reviews.history import messages, records
 from caselore.reviews.history.records import Edits, Person, Proposal
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -63,7 +63,7 @@ def read_diff(text: str) -> Proposal:
         previous = line
     if text.strip() and not files and not commits:
         raise InputError("The text is not a unified diff. Make one with git diff, gh pr diff or diff -u.")
-    paths = tuple(dict.fromkeys(each.path for each in files if each.path.strip()))[: limits.FILES]
+    paths = tuple(dict.fromkeys(each.path for each in files if each.path.strip()))[: records.FILES]
     moves = {each.old: each.path for each in files if each.old}
     title, author = _heading(lines)
     edits = Edits(files=paths, moves=moves, additions=additions, deletions=deletions)

@@ -1,4 +1,6 @@
-"""Running git so that it only reads, and answers the same under anyone's configuration.
+"""Read-only access to a git repository.
+
+Running git so that it only reads, and answers the same under anyone's configuration.
 
 Only plumbing commands are used, since those ignore the settings for colour, diff tools and log formats.
 """
@@ -6,12 +8,13 @@ Only plumbing commands are used, since those ignore the settings for colour, dif
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from caselore import CaseloreError
-from caselore.reviews.history import limits
+from caselore.reviews.history import records
+from caselore.reviews.history.records import Edits
 
 _SETTINGS = ("core.fsmonitor=false", f"core.attributesFile={os.devnull}", "core.bigFileThreshold=8m")
 # A hook inherits these, and they would overrule the folder that was asked for.
@@ -87,12 +90,12 @@ class Git:
                 input="".join(f"{line}\n" for line in lines).encode(errors="replace"),
                 capture_output=True,
                 env={name: value for name, value in os.environ.items() if name not in _REDIRECTS} | _QUIET,
-                timeout=limits.GIT_SECONDS,
+                timeout=records.GIT_SECONDS,
             )
         except FileNotFoundError:
             raise GitError("git is not installed, or not on the PATH. Install it to read a repository.") from None
         except subprocess.TimeoutExpired:
-            raise GitError(f"git {words[0]} took over {limits.GIT_SECONDS} seconds. Read fewer changes.") from None
+            raise GitError(f"git {words[0]} took over {records.GIT_SECONDS} seconds. Read fewer changes.") from None
         if not done.returncode:
             return done.stdout
         if may_fail:
@@ -101,3 +104,57 @@ class Git:
         if said.startswith("not a git repository"):
             raise GitError(f"{self.folder} is not in a git repository. Run this in one, or name one.")
         raise GitError(f"git {words[0]} failed: {said}")
+
+
+_OPTIONS = ("-r", "-z", "-l1000", "--no-ext-diff", "--no-textconv", "--diff-algorithm=myers")
+
+
+def edits_between(git: Git, pairs: Sequence[tuple[str | None, str]]) -> list[Edits]:
+    """The edits from each first commit to its second. None stands for the second's own parent, if it has one."""
+    lines = [f"{after} {before or ''}".strip() for before, after in pairs]
+    output = git.run("diff-tree", "--stdin", "--always", "--root", *_OPTIONS, *_detail(git), lines=lines)
+    return list(_parsed(output, is_counted=not git.is_partial))[1:]
+
+
+def uncommitted_edits(git: Git, since: str | None) -> Edits:
+    """The edits from a commit to the tracked files as they are on disk."""
+    start = since or git.run("hash-object", "-t", "tree", "--stdin").strip()
+    # Only counting compares contents, which tells an edited file from one that was merely touched.
+    # It needs the old contents, and of those a partial clone has only the checked-out ones.
+    is_counted = not git.is_partial or since == git.commit("HEAD")
+    detail = ("--numstat", "-M") if is_counted else _detail(git)
+    return next(_parsed(git.run("diff-index", *_OPTIONS, *detail, start, "--"), is_counted=is_counted))
+
+
+def moved_files(git: Git, before: str, after: str) -> dict[str, str]:
+    output = git.run("diff-tree", *_OPTIONS, "--raw", _detail(git)[1], "--diff-filter=R", before, after, "--")
+    return next(_parsed(output, is_counted=False)).moves
+
+
+def _detail(git: Git) -> tuple[str, str]:
+    return ("--raw", "-M100%") if git.is_partial else ("--numstat", "-M")
+
+
+def _parsed(output: str, *, is_counted: bool) -> Iterator[Edits]:
+    """The edits before the first commit's heading, then those after each."""
+    fields = iter(output.split("\0"))
+    files: list[str] = []
+    moves: dict[str, str] = {}
+    additions = deletions = 0
+    for field in fields:
+        if field.startswith(":"):
+            path, is_move = ("", True) if " R" in field else (next(fields), False)
+        elif "\t" in field:
+            added, deleted, path = field.split("\t", 2)
+            additions += int(added.replace("-", "0"))
+            deletions += int(deleted.replace("-", "0"))
+            is_move = not path
+        else:
+            counts = (additions, deletions) if is_counted else (None, None)
+            yield Edits(files=tuple(files[: records.FILES]), moves=moves, additions=counts[0], deletions=counts[1])
+            files, moves, additions, deletions = [], {}, 0, 0
+            continue
+        if is_move:
+            old, path = next(fields), next(fields)
+            moves[old] = path
+        files.append(path)

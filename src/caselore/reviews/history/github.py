@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from caselore import InputError
-from caselore.cases.wording import encodable
-from caselore.reviews.history import limits, messages
+from caselore.cases.format import replace_surrogates
+from caselore.reviews.history import messages, records
 from caselore.reviews.history.commits import SHORT
 from caselore.reviews.history.people import on_github
 from caselore.reviews.history.records import Edits, Past, Person
@@ -117,15 +117,15 @@ def _past(pull: _Pull, repo: str) -> Past:
         created=min(_seconds(pull.created_at) or closed, closed),
         closed=closed,
         edits=Edits(
-            files=tuple(_text(each.path) for each in files[: limits.FILES]),
+            files=tuple(_text(each.path) for each in files[: records.FILES]),
             additions=_total(pull.additions, [each.additions for each in files]),
             deletions=_total(pull.deletions, [each.deletions for each in files]),
         ),
         author=_person(pull.author),
-        reviewers=tuple(dict.fromkeys(reviewers))[: limits.REVIEWERS],
+        reviewers=tuple(dict.fromkeys(reviewers))[: records.REVIEWERS],
         number=pull.number,
         commits=(_text(pull.merge_commit.oid)[:SHORT],) if pull.merge_commit else (),
-        reverts=tuple(messages.reverts(f"{title}\n\n{_text(pull.body)[: limits.MESSAGE_CHARS]}")),
+        reverts=tuple(messages.reverts(f"{title}\n\n{_text(pull.body)[: records.MESSAGE_CHARS]}")),
         is_rejected=pull.state == "CLOSED",
         url=_text(pull.url).strip() or None,
     )
@@ -133,10 +133,10 @@ def _past(pull: _Pull, repo: str) -> Past:
 
 def _person(user: _User | None) -> Person | None:
     """None for a deleted account."""
-    login = messages.one_line(_text(user.login), limits.NAME_CHARS) if user else ""
+    login = messages.one_line(_text(user.login), records.NAME_CHARS) if user else ""
     if not user or login in ("", "ghost", "app/"):
         return None
-    return on_github(f"{login}[bot]" if user.is_bot else login, messages.one_line(_text(user.name), limits.NAME_CHARS))
+    return on_github(f"{login}[bot]" if user.is_bot else login, messages.one_line(_text(user.name), records.NAME_CHARS))
 
 
 def _total(given: int | None, parts: list[int | None]) -> int | None:
@@ -144,7 +144,7 @@ def _total(given: int | None, parts: list[int | None]) -> int | None:
 
 
 def _text(text: str | None) -> str:
-    return encodable(text or "").replace("\0", "")
+    return replace_surrogates(text or "").replace("\0", "")
 
 
 def _seconds(moment: datetime | None) -> int:

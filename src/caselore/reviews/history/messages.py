@@ -2,7 +2,7 @@
 
 import re
 
-from caselore.reviews.history import limits
+from caselore.reviews.history import records
 from caselore.reviews.history.records import Person
 
 _REVIEW = re.compile(r"[ \t]*(?:reviewed[- ]by|reviewers?|approved[- ]by|acked-by)[ \t]*:(.*)", re.IGNORECASE)
@@ -21,7 +21,7 @@ _REVERTED_PULL = re.compile(r"^(?:This )?reverts ((?:[\w.-]+/[\w.-]+)?#\d{1,9})\
 _REVERTED_TITLE = re.compile(r'Revert (".+")(?: \(#\d+\))?')
 
 
-def one_line(text: str, most: int = limits.TITLE_CHARS) -> str:
+def one_line(text: str, most: int = records.TITLE_CHARS) -> str:
     return " ".join(text.replace("\0", " ").split())[:most]
 
 
@@ -76,7 +76,7 @@ def reviewers(message: str) -> list[Person]:
             is_open = True
         elif is_open := is_open and _continues(lists[-1], line):
             lists[-1] += f" {line}"
-    return [person for each in lists for person in people(each)][: limits.REVIEWERS]
+    return [person for each in lists for person in people(each)][: records.REVIEWERS]
 
 
 def people(text: str) -> list[Person]:
@@ -100,5 +100,5 @@ def _names(text: str) -> list[str]:
     # A quoted name may hold a comma, and brackets hold remarks such as "(docs only)".
     text = re.sub(r'"([^"]{1,100})"', lambda quoted: quoted[1].replace(",", " "), text)
     text = re.sub(r"\([^()]*\)|#\s.*", "", text).replace(" @", ",")
-    names = (one_line(each, limits.NAME_CHARS).strip(" .@<>") for each in _SEPARATOR.split(text))
+    names = (one_line(each, records.NAME_CHARS).strip(" .@<>") for each in _SEPARATOR.split(text))
     return [name for name in names if name.casefold() not in _NOBODY and len(name.split()) <= 5]

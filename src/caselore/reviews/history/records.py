@@ -1,8 +1,22 @@
-"""What the readers find, before names, moves and reverts are settled."""
+"""The records that history readers produce, and their size limits."""
 
 from typing import NamedTuple
 
 from msgspec import Struct, field
+
+DEFAULT_CHANGES = 5_000
+MAX_CHANGES = 1_000_000
+# Commits whose parents are looked at, for each change wanted.
+COMMITS_PER_CHANGE = 20
+BRANCH_COMMITS = 250
+FILES = 5_000
+REVIEWERS = 50
+TITLE_CHARS = 300
+NAME_CHARS = 200
+MESSAGE_CHARS = 50_000
+MAX_INPUT_BYTES = 200_000_000
+SYNC_SECONDS = 30
+GIT_SECONDS = 300
 
 
 class Person(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from caselore.cases.records import Case
 from caselore.cases.results import Entry, Retrieval
 from caselore.cases.schema import Schema
+from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration
-from caselore.reuse.plans.adapt import Plan
-from caselore.reuse.routing.route import Routing
+from caselore.reuse.route.decision import Routing
 from caselore.revise.rules import RuleChange
 
 Named = Mapping[str, Any]

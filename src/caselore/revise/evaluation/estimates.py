@@ -5,8 +5,8 @@ from statistics import fmean, median
 
 import numpy as np
 
-from caselore.cases.errors import shown
-from caselore.reuse.trend import Scale
+from caselore.cases.errors import quote
+from caselore.reuse.ridge import Scale
 from caselore.revise.evaluation.books import Casebook
 from caselore.revise.evaluation.history import Past
 from caselore.revise.evaluation.judge import Mark
@@ -18,7 +18,7 @@ class Estimates:
 
     def __init__(self, result: str) -> None:
         self._result, self._scale = result, Scale()
-        self.needs, self.metric = f"a value for {shown(result)}", "mean absolute error"
+        self.needs, self.metric = f"a value for {quote(result)}", "mean absolute error"
 
     def usable(self, past: Past) -> bool:
         return bool(self._amounts(past))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from caselore.cases.frozen import Value
+from caselore.cases.records import Value
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

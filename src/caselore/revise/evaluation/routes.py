@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
-from caselore.cases.errors import InputError, shown
+from caselore.cases.errors import InputError, quote
 from caselore.cases.records import Outcome
 from caselore.cases.schema import Schema
 from caselore.reuse import notes
@@ -30,7 +30,7 @@ class Routes:
         agents = {each.agent for past in history for each in past.outcomes if self._amounts(each)}
         if len(agents) < 2:
             raise InputError(
-                f"Only {shown(agents.pop())} has outcomes, so there is no choice to evaluate. Record another agent's."
+                f"Only {quote(agents.pop())} has outcomes, so there is no choice to evaluate. Record another agent's."
             )
 
     def unreported(self, history: Sequence[Past]) -> list[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from caselore.cases import values
-from caselore.cases.errors import InputError, shown, suggestion
-from caselore.reuse.routing.route import checked_costs
+from caselore.cases import validation
+from caselore.cases.errors import InputError, did_you_mean, quote
+from caselore.reuse.route.decision import checked_costs
 from caselore.revise.evaluation import splits
 from caselore.revise.evaluation.books import Casebook, Scratch
 from caselore.revise.evaluation.comparison import compared
@@ -32,13 +32,13 @@ def evaluate(
     tuned: bool,
 ) -> Evaluation:
     """`job`, `result` and whether `costs` belong have been checked by the caller."""
-    if method is not None and values.text(method, "method") not in _METHODS:
-        raise InputError(f"There is no method {shown(method)}. {suggestion(method, _METHODS)}")
+    if method is not None and validation.text(method, "method") not in _METHODS:
+        raise InputError(f"There is no method {quote(method)}. {did_you_mean(method, _METHODS)}")
     schema, results = book.schema, book.results
     asked = checked_costs(costs, results)
     costs = {name: cost for name, cost in asked.items() if name in results}
     notes = [
-        f"No outcome has the result {shown(name)}, so its cost was ignored." for name in asked if name not in costs
+        f"No outcome has the result {quote(name)}, so its cost was ignored." for name in asked if name not in costs
     ]
     routes = Routes(costs, schema, scratch) if job == "route" else None
     judge: Judge = routes or (Plans() if result is None else Estimates(result))
@@ -46,7 +46,7 @@ def evaluate(
     history, count, hidden = sampled(book.scan(), book.changes(), judge.usable)
     if count < _FEWEST_CASES:
         raise InputError(
-            f"Evaluating {shown(job)} needs {_FEWEST_CASES} active cases with {judge.needs}, "
+            f"Evaluating {quote(job)} needs {_FEWEST_CASES} active cases with {judge.needs}, "
             f"and this casebook has {count}. Record more first."
         )
     judge.prepare(history)

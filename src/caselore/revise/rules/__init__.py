@@ -1,7 +1,6 @@
 """Rules that change cases from their outcomes and feedback."""
 
-from caselore.revise.rules.applying import revise
-from caselore.revise.rules.log import RuleChange, history
-from caselore.revise.rules.undoing import undo
+from caselore.revise.rules.changes import RuleChange, history, undo
+from caselore.revise.rules.engine import revise
 
 __all__ = ["RuleChange", "history", "revise", "undo"]

@@ -6,8 +6,8 @@ from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
 from caselore.reuse import calibrate
 from caselore.reuse.estimator import Estimator
-from caselore.reuse.fitting import Trial, Tuned
-from caselore.reuse.trend import Scale
+from caselore.reuse.kernel import Trial, Tuned
+from caselore.reuse.ridge import Scale
 
 
 class Estimates:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from caselore.retrieve.arrays import Array
-from caselore.reuse.fitting import Trial, Tuned
+from caselore.reuse.kernel import Trial, Tuned
 
 
 class Job(Protocol):

@@ -2,9 +2,9 @@
 
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
-from caselore.reuse.fitting import Trial, Tuned
-from caselore.reuse.plans import voting
-from caselore.reuse.plans.library import Library
+from caselore.reuse.adapt import voting
+from caselore.reuse.adapt.library import Library
+from caselore.reuse.kernel import Trial, Tuned
 
 
 class Plans:

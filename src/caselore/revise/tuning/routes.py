@@ -6,10 +6,10 @@ import numpy as np
 
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
-from caselore.reuse.fitting import Trial, Tuned
-from caselore.reuse.routing import forecast
-from caselore.reuse.routing.records import Tries
-from caselore.reuse.routing.route import checked_costs
+from caselore.reuse.kernel import Trial, Tuned
+from caselore.reuse.route import forecast
+from caselore.reuse.route.abilities import Tries
+from caselore.reuse.route.decision import checked_costs
 
 
 class Routes:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from caselore.cases.features import Unregistered
-from caselore.cases.frozen import Value
+from caselore.cases.records import Value
 from caselore.retain.books import Book
-from caselore.retrieve import peers
+from caselore.retrieve import leave_one_out
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
-from caselore.reuse.fitting import Tuned
+from caselore.reuse.kernel import Tuned
 from caselore.revise import jobs
 from caselore.revise.tuning.estimates import Estimates
 from caselore.revise.tuning.job import Job
@@ -50,7 +50,7 @@ def tune(view: View, name: str, result: str | None, costs: Mapping[str, float] |
 
 
 def _searched(view: View, job: Job, called: str, result: str | None) -> Tuning:
-    current, rows = job.defaults.stored(view, job.key), peers.in_stored_order(view, job.eligible)
+    current, rows = job.defaults.stored(view, job.key), leave_one_out.in_stored_order(view, job.eligible)
     names = [
         name
         for name, part in view.schema.parts.items()

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from caselore.retrieve import peers
+from caselore.retrieve import leave_one_out
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import View
-from caselore.reuse.fitting import Trial
+from caselore.reuse.kernel import Trial
 
 _POOL, _PROBES, _CELLS = 4000, 1500, 40_000_000
 _RIVALS, _ROUNDS, _STEPS = 120, 3, 20
@@ -19,12 +19,12 @@ class Bench:
 
     def __init__(self, view: View, names: Sequence[str], rows: Array) -> None:
         shrunk = min(1, (_CELLS / (len(names) * min(len(rows), _POOL) * min(len(rows), _PROBES))) ** 0.5)
-        self.pool = rows[peers.spread(len(rows), int(min(len(rows), _POOL) * shrunk))]
-        self.probes = peers.spread(len(self.pool), int(min(len(rows), _PROBES) * shrunk))
+        self.pool = rows[leave_one_out.spread(len(rows), int(min(len(rows), _POOL) * shrunk))]
+        self.probes = leave_one_out.spread(len(self.pool), int(min(len(rows), _PROBES) * shrunk))
         self.names = names
         self._tables = np.empty((len(names), len(self.probes), len(self.pool)), np.float32)
         self._given = np.empty((len(names), len(self.probes)), np.float32)
-        for place, part in enumerate(peers.tables(view, names, self.pool[self.probes], self.pool)):
+        for place, part in enumerate(leave_one_out.tables(view, names, self.pool[self.probes], self.pool)):
             self._tables[place], self._given[place] = part
 
     def trial(self, weights: Array, k: int, without: Array | None = None) -> Trial:
@@ -34,7 +34,7 @@ class Bench:
         if without is not None:
             table[:, without] = -1
         given = [name for name, has in zip(self.names, self._given, strict=True) if has.any()]
-        return Trial(given, self.pool, self.probes, peers.closest(table, self.probes, k))
+        return Trial(given, self.pool, self.probes, leave_one_out.closest(table, self.probes, k))
 
     def learned(self, start: Array, disagreement: Callable[[Trial], Array], held_out: Array) -> Array:
         """Neighbourhood components analysis, on the probes that are not `held_out`, and without them as neighbours."""

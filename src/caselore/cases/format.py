@@ -1,0 +1,70 @@
+"""Values in a few words, as every interface prints them."""
+
+import json
+import math
+from datetime import datetime
+from typing import Any
+
+from caselore.cases.times import to_iso
+
+
+def pluralize(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def format_number(number: float | None) -> str:
+    """A computed number, to three significant digits or to the unit.
+
+    >>> [rounded(each) for each in (12345.6, 1.2345, 0.00123456, 2.0)]
+    ['12,346', '1.23', '0.00123', '2']
+    """
+    if number is None:
+        return ""
+    return f"{number:,.0f}" if math.isfinite(number) and 100 <= abs(number) < 1e15 else f"{number:.3g}"
+
+
+def round_to_interval(estimate: float, low: float | None, high: float | None) -> float:
+    """An estimate without the decimals that its interval cannot tell apart.
+
+    >>> within(0.999, 0.895, 1.12), within(0.0123, 0.004, 900), within(0.999, None, None)
+    (1.0, 0.0123, 0.999)
+    """
+    margin = 0 if low is None or high is None else min(estimate - low, high - estimate)
+    if not 0 < margin < math.inf:
+        return estimate
+    # Adding zero turns -0.0 into 0.0.
+    return round(estimate, max(0, 1 - math.floor(math.log10(margin)))) + 0.0
+
+
+def replace_surrogates(text: str) -> str:
+    """Without lone surrogates, which UTF-8 cannot hold. JSON can spell them, and so can a name that is not UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def format_value(value: Any) -> str:
+    """A stored value, unrounded."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    if isinstance(value, datetime):
+        return to_iso(value.replace(microsecond=0)).removesuffix("T00:00:00Z")
+    if isinstance(value, list | tuple):
+        return ", ".join(map(format_value, value)) or "(none)"
+    return as_text(value)
+
+
+def abbreviate(value: Any, most: int) -> str:
+    """A stored value, in at most `most` characters.
+
+    >>> short(["leak", True, 2.50], 12), short(datetime.fromisoformat("2026-03-01T00:00Z"), 12)
+    ('leak, yes,…', '2026-03-01')
+    """
+    whole = format_value(value)
+    return whole if len(whole) <= most else whole[: most - 1].rstrip() + "…"

@@ -1,0 +1,149 @@
+"""Text to words, in any script. A code identifier gives its parts and also itself, whole."""
+
+import re
+import threading
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from itertools import chain, compress, pairwise
+from typing import NamedTuple
+
+import Stemmer
+
+# Marks a term that adds nothing to a text's length: a whole identifier, or a word too common to tell texts apart.
+_WHOLE, _COMMON = "=", "~"
+
+_STOP_WORDS = frozenset(
+    """a about above after again all also although am among an and another any anyone anything are as at be because
+    been before being below between both but by can cannot could did do does doing done down during each either else
+    few for from further had has have having he her here hers him his how however i if in into is it its itself just
+    many may me might more most much must my neither no nor not of off on once one only onto or other others our ours
+    out over own per rather same several shall she should since so some such than that the their theirs them then there
+    thereby therefore these they this those though through thus to too under until up upon us very via was we well were
+    what when where whereas whether which while who whom whose why will with within without would yet you your yours
+    aren't can't couldn't didn't doesn't don't hasn't haven't i'm i've isn't it's wasn't weren't won't""".split()  # noqa: SIM905
+)
+
+_STOP_TERMS = frozenset(_COMMON + word for word in _STOP_WORDS)
+
+# Scripts written without spaces are cut into single characters and overlapping pairs.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
+# Indic vowel signs are part of their word, though `\w` leaves them out.
+_LETTER = r"(?:[^\W_]|[\u0900-\u0963\u0966-\u0dff\u0f71-\u0fbc])"
+_RUNS = re.compile(f"([{_UNSPACED}]+)")
+_ACCENTS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u200b-\u200f\ufe00-\ufe0f\ufeff]")
+_WORD = re.compile(rf"{_LETTER}+(?:'{_LETTER}+)*(?:\+\+(?![^\W\d])|#(?!\w))?")
+_IDENTIFIER = re.compile(r"@?\w+(?:(?:\.|::|-|/)\w+)*")
+_SEGMENT = re.compile(r"\w+")
+_HUMPS = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-zA-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
+_CODE_LIKE = re.compile(r"@|[^\W_]_+[^\W_]|[^\W\d]{2}(?:\.|::)[^\W\d]{2}")
+_LOWER_CODE = re.compile(r"[a-z]{2,}(?:\.[a-z]{2,})+|[a-z]+(?:_[a-z]+)+")
+_PUNCTUATION = '.,;:!?()[]{}<>*`"'
+_LONGEST = 120
+# In terms: the size of a passage, and of the longest text that has none.
+PASSAGE, _LONG = 200, 600
+
+_stemmer = threading.local()
+
+
+class Bag(NamedTuple):
+    """The terms of a text with their counts, and its length in telling words."""
+
+    counts: Counter[str]
+    length: int
+
+    def telling(self) -> dict[str, int]:
+        """The terms to search by. Common words and symbols are searched only when there is nothing else."""
+        return {term: count for term, count in self.counts.items() if term[0] != _COMMON} or self.counts
+
+
+class _Terms(dict[str, tuple[str, ...]]):
+    """Remembers the terms of each space-separated chunk, since most recur."""
+
+    def __missing__(self, chunk: str) -> tuple[str, ...]:
+        terms = _terms(chunk)
+        if len(chunk) <= 40:
+            if len(self) > 200_000:
+                self.clear()
+            self[chunk] = terms
+        return terms
+
+
+_known = _Terms()
+terms_of = _known.__getitem__
+
+
+def bag_of_words(text: str) -> Bag:
+    """
+    >>> sorted(bag("The EntityManager leaks in C++").telling())
+    ['c++', 'entiti', 'entitymanag', 'leak', 'manag']
+    """
+    return _counted(_in_order(text))
+
+
+def search_terms(text: str) -> frozenset[str]:
+    """The distinct terms, less the common words unless there are no others. Quicker than a bag."""
+    terms = frozenset(_in_order(text))
+    return terms - _STOP_TERMS or terms
+
+
+def passages(text: str) -> list[Bag]:
+    terms = list(_in_order(text))
+    return [_counted(terms[start : start + PASSAGE]) for start in passage_starts(len(terms))]
+
+
+def passage_starts(terms: int) -> list[int]:
+    """Passages overlap by half, so that words that stand close together always share one."""
+    return [*range(0, terms - PASSAGE, PASSAGE // 2), terms - PASSAGE] if terms > _LONG else []
+
+
+def adds_length(term: str) -> bool:
+    return term[0] not in (_WHOLE, _COMMON)
+
+
+def _in_order(text: str) -> Iterable[str]:
+    return chain.from_iterable(map(terms_of, text.split()))
+
+
+def _counted(terms: Iterable[str]) -> Bag:
+    counts = Counter(terms)
+    return Bag(counts, sum(compress(counts.values(), map(adds_length, counts))))
+
+
+def _terms(chunk: str) -> tuple[str, ...]:
+    if chunk.isascii():
+        # Shortcuts for the usual new chunks: a word with a capital or punctuation, and a.b or a_b.
+        word = chunk.strip(_PUNCTUATION)
+        if word.isalpha() and word[1:].islower():
+            return (_term(chunk),) if word.lower() == chunk else _known[word.lower()]
+        if _LOWER_CODE.fullmatch(word):
+            return (*_in_order(word.replace(".", " ").replace("_", " ")), _WHOLE + word[:_LONGEST])
+        return tuple(_spaced(chunk)) or (_COMMON + chunk[:_LONGEST],)
+    bare = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", chunk))).replace("’", "'")
+    terms: list[str] = []
+    for place, run in enumerate(_RUNS.split(bare)):
+        terms += [*run, *map("".join, pairwise(run))] if place % 2 else _spaced(run)
+    return tuple(terms) or (_COMMON + bare[:_LONGEST],)
+
+
+def _spaced(chunk: str) -> list[str]:
+    if chunk.isalpha() and chunk.islower():
+        return [_term(chunk)]
+    terms = [_term(word) for word in _WORD.findall(_HUMPS.sub(" ", chunk))]
+    for identifier in _IDENTIFIER.findall(chunk):
+        for piece in dict.fromkeys([identifier, *_SEGMENT.findall(identifier)]):
+            if _CODE_LIKE.search(piece):
+                terms.append(_WHOLE + piece.casefold()[:_LONGEST])
+            elif _HUMPS.search(piece) and piece.isalnum():
+                # A plain word too, so that "javascript" finds "JavaScript".
+                terms.append(_term(piece))
+    return terms
+
+
+def _term(word: str) -> str:
+    word = word.casefold()[:_LONGEST]
+    if word in _STOP_WORDS:
+        return _COMMON + word
+    if not hasattr(_stemmer, "stem"):
+        _stemmer.stem = Stemmer.Stemmer("english", 0).stemWord
+    return _stemmer.stem(word) or word

@@ -1,0 +1,54 @@
+"""Small files of settings, in JSON or YAML."""
+
+import os
+import re
+from itertools import accumulate
+from typing import Any
+
+from caselore.cases import limits, validation
+from caselore.files.streams import Stream
+
+# The YAML scanner looks ahead from each open bracket, which takes seconds for a long run of them.
+_BRACKETS = re.compile(r"[\[{]{100}")
+
+
+def load(path: str | os.PathLike[str], what: str, most_bytes: int) -> tuple[Any, Stream]:
+    """The file's content, and its stream, by which a later error can name the file."""
+    stream = Stream(path)
+    if any(size > most_bytes for size in accumulate(map(len, stream.blocks()))):
+        raise stream.error(f"a {what} file may have at most {most_bytes:,} bytes.")
+    content = _decoded(stream)
+    if not _is_bounded(content, most_bytes // 2):
+        raise stream.error(f"its aliases expand too far, or refer to themselves. Write the {what} out.")
+    return content, stream
+
+
+def _decoded(stream: Stream) -> Any:
+    from ruamel.yaml import YAML
+
+    text = "".join(stream.lines())
+    try:
+        return validation.decode_json(text)
+    except (ValueError, RecursionError):
+        pass
+    if _BRACKETS.search(text):
+        raise stream.error("it is nested too deeply.")
+    loader = YAML(typ="safe", pure=True)
+    # Room for the levels around a value. Left to run out of stack, the parser is slow to fail.
+    loader.max_depth = 2 * limits.NESTING
+    loader.composer.warn_double_anchors = False
+    try:
+        return loader.load(text)
+    except Exception as error:  # A malformed tag or escape raises whatever its constructor happens to.
+        mark, why = getattr(error, "problem_mark", None), getattr(error, "problem", None) or type(error).__name__
+        why = "it is nested too deeply" if "max_depth" in why else why
+        raise stream.error(f"not valid JSON or YAML: {why}.", mark and mark.line + 1) from None
+
+
+def _is_bounded(content: Any, left: int) -> bool:
+    waiting = [content]
+    while waiting and left >= 0:
+        if isinstance(each := waiting.pop(), dict | list | tuple):
+            waiting.extend(each.values() if isinstance(each, dict) else each)
+            left -= len(each)
+    return left >= 0

@@ -1,1 +1,0 @@
-"""The PostgreSQL store. Only `address` can be imported without the extra."""

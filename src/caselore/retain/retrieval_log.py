@@ -1,0 +1,249 @@
+"""The retrieval log: what was asked and what was answered, and the buffer that writes it."""
+
+import logging
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from caselore.cases import validation
+from caselore.cases.errors import NotFoundError, StoreError, quote
+from caselore.cases.records import Feedback
+from caselore.cases.times import FOREVER, from_micros, to_iso
+from caselore.retain import forks, logs
+from caselore.retain.books import Book, Session
+from caselore.retain.erasure import ERASED_QUERY
+from caselore.retain.store import insert, select_in
+
+# A query about a case stays while feedback names it: that is how erasing the case finds the feedback's copy of it.
+_DROPPED = """FROM retrievals WHERE book = ? AND at < ? AND kind <> 'routing' AND (origin IS NULL OR NOT EXISTS
+    (SELECT 1 FROM feedback f WHERE f.book = retrievals.book AND f.retrieval = retrievals.id))"""
+
+
+def compact(session: Session, before: int) -> int:
+    count: int = session.rows(f"SELECT COUNT(*) {_DROPPED}", before)[0][0]
+    if count:
+        # Not a `change`, since no index follows this log.
+        session.tx.execute(f"DELETE {_DROPPED}", (session.book, before))
+        session.tx.execute(
+            "INSERT INTO compactions VALUES (?, ?) ON CONFLICT (book) DO UPDATE SET horizon = excluded.horizon",
+            (session.book, max(before, _compacted_before(session))),
+        )
+    return count
+
+
+def _compacted_before(session: Session) -> int:
+    """The time before which retrievals have been dropped, or 0."""
+    return next((at for (at,) in session.rows("SELECT horizon FROM compactions WHERE book = ?")), 0)
+
+
+class Decision(NamedTuple):
+    """`answer` holds no case's content: under "cases" it lists each one shown, as its slot, version and revision."""
+
+    id: str
+    kind: str
+    at: int
+    query: Mapping[str, Any]
+    answer: Mapping[str, Any]
+
+
+def new_id(at: int) -> str:
+    """Ids sort by time, so the log only ever grows at its end."""
+    return f"{at // 1000:011x}{os.urandom(5).hex()}"
+
+
+def write(session: Session, decisions: Sequence[Decision]) -> None:
+    # A commit whose answer was lost may have stored some of them already.
+    sql = "SELECT id FROM retrievals WHERE book = ? AND id IN ({})"
+    logged = set(select_in(session.tx, sql, (session.book,), [each.id for each in decisions]))
+    decisions = [each for each in decisions if (each.id,) not in logged]
+    origins = list({each.query["like"] for each in decisions if "like" in each.query})
+    buried = select_in(session.tx, "SELECT id FROM tombstones WHERE book = ? AND id IN ({})", (session.book,), origins)
+    erased = {case_id for (case_id,) in buried} - session.find(origins).keys()
+    rows, problems = [], {}
+    for each in decisions:
+        origin, problem = each.query.get("like"), each.query.get("problem")
+        problems[each.id] = problem.encode() if problem and origin not in erased else None
+        query = ERASED_QUERY if origin in erased else validation.encode_json(each.query)
+        rows.append(
+            (
+                session.book,
+                each.id,
+                each.kind,
+                each.at,
+                origin,
+                problems[each.id],
+                query,
+                validation.encode_json(each.answer),
+            )
+        )
+    insert(session.tx, "retrievals", rows)
+    _tally(session, [each for each in decisions if each.kind == "retrieval"])
+    _complete_feedback(session, {each.id: each for each in decisions}, problems)
+
+
+def _complete_feedback(session: Session, arrived: Mapping[str, Decision], problems: Mapping[str, bytes | None]) -> None:
+    """Give feedback that came before its retrieval the query, and the revision that was shown."""
+    # With DISTINCT, SQLite would scan all of the feedback.
+    early = "SELECT retrieval, slot FROM feedback WHERE book = ? AND retrieval IN ({})"
+    for named, slot in set(select_in(session.tx, early, (session.book,), list(arrived))):
+        # The `seq` of a closed row says when it was closed, which `explain` relies on.
+        session.change(
+            "UPDATE feedback SET asked = ?, revision = COALESCE(?, revision), "
+            "seq = CASE WHEN until = ? THEN ? ELSE seq END WHERE book = ? AND retrieval = ? AND slot = ?",
+            *(problems[named], _revision_shown(arrived[named], slot), FOREVER, session.seq, session.book, named, slot),
+        )
+
+
+def _revision_shown(decision: Decision, slot: int) -> int | None:
+    return next((case[2] for case in decision.answer["cases"] if case[0] == slot), None)
+
+
+def _tally(session: Session, retrievals: Sequence[Decision]) -> None:
+    times = Counter(case[0] for each in retrievals for case in each.answer["cases"])
+    last = {case[0]: each.at for each in retrievals for case in each.answer["cases"]}
+    session.tx.executemany(
+        "INSERT INTO tallies SELECT book, slot, ?, ? FROM cases WHERE book = ? AND slot = ? "
+        "ON CONFLICT (book, slot) DO UPDATE SET times = tallies.times + excluded.times, "
+        "last_at = CASE WHEN excluded.last_at > tallies.last_at THEN excluded.last_at ELSE tallies.last_at END",
+        [(times[slot], last[slot], session.book, slot) for slot in sorted(times)],
+    )
+
+
+def read(session: Session, decision_id: str) -> Decision | None:
+    """The decision, if it was logged. One from the compacted part of the log is an error that says so."""
+    decision = _logged(session, decision_id)
+    if decision is None and re.fullmatch("[0-9a-f]{21}", decision_id):
+        horizon = _compacted_before(session)
+        if int(decision_id[:11], 16) * 1000 < horizon:
+            raise NotFoundError(
+                f"{session.label} has no retrieval {quote(decision_id)}: compact dropped those from before "
+                f"{to_iso(from_micros(horizon).replace(microsecond=0))}. An earlier snapshot may hold it."
+            )
+    return decision
+
+
+def _logged(session: Session, decision_id: str) -> Decision | None:
+    for kind, at, query, answer in session.rows(
+        "SELECT kind, at, query, answer FROM retrievals WHERE book = ? AND id = ?", decision_id
+    ):
+        return Decision(decision_id, kind, at, validation.decode_json(query), validation.decode_json(answer))
+    return None
+
+
+def record_feedback(session: Session, slot: int, feedback: Feedback, waiting: Decision | None) -> None:
+    """Store feedback. If its retrieval is still in another process's buffer, the query is filled in on arrival."""
+    decision = waiting or (_logged(session, feedback.retrieval) if feedback.retrieval else None)
+    line, asked = logs.to_line(feedback), None
+    if decision is not None:
+        asked = decision.query.get("problem")
+        feedback = replace(feedback, revision=_revision_shown(decision, slot))
+    logs.append_feedback(session, slot, feedback, line, session.now, asked)
+
+
+class DecisionSummary(NamedTuple):
+    """`cases` counts those that were shown, and `agent` is a routing's choice."""
+
+    id: str
+    kind: str
+    at: datetime
+    query: Mapping[str, Any]
+    cases: int
+    agent: str | None
+
+
+def latest(book: Book, most: int, kind: str | None = None, before: str | None = None) -> list[DecisionSummary]:
+    """The latest first, since ids sort by time. `before` is the id that the previous page ended on."""
+    given = {"kind = ?": kind, "id < ?": before}
+    tests = {test: validation.name(value, "A decision's kind or id") for test, value in given.items() if value}
+    sql = f"SELECT id, kind, at, query, answer FROM retrievals WHERE {' AND '.join(['book = ?', *tests])}"
+    with book.reading() as session:
+        rows = session.rows(f"{sql} ORDER BY id DESC LIMIT ?", *tests.values(), most)
+    return [_summary(*row) for row in rows]
+
+
+def _summary(decision_id: str, kind: str, at: int, query: bytes, body: bytes) -> DecisionSummary:
+    answer = validation.decode_json(body)
+    agent = answer.get("routing", {}).get("agent")
+    return DecisionSummary(
+        decision_id, kind, from_micros(at), validation.decode_json(query), len(answer["cases"]), agent
+    )
+
+
+_DELAY = 0.5
+_MOST = 20_000
+_log = logging.getLogger("caselore")
+
+
+class LogBuffer:
+    """Best effort: while the database is busy or read-only, retrievals wait here, and the oldest are dropped."""
+
+    def __init__(self, book: Book) -> None:
+        self._book = book
+        self.after_fork(child=True)
+        forks.watch(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            self._waiting: dict[str, Decision] = {}
+            self._lock, self._flushing = threading.Lock(), threading.Lock()
+            self._timer: threading.Timer | None = None
+            self._closed = False
+
+    def add(self, decision: Decision) -> None:
+        with self._lock:
+            if len(self._waiting) >= _MOST:
+                del self._waiting[next(iter(self._waiting))]
+            self._waiting[decision.id] = decision
+            self._schedule(_DELAY)
+
+    def _schedule(self, delay: float) -> None:
+        if self._waiting and self._timer is None and not self._closed:
+            self._timer = threading.Timer(delay, self._on_timer)
+            self._timer.daemon = True
+            # No thread can start while the interpreter shuts down; closing flushes instead.
+            with suppress(RuntimeError):
+                self._timer.start()
+
+    def _on_timer(self) -> None:
+        flushed = self.flush()
+        with self._lock:
+            self._timer = None
+            self._schedule(_DELAY if flushed else 4 * _DELAY)
+
+    def waiting(self, decision_id: str) -> Decision | None:
+        return self._waiting.get(decision_id)
+
+    def flush(self, wait: float | None = 0.25) -> bool:
+        with self._flushing:
+            with self._lock:
+                batch = list(self._waiting.values())
+            try:
+                if batch:
+                    with self._book.writing(wait) as session:
+                        write(session, batch)
+            except StoreError as error:
+                _log.debug("%d retrievals are not logged yet: %s", len(batch), error)
+                return False
+            except Exception:
+                # Trying again would fail again, and keep every later retrieval out of the log.
+                _log.warning("%d retrievals cannot be logged, and are dropped.", len(batch), exc_info=True)
+            with self._lock:
+                for each in batch:
+                    self._waiting.pop(each.id, None)
+            return True
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._timer is not None:
+                self._timer.cancel()
+        self.flush()

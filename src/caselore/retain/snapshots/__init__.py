@@ -1,1 +1,0 @@
-"""Snapshots on disk: their manifests, the folder that holds them, and the data inside."""
