@@ -13,7 +13,7 @@ from caselore.garden.watcher import Watcher
 from caselore.http.endpoints import Call, Operations, Strict
 from caselore.http.v1.shapes import Names
 from caselore.mcp import garden_replies
-from caselore.mcp.limits import SYNC_WAIT_SECONDS
+from caselore.mcp.replies import SYNC_WAIT_SECONDS
 
 
 class Search(Strict):

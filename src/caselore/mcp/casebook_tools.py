@@ -10,7 +10,7 @@ from pydantic import Field
 
 from caselore import Casebook, InputError, Lore, NotFoundError
 from caselore.cases.errors import did_you_mean, quote
-from caselore.mcp import limits, summaries
+from caselore.mcp import replies, summaries
 from caselore.mcp.replies import reply
 from caselore.mcp.server import Access, Grant, Server
 
@@ -77,9 +77,9 @@ class _Tools:
         problem: Problem = None,
         features: Features = None,
         where: Where = None,
-        k: Annotated[int, Field(ge=1, le=limits.RECALLED, description="How many cases at most.")] = 5,
+        k: Annotated[int, Field(ge=1, le=replies.RECALLED, description="How many cases at most.")] = 5,
         min_similarity: Annotated[float, Field(ge=0, le=1, description="Leave out weaker matches.")] = 0.1,
-        max_chars: Annotated[int, Field(ge=1000, le=limits.REPLY_CHARS)] = limits.RECALL_CHARS,
+        max_chars: Annotated[int, Field(ge=1000, le=replies.REPLY_CHARS)] = replies.RECALL_CHARS,
         casebook: Book = None,
     ) -> str:
         """Find the past cases most like a new problem, with what was done and how it went. Use it before a task.
@@ -134,7 +134,7 @@ class _Tools:
         """
         book = self._book(access, casebook)
         answer = book.calibrate(problem, features, where=where, agent=agent, coverage=coverage, track=access.may_write)
-        return reply("The estimates.", summaries.calibration(answer), limits.RECALL_CHARS)
+        return reply("The estimates.", summaries.calibration(answer), replies.RECALL_CHARS)
 
     def route(
         self,
@@ -155,7 +155,7 @@ class _Tools:
         """
         book = self._book(access, casebook)
         answer = book.route(problem, features, where=where, candidates=candidates, costs=costs, track=access.may_write)
-        return reply("Options are best first.", summaries.routing(answer), limits.RECALL_CHARS)
+        return reply("Options are best first.", summaries.routing(answer), replies.RECALL_CHARS)
 
     def remember(
         self,

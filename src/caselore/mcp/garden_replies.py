@@ -8,11 +8,11 @@ from caselore import Entry, Retrieval
 from caselore.garden import Garden, GardenEntry, GardenMatch
 from caselore.garden.hortora import Flagged, Rated, Recorded
 from caselore.garden.watcher import Watcher
-from caselore.mcp import limits
+from caselore.mcp import replies
 from caselore.mcp.replies import WARNING, clipped, fenced, line
 
 # The rest is for the sentences around the stored text.
-_ROOM = limits.REPLY_CHARS - 1_500
+_ROOM = replies.REPLY_CHARS - 1_500
 _LEAST_BODY = 400
 _PROBLEMS = 20
 _UNRATED = "No outcome has been recorded yet."
@@ -35,7 +35,7 @@ def found(garden: Garden, retrieval: Retrieval, remote: bool) -> str:
     least = [min(share, len(heading) + _LEAST_BODY) for heading in headings]
     blocks, spare = [], _ROOM - sum(least)
     for entry, match, heading, own in zip(entries, matches, headings, least, strict=True):
-        blocks.append(_block(heading, entry.body.strip(), match.passage, min(own + spare, limits.ENTRY_CHARS)))
+        blocks.append(_block(heading, entry.body.strip(), match.passage, min(own + spare, replies.ENTRY_CHARS)))
         spare += own - len(blocks[-1]) - 1
     rest = "" if remote else f"read its file in {line(garden.folder, 500)} or "
     lead = (

@@ -8,7 +8,7 @@ from pydantic import Field
 from caselore import Lore, StoreError
 from caselore.garden import Garden, hortora
 from caselore.garden.watcher import Watcher
-from caselore.mcp import garden_replies, limits
+from caselore.mcp import garden_replies, replies
 from caselore.mcp.server import Access, Grant, Server
 
 _INSTRUCTIONS = (
@@ -74,7 +74,7 @@ class _Tools:
     def gardenReindex(self, access: Access) -> str:
         """Read the folder's changes now, such as an entry that you have just written. Ratings are kept."""
         keeper = self._keeper_of(access.lore)
-        if not keeper.resync(limits.SYNC_WAIT_SECONDS):
+        if not keeper.resync(replies.SYNC_WAIT_SECONDS):
             return "Reindexing goes on in the background. gardenStatus shows how far it is."
         if error := keeper.errors.get("sync"):
             raise StoreError(f"Reindexing failed. {error}")
@@ -148,4 +148,4 @@ class _Tools:
         return garden_replies.recorded("feedback", made)
 
     def _garden(self, access: Access) -> Garden:
-        return self._keeper_of(access.lore).current(limits.SYNC_WAIT_SECONDS)
+        return self._keeper_of(access.lore).current(replies.SYNC_WAIT_SECONDS)

@@ -47,16 +47,15 @@ def mcp(
         raise UsageError("--host and --port need --http.")
     garden = _garden_folder(garden, embeddings)
     _require("mcp", "mcp", "watchfiles")
-    from caselore.mcp import transports
     from caselore.mcp.casebook_tools import casebook_server
     from caselore.mcp.garden_tools import garden_server
-    from caselore.mcp.server import Access
+    from caselore.mcp.server import Access, listen, serve_http, serve_stdio
 
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     with ExitStack() as stack:
         listener = None
         if http:
-            listener = stack.enter_context(transports.listen(host or "127.0.0.1", _PORT if port is None else port))
+            listener = stack.enter_context(listen(host or "127.0.0.1", _PORT if port is None else port))
         lore = stack.enter_context(database.open(create=True))
 
         def grant(_: object) -> Access:
@@ -71,9 +70,9 @@ def mcp(
             keeper = stack.enter_context(_tended(garden, lore, database.book, embeddings))
             server = garden_server(grant, lambda _: keeper)
         if listener is None:
-            transports.serve_stdio(server)
+            serve_stdio(server)
         else:
-            transports.serve_http(server, listener, lambda url: terminal.note(f"Serving MCP at {url}"))
+            serve_http(server, listener, lambda url: terminal.note(f"Serving MCP at {url}"))
 
 
 def serve(
@@ -103,16 +102,15 @@ def serve(
             f"Other machines could reach this server at {quote(names[0] if names else host)}, so it needs a token. "
             "Make one with: caselore token create"
         )
-    from caselore.http import server_log
     from caselore.http.access import Gate
-    from caselore.http.app import create_app
-    from caselore.mcp import transports
+    from caselore.http.app import RequestLog, create_app, start_logging
+    from caselore.mcp.server import bind, serve_app
 
-    server_log.start()
+    start_logging()
     # Once glibc has freed a block this large, it stops returning each query's arrays to the system to fault them back.
     bytes(30 << 20)
     with ExitStack() as stack:
-        listener = stack.enter_context(transports.bind(host, port))
+        listener = stack.enter_context(bind(host, port))
         gate = Gate(lambda tenant: replace(database, tenant=tenant).open(create=True), database.tenant, exposed=exposed)
         stack.callback(gate.close)
         if qdrant := qdrant_of(gate.home):
@@ -127,7 +125,7 @@ def serve(
             if keeper and not quiet:
                 threading.Thread(target=_name_garden, args=(keeper, known), daemon=True).start()
 
-        transports.serve_app(app if quiet else server_log.RequestLog(app), listener, announce, grace=_GRACE_SECONDS)
+        serve_app(app if quiet else RequestLog(app), listener, announce, grace=_GRACE_SECONDS)
 
 
 def _name_garden(keeper: "Watcher", known: list[str]) -> None:

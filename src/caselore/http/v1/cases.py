@@ -10,8 +10,8 @@ from starlette.responses import StreamingResponse
 from caselore import Entry, Feedback
 from caselore.cases import validation
 from caselore.http import limits
+from caselore.http.access import check_nesting
 from caselore.http.endpoints import Call, Operations, Strict, decoded
-from caselore.http.guard import check_nesting
 from caselore.http.v1 import intake, paging
 from caselore.http.v1.shapes import BOOK, Count, Name, Names, Page, Paging, Share, Time, described_as
 from caselore.revise.signals import Cited
