@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date, datetime
+from functools import partial
 from typing import Any, TypeVar
 
 from caselore.attempts import Attempt, runs
@@ -16,14 +17,14 @@ from caselore.cases.records import Case, Citation, Feedback, Outcome, as_records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import cases, entries, erasure, logs, retrieval_log, scan, schemas
-from caselore.retain.books import Book
+from caselore.retain.books import Book, Settings
 from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.state import State
 from caselore.retrieve import embeddings, explain, usefulness
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.embedders import Embedders
-from caselore.retrieve.index import Index, LocalIndex, Need
+from caselore.retrieve.index import Index, LocalIndex, Need, Pool
 from caselore.retrieve.text_memory import TextMemoryScorer
 from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, notes
@@ -154,6 +155,21 @@ class Casebook:
         """
         return iter(scan.Scan(self._book, where, order_by))
 
+    def values(self, feature: str) -> dict[Any, int]:
+        """Count the active cases that have each value of a feature. The members of a set count one by one.
+
+        Args:
+            feature: A feature's name, `meta.KEY`, "agent" for the agents of outcomes and plan steps, or "action" for
+                the actions of plan steps. If a feature has such a name, write "case.agent" or "case.action".
+
+        Returns:
+            Each value with its number of cases, the commonest first.
+
+        Raises:
+            InputError: There is no such feature, or it is a text or a vector.
+        """
+        return self._index.values(feature)
+
     def export(self) -> Iterator[dict[str, Any]]:
         """Give a header and then each case, in the interchange format that `retain_many` restores from."""
         return scan.export(self._book)
@@ -194,8 +210,8 @@ class Casebook:
             discount: A function from a case's meta to a factor, from 0 to 1, that its score is multiplied by.
         """
         k, floor = validation.integer(k, "k", 1, limits.K), validation.number(min_similarity, "min_similarity", 0, 1)
-        with self._view(Need(k=k, feedback=rank == "usefulness"), problem, features, where, as_of, like) as view:
-            found, scores = usefulness.best_cases(view, k, floor, rank, discount)
+        open_view = partial(self._view, Need(k=k, feedback=rank == "usefulness"), problem, features, where, as_of, like)
+        with usefulness.rank_cases(open_view, k, floor, rank, discount) as (view, found, scores):
             matches, said = view.matches(found, scores=scores), (*notes.query_notes(view, found.rows), *view.caveats)
             self._track(view, "retrieval", found.rows, matches, track)
             return Retrieval(
@@ -253,7 +269,7 @@ class Casebook:
         k = None if k is None else validation.integer(k, "k", 1, limits.K)
         agent = None if agent is None else validation.name(agent, "agent")
         coverage = validation.number(coverage, "coverage", 0.01, 0.999)
-        need = Need("calibrate", k or 0, () if agent is None else (agent,))
+        need = Need(k=k or 0, pools=partial(_result_pools, agent))
         with self._view(need, problem, features, where, as_of, like) as view:
             calibration, rows = Calibrator(view, k, agent, coverage).calibration()
             self._track(view, "calibration", rows, calibration.precedents, track)
@@ -286,7 +302,8 @@ class Casebook:
         """
         names = None if candidates is None else validation.names(candidates, "A candidate")
         seed = None if seed is None else validation.integer(seed, "seed", 0, 2**63)
-        with self._view(Need("route", agents=names or ()), problem, features, where, as_of, like) as view:
+        need = Need(pools=lambda _: [Pool("outcome", tuning_key="route")], agents=names or ())
+        with self._view(need, problem, features, where, as_of, like) as view:
             routing, rows = route(view, names, costs, validation.boolean(explore, "explore"), seed)
             made = track and explain.to_decision(view, "routing", rows, routing.precedents, routing=to_log(routing))
         if made:
@@ -316,7 +333,8 @@ class Casebook:
         """
         available = None if agents is None else validation.names(agents, "An agent")
         left_out = validation.names(without, "An action")
-        with self._view(Need("adapt"), problem, features, where, as_of, like) as view:
+        need = Need(pools=lambda _: [Pool("plan", tuning_key="adapt")])
+        with self._view(need, problem, features, where, as_of, like) as view:
             plan, rows = adapt(view, available, left_out)
             self._track(view, "plan", rows, plan.precedents, track)
             return replace(plan, notes=plan.notes + view.caveats)
@@ -637,7 +655,7 @@ class Casebook:
         track: bool,
         max_chars: int,
     ) -> tuple[str, list[Match]]:
-        with self._view(Need("calibrate"), problem, features, where, as_of, like) as view:
+        with self._view(Need(pools=partial(_result_pools, None)), problem, features, where, as_of, like) as view:
             ending = _APPROXIMATE if view.caveats and max_chars > 4 * len(_APPROXIMATE) else ""
             text, rows, matches = brief.brief(view, max_chars - len(ending))
             self._track(view, "retrieval", rows, matches, track)
@@ -673,6 +691,11 @@ class Casebook:
     def _close(self) -> None:
         self._tracker.close()
         self._index.close()
+
+
+def _result_pools(agent: str | None, settings: Settings) -> list[Pool]:
+    by_result = [Pool(result=name, agent=agent, tuning_key=f"calibrate:{name}") for name in settings.results]
+    return [Pool(agent=agent), *by_result]
 
 
 @contextmanager

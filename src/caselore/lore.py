@@ -1,165 +1,162 @@
 """Opening a database, and one tenant's casebooks in it."""
 
-import atexit
+import logging
 import os
 import threading
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from caselore.casebook import Casebook
 from caselore.cases import validation
-from caselore.cases.errors import InputError, StoreError, needs_extra, quote
+from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you_mean, needs_extra, quote
 from caselore.cases.schema import Schema
 from caselore.retain import books, postgres_url, retrieval_log, schemas
+from caselore.retain.books import Book
+from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.store import Store
 from caselore.retrieve import index_file
-
-_KINDS = 'the path of a file, ":memory:", or a postgresql:// URL as a string'
-
-
-def connect(location: str | os.PathLike[str], timeout: float) -> Store:
-    if not isinstance(location, str | os.PathLike):
-        raise InputError(f"The database must be {_KINDS}, not {type(location).__name__}.")
-    target = os.fspath(location)
-    if target.startswith(postgres_url.SCHEMES):
-        return _postgres(postgres_url.parse(target), timeout)
-    # A URL that has been through pathlib has lost a slash, and would become a folder named after its password.
-    if not target or "\0" in target or "://" in target or target.startswith(("postgresql:", "postgres:")):
-        raise InputError(f"The database must be {_KINDS}.")
-    return SQLiteStore(target, timeout)
-
-
-def _postgres(where: postgres_url.Address, timeout: float) -> Store:
-    try:
-        from caselore.retain.postgres import PostgresStore
-    except ImportError as error:
-        raise StoreError(f"{needs_extra('PostgreSQL', 'postgres')}. {error}.") from error
-    return PostgresStore(where, timeout)
-
+from caselore.retrieve.index import Index, LocalIndex
 
 if TYPE_CHECKING:
     from caselore.retrieve.qdrant import Connection
+
+_LOCATIONS = 'the path of a file, ":memory:", or a postgresql:// URL as a string'
+# How long the garbage collector waits for an unclosed casebook's log and index to be written. The work then goes on.
+_COLLECT_SECONDS = 2
+_log = logging.getLogger("caselore")
 
 
 def open(
     location: str | os.PathLike[str], *, tenant: str = "default", timeout: float = 120, index: str | None = None
 ) -> "Lore":
-    """Open the path of a SQLite file, ":memory:", or a "postgresql://…" URL. A new file or schema is created.
+    """Open a database, creating its file or schema if it is new.
 
-    A write waits `timeout` seconds for another. `index` is a Qdrant to search through: an "http://…" or "https://…"
-    URL, or "qdrant-local:FOLDER".
+    Args:
+        location: The path of a SQLite file, ":memory:", or a "postgresql://…" URL.
+        tenant: Whose casebooks to use. Tenants share a database and see nothing of each other.
+        timeout: How many seconds a write waits for another to finish.
+        index: A Qdrant to search through in place of the local index: an "http://…" or "https://…" URL, or
+            "qdrant-local:FOLDER".
 
-    >>> with open(":memory:") as lore:
-    ...     lore.casebook("jobs").retain({"id": "j1", "problem": "Leak under the sink"})
-    'j1'
+    Returns:
+        The tenant's casebooks. Use it in a `with` block, or call `close`.
+
+    Raises:
+        InputError: An argument is not acceptable.
+        StoreError: The database cannot be opened, or was written by another program or a newer caselore.
+
+    Examples:
+        >>> with open(":memory:") as lore:
+        ...     lore.casebook("jobs").retain({"id": "j1", "problem": "Leak under the sink"})
+        'j1'
     """
-    tenant, timeout = validation.name(tenant, "tenant"), validation.number(timeout, "timeout", 0, 86_400)
-    qdrant = None if index is None else _qdrant(index)
+    tenant = validation.name(tenant, "tenant")
+    timeout = validation.number(timeout, "timeout", 0, 86_400)
+    qdrant = None if index is None else _connect_qdrant(index)
     try:
-        return Lore(connect(location, timeout), tenant, qdrant)
+        return Lore(_connect_store(location, timeout), tenant, qdrant)
     except BaseException:
         if qdrant:
             qdrant.close()
         raise
 
 
-def _qdrant(url: str) -> "Connection":
-    if not isinstance(url, str):
-        raise InputError(f'index must be a URL, such as "http://localhost:6333", not a {type(url).__name__}.')
-    try:
-        from caselore.retrieve.qdrant import Connection
-    except ImportError as error:
-        raise InputError(needs_extra("An index URL", "qdrant")) from error
-    return Connection(url)
-
-
 class Lore:
-    """One tenant's casebooks in one database. It may be shared between threads."""
+    """One tenant's casebooks in one database. Get one from `caselore.open`. It may be shared between threads.
+
+    Attributes:
+        tenant: Whose casebooks these are.
+    """
 
     def __init__(self, store: Store, tenant: str, qdrant: "Connection | None" = None) -> None:
         self.tenant = tenant
         self._store, self._qdrant = store, qdrant
-        self._uids: set[str] = set()
-        self._casebooks: dict[str, Casebook] = {}
-        self._replacing = threading.Lock()
-        atexit.register(self.close)
+        self._casebooks: dict[str, _OpenCasebook] = {}
+        self._evicting = threading.Lock()
 
     def casebook(self, name: str, schema: Schema | None = None) -> Casebook:
-        """The casebook of this name, created if it is new. One that was never given a schema infers its features."""
+        """Open a casebook, creating it if it is new.
+
+        Args:
+            name: The casebook's name.
+            schema: Its features, and how each is compared. This is stored, so later calls may leave it out unless it
+                holds an embedding function or a text memory. A casebook that never had one infers its features.
+
+        Returns:
+            The casebook. It stays usable until this `Lore` is closed.
+
+        Raises:
+            InputError: The name is not acceptable, or the schema changes the type of a declared feature.
+        """
         name = validation.name(name, "A casebook's name")
         if schema is not None and not isinstance(schema, Schema):
             raise InputError(f"schema must be a Schema, such as Schema({{...}}), not {quote(schema)}.")
-        casebook = self._opened(name)
-        book = casebook._book
+        casebook = self._open(name, create=True)
         if schema is not None:
-            book.reload()
-            with book.reading() as session:
-                stored = session.settings
-            if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
-                with book.writing() as session:
-                    schemas.declare(session, schema)
+            schemas.declare_if_changed(casebook._book, schema)
             casebook._adopt(schema)
         return casebook
 
-    def _opened(self, name: str) -> Casebook:
-        if (known := self._casebooks.get(name)) is not None:
-            if not known._book.is_gone():
-                return known
-            with self._replacing:
-                if self._casebooks.get(name) is known:
-                    del self._casebooks[name]
-            _release(known)
-        # No lock: creating a casebook may wait for a writer, and opening another must not wait with it.
-        book = books.Book(self._store, self.tenant, name)
-        if self._qdrant is None:
-            return self._casebooks.setdefault(name, Casebook(name, book))
-        from caselore.retrieve.qdrant import QdrantIndex
-
-        return self._casebooks.setdefault(name, Casebook(name, book, partial(QdrantIndex, self._qdrant)))
-
-    def _stored_uids(self) -> set[str]:
-        """What names this tenant's collections in Qdrant."""
-        if self._qdrant is None:
-            return set()
-        with self._store.read() as tx:
-            return {uid for (uid,) in tx.execute("SELECT uid FROM books WHERE tenant = ?", (self.tenant,))}
-
-    def _flush(self) -> None:
-        """Prepare for a snapshot or a restore. After a restore, the store no longer says which casebooks it had."""
-        self._uids = self._stored_uids()
-        for casebook in list(self._casebooks.values()):
-            casebook._tracker.flush()
-
-    def _forget_indexes(self, keys: list[int]) -> None:
-        if folder := self._store.index_folder:
-            try:
-                for key in keys:
-                    index_file.discard(index_file.path_in(folder, key))
-            except OSError as error:
-                raise StoreError(f"Restored, but old indexes remain in {folder}. Delete it. {error}") from error
-        if self._qdrant:
-            from caselore.retrieve.qdrant import QdrantIndex
-
-            gone = sorted(self._uids - self._stored_uids())
-            try:
-                for uid in gone:
-                    QdrantIndex.drop(self._qdrant, uid)
-            except StoreError as error:
-                names = ", ".join(f"caselore-{uid}" for uid in gone)
-                raise StoreError(f"Restored, but old collections remain. Delete {names}. {error}") from error
-
     def casebooks(self) -> list[str]:
-        """The names of this tenant's casebooks."""
+        """List this tenant's casebooks.
+
+        Returns:
+            Their names, in alphabetical order.
+        """
         return books.names(self._store, self.tenant)
 
+    def drop(self, name: str) -> None:
+        """Remove a casebook for good, with its logs, its saved index and its Qdrant collection.
+
+        If the casebook has a text memory, first open it with the schema that holds the memory, so that its texts are
+        removed too. Wherever the casebook is still open, in any process, it raises `StoreError` from then on.
+
+        Snapshots are not changed. A SQLite file is rewritten to leave no trace, but PostgreSQL may keep the bytes
+        until it reuses the space, and in its write-ahead log, standbys and backups.
+
+        Args:
+            name: The casebook's name, which is then free for a new one.
+
+        Raises:
+            NotFoundError: There is no such casebook.
+            StoreError: The database, Qdrant or the text memory failed. The message says what remains.
+        """
+        casebook = self._open(validation.name(name, "A casebook's name"), create=False)
+        book, misses_memory = casebook._book, casebook._memory.is_missing()
+        # Only the casebook knows its collection's name, so while Qdrant is down the casebook has to stay.
+        casebook._index.drop()
+        book.drop()
+        self._evict(name, casebook)
+        try:
+            try:
+                # Again, since a query may have saved or rebuilt the index meanwhile.
+                casebook._index.drop()
+            finally:
+                self._store.scrub()
+        except StoreError as error:
+            way_out = "Create a casebook and drop it to rewrite them."
+            raise StoreError(f"Dropped, but traces remain in the files. {way_out} {error}") from error
+        way_out = "Open a casebook of that name with the memory, and drop it."
+        try:
+            casebook._memory.drop()
+        except StoreError as error:
+            raise StoreError(f"Dropped, but the text memory may still hold its texts. {way_out} {error}") from error
+        if misses_memory:
+            _log.warning("%s was dropped without its text memory, which keeps its texts. %s", book.label, way_out)
+
     def close(self) -> None:
-        """Flush the retrieval log and save the indexes. A program that forgets to has it done as it exits."""
-        atexit.unregister(self.close)
+        """Flush the retrieval log, save the indexes and close the connections.
+
+        A program that does not call this has it done once nothing refers to the `Lore` or its casebooks, or at exit.
+        """
         try:
             while self._casebooks:
-                _release(self._casebooks.popitem()[1])
+                self._casebooks.popitem()[1].close()
         finally:
             self._store.close()
             if self._qdrant:
@@ -171,6 +168,123 @@ class Lore:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _open(self, name: str, *, create: bool) -> Casebook:
+        if (known := self._casebooks.get(name)) is not None:
+            if not known.casebook._book.is_gone():
+                return known.casebook
+            self._evict(name, known.casebook)
+        # No lock: creating a casebook may wait for a writer, and opening another must not wait with it.
+        try:
+            book = Book(self._store, self.tenant, name, create=create)
+        except NotFoundError as error:
+            raise NotFoundError(f"{error} {did_you_mean(name, self.casebooks())}") from None
+        opened = _OpenCasebook(Casebook(name, book, self._index_factory()))
+        return self._casebooks.setdefault(name, opened).casebook
+
+    def _index_factory(self) -> Callable[..., Index]:
+        if self._qdrant is None:
+            return LocalIndex
+        from caselore.retrieve.qdrant import QdrantIndex
+
+        return partial(QdrantIndex, self._qdrant)
+
+    def _evict(self, name: str, casebook: Casebook) -> None:
+        """Close a casebook that is gone, unless another thread already has."""
+        with self._evicting:
+            known = self._casebooks.get(name)
+            if known is None or known.casebook is not casebook:
+                return
+            del self._casebooks[name]
+        known.close()
+
+    def _flush(self) -> None:
+        """Write the retrievals that are still buffered."""
+        for opened in list(self._casebooks.values()):
+            opened.casebook._tracker.flush()
+
+    def _drop_indexes(self, replaced: Sequence[books.Identity]) -> None:
+        """Remove the indexes of the casebooks that a restore has replaced."""
+        if folder := self._store.index_folder:
+            try:
+                for book in replaced:
+                    index_file.discard(index_file.path_in(folder, book.key))
+            except OSError as error:
+                raise StoreError(f"Restored, but old indexes remain in {folder}. Delete it. {error}") from error
+        if self._qdrant:
+            names = [self._qdrant.collection_name(book.uid) for book in replaced]
+            try:
+                for book in replaced:
+                    self._qdrant.drop_collection(book.uid)
+            except StoreError as error:
+                raise StoreError(f"Restored, but old collections remain. Delete {', '.join(names)}. {error}") from error
+
+
+@dataclass(frozen=True)
+class _Resources:
+    """What a casebook has to release. None of it refers to the `Casebook`, which can therefore be collected."""
+
+    book: Book
+    log_buffer: LogBuffer
+    index: Index
+
+    def release(self) -> None:
+        self.log_buffer.close()
+        self.index.close()
+        # Checked after the index is saved, so that whichever of this and a drop or restore comes last removes it.
+        with suppress(StoreError):
+            if self.book.is_gone():
+                self.index.drop()
+
+    def release_when_collected(self) -> None:
+        if not threading.main_thread().is_alive():
+            # The interpreter is exiting, and will not wait for a new thread.
+            self.release()
+            return
+        # The collector can interrupt a thread that holds one of the locks which releasing needs.
+        worker = threading.Thread(target=self.release, name="caselore-release", daemon=False)
+        worker.start()
+        worker.join(_COLLECT_SECONDS)
+
+
+class _OpenCasebook:
+    """A casebook whose resources are released once: when it is closed, when it is collected, or at exit."""
+
+    def __init__(self, casebook: Casebook) -> None:
+        self.casebook = casebook
+        self._resources = _Resources(casebook._book, casebook._tracker, casebook._index)
+        self._finalizer = weakref.finalize(casebook, self._resources.release_when_collected)
+
+    def close(self) -> None:
+        if self._finalizer.detach():
+            self._resources.release()
+
+
+def _connect_store(location: str | os.PathLike[str], timeout: float) -> Store:
+    if not isinstance(location, str | os.PathLike):
+        raise InputError(f"The database must be {_LOCATIONS}, not {type(location).__name__}.")
+    target = os.fspath(location)
+    if target.startswith(postgres_url.SCHEMES):
+        address = postgres_url.parse(target)
+        try:
+            from caselore.retain.postgres import PostgresStore
+        except ImportError as error:
+            raise StoreError(f"{needs_extra('PostgreSQL', 'postgres')}. {error}.") from error
+        return PostgresStore(address, timeout)
+    # A URL that has been through pathlib has lost a slash, and would become a folder named after its password.
+    if not target or "\0" in target or "://" in target or target.startswith(("postgresql:", "postgres:")):
+        raise InputError(f"The database must be {_LOCATIONS}.")
+    return SQLiteStore(target, timeout)
+
+
+def _connect_qdrant(url: str) -> "Connection":
+    if not isinstance(url, str):
+        raise InputError(f'index must be a URL, such as "http://localhost:6333", not a {type(url).__name__}.')
+    try:
+        from caselore.retrieve.qdrant import Connection
+    except ImportError as error:
+        raise InputError(needs_extra("An index URL", "qdrant")) from error
+    return Connection(url)
+
 
 def store_of(lore: Lore) -> Store:
     return lore._store
@@ -180,30 +294,18 @@ def qdrant_of(lore: Lore) -> "Connection | None":
     return lore._qdrant
 
 
-def book_of(casebook: Casebook) -> books.Book:
+def book_of(casebook: Casebook) -> Book:
     return casebook._book
 
 
 def existing(lore: Lore, name: str) -> Casebook | None:
-    """The casebook of this name, without creating it."""
-    name = validation.name(name, "A casebook's name")
-    # One that is open already is checked with one query, where listing and opening take two.
-    if (known := lore._casebooks.get(name)) is not None and not known._book.is_gone():
-        return known
-    return lore.casebook(name) if name in lore.casebooks() else None
+    with suppress(NotFoundError):
+        return lore._open(validation.name(name, "A casebook's name"), create=False)
+    return None
 
 
 def decisions(
     casebook: Casebook, most: int, kind: str | None, before: str | None
 ) -> list[retrieval_log.DecisionSummary]:
-    """The latest lines of the retrieval log, with those that this process had yet to write."""
     casebook._tracker.flush()
     return retrieval_log.latest(casebook._book, most, kind, before)
-
-
-def _release(casebook: Casebook) -> None:
-    casebook._close()
-    # Checked after the index is saved, so that whichever of this and a restore comes last removes the file.
-    with suppress(StoreError):
-        if casebook._book.is_gone():
-            casebook._index.forget()

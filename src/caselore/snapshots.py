@@ -11,7 +11,7 @@ from pathlib import Path
 from caselore.cases import times, validation
 from caselore.cases.errors import InputError, quote
 from caselore.cases.records import Value
-from caselore.lore import Lore, store_of
+from caselore.lore import Lore
 from caselore.retain import postgres_url, snapshot_files, sqlite
 from caselore.retain.snapshot_files import Snapshot
 
@@ -76,8 +76,8 @@ def create(lore: Lore, *, folder: _Path | None = None) -> Snapshot:
     """Take a snapshot of what is committed now. Writers carry on meanwhile."""
     chosen = _folder(lore, folder)
     lore._flush()
-    with store_of(lore).read() as tx:
-        return snapshot_files.write(store_of(lore), tx, lore.tenant, chosen)
+    with lore._store.read() as tx:
+        return snapshot_files.write(lore._store, tx, lore.tenant, chosen)
 
 
 def list(folder: _Path, *, tenant: str = "default") -> Listing:
@@ -99,11 +99,11 @@ def restore(lore: Lore, name: str, *, folder: _Path | None = None, force: bool =
 
     Casebooks that were open before raise `StoreError` from then on. Get them again from `Lore.casebook`.
     """
-    source = store_of(lore).place
+    source = lore._store.place
     snapshot = snapshot_files.find(_folder(lore, folder), lore.tenant, _name(name), source)
     lore._flush()
-    safety, replaced = snapshot_files.restore(snapshot, store_of(lore), validation.boolean(force, "force"))
-    lore._forget_indexes(replaced)
+    safety, replaced = snapshot_files.restore(snapshot, lore._store, validation.boolean(force, "force"))
+    lore._drop_indexes(replaced)
     is_foreign = snapshot.source not in (None, source)
     notes = (f"This snapshot was taken of another database, {snapshot.source}.",) if is_foreign else ()
     return Restored(snapshot=snapshot, safety=safety, notes=notes)
@@ -143,7 +143,7 @@ def prune(
 def _folder(lore: Lore, given: _Path | None) -> Path:
     if given is not None:
         return _path(given)
-    if (beside := store_of(lore).snapshot_folder) is None:
+    if (beside := lore._store.snapshot_folder) is None:
         raise InputError(_NOT_A_FILE)
     return beside
 

@@ -9,14 +9,14 @@ import pytest
 import caselore
 
 HOLD_A_WRITE = """
-    from caselore.retain import upsert
+    from caselore.retain import cases
 
-    def write_and_wait(*arguments, write=upsert._write):
+    def write_and_wait(*arguments, write=cases._write):
         write(*arguments)
         print("writing")
         input()
 
-    upsert._write = write_and_wait
+    cases._write = write_and_wait
     book.retain_many({"problem": f"Leak {number}", "solution": "x" * 10_000} for number in range(400))
 """
 

@@ -102,13 +102,12 @@ def test_writes_go_on_during_a_snapshot_and_none_is_half_in_it(book, lore, monke
     assert list(lore.casebook("jobs").export()) == before
 
 
-@pytest.mark.parametrize("step", ["copying.insert", "shelf._sync"])
+@pytest.mark.parametrize("step", ["copy.insert", "snapshot_files._sync"])
 def test_a_killed_create_leaves_no_snapshot(book, lore, location, spawn, step):
     code = f"""
         import os
         from caselore import snapshots
-        from caselore.retain import copying
-        from caselore.retain.snapshots import shelf
+        from caselore.retain import copy, snapshot_files
         {step} = lambda *_: os._exit(9)
         snapshots.create(lore)
     """
@@ -140,9 +139,9 @@ def test_a_restore_killed_halfway_changes_nothing(book, lore, location, spawn):
     code = """
         import os
         from caselore import snapshots
-        from caselore.retain import copying
-        remove = copying.remove
-        copying.remove = lambda *given: (remove(*given), os._exit(9))
+        from caselore.retain import books
+        remove = books.delete
+        books.delete = lambda *given: (remove(*given), os._exit(9))
         snapshots.restore(lore, "latest", force=True)
     """
     assert spawn(location, code).wait() == 9

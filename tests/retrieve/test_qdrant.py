@@ -16,7 +16,7 @@ from caselore import Category, Date, Feature, InputError, Number, Paths, Schema,
 pytest.importorskip("qdrant_client")
 
 from caselore.retain import erasure, feed
-from caselore.retrieve.qdrant import QdrantIndex, search, sync
+from caselore.retrieve.qdrant import search, sync
 from caselore.retrieve.qdrant.client import Collection
 from caselore.retrieve.qdrant.ledger import Ledger
 
@@ -325,7 +325,7 @@ def test_a_passage_of_a_long_text_is_found(book, exact):
 
 def test_a_deleted_collection_is_rebuilt(indexed, book, exact):
     book.retrieve()
-    QdrantIndex.drop(indexed._qdrant, book._book.uid)
+    indexed._qdrant.drop_collection(book._book.uid)
     assert_same(book, exact)
 
 
@@ -339,7 +339,7 @@ def test_a_database_put_back_from_a_copy_is_not_answered_from_its_lost_future(in
             lore.casebook("jobs").retain_many(map(job, numbers))
             assert_same(lore.casebook("jobs"), plain.casebook("jobs"))
             uid = lore.casebook("jobs")._book.uid
-    QdrantIndex.drop(indexed._qdrant, uid)
+    indexed._qdrant.drop_collection(uid)
 
 
 def test_a_restore_removes_the_old_collection(indexed, book):
@@ -419,7 +419,7 @@ def test_each_store_can_be_followed(location, indexed, url):
         book.erase("j2")
         assert_same(book, plain.casebook("jobs"), rank="usefulness")
         assert_same(book, plain.casebook("jobs"), as_of=before)
-        QdrantIndex.drop(lore._qdrant, book._book.uid)
+        lore._qdrant.drop_collection(book._book.uid)
 
 
 def test_tenants_share_neither_cases_nor_word_counts(book, exact, path, url):
@@ -428,4 +428,4 @@ def test_tenants_share_neither_cases_nor_word_counts(book, exact, path, url):
         theirs.retain({"id": "theirs", "problem": job(1000)["problem"]})
         assert [key for key, _ in scored(theirs, problem="pipak valaz")] == ["theirs"]
         assert_same(book, exact)
-        QdrantIndex.drop(lore._qdrant, theirs._book.uid)
+        lore._qdrant.drop_collection(theirs._book.uid)

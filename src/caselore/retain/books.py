@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from caselore.cases import limits, times, validation
 from caselore.cases.errors import InputError, NotFoundError, StoreError, quote
@@ -13,6 +13,29 @@ from caselore.cases.schema import Schema, stored_schema
 from caselore.retain.store import Row, Store, Transaction, first_row, select_in
 
 JOBS = ("route", "calibrate", "adapt")
+# The tables of a casebook's rows, with the order in which an index of each holds them. `book` is the first column.
+TABLES = {
+    "settings": "book",
+    "writes": "seq",
+    "cases": "slot",
+    "history": "slot, version",
+    "tombstones": "slot",
+    "outcomes": "seq, line",
+    "feedback": "seq, line",
+    "citations": "slot, source",
+    "retrievals": "id",
+    "tallies": "slot",
+    "compactions": "book",
+    "state": "key",
+    "vectors": "slot, part, digest",
+    "changes": "place",
+}
+# The write lock for creating casebooks. No casebook has this key, so creating one holds up no other's writer.
+_CREATING = -2
+
+
+class CasebookGoneError(StoreError):
+    """The casebook was dropped, or replaced by a restore, after it was opened."""
 
 
 def type_name(feature: Feature) -> str:
@@ -98,13 +121,23 @@ class Settings:
         return cls(schema, stored["declared"], tuple(stored["results"]), stored["tuning"], tuple(stored["inferred"]))
 
 
-# A key that no casebook has, nor the tokens, so that creating a casebook holds up no other's writer.
-_CREATING = -2
-
-
 @dataclass(slots=True)
 class Session:
-    """A transaction on one casebook. In a write, `seq` is that write's own number."""
+    """A transaction on one casebook.
+
+    Attributes:
+        tx: The database transaction.
+        book: The casebook's key in every table.
+        label: How messages name the casebook.
+        settings: Its settings. Assigning to this in a write stores them.
+        seq: The number of its latest write. In a write, that write's own number.
+        stamp: A random number that identifies the write `seq`.
+        slots: How many cases it has ever had, which is also the next case's slot.
+        lines: How many outcome and feedback lines it has ever had, which is also the next one's number.
+        erased: How many of its cases have been erased.
+        now: In a write, the time of that write.
+        changed: Whether this write has changed something that an index follows.
+    """
 
     tx: Transaction
     book: int
@@ -118,11 +151,16 @@ class Session:
     now: int = 0
     changed: bool = False
 
+    @property
+    def case_count(self) -> int:
+        return self.slots - self.erased
+
     def rows(self, sql: str, *parameters: object) -> list[Row]:
         """Run `sql`, whose first placeholder is the casebook."""
         return list(self.tx.execute(sql, (self.book, *parameters)))
 
     def change(self, sql: str, *parameters: object) -> None:
+        """Run a statement whose effect an index has to follow."""
         self.changed = True
         self.tx.execute(sql, parameters)
 
@@ -143,18 +181,21 @@ class Session:
 
 
 class Book:
-    """The stored side of a casebook. Making one creates it if it is new."""
+    """The stored side of a casebook. Making one creates the casebook if it is new, unless `create` is false."""
 
-    def __init__(self, store: Store, tenant: str, name: str) -> None:
-        self.store = store
+    def __init__(self, store: Store, tenant: str, name: str, *, create: bool = True) -> None:
+        self.store, self.tenant, self.name = store, tenant, name
         self.label = f"Casebook {quote(name)}"
         self._settings = (-1, Settings())
         lookup = "SELECT book, uid FROM books WHERE tenant = ? AND name = ?"
         with store.read() as tx:
             row = first_row(tx.execute(lookup, (tenant, name)))
         if row is None:
+            if not create:
+                raise NotFoundError(f"There is no casebook {quote(name)}.")
             with store.write(_CREATING) as tx:
                 row = first_row(tx.execute(lookup, (tenant, name))) or _create(tx, tenant, name)
+        # A key may be used again after a drop, but a uid never is.
         self.key: int = row[0]
         self.uid: str = row[1]
 
@@ -162,15 +203,19 @@ class Book:
         sql = "SELECT settings_stamp, seq, stamp, slots, lines, erased FROM books WHERE book = ? AND uid = ?"
         head = first_row(tx.execute(sql, (self.key, self.uid)))
         if head is None:
-            raise StoreError(f"{self.label} is gone, because the database was restored or replaced. Open it again.")
-        known = self._settings
-        if known[0] != head[0]:
+            raise CasebookGoneError(
+                f"{self.label} is gone, because it was dropped or the database was restored or replaced. Open it again."
+            )
+        settings_stamp, *counters = head
+        cached_stamp, settings = self._settings
+        if cached_stamp != settings_stamp:
             ((body,),) = tx.execute("SELECT body FROM settings WHERE book = ?", (self.key,))
-            known = self._settings = (head[0], Settings.decoded(body))
-        return Session(tx, self.key, self.label, known[1], *head[1:])
+            settings = Settings.decoded(body)
+            self._settings = (settings_stamp, settings)
+        return Session(tx, self.key, self.label, settings, *counters)
 
     def is_gone(self) -> bool:
-        """Whether a restore has replaced or removed this casebook."""
+        """Whether this casebook has been dropped, or replaced by a restore."""
         with self.store.read() as tx:
             return not first_row(tx.execute("SELECT 1 FROM books WHERE book = ? AND uid = ?", (self.key, self.uid)))
 
@@ -200,6 +245,36 @@ class Book:
                     (session.seq, session.stamp, session.slots, session.lines, session.erased, self.key),
                 )
                 tx.execute("INSERT INTO writes VALUES (?, ?, ?)", (self.key, session.seq, session.stamp))
+
+    def drop(self) -> None:
+        """Delete every row of the casebook."""
+        with self.store.write(self.key) as tx:
+            # Raises if it is gone already, when the key may belong to another casebook.
+            self._session(tx)
+            delete(tx, [self.key])
+
+
+class Identity(NamedTuple):
+    """The ways in which a casebook is named."""
+
+    key: int
+    tenant: str
+    name: str
+    uid: str
+
+
+def identities(tx: Transaction, tenant: str | None = None) -> list[Identity]:
+    """A tenant's casebooks, or with None every tenant's."""
+    condition, parameters = ("", ()) if tenant is None else ("WHERE tenant = ?", (tenant,))
+    rows = tx.execute(f"SELECT book, tenant, name, uid FROM books {condition} ORDER BY book", parameters)
+    return [Identity(*row) for row in rows]
+
+
+def delete(tx: Transaction, keys: Iterable[int]) -> None:
+    """Delete every row of these casebooks."""
+    parameters = [(key,) for key in keys]
+    for table in (*TABLES, "books"):
+        tx.executemany(f"DELETE FROM {table} WHERE book = ?", parameters)
 
 
 def names(store: Store, tenant: str) -> list[str]:

@@ -5,25 +5,9 @@ from itertools import islice
 
 from caselore.cases.errors import InputError, NotFoundError, StoreError
 from caselore.retain import tokens
+from caselore.retain.books import TABLES
 from caselore.retain.store import Row, Store, Transaction, first_row, insert
 
-# The tables of a casebook's rows, with the order in which an index of each holds them. `book` is the first column.
-TABLES = {
-    "settings": "book",
-    "writes": "seq",
-    "cases": "slot",
-    "history": "slot, version",
-    "tombstones": "slot",
-    "outcomes": "seq, line",
-    "feedback": "seq, line",
-    "citations": "slot, source",
-    "retrievals": "id",
-    "tallies": "slot",
-    "compactions": "book",
-    "state": "key",
-    "vectors": "slot, part, digest",
-    "changes": "place",
-}
 # Small, because one row may hold a case of several megabytes.
 _BATCH = 200
 
@@ -96,11 +80,6 @@ def uids(store: Store) -> list[str]:
     """What names each casebook's index. A copy gets new ones."""
     with store.read() as tx:
         return [row[3] for row in _books(tx, None)]
-
-
-def remove(tx: Transaction, books: list[int]) -> None:
-    for table in (*TABLES, "books"):
-        tx.executemany(f"DELETE FROM {table} WHERE book = ?", [(key,) for key in books])
 
 
 def _books(tx: Transaction, tenant: str | None) -> list[Row]:

@@ -169,3 +169,68 @@ def changed_slots(session: Session, seq: int, start: int) -> Iterator[list[int]]
     for low in range(start, session.slots, _SLOTS):
         test = "DISTINCT slot FROM {} WHERE book = ? AND slot >= ? AND slot < ? AND seq + 0 > ?"
         yield merged(touched(test, low, low + _SLOTS, seq))
+
+
+def hidden_slots(session: Session) -> list[int]:
+    """The slots of the retired and superseded cases."""
+    return [slot for (slot,) in session.rows("SELECT slot FROM cases WHERE book = ? AND status <> ?", ACTIVE)]
+
+
+class Checkpoint(NamedTuple):
+    """A casebook's counters just after one write. See `Session`."""
+
+    seq: int
+    stamp: int
+    slots: int
+    lines: int
+    erased: int
+
+    @classmethod
+    def of(cls, session: Session) -> "Checkpoint":
+        return cls(session.seq, session.stamp, session.slots, session.lines, session.erased)
+
+    def is_continued_by(self, session: Session) -> bool:
+        """Whether all that the casebook held at this checkpoint can still be read."""
+        return self.erased == session.erased and session.descends_from(self.seq, self.stamp)
+
+
+def contents_at(session: Session, slots: Sequence[int], at: Checkpoint, *, hidden: bool = False) -> dict[int, Any]:
+    """By slot, the content of those of these cases that were active at a checkpoint, or else of those that were not."""
+    slots = [slot for slot in slots if slot < at.slots]
+    rows = _of(session, "SELECT slot, status, body FROM cases WHERE book = ? AND slot", slots)
+    if at.seq != session.seq:
+        sql = "SELECT version, slot, status, body FROM history WHERE book = ? AND seq + 0 > ? AND slot"
+        # Of the versions replaced since, the earliest is the one that was current, so it has to come last.
+        rows += [row[1:] for row in sorted(_of(session, sql, slots, at.seq), reverse=True)]
+    versions = {slot: (status, body) for slot, status, body in rows}
+    return {
+        slot: validation.decode_json(body) for slot, (status, body) in versions.items() if (status != ACTIVE) == hidden
+    }
+
+
+def outcomes_at(session: Session, slots: Sequence[int], at: Checkpoint) -> list[tuple[int, Any]]:
+    """The slot and content of each outcome of these cases that was in force at a checkpoint."""
+    sql = "SELECT slot, body FROM outcomes WHERE book = ? AND line < ? AND (until = ? OR seq + 0 > ?) AND slot"
+    return [(slot, validation.decode_json(body)) for slot, body in _of(session, sql, slots, at.lines, FOREVER, at.seq)]
+
+
+def last_slot_of_write(session: Session, slot: int) -> int:
+    """The last slot that was written together with this one."""
+    # A later write to a case replaces its `seq`, but the lowest from here on is still that of their arrival.
+    sql = "SELECT slot FROM cases WHERE book = ? AND slot >= ? ORDER BY seq + 0, slot DESC LIMIT 1"
+    return int(max((last for (last,) in session.rows(sql, slot)), default=slot))
+
+
+def last_line_of_write(session: Session, slot: int, until: int, at: int, line: int) -> int:
+    """The number of the last outcome that was written together with this one, which the arguments locate."""
+    table = "FROM outcomes WHERE book = ?"
+    sql = f"SELECT seq {table} AND slot = ? AND until = ? AND at = ? AND line = ?"
+    ((seq,),) = session.rows(sql, slot, until, at, line)
+    return int(session.rows(f"SELECT line {table} AND seq = ? ORDER BY line DESC LIMIT 1", seq)[0][0])
+
+
+def rule_changes(session: Session, as_of: int | None) -> Iterator[tuple[int, Any]]:
+    """The slot and content of each change that a rule has made and nobody has undone, up to `as_of`."""
+    sql = "SELECT slot, body FROM changes WHERE book = ? AND undone = 0 AND at <= ?"
+    for slot, body in session.rows(sql, FOREVER if as_of is None else as_of):
+        yield slot, validation.decode_json(body)

@@ -9,7 +9,7 @@ from caselore.cases import validation
 from caselore.cases.errors import quote
 from caselore.cases.interchange import decode_case
 from caselore.cases.times import FOREVER, from_micros
-from caselore.retain import copy, entries, erasure, vectors
+from caselore.retain import books, entries, erasure, vectors
 from caselore.retain.books import Session
 from caselore.retain.store import Row, Store
 
@@ -43,7 +43,7 @@ def check_database(store: Store) -> Iterator[str]:
     """What is wrong outside any one casebook."""
     yield from store.damage()
     with store.read() as tx:
-        for table in copy.TABLES:
+        for table in books.TABLES:
             strays = tx.stream(f"SELECT book FROM {table} WHERE book NOT IN (SELECT book FROM books)")
             yield from _finding(f"Rows of {table} belong to no casebook", "casebook number", strays)
 
@@ -65,7 +65,7 @@ def _streamed(session: Session, sql: str, *parameters: object) -> Iterable[Row]:
 
 
 def _counters(session: Session) -> Iterator[str]:
-    for table, expected in (("cases", session.slots - session.erased), ("tombstones", session.erased)):
+    for table, expected in (("cases", session.case_count), ("tombstones", session.erased)):
         ((found,),) = session.rows(f"SELECT COUNT(*) FROM {table} WHERE book = ?")
         if found != expected:
             yield f"It should have {expected:,} rows of {table}, but has {found:,}."

@@ -1,14 +1,20 @@
 """Connections shared between threads."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, Protocol, TypeVar
 
-from caselore.cases.errors import StoreError
+from caselore.cases.errors import InputError, StoreError
 from caselore.retain import forks
 
 CLOSED = "The database has been closed. Open it again with caselore.open()."
+
+REENTERED = (
+    "A function that caselore was calling, such as an embedder or a feature's similarity, used the same casebook or "
+    "database, and would have waited for itself. Read what it needs before the query."
+)
 
 
 class Closable(Protocol):
@@ -16,6 +22,15 @@ class Closable(Protocol):
 
 
 C = TypeVar("C", bound=Closable)
+
+
+class _ThreadCount(threading.local):
+    count = 0
+
+
+def _close_all(connections: list[C]) -> None:
+    while connections:
+        connections.pop().close()
 
 
 class Pool(Generic[C]):
@@ -28,9 +43,20 @@ class Pool(Generic[C]):
         self._closed = False
         self._changed = threading.Condition(threading.Lock())
         self._turns: dict[int | None, threading.Lock] = {}
+        self._borrowed = _ThreadCount()
         forks.watch(self)
+        # For a pool that nobody closes.
+        weakref.finalize(self, _close_all, self._idle)
 
     def take(self, wait: float | None = None) -> C:
+        """Borrow a connection, which the same thread must `give_back`."""
+        if self._borrowed.count == self._most:
+            raise InputError(REENTERED)
+        connection = self._take(wait)
+        self._borrowed.count += 1
+        return connection
+
+    def _take(self, wait: float | None) -> C:
         with self._changed:
             if not self._changed.wait_for(lambda: self._lent != self._most, wait):
                 raise StoreError("Every connection to the database is in use; try again, or raise its pool_size.")
@@ -50,6 +76,7 @@ class Pool(Generic[C]):
             raise
 
     def give_back(self, connection: C, *, reuse: bool = True) -> None:
+        self._borrowed.count -= 1
         with self._changed:
             self._lent -= 1
             if reuse and not self._closed:
@@ -71,16 +98,12 @@ class Pool(Generic[C]):
 
     def drain(self) -> None:
         with self._changed:
-            self._close_idle()
+            _close_all(self._idle)
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            self._close_idle()
-
-    def _close_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+            _close_all(self._idle)
 
     def before_fork(self) -> None:
         # A child that inherits a connection shares its socket, or believes it holds file locks that it does not.
@@ -88,7 +111,7 @@ class Pool(Generic[C]):
         self._forking += 1
         self._changed.wait_for(lambda: not self._lent, timeout=60)
         if not self._inherited:
-            self._close_idle()
+            _close_all(self._idle)
 
     def after_fork(self, child: bool) -> None:
         self._forking -= 1

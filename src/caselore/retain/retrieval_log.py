@@ -16,7 +16,7 @@ from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.records import Feedback
 from caselore.cases.times import FOREVER, from_micros, to_iso
 from caselore.retain import forks, logs
-from caselore.retain.books import Book, Session
+from caselore.retain.books import Book, CasebookGoneError, Session
 from caselore.retain.erasure import ERASED_QUERY
 from caselore.retain.store import insert, select_in
 
@@ -230,6 +230,8 @@ class LogBuffer:
                 if batch:
                     with self._book.writing(wait) as session:
                         write(session, batch)
+            except CasebookGoneError:
+                _log.debug("%d retrievals of a casebook that is gone are dropped.", len(batch))
             except StoreError as error:
                 _log.debug("%d retrievals are not logged yet: %s", len(batch), error)
                 return False
@@ -244,6 +246,7 @@ class LogBuffer:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            if self._timer is not None:
-                self._timer.cancel()
+            timer, self._timer = self._timer, None
+        if timer is not None:
+            timer.cancel()
         self.flush()

@@ -10,9 +10,19 @@ from caselore.cases.errors import InputError
 from caselore.cases.features import Category, Feature, Text, Vector
 from caselore.cases.schema import Schema, infer_features
 from caselore.retain import logs
-from caselore.retain.books import Session, Settings, type_name
+from caselore.retain.books import Book, Session, Settings, type_name
 
 _SETTLED_AT = 4096
+
+
+def declare_if_changed(book: Book, schema: Schema) -> None:
+    """Declare `schema`. Repeating the stored one takes no write, so it also works on a read-only database."""
+    book.reload()
+    with book.reading() as session:
+        stored = session.settings
+    if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
+        with book.writing() as session:
+            declare(session, schema)
 
 
 def declare(session: Session, schema: Schema) -> None:
@@ -39,7 +49,7 @@ def use(session: Session, settings: Settings) -> None:
 
 def infer_again(session: Session, count_before: int) -> None:
     """Refit the inferred features if the count of cases has passed a power of two, which keeps the cost linear."""
-    passed = (session.slots - session.erased).bit_length() > count_before.bit_length()
+    passed = session.case_count.bit_length() > count_before.bit_length()
     if not passed or count_before >= _SETTLED_AT or not session.settings.inferred:
         return
     sql = "SELECT body FROM cases WHERE book = ? ORDER BY slot LIMIT ?"

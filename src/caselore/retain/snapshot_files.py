@@ -19,7 +19,7 @@ from caselore.cases import times
 from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you_mean, quote
 from caselore.cases.records import Value, field_names
 from caselore.cases.times import to_utc
-from caselore.retain import copy, migrations
+from caselore.retain import books, copy, migrations
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.store import Store, Transaction
 
@@ -245,11 +245,11 @@ def open_verified(snapshot: Snapshot) -> Iterator[Transaction]:
             yield tx
 
 
-def restore(snapshot: Snapshot, store: Store, force: bool) -> tuple[Snapshot | None, list[int]]:
-    """Give the safety snapshot, if one was needed, and the keys of the casebooks that were replaced."""
+def restore(snapshot: Snapshot, store: Store, force: bool) -> tuple[Snapshot | None, list[books.Identity]]:
+    """Give the safety snapshot, if one was needed, and the casebooks that were replaced."""
     # One transaction, so that no write can fall between the safety snapshot and the restore.
     with open_verified(snapshot) as source, store.write(None) as target:
-        safety, replaced = None, copy.keys(target, snapshot.tenant)
+        safety, replaced = None, books.identities(target, snapshot.tenant)
         if replaced:
             if not force:
                 raise InputError(
@@ -257,7 +257,7 @@ def restore(snapshot: Snapshot, store: Store, force: bool) -> tuple[Snapshot | N
                     "database, or pass --force (force=True), which first takes a snapshot of what it replaces."
                 )
             safety = write(store, target, snapshot.tenant, Path(snapshot.path).parent, safety=True)
-            copy.remove(target, replaced)
+            books.delete(target, [book.key for book in replaced])
         copy.transfer(source, target, snapshot.tenant)
     return safety, replaced
 

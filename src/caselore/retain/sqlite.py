@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from caselore.cases.errors import StoreError
@@ -33,6 +34,34 @@ class _Connection(sqlite3.Connection):
     stream = sqlite3.Connection.execute
 
 
+@dataclass
+class _Connector:
+    """Opens connections. It is apart from the store so that the pool, which calls it, does not keep the store alive."""
+
+    path: Path | None
+    timeout: float
+    read_only: bool = False
+
+    def connect(self) -> _Connection:
+        target = MEMORY
+        if self.path is not None:
+            # With no write-ahead log, SQLite would have to create one just to read, which a read-only folder forbids.
+            mode = "?mode=ro" if self.has_log() else "?immutable=1"
+            target = self.path.as_uri() + (mode if self.read_only else "")
+        connection = sqlite3.connect(
+            target, self.timeout, isolation_level=None, check_same_thread=False, factory=_Connection, uri=True
+        )
+        try:
+            connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def has_log(self) -> bool:
+        return os.path.exists(f"{self.path}-wal")
+
+
 class SQLiteStore:
     scrub_leaves: str | None = None
 
@@ -40,8 +69,9 @@ class SQLiteStore:
         self.path = None if location == MEMORY else Path(os.path.realpath(os.path.expanduser(location)))
         self._name = "The in-memory database" if self.path is None else f"The database {location}"
         self._timeout = timeout
-        self._read_only = False
-        self._pool = Pool(self._connect) if self.path else Pool(self._connect, most=1, inherited=True)
+        self._connector = _Connector(self.path, timeout)
+        connect = self._connector.connect
+        self._pool = Pool(connect) if self.path else Pool(connect, most=1, inherited=True)
         try:
             self._prepare()
         except BaseException:
@@ -60,25 +90,6 @@ class SQLiteStore:
     def snapshot_folder(self) -> Path | None:
         return self.path and snapshot_folder(self.path)
 
-    def _connect(self) -> _Connection:
-        target = MEMORY
-        if self.path is not None:
-            # With no write-ahead log, SQLite would have to create one just to read, which a read-only folder forbids.
-            mode = "?mode=ro" if self._has_log() else "?immutable=1"
-            target = self.path.as_uri() + (mode if self._read_only else "")
-        connection = sqlite3.connect(
-            target, self._timeout, isolation_level=None, check_same_thread=False, factory=_Connection, uri=True
-        )
-        try:
-            connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def _has_log(self) -> bool:
-        return os.path.exists(f"{self.path}-wal")
-
     def _prepare(self) -> None:
         if self.path is not None:
             with suppress(OSError):
@@ -86,10 +97,10 @@ class SQLiteStore:
             exists = os.path.isfile(self.path)
             writable = all(os.access(each, os.W_OK) for each in (self.path, self.path.parent))
             # Looked at read-only first: closing a writable connection would fold a newer version's log into its file.
-            self._read_only = exists and (not writable or self._has_log())
+            self._connector.read_only = exists and (not writable or self._connector.has_log())
             with self.read() as tx:
                 statements = self._pending(tx)
-            self._read_only = exists and not writable
+            self._connector.read_only = exists and not writable
             if not statements:
                 return
             self._use_write_ahead_log()
@@ -130,7 +141,7 @@ class SQLiteStore:
                 try:
                     connection.rollback()
                 finally:
-                    self._pool.give_back(connection, reuse=not self._read_only)
+                    self._pool.give_back(connection, reuse=not self._connector.read_only)
         except sqlite3.Error as error:
             kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
             raise StoreError(f"{self._name} cannot be used: {error}. {_ADVICE.get(kind, '')}".strip()) from error

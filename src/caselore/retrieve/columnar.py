@@ -1,6 +1,6 @@
 """The default index: NumPy columns in memory, brought up to date a changed case at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from caselore.cases.schema import PROBLEM, Schema
 from caselore.cases.times import FOREVER
 from caselore.retain import feed, vectors
 from caselore.retain.books import Session, type_name
-from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent, Strings
+from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent, Postings, Strings, Vocabulary
 from caselore.retrieve.columns import Column, EmbeddedTextColumn, MetaColumn, Population, column_for, is_embedded
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.log_columns import FeedbackColumns, OutcomeColumns
@@ -33,6 +33,25 @@ def same_kinds(kinds: dict[str, str], schema: Schema) -> bool:
     return all(name in schema.parts and _kind(schema.parts[name]) == was for name, was in kinds.items())
 
 
+class StepNames(Persistent):
+    """For each action, or each agent, the rows whose plan names it."""
+
+    def __init__(self, field: str) -> None:
+        self._field = field
+        self.vocabulary, self.postings = Vocabulary(), Postings()
+
+    def extend(self, start: int, plans: Sequence[Sequence[Mapping[str, Any]] | None]) -> None:
+        pairs = [
+            (name, row)
+            for row, plan in enumerate(plans, start)
+            if plan
+            for name in dict.fromkeys(step[self._field] for step in plan if self._field in step)
+        ]
+        if pairs:
+            names, rows = zip(*pairs, strict=True)
+            self.postings.add(self.vocabulary.add(names), rows)
+
+
 class ColumnarIndex(Persistent):
     """A row for each active version of each case, so that `as_of` is only a mask. Rows are added, never moved."""
 
@@ -46,6 +65,7 @@ class ColumnarIndex(Persistent):
         self.revisions = GrowableArray(np.int32)
         self.ties = TieBreaker(self.created, self.ids)
         self.meta, self.outcomes, self.feedback = MetaColumn(), OutcomeColumns(), FeedbackColumns()
+        self.actions, self.step_agents = StepNames("action"), StepNames("agent")
         self.columns: dict[str, Column] = {}
         # These go by slot. `current` is the slot's live row, or -1.
         self.current = GrowableArray(np.int32)
@@ -160,6 +180,9 @@ class ColumnarIndex(Persistent):
         for name, column in self.columns.items():
             column.extend([each.get(name) for each in (cases if name == PROBLEM else features)])
         self.meta.extend(start, [case.get("meta") for case in cases])
+        plans = [case.get("plan") for case in cases]
+        self.actions.extend(start, plans)
+        self.step_agents.extend(start, plans)
         self.ids.extend(ids)
         self.slots.extend(slots)
         self.versions.extend(versions)

@@ -14,8 +14,8 @@ from caselore.cases.errors import StoreError, quote
 from caselore.cases.features.text import TextMemory
 from caselore.cases.format import pluralize
 from caselore.cases.schema import PROBLEM, Schema
-from caselore.retain import feed, forks
-from caselore.retain.books import Book, Session
+from caselore.retain import books, feed, forks
+from caselore.retain.books import Book, CasebookGoneError, Session
 from caselore.retain.vectors import digest
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns.base import dense_scores
@@ -47,10 +47,8 @@ class Mirror(forks.Locking):
 
     def __init__(self, book: Book, memory: TextMemory) -> None:
         self.memory, self._book = memory, book
-        with book.reading() as session:
-            (names,) = session.rows("SELECT tenant, name FROM books WHERE book = ?")
         # A digest, because memories trim, fold or refuse some characters of a name.
-        self.scope = blake2b(validation.encode_json(list(names)), digest_size=16).hexdigest()
+        self.scope = blake2b(validation.encode_json([book.tenant, book.name]), digest_size=16).hexdigest()
         # For each slot, the version that was mirrored and the digest of its text.
         self.mirrored: Array = np.full((0, 2), -1)
         self._reached: tuple[int, int] | None = None
@@ -70,6 +68,23 @@ class Mirror(forks.Locking):
 
     def catch_up(self) -> int:
         """Send what has changed, and count the texts sent."""
+        try:
+            return self._catch_up()
+        except CasebookGoneError:
+            # This may have sent a text after the process that dropped the casebook had removed them all.
+            self.drop()
+            raise
+
+    def drop(self) -> None:
+        """Remove every text of a casebook that is gone, unless a new casebook of its name has taken them over."""
+        with self._lock:
+            held = self._held(None)
+            if self._book.name not in books.names(self._book.store, self._book.tenant):
+                for id in held:
+                    with self.calling(f"remove case {quote(id)}"):
+                        self.memory.remove(self.scope, id)
+
+    def _catch_up(self) -> int:
         sent = 0
         with self._lock:
             retry = bool(self._refused) and time.monotonic() >= self._retry_at
@@ -159,6 +174,15 @@ class TextMemoryScorer:
 
     def catch_up(self) -> int:
         return self._mirror.catch_up() if self._mirror else 0
+
+    def is_missing(self) -> bool:
+        """Whether the casebook has a text memory that this process was not given."""
+        with self._book.reading() as session:
+            return self._mirror is None and session.settings.schema.problem.memory is not None
+
+    def drop(self) -> None:
+        if self._mirror:
+            self._mirror.drop()
 
     def rescore(self, view: View, k: int) -> None:
         """Replace the view's keyword scores for the problem, wherever the memory holds a row's text."""

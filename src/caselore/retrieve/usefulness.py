@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from caselore.cases import tokenize, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features import Rarity
 from caselore.cases.schema import PROBLEM
-from caselore.retain import activity
+from caselore.retain import activity, entries, feed
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.log_columns import CONTEXT_CHARS, NO_CONTEXT
@@ -27,6 +28,122 @@ _REWRITTEN = 0.25
 # The most that a case loses, for every question, by a poor record and by age.
 _POOR, _OLD = 0.3, 0.1
 _DAY, _HALF_OLD = 86_400_000_000, 730
+
+
+_RANKS = ("similarity", "usefulness")
+Discount = Callable[[Mapping[str, Any]], float]
+
+
+class Ranking(NamedTuple):
+    """The best cases of a view. `scores` is None if they are the similarities."""
+
+    view: View
+    found: Found
+    scores: list[float] | None
+
+
+@contextmanager
+def rank_cases(
+    open_view: Callable[[], AbstractContextManager[View]], k: int, floor: float, rank: str, discount: Discount | None
+) -> Iterator[Ranking]:
+    """Open a view and find its `k` best cases by `rank`, of those that are at least `floor` similar.
+
+    `discount` is the caller's code and may use the casebook, so it is called with no lock or transaction held. If the
+    casebook changes meanwhile, the search is repeated with the factors that are already known.
+    """
+    if validation.text(rank, "rank") not in _RANKS:
+        raise InputError(f"There is no rank {quote(rank)}. {did_you_mean(rank, _RANKS)}")
+    if discount is None:
+        with open_view() as view:
+            if rank == "similarity":
+                yield Ranking(view, view.nearest(k, floor=floor), None)
+            else:
+                yield _best(view, *_score_all(view, floor, rank), k)
+        return
+    if not callable(discount):
+        raise InputError(f"discount must be a function of a case's meta, not {quote(discount)}.")
+    discounts, is_repeat = _Discounts(discount), False
+    while True:
+        with open_view() as view:
+            found, scores = discounts.start(view, *_score_all(view, floor, rank))
+            if is_repeat and (discounted := _apply_discounts(scores, k, discounts.known)) is not None:
+                yield _best(view, found.part(discounted.places), discounted.scores, k)
+                return
+        discounted, is_repeat = _apply_discounts(scores, k, discounts.compute), True
+        with view.reopen() as is_unchanged:
+            if is_unchanged and discounted is not None:
+                yield _best(view, found.part(discounted.places), discounted.scores, k)
+                return
+
+
+def _score_all(view: View, floor: float, rank: str) -> tuple[Found, Array]:
+    found = view.leaders(len(view.index) + 1, floor=floor)
+    return found, adjusted(view, *found) if rank == "usefulness" else found.similarities
+
+
+def _best(view: View, found: Found, scores: Array, k: int) -> Ranking:
+    places = view.index.ties.ranked(found.rows, scores, k)
+    return Ranking(view, found.part(places), [round(score, 12) or score for score in scores[places].tolist()])
+
+
+class _Discounts:
+    """The factors that one query's discount function has given. It is called once for a case."""
+
+    def __init__(self, discount: Discount) -> None:
+        self._discount = discount
+        self._by_slot: dict[int, float] = {}
+        self._end: int | None = None
+
+    def start(self, view: View, found: Found, scores: Array) -> tuple[Found, Array]:
+        """Begin a search. Cases added since the first one are left out, so that a busy writer cannot prolong it."""
+        if self._end is None:
+            self._end = view.session.slots
+        else:
+            is_old = view.index.slots.data[found.rows] < self._end
+            found, scores = found.part(is_old), scores[is_old]
+        self._view = view
+        self._slots, self._versions = view.index.slots.data[found.rows], view.index.versions.data[found.rows]
+        return found, scores
+
+    def known(self, places: Array) -> list[float] | None:
+        """The factors of the cases at these places, or None if any is not known yet."""
+        slots = self._slots[places].tolist()
+        return [self._by_slot[slot] for slot in slots] if all(slot in self._by_slot for slot in slots) else None
+
+    def compute(self, places: Array) -> list[float] | None:
+        """Like `known`, but calling the function for the others. None if one of them has been erased meanwhile."""
+        pairs = zip(self._slots[places].tolist(), self._versions[places].tolist(), strict=True)
+        wanted = {slot: version for slot, version in pairs if slot not in self._by_slot}
+        with self._view.reopen() as is_unchanged:
+            if not is_unchanged and feed.erased_among(self._view.session, list(wanted)):
+                return None
+            bodies = entries.bodies(self._view.session, list(wanted), list(wanted.values()))
+        for slot, body in zip(wanted, bodies, strict=True):
+            self._by_slot[slot] = validation.number(self._discount(body.get("meta", {})), "A discount", 0, 1)
+        return self.known(places)
+
+
+class _Discounted(NamedTuple):
+    places: Array
+    scores: Array
+
+
+def _apply_discounts(scores: Array, k: int, factors_of: Callable[[Array], list[float] | None]) -> _Discounted | None:
+    """Discount the best scores until the rest, which can only fall, cannot reach the top k. None if factors lack."""
+    order, lowered = np.argsort(-scores, kind="stable"), np.zeros(0)
+    while len(lowered) < len(order):
+        needed = np.sort(lowered)[-k] if len(lowered) >= k else 0.0
+        batch = order[len(lowered) : len(lowered) + max(k, len(lowered) // 2)]
+        if not scores[batch[0]]:
+            # Nothing is left to lower, though these may be needed to make up the count.
+            return _Discounted(order, np.pad(lowered, (0, len(order) - len(lowered))))
+        batch = batch[scores[batch] >= needed]
+        if not len(batch):
+            break
+        if (factors := factors_of(batch)) is None:
+            return None
+        lowered = np.append(lowered, scores[batch] * factors)
+    return _Discounted(order[: len(lowered)], lowered)
 
 
 def adjusted(view: View, rows: Array, similarities: Array) -> Array:
@@ -137,44 +254,3 @@ def _unit(text: str, rarity: Rarity, known: dict[str, float]) -> dict[str, float
 @lru_cache(2048)
 def _terms(text: str) -> dict[str, float]:
     return {term: 1 + math.log(count) for term, count in tokenize.bag_of_words(text).telling().items()}
-
-
-_RANKS = ("similarity", "usefulness")
-Discount = Callable[[Mapping[str, Any]], float]
-
-
-def best_cases(
-    view: View, k: int, floor: float, rank: str, discount: Discount | None
-) -> tuple[Found, list[float] | None]:
-    """The cases, and their scores unless those are their similarities."""
-    if validation.text(rank, "rank") not in _RANKS:
-        raise InputError(f"There is no rank {quote(rank)}. {did_you_mean(rank, _RANKS)}")
-    if discount is not None and not callable(discount):
-        raise InputError(f"discount must be a function of a case's meta, not {quote(discount)}.")
-    if rank == "similarity" and discount is None:
-        return view.nearest(k, floor=floor), None
-    found = view.leaders(len(view.index) + 1, floor=floor)
-    scores = adjusted(view, *found) if rank == "usefulness" else found.similarities
-    if discount is not None:
-        places, scores = _discounted(view, found.rows, scores, k, discount)
-        found = found.part(places)
-    places = view.index.ties.ranked(found.rows, scores, k)
-    return found.part(places), [round(each, 12) or each for each in scores[places].tolist()]
-
-
-def _discounted(view: View, rows: Array, scores: Array, k: int, discount: Discount) -> tuple[Array, Array]:
-    """Discounts only lower scores, so cases are read, best first, until the rest cannot reach the top."""
-    order, lowered = np.argsort(-scores, kind="stable"), np.zeros(0)
-    while len(lowered) < len(order):
-        needed = np.sort(lowered)[-k] if len(lowered) >= k else 0.0
-        some = order[len(lowered) : len(lowered) + max(k, len(lowered) // 2)]
-        if not scores[some[0]]:
-            # Nothing is left to lower, though these may be needed to make up the count.
-            return order, np.pad(lowered, (0, len(order) - len(lowered)))
-        if not len(some := some[scores[some] >= needed]):
-            break
-        factors = [
-            validation.number(discount(body.get("meta", {})), "A discount", 0, 1) for body in view.bodies(rows[some])
-        ]
-        lowered = np.append(lowered, scores[some] * factors)
-    return order[: len(lowered)], lowered

@@ -1,6 +1,7 @@
 """One query's view of a casebook: the cases that it may see, its neighbours, and their outcomes."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from caselore.cases.interchange import ACTIVE
 from caselore.cases.query import Query, build_query, present_parts, weight_shares
 from caselore.cases.records import json_features
 from caselore.cases.results import Match, Part
-from caselore.retain import entries, retrieval_log
+from caselore.retain import entries, feed, retrieval_log
 from caselore.retain.books import Session
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array, GrowableArray
@@ -74,7 +75,7 @@ def visible_rows(index: ColumnarIndex, session: Session, query: Query) -> Array:
 
 
 def _passing(index: ColumnarIndex, session: Session, condition: Condition, as_of: int | None) -> Array | None:
-    source, name, _ = condition.field
+    source, name = condition.field.source, condition.field.name
     if source == "feature":
         return index.columns[name].passing(condition)
     if source == "meta":
@@ -158,12 +159,28 @@ class View:
     # If set, outcomes from this line of the log on are out of sight.
     horizon: int | None = None
 
-    def __init__(self, index: ColumnarIndex, session: Session, query: Query) -> None:
+    def __init__(
+        self,
+        index: ColumnarIndex,
+        session: Session,
+        query: Query,
+        reading: Callable[[], AbstractContextManager[Session]],
+    ) -> None:
         self.index, self.session, self.query = index, session, query
+        self._reading, self._write = reading, (session.seq, session.stamp)
         self.schema = session.settings.schema
         self.at = times.now()
         self.id = retrieval_log.new_id(self.at)
         self.scope = (validation.encode_json(query.asked.get("where")), query.as_of, query.origin)
+
+    @contextmanager
+    def reopen(self) -> Iterator[bool]:
+        """Take the index's lock and a new `session` after the view's block has ended.
+
+        Yields whether the casebook is unchanged. If it is not, only `session` may be used.
+        """
+        with self._reading() as self.session:
+            yield (self.session.seq, self.session.stamp) == self._write
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, which must not depend on the query's values, kept until the next write."""
@@ -260,6 +277,20 @@ class View:
             return np.asarray(self.visible & (counts > 0).take(self.index.places(self.index.slots.data)))
 
         return self.cached(("tried by", agent), tried)
+
+    def last_slot_of_write(self, slot: int) -> int:
+        """The slot of the last case that was stored by the same write as this one."""
+        return feed.last_slot_of_write(self.session, slot)
+
+    def last_line_of_write(self, log_row: int) -> int:
+        """The number of the last outcome that was stored by the same write as this row of `index.outcomes`."""
+        log = self.index.outcomes
+        slot, until, at, line = (int(column.data[log_row]) for column in (log.slots, log.until, log.at, log.numbers))
+        return feed.last_line_of_write(self.session, slot, until, at, line)
+
+    def rule_changes(self) -> Iterator[tuple[int, Any]]:
+        """The slot and content of each change that a rule had made by the query's time, and that is not undone."""
+        return feed.rule_changes(self.session, self.query.as_of)
 
     def _totals(self, key: Hashable, terms: Terms) -> list[Array]:
         log = self.index.outcomes

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -34,6 +35,14 @@ class _Shared:
     users: int = 0
     lock: threading.RLock = field(default_factory=threading.RLock)
 
+    def release(self) -> None:
+        """Count one user less, and close the client after the last."""
+        with self.lock:
+            self.users -= 1
+            if not self.users and self.client is not None:
+                client, self.client = self.client, None
+                client.close()
+
 
 # The local mode allows one client for a folder, and one thread at a time.
 _folders: dict[str, _Shared] = {}
@@ -43,7 +52,7 @@ _failing: set[str] = set()
 
 class Connection:
     def __init__(self, url: str) -> None:
-        self._key, self._closed = os.environ.get(_KEY, "").strip(), False
+        self._key = os.environ.get(_KEY, "").strip()
         self.is_local = url.startswith(_LOCAL)
         self._place = _folder(url.removeprefix(_LOCAL)) if self.is_local else _server(url)
         if not self.is_local and not (self._key.isascii() and self._key.isprintable()):
@@ -51,6 +60,8 @@ class Connection:
         self._shared = _folders.setdefault(self._place, _Shared()) if self.is_local else _Shared()
         with self._shared.lock:
             self._shared.users += 1
+        self._closed = False
+        self._release = weakref.finalize(self, self._shared.release)
         forks.watch(self)
 
     def before_fork(self) -> None:
@@ -62,20 +73,23 @@ class Connection:
             self._shared.client, self._shared.lock = None, threading.RLock()
 
     @contextmanager
-    def client(self) -> Iterator[QdrantClient]:
-        """The client, with its failures as `StoreError`."""
+    def client(self, collection: str | None = None) -> Iterator[QdrantClient]:
+        """The client, with its failures as `StoreError`, or as `MissingError` if `collection` does not exist."""
+        is_missing = False
         try:
             with self._shared.lock:
                 if self._closed:
                     raise StoreError("The database has been closed. Open it again with caselore.open().")
                 client = self._shared.client = self._shared.client or self._connect()
             with self._shared.lock if self.is_local else nullcontext():
+                # A server answers 404 for a missing collection, but the local mode has no error type for one.
+                is_missing = self.is_local and collection is not None and not client.collection_exists(collection)
                 yield client
             _failing.discard(self._place)
         except CaseloreError:
             raise
         except _FAILURES as error:
-            if not isinstance(failure := self._explained(error), MissingError):
+            if not isinstance(failure := self._explained(error, is_missing=is_missing), MissingError):
                 _failing.add(self._place)
             # Not chained, since the client's own exceptions can quote the request.
             raise failure from None
@@ -98,25 +112,30 @@ class Connection:
             return QdrantClient(_MEMORY)
         return QdrantClient(path=self._place, force_disable_check_same_thread=True)
 
-    def _explained(self, error: Exception) -> StoreError:
+    def _explained(self, error: Exception, *, is_missing: bool) -> StoreError:
         status, cause = None, str(error)
         if isinstance(error, UnexpectedResponse):
             status, cause = error.status_code, f"{error.status_code} {error.content.decode(errors='replace')}"
         if status in (401, 403):
             return StoreError(f"Qdrant at {self._place} refused access. Set {_KEY} to a key that may write.")
         cause = " ".join((cause.replace(self._key, "…") if self._key else cause).split())[:300].rstrip(".")
-        missing = status == 404 or (self.is_local and cause.startswith("Collection") and cause.endswith("not found"))
-        return (MissingError if missing else StoreError)(
+        return (MissingError if is_missing or status == 404 else StoreError)(
             f"Qdrant at {self._place} failed: {cause}. No case is lost. Try again, or open the database with no index."
         )
 
+    @staticmethod
+    def collection_name(uid: str) -> str:
+        return f"caselore-{uid}"
+
+    def drop_collection(self, uid: str) -> None:
+        """Remove the collection of the casebook with this uid, if there is one."""
+        with self.client() as client:
+            client.delete_collection(self.collection_name(uid))
+
     def close(self) -> None:
         with self._shared.lock:
-            self._shared.users -= not self._closed
             self._closed = True
-            if not self._shared.users and self._shared.client is not None:
-                client, self._shared.client = self._shared.client, None
-                client.close()
+            self._release()
 
 
 def _folder(path: str) -> str:
@@ -167,7 +186,7 @@ def ranged(key: str, **bounds: float) -> models.FieldCondition:
 
 class Collection:
     def __init__(self, connection: Connection, uid: str) -> None:
-        self._connection, self._name = connection, f"caselore-{uid}"
+        self._connection, self._uid, self._name = connection, uid, connection.collection_name(uid)
 
     def create(self, dense: Mapping[str, models.VectorParams]) -> bool:
         """Create it unless another process has, and say whether it has room for these vectors."""
@@ -179,25 +198,24 @@ class Collection:
             with self._connection.client() as client:
                 if not client.collection_exists(self._name):
                     raise
-        with self._connection.client() as client:
+        with self._connection.client(self._name) as client:
             held = client.get_collection(self._name).config.params.vectors
         sizes = {name: each.size for name, each in held.items()} if isinstance(held, dict) else {}
         return sizes == {name: each.size for name, each in dense.items()}
 
     def drop(self) -> None:
-        with self._connection.client() as client:
-            client.delete_collection(self._name)
+        self._connection.drop_collection(self._uid)
 
     def add_indexes(self, fields: Mapping[str, models.PayloadSchemaType]) -> None:
         # The local mode has none, and warns when asked for one.
         for name, kind in {} if self._connection.is_local else fields.items():
-            with self._connection.client() as client:
+            with self._connection.client(self._name) as client:
                 client.create_payload_index(self._name, name, kind)
 
     def get(self, ids: Iterable[str]) -> dict[str, Payload]:
         wanted, found = list(ids), dict[str, Payload]()
         for start in range(0, len(wanted), _POINTS):
-            with self._connection.client() as client:
+            with self._connection.client(self._name) as client:
                 points = client.retrieve(self._name, wanted[start : start + _POINTS], consistency=_AGREED)
             found |= {str(point.id): point.payload or {} for point in points}
         return found
@@ -212,11 +230,11 @@ class Collection:
         only = models.Filter(must=[replacing]) if replacing else None
         for start in range(0, len(points), _POINTS):
             some = list(points[start : start + _POINTS])
-            with self._connection.client() as client:
+            with self._connection.client(self._name) as client:
                 client.upsert(self._name, some, wait=True, ordering=_ORDERED, update_filter=only, update_mode=mode)
 
     def delete(self, condition: models.FieldCondition) -> None:
-        with self._connection.client() as client:
+        with self._connection.client(self._name) as client:
             client.delete(self._name, models.Filter(must=[condition]), wait=True, ordering=_ORDERED)
 
     def nearest(self, searches: Sequence[tuple[float, models.Prefetch]], limit: int) -> list[int]:
@@ -228,13 +246,13 @@ class Collection:
             total = models.SumExpression(sum=[models.MultExpression(mult=[scores[name], name]) for name in scores])
             formula = models.FormulaQuery(formula=total, defaults=dict.fromkeys(scores, 0.0))
             asked = {"query": formula, "prefetch": [search for _, search in searches]}
-        with self._connection.client() as client:
+        with self._connection.client(self._name) as client:
             return _slots(client.query_points(self._name, limit=limit, with_payload=["slot"], **asked).points)
 
     def first(self, among: models.Filter, limit: int, descending: str | None = None) -> list[int]:
         """The first slots in order of id, or of a field."""
         order = models.OrderBy(key=descending, direction=models.Direction.DESC) if descending else None
-        with self._connection.client() as client:
+        with self._connection.client(self._name) as client:
             return _slots(client.scroll(self._name, among, limit, order_by=order, with_payload=["slot"])[0])
 
 

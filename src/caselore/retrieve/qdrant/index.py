@@ -12,9 +12,10 @@ from caselore.cases.features import Rarity
 from caselore.cases.query import Query
 from caselore.cases.schema import PROBLEM
 from caselore.retain import feed, forks, vectors
-from caselore.retain.books import Book, Session
+from caselore.retain.books import Book, CasebookGoneError, Session
 from caselore.retain.store import Row
-from caselore.retrieve.arrays import Array, Postings
+from caselore.retrieve import value_counts
+from caselore.retrieve.arrays import Array, LruCache, Postings
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import CategoryColumn, Column, EmbeddedTextColumn, NumberColumn, column_for
 from caselore.retrieve.columns.labels import PairwiseColumn
@@ -113,7 +114,7 @@ class CandidateIndex(ColumnarIndex):
         if rows:
             self._append(rows)
         for log, read, wanted in (
-            (self.outcomes, feed.outcomes_of, need.job),
+            (self.outcomes, feed.outcomes_of, need.pools is not None),
             (self.feedback, feed.feedback_of, need.feedback),
         ):
             log.by_slot = _BySlot(self.slots.data)
@@ -134,7 +135,7 @@ class CandidateIndex(ColumnarIndex):
         if type(plain) not in _WIDE:
             return plain
         column = _WIDE[type(plain)](plain.feature, self.population)
-        column.name, column.counts, column.eager = name, counts, need.job is not None
+        column.name, column.counts, column.eager = name, counts, need.pools is not None
         return column
 
     def _take_embeddings(self, session: Session, slots: list[int]) -> None:
@@ -167,6 +168,8 @@ class CandidateView(View):
 
 
 _TRIES = 3
+# How many names' value counts are kept up to date.
+_COUNTED_NAMES = 256
 
 
 class QdrantIndex(forks.Locking):
@@ -176,17 +179,18 @@ class QdrantIndex(forks.Locking):
         self._book, self._embedders = book, embedders
         self._collection = Collection(connection, book.uid)
         self._follower = Follower(book, self._collection)
+        self._counts = LruCache(_COUNTED_NAMES)
         super().__init__()
 
-    @staticmethod
-    def drop(connection: Connection, uid: str) -> None:
-        """Remove the collection of a casebook that is gone."""
-        Collection(connection, uid).drop()
-
     def _caught_up(self) -> Cursor:
-        # Threads would be safe without it, but would all do the same work.
-        with self._lock:
-            return self._follower.caught_up()
+        try:
+            # Threads would be safe without the lock, but would all do the same work.
+            with self._lock:
+                return self._follower.caught_up()
+        except CasebookGoneError:
+            # This may have created the collection again after the process that dropped the casebook had removed it.
+            self._collection.drop()
+            raise
 
     @contextmanager
     def view(self, ask: Callable[[Session], Query], need: Need = NEAREST) -> Iterator[View]:
@@ -214,24 +218,32 @@ class QdrantIndex(forks.Locking):
             return None
         window = CandidateIndex(session, query, slots, counts, need)
         window.inform(query, cursor, counts, self._embedders)
-        view = CandidateView(window, session, query)
+        view = CandidateView(window, session, query, self._book.reading)
         view.caveats = tuple(_caveats(window, query, need))
         return view
+
+    def values(self, name: str) -> dict[Any, int]:
+        """Qdrant holds hashes and no values, so these counts follow the store."""
+        with self._lock, self._book.reading() as session:
+            target = value_counts.resolve(session, name)
+            return self._counts.get_or_make(target, partial(value_counts.StoreCounts, target)).current(session)
 
     def forget(self) -> None:
         # The database may also have been opened with no index, which saves one beside it.
         LocalIndex(self._book, self._embedders).forget()
-        if self._book.is_gone():
-            self._collection.drop()
-        elif self._follower.ledger.cursor() is not None:
+        if self._follower.ledger.cursor() is not None:
             self._caught_up()
+
+    def drop(self) -> None:
+        LocalIndex(self._book, self._embedders).drop()
+        self._collection.drop()
 
     def close(self) -> None:
         pass
 
 
 def _caveats(window: CandidateIndex, query: Query, need: Need) -> Iterator[str]:
-    if need.job:
+    if need.pools:
         yield "Approximate: Qdrant chose the nearest cases, and overall figures come from those and a sample."
     else:
         yield "Approximate: Qdrant chose the candidates, so a closer case may have been missed."

@@ -99,7 +99,7 @@ def marked(label: str) -> models.FieldCondition:
 def check(query: Query) -> None:
     """Refuse what cannot be pushed down, since filtering afterwards would lose cases without a word."""
     for condition in query.conditions:
-        source, name, _ = condition.field
+        source, name = condition.field.source, condition.field.name
         if condition.operator in ORDERINGS and type(condition.operands[0]) is str:
             cause = f"compare texts with {quote(condition.operator)}. Store a number or a Date, or"
         elif source == "case" and name in TRACK_RECORD and query.as_of is not None:

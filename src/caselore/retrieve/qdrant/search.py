@@ -12,7 +12,7 @@ from caselore.retain import vectors
 from caselore.retain.books import Session, job_settings
 from caselore.retrieve.columns import texts
 from caselore.retrieve.embedders import Embedders, same_model
-from caselore.retrieve.index import Need
+from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.qdrant import ledger, payloads, points, sketches
 from caselore.retrieve.qdrant.client import SPARSE, Collection
 from caselore.retrieve.qdrant.ledger import Statistics
@@ -33,6 +33,15 @@ def _counted(feature: Feature, value: Any) -> Any:
     if type(feature) is Category:
         return feature.likes(value)
     return ledger.counted_tokens(feature, value) if getattr(feature, "rarity", False) else ()
+
+
+def _label(pool: Pool) -> str | None:
+    """The keyword that the points of a pool's cases carry."""
+    if pool.agent is not None:
+        return points.by_agent(pool.agent)
+    if pool.result is not None:
+        return points.with_result(pool.result)
+    return {"outcome": points.TRIED, "plan": points.PLANNED, None: None}[pool.having]
 
 
 def has_enough_vectors(counts: Statistics, name: str) -> bool:
@@ -66,14 +75,14 @@ class Search:
                 newest = self._collection.first(among, limit, payloads.CREATED)
                 found.update(list(dict.fromkeys(near + newest))[:limit])
                 everything = label is None and len(newest) < limit
-            if need.job and label not in sampled and not everything:
+            if need.pools and label not in sampled and not everything:
                 # Only the first search is about the whole casebook. The others make up for what is rare in it.
                 found.update(sample := self._collection.first(among, CANDIDATES if sampled else SAMPLE))
                 everything = label is None and len(sample) < SAMPLE and not sampled
                 sampled.add(label)
             if everything:
                 break
-        for agent in need.agents[:_MOST_AGENTS] if need.job == "route" else ():
+        for agent in need.agents[:_MOST_AGENTS]:
             # For a busy agent these are in the sample already. One that has done little would seem to have no record.
             among = models.Filter(must=[*visible, payloads.marked(points.by_agent(agent))])
             found.update(self._collection.first(among, _EACH_AGENT))
@@ -81,20 +90,16 @@ class Search:
 
     def _searches(self, need: Need) -> list[tuple[str | None, Mapping[str, Any]]]:
         """For each search, what its cases must have, and its tuned settings."""
-        settings = self._session.settings
-
-        def tuned(key: str) -> Mapping[str, Any]:
-            return job_settings(key, settings.tuning[key]) if key in settings.tuning else {}
-
-        if need.job == "route":
-            return [(points.TRIED, tuned("route"))]
-        if need.job == "adapt":
-            return [(points.PLANNED, tuned("adapt"))]
-        if need.job is None:
+        if need.pools is None:
             return [(None, {}), *([(points.HELPED, {})] if need.feedback else [])]
-        own = points.by_agent(need.agents[0]) if need.agents else None
-        results = [(own or points.with_result(name), tuned(f"calibrate:{name}")) for name in settings.results]
-        return [(own, {}), *(each for each in results if each != (own, {}))][:_MOST_SEARCHES]
+        settings = self._session.settings
+        searches: list[tuple[str | None, Mapping[str, Any]]] = []
+        for pool in need.pools(settings):
+            key = pool.tuning_key
+            search = _label(pool), job_settings(key, settings.tuning[key]) if key and key in settings.tuning else {}
+            if search not in searches:
+                searches.append(search)
+        return searches[:_MOST_SEARCHES]
 
     def _vectors(
         self, layout: Layout, weights: Weights, among: models.Filter, limit: int
