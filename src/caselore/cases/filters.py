@@ -19,7 +19,7 @@ TRACK_RECORD = ("confidence", "outcome_count", "usefulness", "feedback_count")
 ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _BUILT_IN = ("id", "created_at", "status", *TRACK_RECORD)
 _OPERATORS = ("eq", "ne", "in", *ORDERINGS, "any", "all")
-_LISTS = ("in", "any", "all")
+LIST_OPERATORS = ("in", "any", "all")
 
 
 class Field(NamedTuple):
@@ -111,9 +111,9 @@ def parse(where: Any, schema: Schema, owner: str) -> tuple[Condition, ...]:
 def _condition(target: Field, kind: Any, operand: Any) -> Condition:
     if kind not in _OPERATORS:
         raise InputError(f"there is no operator {quote(kind)}. {did_you_mean(kind, _OPERATORS)}")
-    if kind in _LISTS and type(operand) is not list:
+    if kind in LIST_OPERATORS and type(operand) is not list:
         raise InputError(f"{quote(kind)} takes a list, not {quote(operand)}.")
-    operands = operand if kind in _LISTS else [operand]
+    operands = operand if kind in LIST_OPERATORS else [operand]
     if len(operands) > limits.FILTER_VALUES:
         raise InputError(f"{len(operands):,} values were given; the limit is {limits.FILTER_VALUES:,}.")
     if kind in ("any", "all"):

@@ -15,7 +15,7 @@ def pluralize(amount: int, noun: str) -> str:
 def format_number(number: float | None) -> str:
     """A computed number, to three significant digits or to the unit.
 
-    >>> [rounded(each) for each in (12345.6, 1.2345, 0.00123456, 2.0)]
+    >>> [format_number(number) for number in (12345.6, 1.2345, 0.00123456, 2.0)]
     ['12,346', '1.23', '0.00123', '2']
     """
     if number is None:
@@ -26,8 +26,10 @@ def format_number(number: float | None) -> str:
 def round_to_interval(estimate: float, low: float | None, high: float | None) -> float:
     """An estimate without the decimals that its interval cannot tell apart.
 
-    >>> within(0.999, 0.895, 1.12), within(0.0123, 0.004, 900), within(0.999, None, None)
-    (1.0, 0.0123, 0.999)
+    >>> round_to_interval(0.999, 0.895, 1.12), round_to_interval(0.0123, 0.004, 900)
+    (1.0, 0.0123)
+    >>> round_to_interval(0.999, None, None)
+    0.999
     """
     margin = 0 if low is None or high is None else min(estimate - low, high - estimate)
     if not 0 < margin < math.inf:
@@ -63,7 +65,7 @@ def format_value(value: Any) -> str:
 def abbreviate(value: Any, most: int) -> str:
     """A stored value, in at most `most` characters.
 
-    >>> short(["leak", True, 2.50], 12), short(datetime.fromisoformat("2026-03-01T00:00Z"), 12)
+    >>> abbreviate(["leak", True, 2.50], 12), abbreviate(datetime.fromisoformat("2026-03-01T00:00Z"), 12)
     ('leak, yes,…', '2026-03-01')
     """
     whole = format_value(value)

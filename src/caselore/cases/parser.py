@@ -1,233 +1,248 @@
-"""Typed text as feature values, filters and names, read one way on every interface.
+"""Typed text as feature values, filter values and names, read one way on every interface."""
 
-Single values as people write them.
-
-A cell is always text. One that arrives already typed, from JSON or a spreadsheet, is `TYPED` followed by
-its JSON, so that no guess about spelling is applied to it.
-"""
-
-import re
-import unicodedata
-from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from collections.abc import Iterable, Mapping, MutableMapping
+from typing import Any, Protocol
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, quote
 from caselore.cases.features import Category, Feature, Number
-from caselore.cases.filters import ORDERINGS, TRACK_RECORD
-from caselore.cases.literals import date_orders, decimal_marks, is_code, is_too_large, read_date, read_number
-from caselore.cases.times import to_iso
-
-TYPED = "\0"
-FORMULA = ("=", "+", "-", "@")
-MISSING = frozenset(
-    {"", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "?", "-", "--", "–", "—"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+from caselore.cases.filters import LIST_OPERATORS, ORDERINGS, TRACK_RECORD
+from caselore.cases.literals import (
+    BOOLEANS,
+    MISSING,
+    Notation,
+    fold,
+    is_code,
+    match_spellings,
+    name_key,
+    parse_verdict,
+    read_number,
+    split_unit,
 )
-# These can be real words or codes, so they mean "missing" only among numbers, dates or yes and no.
-PLACEHOLDERS = frozenset({"na", "none", "nil", "unknown", "missing", "tbd", "tbc", "."})
-BOOLEANS = {"yes": True, "true": True, "y": True, "no": False, "false": False, "n": False}
-_VERDICTS = (
-    BOOLEANS
-    | dict.fromkeys(["t", "ok", "pass", "passed", "success", "succeeded", "successful", "✓", "✔"], True)
-    | dict.fromkeys(["f", "fail", "failed", "failure", "unsuccessful", "✗", "✘"], False)
-)
-# A date that has lost its format in a spreadsheet is a count of days. These span 1954 to 2064.
-_SERIAL = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?", re.ASCII).fullmatch
-_SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
-_SPACED = re.compile(r"[\s,;]+")
+from caselore.cases.schema import Schema
+
+__all__ = [
+    "BOOLEANS",
+    "Parser",
+    "check_units",
+    "fold",
+    "members",
+    "name_key",
+    "parse_value",
+    "parse_verdict",
+    "recall_import",
+    "remember_import",
+    "stored_name",
+]
+
+_AGENT, _ACTION, _META = "case.agent", "case.action", "meta."
+# The key of a casebook's state under which imports keep the roles of columns and the units of numbers.
+_IMPORT_STATE = "import"
 
 
-def fold(text: str) -> str:
-    """A key that is equal for spellings that differ only in case, padding or Unicode form."""
-    return " ".join((text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold().split())
+class Book(Protocol):
+    """What the parser asks of a casebook."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def state(self) -> MutableMapping[str, Any]: ...
+
+    def values(self, feature: str, /) -> Mapping[Any, int]: ...
 
 
-def name_key(name: str) -> str:
-    """A key that is equal for "Area m2" and "area_m2"."""
-    return fold(name.replace("_", " ").replace("-", " "))
+class Parser:
+    """Reads what a person or a model wrote as a casebook stores it, so that "Acme" finds "acme".
 
+    Make one for each command or request: it asks the casebook for a feature's labels once, when it first needs them.
+    """
 
-def as_cell(value: Any) -> str:
-    if type(value) is str and not value.startswith(TYPED):
+    def __init__(self, book: Book) -> None:
+        self._book, self._features = book, book.schema.features
+        self._labels: dict[str, list[Any]] = {}
+
+    def value(self, name: str, text: str) -> Any:
+        """The value of the feature `name` that `text` means, or None for a missing one."""
+        feature = self._features[name]
+        if feature.traits.numeric:
+            text = self._strip_unit(name, text)
+        return parse_value(text, feature, self.choices(name))
+
+    def operand(self, name: str, operator: str, text: str) -> Any:
+        """The value that `text` means in a filter on a feature, on `meta.<key>` or on a case's own field."""
+        if name in self._features:
+            return self.value(name, text)
+        if name.startswith(_META):
+            if operator in ORDERINGS and not is_code(text) and (number := read_number(text, ".")) is not None:
+                return number
+            return parse_value(text, Category(), self.choices(name))
+        return parse_value(text, Number()) if name.removeprefix("case.") in TRACK_RECORD else text
+
+    def has_members(self, name: str) -> bool:
+        """Whether filters on `name` ask for members, so that several of them add up."""
+        return name in self._features and self._features[name].traits.members
+
+    def result(self, name: str, text: str) -> Any:
+        """The number that `text` means for the result `name`, or None for a missing one."""
+        return parse_value(self._strip_unit(name, text), Number())
+
+    def agent(self, text: str) -> str:
+        """The stored spelling of an agent's name, or `text` if no agent has it."""
+        return self._name(_AGENT, text)
+
+    def action(self, text: str) -> str:
+        """The stored spelling of a step's action, or `text` if no step has it."""
+        return self._name(_ACTION, text)
+
+    def agents(self, texts: Iterable[str] | None) -> list[str] | None:
+        return None if texts is None else list(map(self.agent, texts))
+
+    def actions(self, texts: Iterable[str] | None) -> list[str] | None:
+        return None if texts is None else list(map(self.action, texts))
+
+    def features(self, features: Any) -> Any:
+        """Feature values from JSON, with labels in their stored spelling, and text read where no text belongs.
+
+        Anything else passes unchanged, for the casebook to accept or refuse.
+        """
+        if not isinstance(features, Mapping):
+            return features
+        return {name: self._json_value(name, value) for name, value in features.items()}
+
+    def where(self, where: Any) -> Any:
+        """Filters from JSON, with their values read as `features` reads them."""
+        if not isinstance(where, Mapping):
+            return where
+        return {
+            name: {operator: self._json_operand(name, operator, operand) for operator, operand in test.items()}
+            if isinstance(test, Mapping)
+            else self._json_operand(name, "eq", test)
+            for name, test in where.items()
+        }
+
+    def choices(self, name: str) -> list[Any]:
+        """The labels that are stored for a feature or for `meta.<key>`, commonest first. Other types have none."""
+        if name not in self._labels:
+            feature = self._features.get(name)
+            has_labels = feature.traits.labels if feature else name.startswith(_META) or name in (_AGENT, _ACTION)
+            self._labels[name] = list(self._book.values(name)) if has_labels else []
+        return self._labels[name]
+
+    def spellings(self) -> dict[str, list[Any]]:
+        """The stored labels of each feature that has labels, as `caselore.files.read` takes them."""
+        return {name: self.choices(name) for name, feature in self._features.items() if feature.traits.labels}
+
+    def _name(self, kind: str, text: str) -> str:
+        return str(match_spellings([text], self.choices(kind))[0])
+
+    def _strip_unit(self, name: str, text: str) -> str:
+        """`text` without its unit, if that is the one that `name` was imported in or is named for."""
+        number, unit = split_unit(text.strip())
+        if not unit:
+            return text
+        check_units(self._book, {name: unit})
+        is_in_name = {unit, f"{unit}s"} & set(name_key(name).split())
+        return number if is_in_name or name in recall_import(self._book, "units") else text
+
+    def _json_value(self, name: str, value: Any) -> Any:
+        feature = self._features.get(name)
+        if feature is None:
+            return value
+        if isinstance(value, str) and not _accepts(feature, value):
+            try:
+                return self.value(name, value)
+            except InputError as error:
+                raise InputError(f"Feature {quote(name)}: {error}") from None
+        return self._respell(name, value)
+
+    def _json_operand(self, name: str, operator: str, operand: Any) -> Any:
+        feature = self._features.get(name)
+        if feature is None or feature.traits.labels or feature.traits.listed:
+            # A bound such as "M" is compared as it is written, whether or not a case has it.
+            return operand if operator in ORDERINGS else self._respell(name, operand)
+        if operator in LIST_OPERATORS and isinstance(operand, list):
+            return [self._json_value(name, value) for value in operand]
+        return self._json_value(name, operand)
+
+    def _respell(self, name: str, value: Any) -> Any:
+        if name in (_AGENT, _ACTION):
+            return value
+        if isinstance(value, str):
+            return match_spellings([value], self.choices(name))[0]
+        if isinstance(value, list) and any(isinstance(item, str) for item in value):
+            return match_spellings(value, self.choices(name))
         return value
-    if value is None or value != value:
-        return ""
-    if type(value) is bool or (type(value) is int and abs(value) < 10**15):
-        return str(value).lower()
-    return TYPED + validation.encode_json(validation.json_value(value, "The value")).decode()
 
 
-def json_in(cell: str) -> Any:
-    """The value of a typed cell, or of one that holds a JSON list or object. Otherwise None."""
-    if cell[:1] in (TYPED, "[", "{"):
-        try:
-            return validation.decode_json(cell.removeprefix(TYPED))
-        except (ValueError, RecursionError):
-            pass
-    return None
+def _accepts(feature: Feature, value: Any) -> bool:
+    try:
+        feature.check(value)
+    except (ValueError, TypeError):
+        return False
+    return True
 
 
-def classify(cell: str) -> tuple[str, str]:
-    """What kind of value a cell looks like, and what it shows of the file's decimal mark or date order."""
-    if cell.startswith(TYPED):
-        return {"[": "list", "{": "object", '"': "text"}.get(cell[1], "code" if is_code(cell[1:]) else "number"), ""
-    if len(cell) < 130:
-        lower = cell.lower()
-        if lower in MISSING:
-            return "missing", ""
-        if lower in PLACEHOLDERS:
-            return "placeholder", ""
-        if lower in BOOLEANS:
-            return "flag", ""
-        if is_code(cell):
-            return "code", ""
-        if (mark := decimal_marks(cell)) is not None:
-            return "number", mark
-        if (order := date_orders(cell)) is not None:
-            return "date", order
-    return ("list" if _list_in(cell) is not None else "text"), ""
-
-
-def _list_in(cell: str) -> list[Any] | None:
-    if isinstance(value := json_in(cell), list):
-        return value
-    if cell.startswith("['") and cell.endswith("']") and '"' not in cell:
-        return cell[2:-2].split("', '")  # How pandas writes a list of text.
-    return None
-
-
-def display(cell: str) -> str:
-    return quote(cell.removeprefix(TYPED))
-
-
-def to_text(cell: str) -> str:
-    if cell.startswith(TYPED):
-        return value if isinstance(value := json_in(cell), str) else cell[1:]
-    return cell[1:] if cell[:1] == "'" and (cell[1:2] in FORMULA or cell[1:].isdigit()) else cell
-
-
-def to_number(cell: str, decimal: str | None, way_out: str = "Pass --decimal . or --decimal ,") -> int | float:
-    if cell.startswith(TYPED) and validation.is_number(typed := json_in(cell)):
-        return validation.number(typed, "The value")
-    decimal = decimal or decimal_marks(cell) or "."
-    if decimal == "?":
-        low, high = sorted(read_number(cell, mark) or 0 for mark in ".,")
-        raise InputError(f"{display(cell)} could be {low} or {high}. {way_out}")
-    if (number := read_number(cell, decimal)) is None:
-        if other := decimal_marks(cell):
-            raise InputError(f'{display(cell)} has the decimal mark "{other}", but "{decimal}" is in use.')
-        if is_too_large(cell.removeprefix(TYPED)):
-            raise InputError(f"{display(cell)} is too large: a number must be within ±1e100.")
-        raise InputError(f"{display(cell)} is not a number.")
-    return number
-
-
-def to_date(cell: str, order: str | None, way_out: str = "Pass --date-order dmy or --date-order mdy") -> str:
-    if serial := _SERIAL(cell.removeprefix(TYPED)):
-        moment = _SPREADSHEET_EPOCH + timedelta(seconds=round(float(serial[0].replace(",", ".")) * 86_400))
-        return to_iso(moment).removesuffix("T00:00:00Z")
-    order = order or date_orders(cell) or "dmy"
-    if order == "?":
-        raise InputError(f"{display(cell)} could be {read_date(cell, 'dmy')} or {read_date(cell, 'mdy')}. {way_out}")
-    text = f"{cell[:4]}-{cell[4:6]}-{cell[6:]}" if len(cell) == 8 and cell.isdigit() else cell
-    if (day := read_date(text, order)) is None:
-        in_order = f" in the order {order}" if date_orders(cell) else " such as 2026-03-01"
-        raise InputError(f"{display(cell)} is not a date{in_order}.")
-    return day
-
-
-def is_serial(cell: str) -> bool:
-    return _SERIAL(cell.removeprefix(TYPED)) is not None
-
-
-def parse_verdict(cell: str) -> bool | float:
-    if (flag := _VERDICTS.get(cell.lower())) is not None:
-        return flag
-    # No value from 0 to 1 has a thousands separator, so either mark is a decimal one.
-    number = read_number(cell.removeprefix(TYPED).replace(",", "."), ".")
-    if number is None or not 0 <= number <= 1:
-        raise InputError(f"{display(cell)} is not yes, no or a number from 0 to 1.")
-    return bool(number) if type(number) is int else number
-
-
-def to_items(cell: str, separators: str = ";|,") -> list[Any]:
-    """A JSON list, or what lies between the first of `separators` that the cell has, in order and with repeats."""
-    if (listed := _list_in(cell)) is not None:
-        return listed
-    text = to_text(cell)
-    separator = next((each for each in separators if each in text), TYPED)
-    return list(filter(None, map(str.strip, text.split(separator))))
-
-
-def to_members(cell: str, separators: str = ";|,") -> list[Any]:
-    return listed if (listed := _list_in(cell)) is not None else list(dict.fromkeys(to_items(cell, separators)))
-
-
-def to_vector(cell: str) -> list[Any]:
-    if (listed := _list_in(cell)) is not None:
-        return listed
-    return [to_number(part, ".") for part in _SPACED.split(cell.removeprefix(TYPED).strip("[]() ")) if part]
-
-
-def parse_value(text: str, feature: Feature, seen: Iterable[Any] = ()) -> Any:
+def parse_value(text: str, feature: Feature, stored: Iterable[Any] = ()) -> Any:
     """One value of `feature` as a person types it, or None for a missing one.
 
-    A category is text, or a bool for yes and no. `seen`, the values or set members that are stored, settles
-    spelling and type: with it "Plumbing" finds "plumbing", and "2" the number 2. Double quotes keep text as it is.
+    The `stored` labels settle spelling and type: with them "Plumbing" finds "plumbing", and "2" the number 2.
 
-    >>> from caselore.cases.features import Number, Set
+    >>> from caselore.cases.features import Set
     >>> parse_value("£1,250.50", Number()), parse_value("leak, urgent", Set())
     (1250.5, ['leak', 'urgent'])
     """
-    cell = validation.text(text, "The value").replace(TYPED, "").strip()
-    if feature.kind == "text":
-        return cell or None
-    if cell.lower() in MISSING:
+    text, labels = validation.text(text, "The value").replace("\0", "").strip(), list(stored)
+    means_missing = text.lower() in MISSING and not feature.traits.text and text not in labels
+    if not text or means_missing:
         return None
-    if feature.kind == "number":
-        return to_number(cell, None, "Write it with no thousands separator, or with another number of decimals.")
-    if feature.kind == "date":
-        return to_date(cell, None, "Write it as year-month-day.")
-    if feature.kind == "vector":
-        return to_vector(cell)
-    if feature.kind == "sequence":
-        return to_items(cell)
-    if feature.kind == "paths":
-        return to_members(cell)
-    stored = list(seen)
-    if feature.kind == "set":
-        return listed if (listed := _list_in(cell)) is not None else [_like(each, stored) for each in to_members(cell)]
-    if (structured := json_in(cell)) is not None:
-        return structured
-    if len(cell) > 1 and cell[0] == cell[-1] == '"':
-        return cell[1:-1]
-    if feature.kind != "category":
-        return cell if (number := read_number(cell, ".")) is None or is_code(cell) else number
-    if stored:
-        return _like(cell, stored)
-    return BOOLEANS.get(cell.lower(), cell) if len(cell) > 1 else cell
+    try:
+        return feature.from_text(text, Notation(stored=labels))
+    except InputError:
+        raise
+    except ValueError as error:  # From a type of the user's own.
+        raise InputError(str(error)) from None
 
 
-def _like(text: str, stored: list[Any]) -> Any:
-    if text in stored:
-        return text
-    key, number = fold(text), read_number(text, ".")
-    for value in stored:
-        if (
-            (isinstance(value, str) and fold(value) == key)
-            or (isinstance(value, bool) and BOOLEANS.get(key) is value)
-            or (validation.is_number(value) and value == number)
-        ):
-            return value
-    return text
+def stored_name(name: str, known: Iterable[str]) -> str | None:
+    """The known name that differs from `name` at most in case and in how its words are joined."""
+    names = list(known)
+    if name in names:
+        return name
+    letters = name_key(name).replace(" ", "")
+    return next((other for other in names if name_key(other).replace(" ", "") == letters), None)
 
 
-def operand(
-    name: str, operator: str, text: str, known: Mapping[str, Feature], spelled: Callable[[str, str, Feature], Any]
-) -> Any:
-    """`spelled(name, text, feature)` reads a value in the spelling that is stored."""
+def members(value: Any) -> list[Any]:
+    """The labels in a stored value, be it one or a list."""
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str | int | float)]
+
+
+def recall_import(book: Book, part: str) -> dict[str, str]:
+    """What earlier imports kept of their columns' "roles" or their numbers' "units"."""
+    # The state is open to anyone, so its shape cannot be relied on.
+    kept = book.state.get(_IMPORT_STATE)
+    found = kept.get(part) if isinstance(kept, dict) else None
+    return {name: text for name, text in found.items() if isinstance(text, str)} if isinstance(found, dict) else {}
+
+
+def remember_import(book: Book, **parts: Mapping[str, str]) -> None:
+    """Add an import's `roles` and `units` to those that the casebook keeps."""
+    before = {part: recall_import(book, part) for part in parts}
+    after = {part: before[part] | dict(new) for part, new in parts.items()}
+    if after != before:
+        book.state[_IMPORT_STATE] = after
+
+
+def check_units(book: Book, units: Mapping[str, str]) -> None:
+    """Refuse a unit other than the one that a feature or result was imported in."""
+    for name, stored in recall_import(book, "units").items():
+        if units.get(name, stored) != stored:
+            raise InputError(f"{quote(name)} is stored in {stored}, not {units[name]}. Units are not converted.")
+
+
+def operand(name: str, operator: str, text: str, known: Mapping[str, Feature], spelled: Any) -> Any:
+    """`Parser.operand`, for a caller that looks up the stored spellings itself."""
     if name in known:
         return spelled(name, text, known[name])
     if name.startswith("meta."):
@@ -237,10 +252,5 @@ def operand(
 
 
 def has_members(name: str, known: Mapping[str, Feature]) -> bool:
-    """Whether tests on this name ask for members, and so add up."""
-    return name in known and known[name].kind in ("set", "paths")
-
-
-def members(value: Any) -> list[Any]:
-    """The labels in a stored value, be it one or a list."""
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str | int | float)]
+    """`Parser.has_members`, for a caller that has only the features."""
+    return name in known and known[name].traits.members

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cache
+from itertools import zip_longest
 from typing import Any, Self, TypeVar
 
 from caselore.cases import limits, validation
@@ -98,9 +99,9 @@ def as_records(kind: type[R], given: Iterable[Any] | None, what: str) -> list[R]
 
 
 def unchecked_record(kind: type[R], *content: Any) -> R:
-    """A record from fields, in order, that were checked before they were stored."""
+    """A record from fields, in order, that were checked before they were stored. Any left off the end are None."""
     made = object.__new__(kind)
-    for name, value in zip(field_names(kind), content, strict=True):
+    for name, value in zip_longest(field_names(kind), content):
         _set(made, name, value)
     return made
 
@@ -200,6 +201,7 @@ class Outcome(_Bulk):
     note: str | None = None
     key: str | None = None
     at: datetime | None = None
+    exception: str | None = None
 
     def _fill(self, get: Callable[[str], Any]) -> None:
         _set(self, "success", None if (given := get("success")) is None else validation.verdict(given, "success"))
@@ -207,6 +209,7 @@ class Outcome(_Bulk):
         _set(self, "key", None if (given := get("key")) is None else validation.name(given, "key"))
         _set(self, "note", None if (given := get("note")) is None else validation.text(given, "note"))
         _set(self, "at", None if (given := get("at")) is None else to_utc(given, "at"))
+        _set(self, "exception", None if (given := get("exception")) is None else validation.name(given, "exception"))
         results = {}
         for name, value in validation.mapping(get("results"), "results").items():
             if value is not None:

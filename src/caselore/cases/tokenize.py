@@ -75,7 +75,7 @@ terms_of = _known.__getitem__
 
 def bag_of_words(text: str) -> Bag:
     """
-    >>> sorted(bag("The EntityManager leaks in C++").telling())
+    >>> sorted(bag_of_words("The EntityManager leaks in C++").telling())
     ['c++', 'entiti', 'entitymanag', 'leak', 'manag']
     """
     return _counted(_in_order(text))

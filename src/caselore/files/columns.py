@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from caselore.cases import parser
-from caselore.cases.literals import without_unit
-from caselore.cases.parser import BOOLEANS, MISSING, PLACEHOLDERS, TYPED, fold, name_key
+from caselore.cases.literals import BOOLEANS, MISSING, fold, name_key
+from caselore.files import values
 from caselore.files.profiles import Profile
+from caselore.files.values import PLACEHOLDERS, TYPED, without_unit
 
 Convert = Callable[[str], Any]
 _ABSENT = MISSING | PLACEHOLDERS
@@ -51,7 +51,7 @@ class Column:
 
     def has_serial_dates(self) -> bool:
         sample = self.profile.sample
-        return bool(sample and _DATE_NAME.search(name_key(self.name))) and all(map(parser.is_serial, sample))
+        return bool(sample and _DATE_NAME.search(name_key(self.name))) and all(map(values.is_serial, sample))
 
     def _separators(self) -> str:
         sample = self.profile.sample
@@ -59,7 +59,7 @@ class Column:
 
     def _looks_like_set(self) -> bool:
         separators, named = self._separators(), bool(_LIST_NAME.search(self.name))
-        lists = [parser.to_members(cell, separators) for cell in self.profile.sample]
+        lists = [values.to_members(cell, separators) for cell in self.profile.sample]
         members = [str(member) for each in lists for member in each]
         if not members or 10 * sum(len(member.split()) > 4 for member in members) > len(members):
             return False
@@ -80,12 +80,12 @@ class Column:
         if self.exported:
             return self._exported_text if kind in ("name", "text") else self._exported_value
         if kind == "name":
-            return lambda cell: parser.to_text(cell) or None
+            return lambda cell: values.to_text(cell) or None
         if kind == "text":
-            return lambda cell: None if len(cell) < 8 and cell.lower() in MISSING else parser.to_text(cell)
+            return lambda cell: None if len(cell) < 8 and cell.lower() in MISSING else values.to_text(cell)
         if kind == "paths":
             # Not respelled as a set's members are, since two files may differ only in case.
-            return lambda cell: None if cell.lower() in MISSING else parser.to_members(cell, self._separators())
+            return lambda cell: None if cell.lower() in MISSING else values.to_members(cell, self._separators())
         if kind in ("set", "sequence"):
             return self._listed(repeats=kind == "sequence")
         return self._category()
@@ -93,10 +93,10 @@ class Column:
     def _strict(self, kind: str) -> Convert:
         decimal, order, unit = self.decimal, self.date_order, self.profile.unit
         readers: dict[str, Convert] = {
-            "number": lambda cell: parser.to_number(without_unit(cell, unit) if unit else cell, decimal),
-            "date": lambda cell: parser.to_date(cell, order),
-            "verdict": parser.parse_verdict,
-            "vector": parser.to_vector,
+            "number": lambda cell: values.to_number(without_unit(cell, unit) if unit else cell, decimal),
+            "date": lambda cell: values.to_date(cell, order),
+            "verdict": values.parse_verdict,
+            "vector": values.to_vector,
         }
         read = readers[kind]
         return lambda cell: None if cell.lower() in _ABSENT else read(cell)
@@ -105,13 +105,13 @@ class Column:
         separators = self._separators()
         counts: Counter[str] = Counter()
         for cell, count in self.profile.spellings.items():
-            counts.update({each: count for each in parser.to_members(cell, separators) if isinstance(each, str)})
+            counts.update({each: count for each in values.to_members(cell, separators) if isinstance(each, str)})
         usual = _usual(counts, self.stored)
 
         def convert(cell: str) -> Any:
             if cell.lower() in MISSING or cell == "NA":
                 return None
-            members = parser.to_items(cell, separators)
+            members = values.to_items(cell, separators)
             if cell[0] in (TYPED, "["):
                 return members
             spelled = [usual.get(_spelling_key(member), member) for member in members]
@@ -134,10 +134,10 @@ class Column:
             if cell.lower() in MISSING or (cell == "NA" and not has_codes):
                 return None
             if has_lists:
-                return None if cell.lower() in PLACEHOLDERS else parser.to_members(cell)
+                return None if cell.lower() in PLACEHOLDERS else values.to_members(cell)
             if cell[0] == TYPED and cell[1] in "[{":
-                return parser.json_in(cell)
-            return parser.to_text(usual.get(_spelling_key(cell), cell) if len(cell) <= 200 else cell)
+                return values.json_in(cell)
+            return values.to_text(usual.get(_spelling_key(cell), cell) if len(cell) <= 200 else cell)
 
         return convert
 
@@ -148,13 +148,13 @@ class Column:
     def _exported_value(self, cell: str) -> Any:
         if cell.startswith("'"):
             return cell[1:]
-        if (structured := parser.json_in(cell)) is not None:
+        if (structured := values.json_in(cell)) is not None:
             return structured
-        kind, _ = parser.classify(cell)
+        kind, _ = values.classify(cell)
         if kind == "number" or (kind == "code" and cell[0] not in "0+"):
-            return parser.to_number(cell, self.decimal)
+            return values.to_number(cell, self.decimal)
         if kind == "date":
-            return cell if cell[:4].isdigit() else parser.to_date(cell, self.date_order)
+            return cell if cell[:4].isdigit() else values.to_date(cell, self.date_order)
         return None if kind == "missing" else BOOLEANS[cell.lower()] if kind == "flag" else cell
 
 

@@ -9,14 +9,25 @@ from typing import IO, Any
 from caselore.cases import validation
 from caselore.cases.errors import InputError, quote
 from caselore.cases.literals import read_date
-from caselore.cases.parser import FORMULA, classify, json_in
 from caselore.files.grids import EXPORT_MARK
 from caselore.files.roles import feature_header
+from caselore.files.values import FORMULA, classify, json_in
 
 # Columns that are always text, so that a digit or a word such as "no" in them needs no guard.
-_TEXTUAL = frozenset({"id", "problem", "agent", "outcome.key", "outcome.note", "case.reason", "case.superseded_by"})
+_TEXTUAL = frozenset(
+    {"id", "problem", "agent", "outcome.key", "outcome.note", "outcome.exception", "case.reason", "case.superseded_by"}
+)
 _LEADING = ("id", "problem")
-_TRAILING = ("solution", "agent", "success", "created_at", "outcome.note", "outcome.key", "outcome.at")
+_TRAILING = (
+    "solution",
+    "agent",
+    "success",
+    "created_at",
+    "outcome.note",
+    "outcome.key",
+    "outcome.at",
+    "outcome.exception",
+)
 
 
 def write_table(records: Iterable[Mapping[str, Any]], out: IO[bytes], delimiter: str, *, marked: bool) -> int:
@@ -55,7 +66,7 @@ def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
     row = {name: record.get(name) for name in ("id", "problem", "solution", "created_at")}
     row |= {feature_header(name): value for name, value in (record.get("features") or {}).items()}
     row |= {name: outcome.get(name) for name in ("agent", "success")}
-    row |= {f"outcome.{name}": outcome.get(name) for name in ("note", "key", "at")}
+    row |= {f"outcome.{name}": outcome.get(name) for name in ("note", "key", "at", "exception")}
     row |= {f"result.{name}": value for name, value in (outcome.get("results") or {}).items()}
     row |= {f"meta.{name}": value for name, value in (record.get("meta") or {}).items()}
     return row | {

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from caselore.cases.errors import quote
-from caselore.cases.parser import classify, fold, to_text
+from caselore.cases.literals import fold
 from caselore.files import bounds
 from caselore.files.delimited import Row
 from caselore.files.streams import Progress, Stream
+from caselore.files.values import classify, to_text
 
 Rows = Callable[[Progress | None], Iterator[Row]]
 # A column that only caselore's own CSV has.

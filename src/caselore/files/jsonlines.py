@@ -10,8 +10,9 @@ from typing import Any
 from caselore.cases import interchange, validation
 from caselore.cases.duplicate_ids import NO_IDS, IdTable, RepeatedHashes, clash_message
 from caselore.cases.errors import InputError, quote
-from caselore.cases.parser import as_cell, fold
-from caselore.cases.schema import Schema, infer_feature, stored_schema
+from caselore.cases.features import infer_feature
+from caselore.cases.literals import fold
+from caselore.cases.schema import Schema, stored_schema
 from caselore.files import bounds
 from caselore.files.delimited import Row
 from caselore.files.grids import Grid
@@ -19,6 +20,7 @@ from caselore.files.options import Options, named
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
 from caselore.files.tables import read_table
+from caselore.files.values import as_cell
 
 _NESTED = {"features": dict, "meta": dict, "outcomes": list, "plan": list, "feedback": list, "citations": list}
 _FIELDS = {*_NESTED, "id", "problem", "solution", "created_at"}

@@ -8,7 +8,7 @@ from typing import Any
 from caselore.cases import validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features import Feature
-from caselore.cases.parser import fold, name_key
+from caselore.cases.literals import fold, name_key
 from caselore.cases.schema import Schema
 from caselore.files import bounds, config
 from caselore.files.streams import Progress, Stream

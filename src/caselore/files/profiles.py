@@ -4,8 +4,15 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from caselore.cases.literals import AMBIGUOUS, POINTED, WHOLE, decimal_marks, is_too_large, split_unit
-from caselore.cases.parser import classify
+from caselore.cases.literals import (
+    decimal_mark_of,
+    is_ambiguous_decimal,
+    is_plain_decimal,
+    is_plain_integer,
+    is_too_large,
+    split_unit,
+)
+from caselore.files.values import classify
 
 _SAMPLE_CHARS = 1_000_000
 
@@ -34,11 +41,11 @@ class Profile:
     def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         missing = set()
         for cell, count in Counter(cells).items():
-            if WHOLE(cell):
+            if is_plain_integer(cell):
                 kind, hint = "number", ""
-            elif POINTED(cell):
+            elif is_plain_decimal(cell):
                 kind, hint = "number", "."
-            elif AMBIGUOUS(cell):
+            elif is_ambiguous_decimal(cell):
                 kind, hint = "number", "?"
             else:
                 kind, hint = self._classified.get(cell) or self._classify(cell)
@@ -68,7 +75,7 @@ class Profile:
         number, unit = split_unit(cell)
         if unit and len(self.units) < 2:
             self.units[unit] += count
-            self.hints[f"number {decimal_marks(number)}"] += count
+            self.hints[f"number {decimal_mark_of(number)}"] += count
 
     @property
     def unit(self) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, quote
-from caselore.cases.literals import ORDERS
+from caselore.cases.literals import DATE_ORDERS
 from caselore.cases.schema import Schema
 from caselore.files import delimited, sheets
 from caselore.files.grids import Grid
@@ -85,7 +85,7 @@ def read(
             for name, stored in validation.mapping(spellings, "spellings").items()
         },
         decimal=None if decimal is None else choice(decimal, "--decimal", (".", ",")),
-        date_order=None if date_order is None else choice(date_order, "--date-order", ORDERS),
+        date_order=None if date_order is None else choice(date_order, "--date-order", DATE_ORDERS),
         progress=progress,
     )
     delimiter = None if delimiter is None else checked_delimiter(delimiter)

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from caselore.cases.errors import InputError, quote
-from caselore.cases.parser import name_key
+from caselore.cases.literals import name_key
 from caselore.files.columns import Column
 from caselore.files.options import SINGLE_ROLES, Options, named
 from caselore.files.streams import Stream
@@ -13,7 +13,7 @@ _BY_NAME = {name: name for name in ("id", "problem", "solution", "agent", "succe
 _LIKE_PROBLEM = re.compile(r"(\w+ )?(description|title|summary)|desc|subject").fullmatch
 _BY_PREFIX = {"result.": "result", "meta.": "meta", "feature.": "feature"}
 _EXPORTED = {f"case.{part}": part for part in ("status", "plan", "reason", "superseded_by", "status_at")} | {
-    f"outcome.{part}": part for part in ("note", "key", "at")
+    f"outcome.{part}": part for part in ("note", "key", "at", "exception")
 }
 
 

@@ -8,10 +8,11 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from caselore.cases.errors import CaseloreError, did_you_mean, quote
-from caselore.cases.parser import as_cell, fold
+from caselore.cases.literals import fold
 from caselore.files import bounds, extents
 from caselore.files.delimited import Row
 from caselore.files.streams import Progress, Stream
+from caselore.files.values import as_cell
 
 SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

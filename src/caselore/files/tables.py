@@ -9,9 +9,9 @@ from typing import Any
 from caselore.cases import interchange, limits, validation
 from caselore.cases.duplicate_ids import NO_IDS, IdTable, clash_message
 from caselore.cases.errors import InputError, quote
-from caselore.cases.features import Feature
-from caselore.cases.parser import TYPED, json_in, name_key, to_text
-from caselore.cases.schema import Schema, infer_feature
+from caselore.cases.features import Feature, infer_feature
+from caselore.cases.literals import name_key
+from caselore.cases.schema import Schema
 from caselore.files import attempts, conventions, roles
 from caselore.files.columns import Column, Convert
 from caselore.files.delimited import Row
@@ -20,12 +20,21 @@ from caselore.files.options import Options, named
 from caselore.files.profiles import Profile
 from caselore.files.source import Source
 from caselore.files.streams import Stream
+from caselore.files.values import TYPED, json_in, to_text
 
-_KINDS = {"id": "name", "key": "name", "problem": "text", "note": "text", "success": "verdict", "result": "number"}
+_KINDS = {
+    "id": "name",
+    "key": "name",
+    "exception": "name",
+    "problem": "text",
+    "note": "text",
+    "success": "verdict",
+    "result": "number",
+}
 _KINDS |= {"date": "date", "at": "date", "status_at": "date", "reason": "text", "superseded_by": "name"}
 _CASE, _FEATURES, _META, _OUTCOME, _RESULTS = range(5)
 _PARTS = {"feature": _FEATURES, "meta": _META, "result": _RESULTS}
-_PARTS |= dict.fromkeys(["agent", "success", "note", "key", "at"], _OUTCOME)
+_PARTS |= dict.fromkeys(["agent", "success", "note", "key", "at", "exception"], _OUTCOME)
 
 
 def read_table(stream: Stream, grid: Grid, options: Options) -> Source:

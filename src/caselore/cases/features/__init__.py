@@ -1,23 +1,53 @@
-"""Feature types. Each is plain data with a pairwise measure, which the index must equal."""
+"""Feature types. Each owns its checking, its parsing from text, its pairwise measure, its inference and its traits.
 
-from caselore.cases.features.base import Feature, Rarity, Unregistered, feature_from_dict
-from caselore.cases.features.discrete import Category, Set
+Other code asks a feature for its `traits` or its `measure_of`, and never for its type.
+"""
+
+from caselore.cases.features.base import (
+    Feature,
+    Traits,
+    Unregistered,
+    built_in_kinds,
+    feature_from_dict,
+    infer_feature,
+    measure_of,
+    redeclare,
+)
+from caselore.cases.features.discrete import Category, Paths, Sequence, Set
+from caselore.cases.features.measures import (
+    CosineMeasure,
+    DistanceMeasure,
+    KeywordMeasure,
+    LabelMeasure,
+    Measure,
+    OverlapMeasure,
+    Rarity,
+)
 from caselore.cases.features.numeric import Date, Number, Vector
-from caselore.cases.features.ordered import Sequence
-from caselore.cases.features.paths import Paths
 from caselore.cases.features.text import Text
 
 __all__ = [
     "Category",
+    "CosineMeasure",
     "Date",
+    "DistanceMeasure",
     "Feature",
+    "KeywordMeasure",
+    "LabelMeasure",
+    "Measure",
     "Number",
+    "OverlapMeasure",
     "Paths",
     "Rarity",
     "Sequence",
     "Set",
     "Text",
+    "Traits",
     "Unregistered",
     "Vector",
+    "built_in_kinds",
     "feature_from_dict",
+    "infer_feature",
+    "measure_of",
+    "redeclare",
 ]

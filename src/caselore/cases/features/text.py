@@ -1,61 +1,99 @@
-"""The feature type for prose, its keyword measure, and what a text memory must offer in its place."""
+"""The feature type for prose, its keyword measure (BM25), and what a text memory must offer in its place."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
 from caselore.cases import tokenize, validation
 from caselore.cases.errors import InputError, quote
-from caselore.cases.features.base import Feature, Rarity
+from caselore.cases.features.base import SUITED, UNKNOWN_NOTATION, UNSUITED, Feature, Traits
+from caselore.cases.features.measures import UNIFORM, KeywordMeasure, Rarity
+from caselore.cases.literals import Notation
+
+# BM25's usual parameters: how fast a repeated word saturates, and how much a text's length counts against it.
+_K1, _B = 1.5, 0.75
+# Scores above this are bent so that they stay below 1.
+_SOFT_CAP_START = 0.8
+# In a query made mostly of words that all cases have, one new word would outweigh them all. So they get at least this
+# share of the rarest word's weight.
+_MIN_TERM_WEIGHT = 0.15
+# The most that a text adds to the mean length, so that a few giants do not make all the others look short.
+MAX_COUNTED_LENGTH = 1000
+# Values of this many words on average are prose, and shorter phrases are too if they seldom repeat.
+_PROSE_WORDS, _PHRASE_WORDS = 8, 3
+# What a schema stores in place of a function or a memory.
+CUSTOM = "custom"
 
 
 @runtime_checkable
 class TextMemory(Protocol):
-    """Holds one text for each case id, and searches them. `scope` stands for one tenant's casebook.
+    """Holds one text for each case id, and searches them.
 
     Any call may be repeated, and may come from several threads or processes at once.
     """
 
     def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
-        """The texts held for these case ids, or with None for all."""
+        """Look up texts.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            ids: The cases' ids, or None for all cases.
+
+        Returns:
+            The text of each of those cases that has one, by id.
+        """
 
     def put(self, scope: str, id: str, text: str) -> None:
-        """Make this the only text held for the case."""
+        """Make this the only text held for a case.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            id: The case's id.
+            text: Its problem.
+        """
 
     def remove(self, scope: str, id: str) -> None:
-        """Forget the case's text, if there is one."""
+        """Forget a case's text, if there is one.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            id: The case's id.
+        """
 
     def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
-        """The `limit` best case ids, each with a score from 0 (unrelated) to 1. Fewer means that no more match."""
+        """Find the texts that are most like a query.
 
+        Args:
+            scope: Stands for one tenant's casebook.
+            text: The query's problem.
+            limit: How many to return. Fewer means that no more match.
 
-_K1, _B = 1.5, 0.75
-_KNEE = 0.8
-# Of the rarest word's worth, for a query made mostly of words that all cases have: one new word would outweigh them.
-_LEAST_WORTH = 0.15
-# The most that a text adds to the mean length, so that a few giants do not make all the others look short.
-MAX_COUNTED_LENGTH = 1000
-_EVEN = Rarity()
-CUSTOM = "custom"
+        Returns:
+            Case ids, each with a score from 0 (unrelated) to 1.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
 class Text(Feature):
-    """BM25, divided by what the query would score against itself. The same words score 1, and no shared word 0.
+    """Prose, compared by BM25 divided by what the query would score against itself.
 
-    A long text scores as a whole or as its best passage, whichever is higher.
-
-    With an `embedder`, that is blended with the cosine of the texts' embeddings. It is "default", the name or folder
-    of an ONNX model, or a function from a list of texts to their vectors. With a `memory` from `caselore.memories`,
-    a schema's problem is scored by that instead.
+    The same words score 1, and no shared word 0. A long text scores as a whole or as its best passage, whichever is
+    higher.
 
     >>> Text().similarity("entity manager", "EntityManager is closed") > 0.7
     True
+
+    Args:
+        weight: How much the text counts beside the other parts.
+        embedder: Blends the keyword score with the cosine of the texts' embeddings. It is "default", the name or
+            folder of an ONNX model, or a function from a list of texts to their vectors.
+        memory: A text memory from `caselore.memories`, which scores the text instead. Only for a schema's problem.
     """
 
+    traits: ClassVar[Traits] = Traits(text=True, long=True)
     embedder: str | Callable[[list[str]], Any] | None = None
     memory: TextMemory | str | None = field(default=None, repr=False)
 
@@ -77,50 +115,76 @@ class Text(Feature):
     def check(self, value: Any) -> None:
         validation.text(value, "it")
 
+    def from_text(self, text: str, notation: Notation = UNKNOWN_NOTATION) -> Any:
+        return text
+
     @staticmethod
     def terms(text: str) -> frozenset[str]:
-        """What keywords match `text` by. Compare them with another text's, but do not show or store them."""
+        """The terms by which keyword search matches a text.
+
+        Args:
+            text: Any text.
+
+        Returns:
+            Stems and identifiers. Compare them with another text's, but do not show or store them.
+        """
         return tokenize.search_terms(validation.text(text, "text"))
 
-    def similarity(self, query: Any, case: Any, rarity: Rarity = _EVEN) -> float:
-        asked, found = tokenize.bag_of_words(query), tokenize.bag_of_words(case)
-        weights, own = term_weights(asked, rarity)
-        parts = [
-            (found, found.length),
-            *((each, passage_length(each.length, rarity)) for each in tokenize.passages(case)),
-        ]
+    def similarity(self, query: Any, case: Any, rarity: Rarity = UNIFORM) -> float:
+        ours, theirs = tokenize.bag_of_words(query), tokenize.bag_of_words(case)
+        weights, self_score = term_weights(ours, rarity)
+        passages = [(passage, passage_length(passage.length, rarity)) for passage in tokenize.passages(case)]
         score = max(
-            sum(weight * saturation(part.counts[term], length, rarity) for term, weight in weights.items())
-            for part, length in parts
+            sum(weight * saturation(bag.counts[term], length, rarity) for term, weight in weights.items())
+            for bag, length in [(theirs, theirs.length), *passages]
         )
         if not score:
             return 0.0
-        same = found.length == asked.length and all(found.counts[term] == asked.counts[term] for term in weights)
-        return 1.0 if same else float(soft_cap(np.array([score / own]))[0])
+        is_same = theirs.length == ours.length and all(theirs.counts[term] == ours.counts[term] for term in weights)
+        return 1.0 if is_same else float(soft_cap(np.array([score / self_score]))[0])
+
+    def _measure(self) -> KeywordMeasure:
+        return KeywordMeasure()
+
+    @classmethod
+    def _suitability(cls, name: str, sample: list[Any]) -> int:
+        if set(map(type, sample)) != {str}:
+            return UNSUITED
+        distinct = set(sample)
+        mean_words = np.mean([_count_words(text) for text in distinct])
+        is_varied = len(distinct) > 0.5 * len(sample) or len(distinct) > 200
+        return SUITED if mean_words >= (_PHRASE_WORDS if is_varied else _PROSE_WORDS) else UNSUITED
+
+
+def _count_words(text: str) -> float:
+    # A script without spaces takes about two characters, or six bytes, a word.
+    extra_bytes = len(text.encode(errors="replace")) - len(text)
+    return max(len(text.split()), extra_bytes / 4)
 
 
 def saturation(count: Any, length: Any, rarity: Rarity) -> Any:
-    """BM25's credit for a word that occurs `count` times in a text of `length` words."""
+    """BM25's term-frequency factor, for a word that occurs `count` times in a text of `length` words."""
     return count / (count + _K1 * (1 - _B) + _K1 * _B / (rarity.mean_length or 10.0) * length)
 
 
 def passage_length(length: Any, rarity: Rarity) -> Any:
-    """A passage gets no credit for being short, or long texts would crowd out those of the usual length."""
+    """The length to score a passage by: at least the mean, or long texts would crowd out those of the usual length."""
     return np.maximum(length, rarity.mean_length)
 
 
-def term_weights(asked: tokenize.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
-    """What each word of a query is worth, and the score of the query against itself."""
-    counts = asked.telling()
-    worth = {term: rarity(term) for term in counts}
-    least = _LEAST_WORTH * float(rarity.of_count(1)) - sorted([0.0, *worth.values()])[(len(worth) + 1) // 2]
-    weights = {term: max(worth[term], least) * (1 + math.log(count)) for term, count in counts.items()}
-    return weights, sum(weights[term] * saturation(count, asked.length, rarity) for term, count in counts.items())
+def term_weights(query: tokenize.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
+    """The weight of each of a query's terms, and the score of the query against itself."""
+    counts = query.telling()
+    idf = {term: rarity(term) for term in counts}
+    median_idf = sorted([0.0, *idf.values()])[(len(idf) + 1) // 2]
+    floor = _MIN_TERM_WEIGHT * float(rarity.of_count(1)) - median_idf
+    weights = {term: max(idf[term], floor) * (1 + math.log(count)) for term, count in counts.items()}
+    return weights, sum(weights[term] * saturation(count, query.length, rarity) for term, count in counts.items())
 
 
-def soft_cap(shares: Any) -> Any:
+def soft_cap(scores: Any) -> Any:
     """Bend an array's high values below 1, in place and keeping their order: a text can outscore the query itself."""
-    high = np.flatnonzero(shares > _KNEE)
-    over = shares[high] - _KNEE
-    shares[high] = _KNEE + (1 - _KNEE) * over / (over + 1 - _KNEE)
-    return shares
+    high = np.flatnonzero(scores > _SOFT_CAP_START)
+    excess = scores[high] - _SOFT_CAP_START
+    scores[high] = _SOFT_CAP_START + (1 - _SOFT_CAP_START) * excess / (excess + 1 - _SOFT_CAP_START)
+    return scores

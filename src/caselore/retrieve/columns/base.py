@@ -1,14 +1,18 @@
 """What the index asks of a column."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from caselore.cases.filters import Condition
+from caselore.cases.validation import from_token, token
 from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent
 
 Rows = Array | slice
+# Pairs and not a mapping, since True and 1 are different values.
+ValueCounts = list[tuple[Any, int]]
 
 _BLOCK = 1 << 15
 
@@ -57,6 +61,19 @@ class Column(Persistent):
         """Which rows pass, or None if the column does not keep enough to tell."""
         return None
 
+    @property
+    def uses_rarity(self) -> bool:
+        """Whether two cases' similarity depends on what the other cases hold."""
+        return False
+
+    def amounts(self) -> Array | None:
+        """Each row's number, or NaN, if the feature's traits say that it is `numeric`."""
+        return None
+
+    def value_counts(self, mask: Array) -> ValueCounts | None:
+        """How many of the rows in `mask` have each value or list item, commonest first. None if they are not kept."""
+        return None
+
     def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
         """The similarity of each of `ours`, as a query, to each of `theirs`; and which of `ours` have a value."""
         given = values()
@@ -65,6 +82,23 @@ class Column(Persistent):
             if value is not None:
                 table[place] = self.scores(value).at(theirs)
         return table, np.array([value is not None for value in given], bool)
+
+
+def count_values(counts: Iterable[tuple[Any, int]], *, by_item: bool = False) -> ValueCounts:
+    """Sort counted values, commonest first. With `by_item`, a list counts for each of its distinct items instead."""
+    totals = Counter[str]()
+    for value, count in counts:
+        for key in dict.fromkeys(map(token, value if by_item and type(value) is list else [value])):
+            totals[key] += count
+    # Ties go by token, so that the order does not depend on how the index came to be built.
+    return [(from_token(key), count) for key, count in sorted(totals.items(), key=lambda pair: (-pair[1], pair[0]))]
+
+
+def counted_tokens(tokens: Sequence[str], codes: Array) -> Iterator[tuple[str, int]]:
+    """Each token whose code occurs in `codes`, with how often."""
+    counts = np.bincount(codes)
+    present = counts.nonzero()[0]
+    return zip(map(tokens.__getitem__, present.tolist()), counts[present].tolist(), strict=True)
 
 
 def steps(similarities: Array, units: float) -> Array:

@@ -1,16 +1,16 @@
 """Columns that store each distinct value once: categories, sequences, users' own types and `meta`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from caselore.cases.errors import InputError, quote
 from caselore.cases.filters import Condition
-from caselore.cases.validation import from_token, token
+from caselore.cases.validation import from_token, is_number, token
 from caselore.retrieve.arrays import Array, GrowableArray, Persistent, Postings, Vocabulary
-from caselore.retrieve.columns.base import Column, Population, Rows, Scores
+from caselore.retrieve.columns.base import Column, Population, Rows, Scores, ValueCounts, count_values, counted_tokens
 
 MISSING = 0
 
@@ -63,6 +63,21 @@ class PairwiseColumn(Column):
                 raise InputError(f"{self.place(int(rows[0]))}: {str(error).rstrip('.')}. {way_out}") from None
             return False
         return True
+
+    def amounts(self) -> Array | None:
+        if not self.feature.traits.numeric:
+            return None
+
+        def decode() -> Array:
+            values = map(from_token, self.vocabulary.tokens)
+            return np.array([value if is_number(value) else np.nan for value in values], np.float64)[self.codes.data]
+
+        return self._population().memo.get_or_make((self, "amounts"), decode)
+
+    def value_counts(self, mask: Array) -> ValueCounts:
+        codes = self.codes.data[mask]
+        counts = counted_tokens(self.vocabulary.tokens, codes[codes != MISSING])
+        return count_values(((from_token(key), count) for key, count in counts), by_item=self.feature.traits.listed)
 
     def passing(self, condition: Condition) -> Array:
         if not _is_lookup(condition):
@@ -123,6 +138,21 @@ class MetaColumn(Persistent):
             if value is not None
         ]
         self.postings.add(self.vocabulary.add(pair for pair, _ in pairs), [row for _, row in pairs])
+
+    def _counted_pairs(self, mask: Array) -> Iterator[tuple[str, int]]:
+        codes, rows = self.postings.everything()
+        return counted_tokens(self.vocabulary.tokens, codes[mask[rows]])
+
+    def keys(self, mask: Array) -> list[str]:
+        """The keys that any of the rows in `mask` have, in alphabetical order."""
+        pairs = (pair.partition(":") for pair, _ in self._counted_pairs(mask))
+        return sorted({rest[: int(length)] for length, _, rest in pairs})
+
+    def value_counts(self, key: str, mask: Array) -> ValueCounts:
+        """How many of the rows in `mask` have each value or list item under `key`, commonest first."""
+        prefix = self._prefix(key)
+        pairs = ((pair, count) for pair, count in self._counted_pairs(mask) if pair.startswith(prefix))
+        return count_values(((from_token(pair[len(prefix) :]), count) for pair, count in pairs), by_item=True)
 
     def passing(self, condition: Condition, size: int) -> Array:
         prefix, without = self._prefix(condition.field.name), condition.holds(None)

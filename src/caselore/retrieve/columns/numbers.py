@@ -7,10 +7,13 @@ import numpy as np
 
 from caselore.cases.features import Date, Number
 from caselore.cases.filters import ORDERINGS, Condition
+from caselore.cases.times import DAY, from_micros, to_iso
 from caselore.retrieve.arrays import Array, GrowableArray, Persistent
-from caselore.retrieve.columns.base import Column, Population, Rows, Scores, steps
+from caselore.retrieve.columns.base import Column, Population, Rows, Scores, ValueCounts, count_values, steps
 
 _COUNT = 256
+# Of the year 9999, past which a time cannot be rounded.
+_LAST_MILLISECOND = 253_402_300_799_999
 
 
 class Buckets(Persistent):
@@ -85,6 +88,18 @@ class NumberColumn(Column):
 
     def extend(self, values: Sequence[Any]) -> None:
         self.numbers.extend(np.array(values, np.float64))
+
+    def value_at(self, number: float) -> Any:
+        """The value that `number` stands for."""
+        return number
+
+    def amounts(self) -> Array | None:
+        return self.numbers.data if self.feature.traits.numeric else None
+
+    def value_counts(self, mask: Array) -> ValueCounts:
+        numbers = self.numbers.data[mask]
+        distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+        return count_values(zip(map(self.value_at, distinct.tolist()), counts.tolist(), strict=True))
 
     def extent(self) -> tuple[float, float]:
         """The smallest and the largest number ever stored, or NaN."""
@@ -176,6 +191,11 @@ class DateColumn(NumberColumn):
         return line
 
     number = staticmethod(Date.days)
+
+    def value_at(self, number: float) -> Any:
+        # A count of days is exact only to about a microsecond.
+        milliseconds = round(number * DAY / 1000)
+        return to_iso(from_micros(min(milliseconds, _LAST_MILLISECOND) * 1000)).removesuffix("T00:00:00Z")
 
     def extend(self, values: Sequence[Any]) -> None:
         super().extend([None if value is None else Date.days(value) for value in values])

@@ -7,9 +7,21 @@ from typing import Any
 import numpy as np
 
 from caselore.cases.features import Rarity
+from caselore.cases.features.discrete import DIRECTORY_PREFIX
 from caselore.cases.filters import Condition
+from caselore.cases.validation import from_token
 from caselore.retrieve.arrays import Array, GrowableArray, Postings, Vocabulary
-from caselore.retrieve.columns.base import Column, Population, Rows, Scores, dense_scores, steps
+from caselore.retrieve.columns.base import (
+    Column,
+    Population,
+    Rows,
+    Scores,
+    ValueCounts,
+    count_values,
+    counted_tokens,
+    dense_scores,
+    steps,
+)
 
 
 class TokenColumn(Column):
@@ -90,6 +102,15 @@ class SetColumn(TokenColumn):
             return float(jaccard.max(initial=0))
 
         return Scores(at, add)
+
+    @property
+    def uses_rarity(self) -> bool:
+        return bool(self.feature.rarity)
+
+    def value_counts(self, mask: Array) -> ValueCounts:
+        codes, rows = self.postings.everything()
+        counts = counted_tokens(self.vocabulary.tokens, codes[mask[rows]])
+        return count_values((from_token(key), count) for key, count in counts if not key.startswith(DIRECTORY_PREFIX))
 
     def passing(self, condition: Condition) -> Array:
         sizes = self.sizes.data

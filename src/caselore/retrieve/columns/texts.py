@@ -89,6 +89,10 @@ class TextColumn(TokenColumn):
         postings.add(codes, first + rows, counts)
         return np.bincount(rows, counts * self.adds_length.data[codes], len(terms))
 
+    @property
+    def uses_rarity(self) -> bool:
+        return True
+
     def rarity(self) -> Rarity:
         population, plain = self._population(), super().rarity()
 
