@@ -1,14 +1,16 @@
 """Score caselore beside two baselines, as a markdown table: python benchmarks/decisions.py DATA_FOLDER...
 
-A folder's name starts with its kind. docs/evaluate.md describes the layout and the figures.
+A folder's name starts with its kind. docs/benchmarks.md describes the layout and the figures.
 """
 
 import argparse
 from pathlib import Path
+from statistics import fmean, stdev
 
 from kinds import estimates, plans, routing
 
-# A kind's `measure(folder, options)` gives each figure's name and its value for each column, or None.
+# A kind's `measure(folder, options)` gives each figure's name and its value for each column: a number, a tuple with
+# a number for each random draw, or None.
 KINDS = {"routing": routing, "effort": estimates, "cases": estimates, "plans": plans}
 COLUMNS = ("Naive baseline", "Five neighbours", "caselore, defaults", "caselore, tuned")
 
@@ -32,6 +34,14 @@ def arguments():
     return options
 
 
+def cell(value):
+    """A figure, or the mean of several draws with their standard deviation."""
+    if value is None:
+        return ""
+    draws = value if isinstance(value, tuple) else (value,)
+    return f"{fmean(draws):.3f}" + (f" ± {stdev(draws):.3f}" if len(draws) > 1 else "")
+
+
 def row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -41,7 +51,7 @@ def main(options):
     row(*["---"] * (2 + len(COLUMNS)))
     for folder in options.folders:
         for figure, values in KINDS[kind(folder)].measure(folder, options).items():
-            row(folder.resolve().name, figure, *("" if value is None else f"{value:.3f}" for value in values))
+            row(folder.resolve().name, figure, *map(cell, values))
 
 
 if __name__ == "__main__":

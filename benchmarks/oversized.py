@@ -1,4 +1,4 @@
-"""Offer input past each limit in docs/limits.md, with memory capped: python benchmarks/oversized.py [NAME ...]
+"""Offer input past each documented limit, with memory capped: python benchmarks/oversized.py [NAME ...]
 
 Each line printed is JSON: the input's name, the seconds that its refusal took, and the message.
 """

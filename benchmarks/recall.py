@@ -1,6 +1,6 @@
 """Measure recall@10 through Qdrant against exact search: python benchmarks/recall.py [TEXT_FOLDER...]
 
-A folder holds cases.jsonl.gz (id, problem) and queries.jsonl.gz (text). docs/qdrant.md describes the figures.
+A folder holds cases.jsonl.gz (id, problem) and queries.jsonl.gz (text). docs/guides/qdrant.md describes the figures.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Score reviewer suggestions beside baselines, as a markdown table: python benchmarks/reviews.py DATA_FOLDER...
 
 A folder holds changes.jsonl.gz: the mappings that `Reviews.retain_many` takes, with ids, reviewers and both times in
-UTC, in order of created_at. docs/reviews.md describes the figures.
+UTC, in order of created_at. docs/benchmarks.md describes the figures.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Score text search beside bm25s, as a markdown table: python benchmarks/text.py DATA_FOLDER... [--embeddings]
 
 A folder holds cases.jsonl.gz (id, problem) and queries.jsonl.gz (text, and relevant: case ids with their grades).
-docs/garden.md describes the figures.
+docs/benchmarks.md describes the figures.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The README and the manual are run as they are written."""
+"""The README and the manual are run as they are written, and the reference leaves nothing unexplained."""
 
 import re
 import shlex
@@ -8,68 +8,76 @@ import sys
 from pathlib import Path
 
 import pytest
+from promises import surface
 
 from caselore.cases import limits
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+DOCS = ROOT / "docs"
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+PUBLIC_MODULES = surface.MODULES + surface.ADAPTERS
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    return [line for line in lines if line.startswith("caselore ")]
+def program(page):
+    """A page's `python` blocks and then its `sh` blocks, as one program, since starting a process is the main cost."""
+    commands = [shlex.split(line) for block in blocks(page, "sh") for line in block.splitlines()]
+    assert all(command[0] == "caselore" for command in commands), "Other commands go in a console block."
+    calls = [f"assert caselore.cli.main({command[1:]!r}) == 0, {shlex.join(command)!r}" for command in commands]
+    return "\n".join([*blocks(page, "python"), *(["import caselore.cli"] if calls else []), *calls])
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def python(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.setenv("CASELORE_DB", str(tmp_path / "docs.db"))
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setenv("PYTHONUTF8", "1")
 
-    def run(command, **options):
+    def run(*words):
         done = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL, **options
+            [sys.executable, *words], cwd=tmp_path, capture_output=True, encoding="utf-8", stdin=subprocess.DEVNULL
         )
-        assert done.returncode == 0, f"{command}\n{done.stderr}"
+        assert done.returncode == 0, done.stderr
         return done.stdout
 
     return run
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_run(page, run):
-    run([sys.executable, "-c", "\n".join(blocks(page, "python"))])
+@pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
+def test_examples_run(page, python):
+    output = python("-c", program(page))
+    if page.name == "tutorial.md":
+        assert [shown for shown in blocks(page, "text") if shown not in output] == []
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_command_examples_run(page, run):
-    for command in commands(page):
-        run(f"{shlex.quote(sys.executable)} -m {command}", shell=True)
+def test_readme_main_job_prints_what_the_readme_shows(python):
+    (job,) = re.findall(r"\.venv/bin/(caselore calibrate .*)", README.read_text(encoding="utf-8"))
+    assert blocks(README, "text")[0] in python("-m", *shlex.split(job))
 
 
-def test_readme_main_job_prints_what_the_readme_shows(run, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setenv("PYTHONUTF8", "1")
-    (job,) = re.findall(r"\.venv/bin/(caselore calibrate .*)", PAGES[0].read_text(encoding="utf-8"))
-    answer = run([sys.executable, "-m", *shlex.split(job)])
-    assert blocks(PAGES[0], "text")[0] in answer
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists(), target
-
-
-def test_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+def test_the_first_page_links_to_every_other():
+    index = (DOCS / "index.md").read_text(encoding="utf-8")
+    others = [page.relative_to(DOCS).as_posix() for page in PAGES[1:] if page.name != "index.md"]
+    assert [name for name in others if f"({name})" not in index] == []
 
 
 def test_every_limit_is_documented():
-    page = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8")
+    page = (DOCS / "reference" / "limits.md").read_text(encoding="utf-8")
     stated = {name: value for name, value in vars(limits).items() if name.isupper() and isinstance(value, int)}
     assert [name for name, value in stated.items() if f"{value:,}" not in page] == []
+
+
+def test_the_reference_has_every_public_module():
+    page = (DOCS / "reference" / "python.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^::: caselore(.*)", page, re.MULTILINE)) == set(PUBLIC_MODULES)

@@ -1,4 +1,4 @@
-"""Input past the limits in docs/limits.md, offered in a process whose memory is capped."""
+"""Input past the limits in docs/reference/limits.md, offered in a process whose memory is capped."""
 
 import json
 import subprocess

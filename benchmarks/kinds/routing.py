@@ -21,19 +21,24 @@ def measure(folder, options):
     truth = {case["id"]: {outcome["agent"]: outcome for outcome in case["outcomes"]} for case in cases}
     draws = range(1 if len(cases) >= LARGE else options.draws)
     regimes = {
-        "every agent a case": by_fold(cases),
-        "one agent a case": (split for seed in draws for split in by_fold(thinned(cases, len(agents), seed))),
+        "every agent a case": [cases],
+        "one agent a case": (thinned(cases, len(agents), seed) for seed in draws),
     }
     figures = {}
-    for regime, splits in regimes.items():
-        columns = answers(splits, lambda who, case: who.route(case, agents, costs), "route", costs=costs)
-        figures[f"utility, {regime}"] = [
-            fmean(utility(truth[case["id"]][chosen], costs) for case, (chosen, _) in column) for column in columns
-        ]
-        figures[f"Brier score, {regime}"] = [
-            fmean(brier(chances, truth[case["id"]]) for case, (_, chances) in column) for column in columns
-        ]
+    for regime, histories in regimes.items():
+        utilities, brier_scores = zip(*(score(history, truth, agents, costs) for history in histories), strict=True)
+        figures[f"utility, {regime}"] = list(zip(*utilities, strict=True))
+        figures[f"Brier score, {regime}"] = list(zip(*brier_scores, strict=True))
     return figures
+
+
+def score(history, truth, agents, costs):
+    """Each contestant's mean utility, and each one's mean Brier score, when trained on this history."""
+    columns = answers(by_fold(history), lambda who, case: who.route(case, agents, costs), "route", costs=costs)
+    return (
+        [fmean(utility(truth[case["id"]][chosen], costs) for case, (chosen, _) in column) for column in columns],
+        [fmean(brier(chances, truth[case["id"]]) for case, (_, chances) in column) for column in columns],
+    )
 
 
 def brier(chances, outcomes):

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,17 +10,15 @@ from caselore.casebook import Casebook
 from caselore.cli import main
 from caselore.cli.app import VERBS, loaded
 
-MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
 PROGRAM = [sys.executable, "-m", "caselore"]
 SERVERS = {"mcp", "serve"}
 HOSTILE = "[bold]x[/nope] <b> \x1b[2J\x9b0m\x07 :smile:"
 
 
 @pytest.mark.parametrize("verb", VERBS)
-def test_every_verb_has_docs_help_and_json(cli, verb):
+def test_every_verb_has_help_and_json(cli, verb):
     _, target = loaded(verb)
     for line in [f"{verb} {each}" for each in target] if isinstance(target, dict) else [verb]:
-        assert re.search(rf"^caselore {line}( |$)", MANUAL.read_text(encoding="utf-8"), re.MULTILINE)
         assert ("--json" in cli(line, "--help")) == (verb not in SERVERS)
 
 

@@ -51,7 +51,11 @@ def test_brackets_in_text_are_not_nesting(api):
 
 
 def test_every_limit_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8").partition("## HTTP")[2]
+    page = (
+        (Path(__file__).parents[2] / "docs" / "reference" / "limits.md")
+        .read_text(encoding="utf-8")
+        .partition("## HTTP")[2]
+    )
     assert [name for name, value in vars(limits).items() if name.isupper() and f"{value:,}" not in page] == []
 
 
