@@ -8,7 +8,7 @@ import pytest
 
 from caselore import Casebook, Schema, Text
 from caselore.cases import interchange
-from caselore.http.v1.shapes import CaseRecord
+from caselore.http.intake import CaseRecord
 from caselore.retain import entries, scan
 
 JOBS = "/v1/casebooks/jobs"

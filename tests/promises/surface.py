@@ -139,7 +139,7 @@ def service():
             tools = client.post("/mcp", json=call, headers={"Accept": "application/json"}).json()["result"]["tools"]
     for route in app.routes:
         if not route.path.startswith("/console/"):
-            yield from ((f"route {method} {route.path}", []) for method in route.methods - {"HEAD"})
+            yield from ((f"route {method} {route.path_format}", []) for method in route.methods - {"HEAD"})
     for path, methods in spec["paths"].items():
         for method, operation in methods.items():
             query = [f"?{each['name']}" for each in operation.get("parameters", ()) if each["in"] == "query"]

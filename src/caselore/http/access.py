@@ -18,7 +18,12 @@ from caselore.mcp.server import Access
 from caselore.retain import tokens
 
 COOKIE = "caselore_token"
+# Keys of the ASGI scope.
 GATE, TOKEN_ID = "caselore.gate", "caselore.token"
+_LOOPBACK = frozenset({"localhost", "127.0.0.1", "[::1]"})
+_PORT = re.compile(r":[0-9]{1,5}\Z")
+_ADDRESS = re.compile(r"[0-9.]+|\[[0-9a-f:.]+\]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 class Gate:
@@ -51,9 +56,15 @@ class Gate:
 
 
 def authorize(request: HTTPConnection, *, cookie: bool = False) -> Access:
-    """`(lore, may_write)` by the request's bearer token, else by its `cookie`. Raises `UnauthorizedError`.
+    """What a request may use, by its bearer token. This reads the database, so call it off the event loop.
 
-    Only console pages take the cookie, since a browser sends it whoever wrote the request.
+    Args:
+        request: A request that has passed the guard.
+        cookie: Whether the token may come in a cookie. Only console pages allow that, since a browser sends a
+            cookie whoever wrote the request.
+
+    Raises:
+        UnauthorizedError: The request needs a valid token and has none.
     """
     gate: Gate = request.scope[GATE]
     scheme, _, text = request.headers.get("authorization", "").partition(" ")
@@ -67,7 +78,7 @@ def authorize(request: HTTPConnection, *, cookie: bool = False) -> Access:
 
 
 def authorize_token(request: HTTPConnection, text: str) -> Access:
-    """`(lore, may_write)` for a token's text. Raises `UnauthorizedError`."""
+    """What the token with this text may use. Raises `UnauthorizedError` if it is unknown or revoked."""
     gate: Gate = request.scope[GATE]
     # Never cached, so that a revocation holds at once on every replica.
     if (token := tokens.authenticate(store_of(gate.home), text.strip())) is None:
@@ -81,22 +92,19 @@ def require_write(access: Access) -> None:
         raise RefusedError(403, "This token is read-only, so nothing was written.")
 
 
-_LOOPBACK = frozenset({"localhost", "127.0.0.1", "[::1]"})
-_PORT = re.compile(r":[0-9]{1,5}\Z")
-_ADDRESS = re.compile(r"[0-9.]+|\[[0-9a-f:.]+\]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-
-
-def host_name(authority: str) -> str:
+def _host_name(authority: str) -> str:
     return _PORT.sub("", authority).lower()
 
 
 class Guard:
-    """`hosts` are the server's names beside loopback's. An exposed server that is given none answers to any."""
+    """Middleware that refuses a foreign host or origin and an oversized body, before any route sees the request.
+
+    `hosts` are the server's names beside loopback's. An exposed server that is given none answers to any.
+    """
 
     def __init__(self, app: ASGIApp, gate: Gate, hosts: Iterable[str]) -> None:
         self._app, self._gate = app, gate
-        named = frozenset(map(host_name, hosts))
+        named = frozenset(map(_host_name, hosts))
         self._hosts = None if gate.exposed and not named else named | _LOOPBACK
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -107,7 +115,7 @@ class Guard:
         try:
             self._check_host(host := headers.get(b"host", b"").decode("latin-1"))
             _check_origin(headers, host, scope["method"])
-            if (body := await _body(headers, receive)) is None:
+            if (body := await _read_body(headers, receive)) is None:
                 return None
             if body.lstrip(b" \t\r\n\xef\xbb\xbf")[:1] in (b"[", b"{"):
                 check_nesting(body)
@@ -122,7 +130,7 @@ class Guard:
 
     def _check_host(self, host: str) -> None:
         # A web page can point a name of its own at this address, but cannot hide that name.
-        if self._hosts is None or (name := host_name(host)) in self._hosts:
+        if self._hosts is None or (name := _host_name(host)) in self._hosts:
             return
         # Load balancers probe a replica by its address.
         if not (self._gate.exposed and _ADDRESS.fullmatch(name)):
@@ -143,8 +151,8 @@ def _check_origin(headers: dict[bytes, bytes], host: str, method: str) -> None:
         raise RefusedError(403, "Requests from another site's pages are refused. Call this server from a program.")
 
 
-async def _body(headers: dict[bytes, bytes], receive: Receive) -> bytes | None:
-    """None if the client left before it had sent all."""
+async def _read_body(headers: dict[bytes, bytes], receive: Receive) -> bytes | None:
+    """The whole body, or None if the client left before it had sent all."""
     declared = headers.get(b"content-length", b"")
     size, chunks = 0, []
     if not declared.isdigit() or (len(declared) < 20 and int(declared) <= limits.BODY_BYTES):

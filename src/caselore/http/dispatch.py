@@ -1,89 +1,111 @@
-"""Finding a request's operation, and running it on a thread."""
+"""Endpoints as Starlette routes, and the threads that run them."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection
+from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import compile_path
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.routing import Match, Route
+from starlette.types import Receive, Scope, Send
 
 from caselore.http import errors
 from caselore.http.access import authorize
-from caselore.http.endpoints import Operation
+from caselore.http.endpoints import Endpoint
+from caselore.mcp.server import Access
+from caselore.operations import Lane
 
+T = TypeVar("T")
 # Apart, so that reads never queue behind writers that wait for a lock, nor either behind an evaluation.
 _THREADS = {"read": 16, "write": 16, "slow": 4, "token": 4}
 # How many of a lane's threads one casebook may hold, so that its waiting requests leave some for the others.
-_SHARES = {"write": 2, "slow": 1}
+_THREADS_PER_CASEBOOK = {"write": 2, "slow": 1}
 # How many of a casebook's requests may be waiting or under way in one of those lanes.
 _WAITING = 200
 
 
 @dataclass(slots=True)
 class _Queue:
-    turns: asyncio.Semaphore
+    """One casebook's requests in one lane."""
+
+    threads: asyncio.Semaphore
     length: int = 0
 
 
-class Dispatcher:
-    """Answers the requests that are for an operation, and passes on the rest. It goes inside the guard.
+class Scheduler:
+    """Runs each request's blocking work on a thread of its lane."""
 
-    It matches the path as it was sent, so that an encoded slash stays part of its name.
-    """
-
-    def __init__(self, app: ASGIApp, operations: Iterable[Operation]) -> None:
-        self._app = app
-        paths: dict[str, dict[str, Operation]] = {}
-        for each in operations:
-            paths.setdefault(each.path, {})[each.method] = each
-        self._paths = [(compile_path(path)[0], methods) for path, methods in paths.items()]
-        self._lanes = {lane: ThreadPoolExecutor(count, f"caselore-{lane}") for lane, count in _THREADS.items()}
+    def __init__(self) -> None:
+        self._pools = {lane: ThreadPoolExecutor(count, f"caselore-{lane}") for lane, count in _THREADS.items()}
         self._queues: dict[tuple[str, str, str], _Queue] = {}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await self._app(scope, receive, send)
-            for lane in self._lanes.values():
-                lane.shutdown(wait=False, cancel_futures=True)
-            return None
-        path = scope["raw_path"].decode("latin-1")
-        for pattern, methods in self._paths:
-            if found := pattern.match(path):
-                if (operation := methods.get(scope["method"])) is None:
-                    response = errors.response(HTTPException(405, headers={"Allow": ", ".join(methods)}))
-                else:
-                    # The guard hands on the body in one piece.
-                    body = (await receive())["body"]
-                    try:
-                        response = await self._run(operation, scope, found.groupdict(), body)
-                    except Exception as error:
-                        response = errors.response(error)
-                return await response(scope, receive, send)
-        return await self._app(scope, receive, send)
+    async def run(self, request: Request, lane: Lane, casebook: str, work: Callable[[Access], T]) -> T:
+        """The result of `work`, which is given what the request's token may use."""
 
-    async def _run(self, operation: Operation, scope: Scope, named: Mapping[str, str], body: bytes) -> Response:
-        def answer() -> Response:
+        def authorized_work() -> T:
             # The token is looked up after any wait, during which it may have been revoked.
-            return operation.answer(authorize(HTTPConnection(scope)), named, scope["query_string"], body)
+            return work(authorize(request))
 
-        run, lane = asyncio.get_running_loop().run_in_executor, operation.lane
-        if lane not in _SHARES:
-            return await run(self._lanes[lane], answer)
-        access = await run(self._lanes["token"], authorize, HTTPConnection(scope))
-        key = (lane, access.lore.tenant, unquote(named.get("casebook", "")))
-        queue = self._queues.setdefault(key, _Queue(asyncio.Semaphore(_SHARES[lane])))
+        on_thread = asyncio.get_running_loop().run_in_executor
+        if lane not in _THREADS_PER_CASEBOOK:
+            return await on_thread(self._pools[lane], authorized_work)
+        access = await on_thread(self._pools["token"], authorize, request)
+        key = (lane, access.lore.tenant, casebook)
+        queue = self._queues.setdefault(key, _Queue(asyncio.Semaphore(_THREADS_PER_CASEBOOK[lane])))
         if queue.length >= _WAITING:
             raise errors.RefusedError(503, "Too many requests are waiting for this casebook. Try again.")
         queue.length += 1
         try:
-            async with queue.turns:
-                return await run(self._lanes[lane], answer)
+            async with queue.threads:
+                return await on_thread(self._pools[lane], authorized_work)
         finally:
             queue.length -= 1
             if not queue.length:
                 del self._queues[key]
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def routes(endpoints: Iterable[Endpoint], scheduler: Scheduler) -> list[Route]:
+    """A route for each path, in the endpoints' order."""
+    by_path: dict[str, dict[str, Endpoint]] = {}
+    for endpoint in endpoints:
+        by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
+    return [_EndpointRoute(path, by_method, scheduler) for path, by_method in by_path.items()]
+
+
+class _EndpointRoute(Route):
+    """The endpoints of one path."""
+
+    def __init__(self, path: str, by_method: Mapping[str, Endpoint], scheduler: Scheduler) -> None:
+        super().__init__(path, self._respond)
+        self.methods = set(by_method)
+        self._by_method, self._scheduler = by_method, scheduler
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        # The path as it was sent, so that an encoded slash stays part of its name.
+        return super().matches({**scope, "path": scope["raw_path"].decode("latin-1")})
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] not in self._by_method:
+            # Starlette would list the methods in a different order in each process.
+            raise HTTPException(405, headers={"Allow": ", ".join(self._by_method)})
+        await super().handle(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        endpoint, path_values = self._by_method[request.method], request.path_params
+        query, body = request.scope["query_string"], await request.body()
+        casebook = unquote(path_values.get("casebook", ""))
+        try:
+            return await self._scheduler.run(
+                request, endpoint.lane, casebook, lambda access: endpoint.respond(access, path_values, query, body)
+            )
+        except Exception as error:
+            # Left to Starlette, an unexpected error would also close the connection.
+            return errors.response(error)

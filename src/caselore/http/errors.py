@@ -23,14 +23,19 @@ CODES = {
     500: "internal",
     503: "unavailable",
 }
-_ROUTING = {
+_NO_ROUTE_MESSAGES = {
     404: "There is no such route. /docs lists them.",
     405: "This route does not take that method. The Allow header lists those that it takes.",
 }
 
 
 class Error(msgspec.Struct):
-    """`error` is for people, and `code` for programs."""
+    """A refusal.
+
+    Attributes:
+        error: What went wrong and the way out, for people.
+        code: The kind of refusal, for programs.
+    """
 
     error: str
     code: str
@@ -52,7 +57,7 @@ class UnauthorizedError(RefusedError):
 
 
 def status_and_message(error: Exception) -> tuple[int, str]:
-    """The status, and what the caller may be told. What they may not is logged."""
+    """An error's HTTP status, and the message for the caller. What the caller may not see is logged instead."""
     if isinstance(error, RefusedError):
         return error.status, str(error)
     if isinstance(error, CaseloreError) and is_private(error):
@@ -63,7 +68,7 @@ def status_and_message(error: Exception) -> tuple[int, str]:
     if isinstance(error, InputError):
         return 422, str(error)
     if isinstance(error, HTTPException):
-        return error.status_code, _ROUTING.get(error.status_code, error.detail)
+        return error.status_code, _NO_ROUTE_MESSAGES.get(error.status_code, error.detail)
     _log.error("A request failed.", exc_info=error)
     return 500, "The server failed. Its log says why."
 

@@ -1,4 +1,4 @@
-"""Hortora's routes, under its paths and field names. Each docstring is the operation's description."""
+"""Hortora's routes, under its paths and field names. Each docstring is the endpoint's summary."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -10,79 +10,133 @@ from caselore import InputError, Lore, NotFoundError, StoreError
 from caselore.cases.errors import quote
 from caselore.garden import Garden, hortora
 from caselore.garden.watcher import Watcher
-from caselore.http.endpoints import Call, Operations, Strict
-from caselore.http.v1.shapes import Names
+from caselore.http import limits
+from caselore.http.endpoints import Call, Endpoints, Strict
 from caselore.mcp import garden_replies
 from caselore.mcp.replies import SYNC_WAIT_SECONDS
 
 
 class Search(Strict):
+    """A search of the garden.
+
+    Attributes:
+        q: The symptom or task in plain words.
+        domain: Only entries in any of these domains.
+        type: Only entries of this type, such as gotcha or technique.
+        tags: Only entries with any of these tags, comma-separated.
+        limit: How many entries to give, at most 50.
+        keywords: Exact class, method or setting names, separated by |.
+        profile: The name of a stored stack. `stack` overrides it.
+        stack: The versions in use, such as quarkus:3.36.1|jdk:26.0.2.
+    """
+
     q: str
     domain: list[str] = field(default_factory=list)
     type: str = ""
-    tags: Annotated[str, Meta(description="Any of these, comma-separated.")] = ""
-    limit: Annotated[int, Meta(description="At most 50.")] = 16
+    tags: str = ""
+    limit: int = 16
     keywords: str = ""
     profile: str = ""
     stack: str = ""
 
 
-class Issue(Strict):
+# Bodies may carry other fields, since they come from clients written for another server.
+class Issue(Struct):
+    """An issue.
+
+    Attributes:
+        issueRepo: The issue's repository, such as acme/api.
+        issueNumber: The issue's number.
+    """
+
     issueRepo: str
     issueNumber: int
 
 
-class Reverse(Strict):
+class IssueQuery(Issue, forbid_unknown_fields=True):
+    """The issue to look up."""
+
+
+class EntryQuery(Strict):
+    """The entry to look up.
+
+    Attributes:
+        geId: The entry's id.
+    """
+
     geId: str
 
 
-# Bodies may carry other fields, since they come from clients written for another server.
-class Provenance(Struct):
-    issueRepo: str
-    issueNumber: int
-    geIds: Names | str
+class Provenance(Issue):
+    """The entries that informed the work on an issue.
+
+    Attributes:
+        geIds: The entries' ids, as a list or separated by |.
+        specName: The design document that they informed.
+        recordedBy: Who or what records this.
+    """
+
+    geIds: Annotated[list[str], Meta(max_length=limits.BATCH)] | str
     specName: str | None = None
     recordedBy: str | None = None
 
 
-class Rating(Struct):
+class Rating(Issue):
+    """How an entry's advice worked on an issue.
+
+    Attributes:
+        geId: The entry's id.
+        successRate: From 0 (its advice failed) to 1 (it worked).
+        workContext: The problem that it was used for.
+        detail: What worked, or what was wrong.
+    """
+
     geId: str
-    issueRepo: str
-    issueNumber: int
     successRate: float
     workContext: str | None = None
     detail: str | None = None
 
 
 class Profile(Struct):
+    """A stored stack.
+
+    Attributes:
+        stack: The versions in use, such as quarkus:3.36.1|jdk:26.0.2.
+    """
+
     stack: str
 
 
-def operations(keeper_of: Callable[[Lore], Watcher]) -> Operations:
-    api = Operations("Garden", invalid=400)
+def endpoints(watcher_of: Callable[[Lore], Watcher]) -> Endpoints:
+    """Hortora's endpoints, over the garden that `watcher_of` finds for a request's tenant."""
+    api = Endpoints(tag="Garden", invalid_status=400)
 
     def garden(call: Call) -> Garden:
-        return keeper_of(call.lore).current(SYNC_WAIT_SECONDS)
+        return watcher_of(call.lore).current(SYNC_WAIT_SECONDS)
 
     @api.reads("GET", "/search")
     def garden_search(call: Call, query: Search) -> list[dict[str, Any]]:
         """Search the garden."""
-        asked, opened = query.arguments(), garden(call)
-        found = hortora.search(opened, asked.pop("q"), **asked, track=call.access.may_write)
+        arguments, opened = query.arguments(), garden(call)
+        found = hortora.search(opened, arguments.pop("q"), **arguments, track=call.access.may_write)
         return [hortora.search_hit(opened, match) for match in found.matches]
 
     @api.reads("GET", "/entries/{id:path}")
     def garden_entry(call: Call, id: str) -> dict[str, Any]:
-        """Read an entry by its id, file name or path."""
+        """Read an entry.
+
+        Args:
+            id: The entry's id, file name or path.
+        """
         return hortora.entry_detail(garden(call), id)
 
     @api.writes("POST", "/provenance", status=201)
     def record_provenance(call: Call, body: Provenance) -> dict[str, Any]:
         """Record which entries informed the work on an issue. Ids that the garden lacks come back as `unknown`."""
-        theirs = garden(call)
+        opened = garden(call)
         try:
             made = hortora.record_provenance(
-                theirs, body.issueRepo, body.issueNumber, body.geIds, spec=body.specName, by=body.recordedBy
+                opened, body.issueRepo, body.issueNumber, body.geIds, spec=body.specName, by=body.recordedBy
             )
         except NotFoundError as error:
             unknown = f"The garden has no entry among {quote(body.geIds)}. Use ids that a search gave."
@@ -90,12 +144,12 @@ def operations(keeper_of: Callable[[Lore], Watcher]) -> Operations:
         return {"recorded": len(made.ids)} | ({"unknown": made.unknown} if made.unknown else {})
 
     @api.reads("GET", "/provenance")
-    def provenance(call: Call, query: Issue) -> list[dict[str, Any]]:
+    def provenance(call: Call, query: IssueQuery) -> list[dict[str, Any]]:
         """List the entries that informed an issue."""
         return hortora.provenance(garden(call), query.issueRepo, query.issueNumber)
 
     @api.reads("GET", "/provenance/reverse")
-    def reverse_provenance(call: Call, query: Reverse) -> list[dict[str, Any]]:
+    def reverse_provenance(call: Call, query: EntryQuery) -> list[dict[str, Any]]:
         """List the issues that an entry informed."""
         return hortora.reverse_provenance(garden(call), query.geId)
 
@@ -107,14 +161,18 @@ def operations(keeper_of: Callable[[Lore], Watcher]) -> Operations:
     @api.writes("POST", "/api/garden/outcomes")
     def garden_outcome(call: Call, body: Rating) -> dict[str, str]:
         """Report whether an entry's advice worked. An entry has one rating for each issue."""
-        about = (body.geId, body.issueRepo, body.issueNumber, body.workContext or "")
-        return {
-            "message": garden_replies.outcome(
-                hortora.record_outcome(garden(call), *about, body.successRate, body.detail)
-            )
-        }
+        entry = hortora.record_outcome(
+            garden(call),
+            body.geId,
+            body.issueRepo,
+            body.issueNumber,
+            body.workContext or "",
+            body.successRate,
+            body.detail,
+        )
+        return {"message": garden_replies.outcome(entry)}
 
-    @api.reads("GET", "/api/garden/outcomes/report", media="text/plain")
+    @api.reads("GET", "/api/garden/outcomes/report", media_type="text/plain")
     def garden_report(call: Call) -> PlainTextResponse:
         """List the rated entries, the lowest confidence first."""
         return PlainTextResponse(garden_replies.plain_report(opened := garden(call), hortora.report(opened)))
@@ -122,10 +180,10 @@ def operations(keeper_of: Callable[[Lore], Watcher]) -> Operations:
     @api.writes("POST", "/api/garden/reindex")
     def reindex(call: Call) -> dict[str, str]:
         """Read the folder's changes now."""
-        keeper = keeper_of(call.lore)
-        if not keeper.resync(SYNC_WAIT_SECONDS):
+        watcher = watcher_of(call.lore)
+        if not watcher.resync(SYNC_WAIT_SECONDS):
             return {"message": "Reindexing goes on in the background."}
-        if error := keeper.errors.get("sync"):
+        if error := watcher.errors.get("sync"):
             raise StoreError(f"Reindexing failed. {error}")
         return {"message": "Reindexed."}
 
@@ -136,28 +194,40 @@ def operations(keeper_of: Callable[[Lore], Watcher]) -> Operations:
 
     @api.reads("GET", "/api/garden/profiles/{name}")
     def get_profile(call: Call, name: str) -> dict[str, str]:
-        """Read a stored stack."""
+        """Read a stored stack.
+
+        Args:
+            name: The stack's name.
+        """
         return {"name": name, "stack": hortora.Profiles(garden(call)).get(name)}
 
     @api.writes("PUT", "/api/garden/profiles/{name}", status=204)
     def put_profile(call: Call, name: str, body: Profile) -> None:
-        """Store a stack, such as "quarkus:3.36.1|jdk:26.0.2"."""
+        """Store a stack, such as "quarkus:3.36.1|jdk:26.0.2".
+
+        Args:
+            name: The stack's name.
+        """
         hortora.Profiles(garden(call)).put(name, body.stack)
 
     @api.writes("DELETE", "/api/garden/profiles/{name}", status=204)
     def delete_profile(call: Call, name: str) -> None:
-        """Remove a stored stack, if there is one."""
+        """Remove a stored stack, if there is one.
+
+        Args:
+            name: The stack's name.
+        """
         hortora.Profiles(garden(call)).delete(name)
 
     return api
 
 
-def owned(keeper: Watcher, owner: Lore) -> Callable[[Lore], Watcher]:
-    """The folder is one tenant's data, like a casebook."""
+def for_owner_only(watcher: Watcher, owner: Lore) -> Callable[[Lore], Watcher]:
+    """A function that gives the watcher to the tenant that owns the garden, and refuses any other."""
 
-    def keeper_of(lore: Lore) -> Watcher:
+    def watcher_of(lore: Lore) -> Watcher:
         if lore is not owner:
             raise NotFoundError("This token's tenant has no garden on this server.")
-        return keeper
+        return watcher
 
-    return keeper_of
+    return watcher_of
