@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from caselore.casebook import Casebook
 from caselore.cases import validation
-from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you_mean, needs_extra, quote
+from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you_mean, quote, requires_extra
 from caselore.cases.schema import Schema
 from caselore.retain import books, postgres_url, retrieval_log, schemas
 from caselore.retain.books import Book
@@ -265,10 +265,8 @@ def _connect_store(location: str | os.PathLike[str], timeout: float) -> Store:
     target = os.fspath(location)
     if target.startswith(postgres_url.SCHEMES):
         address = postgres_url.parse(target)
-        try:
+        with requires_extra("PostgreSQL", "postgres"):
             from caselore.retain.postgres import PostgresStore
-        except ImportError as error:
-            raise StoreError(f"{needs_extra('PostgreSQL', 'postgres')}. {error}.") from error
         return PostgresStore(address, timeout)
     # A URL that has been through pathlib has lost a slash, and would become a folder named after its password.
     if not target or "\0" in target or "://" in target or target.startswith(("postgresql:", "postgres:")):
@@ -279,10 +277,8 @@ def _connect_store(location: str | os.PathLike[str], timeout: float) -> Store:
 def _connect_qdrant(url: str) -> "Connection":
     if not isinstance(url, str):
         raise InputError(f'index must be a URL, such as "http://localhost:6333", not a {type(url).__name__}.')
-    try:
+    with requires_extra("An index URL", "qdrant"):
         from caselore.retrieve.qdrant import Connection
-    except ImportError as error:
-        raise InputError(needs_extra("An index URL", "qdrant")) from error
     return Connection(url)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from caselore.cases import times, validation
-from caselore.cases.errors import InputError, quote
+from caselore.cases.errors import Argument, InputError, Message, quote
 from caselore.cases.records import Value
 from caselore.lore import Lore
 from caselore.retain import postgres_url, snapshot_files, sqlite
@@ -29,7 +29,9 @@ __all__ = [
 ]
 
 _Path = str | os.PathLike[str]
-_NOT_A_FILE = "This database is not a file, so name the folder for its snapshots (--folder)."
+_NOT_A_FILE = Message(
+    "This database is not a file, so name the folder for its snapshots with ", Argument("folder"), "."
+)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -10,7 +10,7 @@ import pytest
 from promises import sample
 
 import caselore
-from caselore import NotFoundError, Schema, Text, files, snapshots
+from caselore import NotFoundError, Schema, StoreError, Text, files, snapshots
 from caselore.cli import main
 from caselore.garden import Garden
 from caselore.retain import migrations, tokens
@@ -115,3 +115,31 @@ def test_a_released_step_is_never_edited(folder, tmp_path):
             return sorted(" ".join(sql.split()) for (sql,) in rows)
 
     assert tables(folder / "lore.db") == tables(tmp_path / "new.db")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "exception"),
+    [
+        ({"success": False, "note": "Raised httpx.ReadTimeout: no answer"}, "ReadTimeout"),
+        ({"note": "Stopped by KeyboardInterrupt"}, "KeyboardInterrupt"),
+        ({"success": False, "note": "Raised the price twice"}, None),
+    ],
+)
+def test_a_format_1_attempt_keeps_the_exception_that_ended_it(tmp_path, outcome, exception):
+    path = shutil.copy(HERE / "format-1" / "lore.db", tmp_path)
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE outcomes SET body = ? WHERE key = 'attempt-1'", [json.dumps(outcome).encode()])
+    with caselore.open(path) as lore:
+        (migrated,) = lore.casebook("jobs").get("bath").outcomes
+    assert (migrated.exception, migrated.note) == (exception, outcome["note"])
+
+
+def test_a_read_only_database_is_read_whole_and_left_unchanged(folder, facts, monkeypatch):
+    before = (folder / "lore.db").read_bytes()
+    # File modes would not stop root.
+    monkeypatch.setattr("os.access", lambda *_: False)
+    with caselore.open(folder / "lore.db") as lore:
+        assert_kept(facts["holdings"]["default"], sample.holdings(lore, facts["before"]))
+        with pytest.raises(StoreError, match="read-only"):
+            lore.casebook("jobs").retire("sink")
+    assert (folder / "lore.db").read_bytes() == before

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from uuid import UUID, uuid5
 
 from caselore.cases import validation
-from caselore.cases.errors import StoreError, needs_extra
+from caselore.cases.errors import missing_extra
 
 _ROOT = UUID("6f1d0c3e-58a4-4b7d-9c21-e0b7a94d3f62")
 
@@ -12,7 +12,7 @@ _ROOT = UUID("6f1d0c3e-58a4-4b7d-9c21-e0b7a94d3f62")
 class Adapter:
     def __init__(self, module: str, extra: str, namespace: str) -> None:
         if find_spec(module) is None:
-            raise StoreError(needs_extra("This text memory", extra))
+            raise missing_extra("This text memory", extra)
         self._namespace = uuid5(_ROOT, validation.name(namespace, "namespace"))
 
     def _group(self, scope: str) -> str:

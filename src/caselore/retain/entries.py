@@ -118,7 +118,7 @@ def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when:
 def _outcome(key: str, at: int, body: bytes) -> Outcome:
     get = validation.decode_json(body).get
     return unchecked_record(
-        Outcome, get("success"), get("agent"), get("results", {}), get("note"), key, from_micros(at)
+        Outcome, get("success"), get("agent"), get("results", {}), get("note"), key, from_micros(at), get("exception")
     )
 
 

@@ -7,7 +7,16 @@ is the `line` of the row that a correction replaces, or else the row's own. `arr
 its case, which is how an unchanged file is told from an edited one.
 """
 
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from caselore.cases import validation
 from caselore.cases.errors import StoreError
+from caselore.retain.store import Transaction
+
+# SQL, or a function that rewrites rows.
+Statement = str | Callable[[Transaction], None]
 
 _LOG = """book BIGINT NOT NULL, line BIGINT NOT NULL, slot BIGINT NOT NULL, key TEXT NOT NULL, at BIGINT NOT NULL,
     since BIGINT NOT NULL, until BIGINT NOT NULL, seq BIGINT NOT NULL, value DOUBLE PRECISION, body BLOB NOT NULL,
@@ -69,14 +78,51 @@ _FORMAT_1 = (
     may_write BIGINT NOT NULL, created_at BIGINT NOT NULL, revoked_at BIGINT)""",
 )
 
-STEPS: tuple[tuple[str, ...], ...] = (_FORMAT_1,)
+# Format 1 said only in an outcome's note that an exception had cut an attempt short. These are the notes that it
+# wrote: "Stopped by KeyboardInterrupt", "Raised KeyError", "Raised httpx.ReadTimeout: ...", and a SyntaxError's place.
+_ATTEMPT_KEY = re.compile(r"attempt-[0-9]+")
+_STOPPED_NOTE = re.compile(r"Stopped by (_*[A-Z]\w*)")
+_RAISED_NOTE = re.compile(r"Raised (?:(?:[\w<>]+\.)+(\w+)|(_*[A-Z]\w*))(?:: .*)?", re.DOTALL)
+_SYNTAX_NOTE = re.compile(r'Raised File ".*", line [0-9]+')
+
+
+def _record_exceptions(tx: Transaction) -> None:
+    """Give each attempt's outcome the `exception` that its note describes."""
+    changes = []
+    sql = "SELECT book, seq, line, key, body FROM outcomes WHERE key LIKE 'attempt-%'"
+    for book, seq, line, key, body in tx.stream(sql):
+        try:
+            outcome = validation.decode_json(body)
+            exception = _exception_in_note(outcome) if _ATTEMPT_KEY.fullmatch(key) else None
+        except Exception:
+            # A damaged row must not keep the database shut. `caselore check` reports it.
+            continue
+        if exception:
+            changes.append((validation.encode_json(outcome | {"exception": exception}), book, seq, line))
+    tx.executemany("UPDATE outcomes SET body = ? WHERE book = ? AND seq = ? AND line = ?", changes)
+
+
+def _exception_in_note(outcome: Mapping[str, Any]) -> str | None:
+    note = outcome.get("note", "")
+    if stopped := _STOPPED_NOTE.fullmatch(note):
+        return stopped[1]
+    if outcome.get("success") is not False:
+        return None
+    if raised := _RAISED_NOTE.fullmatch(note):
+        return raised[1] or raised[2]
+    return "SyntaxError" if _SYNTAX_NOTE.fullmatch(note) else None
+
+
+_FORMAT_2 = (_record_exceptions,)
+
+STEPS: tuple[tuple[Statement, ...], ...] = (_FORMAT_1, _FORMAT_2)
 
 
 def current_format() -> int:
     return len(STEPS)
 
 
-def pending_statements(version: int, where: str) -> list[str]:
+def pending_statements(version: int, where: str) -> list[Statement]:
     """The statements that bring a database in format `version` up to date, to be run as one transaction."""
     if version > current_format():
         raise StoreError(
@@ -84,3 +130,11 @@ def pending_statements(version: int, where: str) -> list[str]:
             "Upgrade caselore to open it. The database was not changed."
         )
     return [statement for step in STEPS[version:] for statement in step]
+
+
+def run(tx: Transaction, statements: Iterable[Statement]) -> None:
+    for statement in statements:
+        if isinstance(statement, str):
+            tx.execute(statement)
+        else:
+            statement(tx)

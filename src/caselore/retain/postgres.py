@@ -282,7 +282,7 @@ class PostgresStore:
             if statements := self._pending(tx):
                 self._migrate(tx, statements)
 
-    def _pending(self, tx: Statements) -> list[str]:
+    def _pending(self, tx: Statements) -> list[migrations.Statement]:
         relations = tx.execute(f"SELECT c.relname {_RELATIONS}", (self._schema,))
         if relations and (_FORMAT,) not in relations:
             raise StoreError(
@@ -291,13 +291,12 @@ class PostgresStore:
             )
         return migrations.pending_statements(tx.execute(self._format)[0][0] if relations else 0, self._server.name)
 
-    def _migrate(self, tx: Statements, statements: list[str]) -> None:
+    def _migrate(self, tx: Statements, statements: list[migrations.Statement]) -> None:
         # IF NOT EXISTS would need the right to create a schema even where one has been provided.
         if not tx.execute("SELECT 1 FROM pg_namespace WHERE nspname = ?", (self._schema,)):
             tx.execute(f'CREATE SCHEMA "{self._schema}"')
         tx.execute(f"CREATE TABLE IF NOT EXISTS {_FORMAT} (format BIGINT PRIMARY KEY)")
-        for statement in statements:
-            tx.execute(statement)
+        migrations.run(tx, statements)
         tx.execute(f"DELETE FROM {_FORMAT}")
         tx.execute(f"INSERT INTO {_FORMAT} VALUES (?)", (migrations.current_format(),))
         # The planner's samples of a column would outlive an erase. Ids do so anyway, in tombstones.

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import msgspec
 
 from caselore.cases import times
-from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you_mean, quote
+from caselore.cases.errors import Argument, InputError, Message, NotFoundError, StoreError, did_you_mean, quote
 from caselore.cases.records import Value, field_names
 from caselore.cases.times import to_utc
 from caselore.retain import books, copy, migrations
@@ -253,8 +253,12 @@ def restore(snapshot: Snapshot, store: Store, force: bool) -> tuple[Snapshot | N
         if replaced:
             if not force:
                 raise InputError(
-                    f"Restoring would replace every casebook of tenant {quote(snapshot.tenant)}. Restore into a new "
-                    "database, or pass --force (force=True), which first takes a snapshot of what it replaces."
+                    Message(
+                        f"Restoring would replace every casebook of tenant {quote(snapshot.tenant)}. ",
+                        "Restore into a new database, or pass ",
+                        Argument("force", True),
+                        ", which first takes a snapshot of what it replaces.",
+                    )
                 )
             safety = write(store, target, snapshot.tenant, Path(snapshot.path).parent, safety=True)
             books.delete(target, [book.key for book in replaced])

@@ -1,10 +1,14 @@
 """The SQLite store: one file in write-ahead mode, or memory."""
 
+import logging
 import os
+import shutil
 import sqlite3
+import tempfile
 import time
+import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +28,7 @@ _ADVICE = {
     "SQLITE_NOTADB": "It is not a caselore database; to read cases from a file, import it.",
     "SQLITE_CORRUPT": "It is damaged; move it aside with its -wal and -shm files, and restore a snapshot.",
 }
+_log = logging.getLogger("caselore")
 
 
 def snapshot_folder(database: Path) -> Path:
@@ -100,21 +105,35 @@ class SQLiteStore:
             self._connector.read_only = exists and (not writable or self._connector.has_log())
             with self.read() as tx:
                 statements = self._pending(tx)
+                ((version,),) = tx.execute("PRAGMA user_version")
             self._connector.read_only = exists and not writable
             if not statements:
                 return
+            if version and self._connector.read_only:
+                self._read_migrated_copy()
+                return
             self._use_write_ahead_log()
         with self.write(None) as tx:
-            for statement in self._pending(tx):
-                tx.execute(statement)
+            migrations.run(tx, self._pending(tx))
             tx.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             tx.execute(f"PRAGMA user_version = {migrations.current_format()}")
 
-    def _pending(self, tx: Transaction) -> list[str]:
+    def _pending(self, tx: Transaction) -> list[migrations.Statement]:
         ((owner,),), ((version,),) = tx.execute("PRAGMA application_id"), tx.execute("PRAGMA user_version")
         if owner != _APPLICATION_ID and (owner or version or list(tx.execute("SELECT 1 FROM sqlite_master LIMIT 1"))):
             raise StoreError(f"{self._name} belongs to another program, so it was left alone. Choose another path.")
         return migrations.pending_statements(version, self._name)
+
+    def _read_migrated_copy(self) -> None:
+        """A read-only file in an older format cannot be migrated, so a temporary copy of it is, and is read instead."""
+        _log.warning("%s is read-only and in an older format, so it is read from a copy made now.", self._name)
+        folder = tempfile.mkdtemp(prefix="caselore-")
+        weakref.finalize(self._connector, _remove_copy, folder, os.getpid())
+        copy = Path(folder, "lore.db")
+        with self._connection() as original, closing(sqlite3.connect(copy)) as target:
+            original.backup(target)
+        SQLiteStore(str(copy), self._timeout).close()
+        self._connector.path = copy
 
     def _use_write_ahead_log(self) -> None:
         # SQLite does not wait for locks when it changes mode, and several processes may be creating the file at once.
@@ -179,3 +198,9 @@ class SQLiteStore:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _remove_copy(folder: str, owner: int) -> None:
+    # A forked child exits before its parent has finished with the copy.
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)

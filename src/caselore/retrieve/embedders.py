@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from caselore.cases import limits
-from caselore.cases.errors import InputError, needs_extra, quote
+from caselore.cases.errors import InputError, ModelError, quote, requires_extra
 from caselore.cases.features import Text
 from caselore.cases.features.text import CUSTOM
 from caselore.cases.schema import Schema
@@ -26,18 +26,16 @@ class OnnxModel:
 
     def __init__(self, name: str) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        try:
+        with requires_extra("An embedding model", "embeddings"):
             import onnxruntime
             from tokenizers import Tokenizer
 
             weights, vocabulary = _files(DEFAULT_MODEL if name == "default" else name)
-        except ImportError as error:
-            raise InputError(needs_extra("An embedding model", "embeddings")) from error
         try:
             self._tokenizer = Tokenizer.from_file(vocabulary)
             self._session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
         except Exception as error:  # Both libraries raise the bare class.
-            raise InputError(f"The embedding model {quote(name)} cannot be loaded: {error}") from error
+            raise ModelError(f"The embedding model {quote(name)} cannot be loaded: {error}") from error
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(_TOKENS)
         self._inputs = [each.name for each in self._session.get_inputs()]
@@ -75,7 +73,7 @@ def _files(name: str) -> tuple[str, str]:
     try:
         return fetched("onnx/model.onnx"), fetched("tokenizer.json")
     except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
-        raise InputError(
+        raise ModelError(
             f"The embedding model {quote(name)} is not a folder, and cannot be fetched: {error}".splitlines()[0]
         ) from error
 
