@@ -1,16 +1,21 @@
 """The README and the manual are run as they are written, and the reference leaves nothing unexplained."""
 
+import dataclasses
+import inspect
+import pkgutil
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
 from promises import surface
 
 from caselore.cases import limits
+from caselore.operations import docstring_sections, section_entries
 
 ROOT = Path(__file__).parent.parent
 README = ROOT / "README.md"
@@ -81,3 +86,40 @@ def test_every_limit_is_documented():
 def test_the_reference_has_every_public_module():
     page = (DOCS / "reference" / "python.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^::: caselore(.*)", page, re.MULTILINE)) == set(PUBLIC_MODULES)
+
+
+def explained(thing):
+    """The names under "Args" or "Attributes" for a function or class, or for the typed options that it takes."""
+    documented = [thing]
+    if inspect.isclass(thing):
+        documented = [*thing.__mro__, thing.__init__]
+    function = thing.__init__ if inspect.isclass(thing) else thing
+    for hint in getattr(function, "__annotations__", {}).values():
+        if typing.get_origin(hint) is typing.Unpack:
+            (options,) = typing.get_args(hint)
+            documented += [options, *getattr(options, "__orig_bases__", ())]
+    sections = [docstring_sections(each) for each in documented]
+    return {
+        name.lstrip("*")
+        for section in sections
+        for title in ("Args", "Attributes")
+        for name, text in section_entries(section.get(title, "")).items()
+        if text
+    }
+
+
+def test_every_public_parameter_and_field_is_explained():
+    unexplained = {}
+    for path, parts in surface.python(PUBLIC_MODULES):
+        if not re.fullmatch(r"[\w.]+(\(\))?", path):
+            continue
+        thing = pkgutil.resolve_name(path.removesuffix("()"))
+        if path.endswith("()"):
+            names = [re.sub(r"^\d+:|=$", "", part) for part in parts]
+        elif dataclasses.is_dataclass(thing):
+            names = [field.name for field in dataclasses.fields(thing) if field.name in parts]
+        else:
+            continue
+        if missing := sorted(set(names) - explained(thing)):
+            unexplained[path] = missing
+    assert not unexplained, "\n".join(f"{path}: {names}" for path, names in unexplained.items())
