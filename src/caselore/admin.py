@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from caselore.casebook import Casebook
 from caselore.cases import validation
 from caselore.cases.errors import NotFoundError, StoreError
 from caselore.cases.records import Value
-from caselore.cases.schema import Schema
+from caselore.cases.schema import PROBLEM, Schema
 from caselore.lore import Lore
 from caselore.retain import books, cases, integrity, postgres_url, retrieval_log, schemas, snapshot_files, tokens
 from caselore.retain import copy as copying
@@ -25,6 +25,8 @@ from caselore.retain.sqlite import MEMORY
 from caselore.retain.store import Store
 from caselore.retain.tokens import Token
 from caselore.retrieve import index_file, value_counts
+from caselore.retrieve.columns.texts import TextColumn
+from caselore.retrieve.view import query_builder
 
 __all__ = [
     "Checked",
@@ -44,6 +46,7 @@ __all__ = [
     "decisions",
     "existing",
     "exists",
+    "has_problem_text",
     "index_is_failing",
     "is_blank",
     "leftovers",
@@ -285,6 +288,12 @@ def is_blank(casebook: Casebook) -> bool:
     """Whether the casebook has never had a case or a schema."""
     with casebook._book.reading() as session:
         return not session.slots and not session.settings.has_schema
+
+
+def has_problem_text(casebook: Casebook) -> bool:
+    """Whether any active case has a problem text."""
+    with casebook._index.view(query_builder()) as view:
+        return cast(TextColumn, view.index.columns[PROBLEM]).rarity().cases > 0
 
 
 def scan(casebook: Casebook, where: Any = None, order_by: str | None = None) -> Scan:

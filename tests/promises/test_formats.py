@@ -137,7 +137,7 @@ def test_a_format_1_attempt_keeps_the_exception_that_ended_it(tmp_path, outcome,
 def test_a_read_only_database_is_read_whole_and_left_unchanged(folder, facts, monkeypatch):
     before = (folder / "lore.db").read_bytes()
     # File modes would not stop root.
-    monkeypatch.setattr("os.access", lambda *_: False)
+    monkeypatch.setattr("os.access", lambda path, _: not Path(path).is_relative_to(folder))
     with caselore.open(folder / "lore.db") as lore:
         assert_kept(facts["holdings"]["default"], sample.holdings(lore, facts["before"]))
         with pytest.raises(StoreError, match="read-only"):
