@@ -147,3 +147,18 @@ def test_importing_the_operations_loads_no_extra():
     code = "import sys, json, caselore.operations; print(json.dumps(list(sys.modules)))"
     loaded = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
     assert {"pydantic", "starlette", "mcp", "typer"} & set(loaded) == set()
+
+
+def test_a_new_query_verb_gets_a_tool(new_verb, client):
+    (tool,) = [tool for tool in mcp(client, "tools/list")["tools"] if tool["name"] == "tally"]
+    assert tool["description"] == "Count the similar cases."
+    assert tool["inputSchema"]["properties"]["most"] == {
+        "type": "integer",
+        "minimum": 1,
+        "maximum": 4,
+        "default": 3,
+        "description": "Stop counting at this many.",
+    }
+    answer = mcp(client, "tools/call", name="tally", arguments={"problem": "leak", "most": 2})
+    assert '"count":2' in answer["content"][0]["text"]
+    assert mcp(client, "tools/call", name="tally", arguments={"problem": "leak", "most": 5})["isError"]

@@ -21,6 +21,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from caselore.casebook import Casebook
 from caselore.cases import limits
+from caselore.lore import Lore
 
 REQUIRED: Any = inspect.Parameter.empty
 Lane = Literal["read", "write", "slow"]
@@ -208,6 +209,7 @@ _ENTRIES = (
     Operation(Casebook.cite, Group.RECORD, "POST /citations", writes=True, result_field="count"),
     Operation(Casebook.get, Group.BROWSE, "GET /cases/{id}", tool="get_case"),
     Operation(Casebook.scan, Group.BROWSE, "GET /cases"),
+    Operation(Casebook.values, Group.BROWSE, "GET /values/{feature}"),
     Operation(Casebook.feedback, Group.BROWSE, "GET /cases/{id}/feedback"),
     Operation(Casebook.citations, Group.BROWSE, "GET /citations"),
     Operation(Casebook.export, Group.BROWSE, "GET /export"),
@@ -225,6 +227,7 @@ _ENTRIES = (
     Operation(Casebook.untune, Group.LEARN, writes=True, result_field="untuned"),
     Operation(Casebook.embed, Group.ADMINISTER, writes=True, lane="slow", result_field="count"),
     Operation(Casebook.compact, Group.ADMINISTER, writes=True, destructive=True, lane="slow", result_field="count"),
+    Operation(Lore.drop, Group.ADMINISTER, "DELETE", writes=True, destructive=True, lane="slow"),
 )
 OPERATIONS: dict[str, Operation] = {operation.name: operation for operation in _ENTRIES}
 

@@ -66,11 +66,11 @@ def start(location):
 
         def start(garden=None, exposed=False, hosts=()):
             gate = Gate(partial(caselore.open, location), exposed=exposed)
-            if keeper := garden and Watcher(garden, gate.home):
-                keeper.start()
-                assert keeper.ready(60)
+            if watcher := garden and Watcher(garden, gate.home):
+                watcher.start()
+                assert watcher.ready(60)
             listener = stack.enter_context(bind("127.0.0.1", 0))
-            server = uvicorn.Server(uvicorn.Config(create_app(gate, hosts=hosts, keeper=keeper), log_config=None))
+            server = uvicorn.Server(uvicorn.Config(create_app(gate, hosts=hosts, watcher=watcher), log_config=None))
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             stack.callback(thread.join)

@@ -202,3 +202,29 @@ def test_writers_that_wait_for_one_casebook_hold_up_no_other_and_are_bounded(api
             api.ok("POST", "/v1/casebooks/other/route", {"candidates": ["acme"], "track": False})
         assert [each.result().status_code for each in sent].count(200) == 20
     assert repairs.get("j1").outcome_count == 21
+
+
+def test_a_features_values_come_in_pages_with_their_counts(api, repairs):
+    pages = list(api.pages(f"{JOBS}/values/trade", limit=1))
+    assert pages == [[{"value": "plumbing", "count": 32}], [{"value": "wiring", "count": 16}]]
+    assert 'Did you mean "trade"' in api.refused(422, "GET", f"{JOBS}/values/trad")
+
+
+def test_a_dropped_casebook_is_gone_and_its_name_is_free(api, lore, repairs):
+    lore.casebook("other").retain({"problem": "Leak"})
+    api.ok("POST", f"{JOBS}/retrieve", {"problem": "leak"})
+    api.ok("DELETE", JOBS, status=204)
+    assert lore.casebooks() == ["other"]
+    api.refused(404, "DELETE", JOBS)
+    api.refused(404, "POST", f"{JOBS}/retrieve", {"problem": "leak"})
+    api.ok("POST", f"{JOBS}/cases", {"problem": "New leak"})
+    assert len(api.ok("POST", f"{JOBS}/retrieve", {"problem": "leak"})["matches"]) == 1
+
+
+def test_every_tools_schema_is_described_and_one_that_strict_clients_accept(start, notes):
+    tools = start(notes).ok("POST", "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"})["result"]["tools"]
+    assert {"recall", "gardenSearch"} < {tool["name"] for tool in tools}
+    for tool in tools:
+        text = json.dumps(tool["inputSchema"])
+        assert [each for each in ('"items": {}', '"type": "null"', '"default": null', "$ref") if each in text] == []
+        assert all(argument["description"] for argument in tool["inputSchema"]["properties"].values())

@@ -53,7 +53,8 @@ def everything(api, decision="none"):
             elif "requestBody" in each:
                 kind = each["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
                 body = {key: FIELDS[key] for key in spec["components"]["schemas"][kind]["properties"] if key in FIELDS}
-            url = path.format(casebook="jobs", id=case, key="kept", name="api")
+            casebook = "spare" if name == "drop" else "jobs"
+            url = path.format(casebook=casebook, id=case, key="kept", name="api", feature="trade")
             if name != "health":
                 response = api.request(method, url, json=body, params=params)
                 yield name, response.status_code, response.text
@@ -134,13 +135,14 @@ def test_a_read_only_token_changes_nothing(start, notes, tokens, lore, repairs):
     assert rows(lore) == before
     assert {name: status for name, status, _ in answers if status not in (200, 403)} == {"get_profile": 404}
     refused = {name for name, status, _ in answers if status == 403}
-    assert {"declare", "tune", "revise", "reindex", *(f"form {each}" for each in curation.ACTIONS)} < refused
+    assert {"declare", "drop", "tune", "revise", "reindex", *(f"form {each}" for each in curation.ACTIONS)} < refused
 
 
 @pytest.mark.parametrize(("other", "has_own"), [("DEFAULT", False), ("def%", True), ("default-2", True)])
 def test_no_route_tool_or_page_reaches_another_tenant(start, notes, tokens, location, lore, repairs, other, has_own):
     repairs.state["kept"] = "zenith"
     lore.casebook("zenith")
+    lore.casebook("spare")
     decision = repairs.route("Leak under the sink").id
     if has_own:
         with caselore.open(location, tenant=other) as theirs:
@@ -156,7 +158,16 @@ def test_no_route_tool_or_page_reaches_another_tenant(start, notes, tokens, loca
     api.using(tokens("create", "--read-only")["token"])
     seen = showing()
     assert {f"page {path}" for path in routes._PAGES} < seen
-    assert {"retrieve", "explain", "export", "casebooks", "garden_search", "tool recall", "tool gardenSearch"} < seen
+    assert {
+        "retrieve",
+        "values",
+        "explain",
+        "export",
+        "casebooks",
+        "garden_search",
+        "tool recall",
+        "tool gardenSearch",
+    } < seen
     cursor = api.ok("GET", f"{JOBS}/cases?limit=1&order_by=id")["next"]
     before = rows(lore)
     api.using(tokens("create", "--tenant", other)["token"])

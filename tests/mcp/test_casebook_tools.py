@@ -45,7 +45,7 @@ def test_an_agent_remembers_recalls_and_rates_in_a_new_database(launch, location
 
 def test_describe_teaches_the_features_results_and_agents(agent, jobs):
     (book,) = agent.json("describe")["casebooks"]
-    assert book["schema"][0] == {"name": "trade", "type": "category", "weight": 1, "examples": ["wiring", "plumbing"]}
+    assert book["schema"][0] == {"name": "trade", "type": "category", "weight": 1, "examples": ["plumbing", "wiring"]}
     assert (book["cases"], book["results"], book["agents"]) == (40, ["cost"], ["acme", "volt"])
 
 
@@ -162,3 +162,46 @@ def test_several_casebooks_need_a_choice_unless_the_server_has_one(connect, agen
     assert pinned.json("recall", problem="leak")["matches"]
     assert "private" not in pinned.text("describe")
     assert 'only the casebook "jobs"' in pinned.error("recall", problem="leak", casebook="private")
+
+
+def test_brief_and_adapt_answer_as_the_library_does(agent, jobs):
+    jobs.retain({"id": "p", "problem": "Burst pipe", "plan": ["quote", "fix"]}, [{"success": True}])
+    assert agent.text("brief", problem="Burst pipe", max_chars=900) == jobs.brief("Burst pipe", max_chars=900)
+    assert [step["action"] for step in agent.json("adapt", problem="Burst pipe")["steps"]] == ["quote", "fix"]
+    assert [step["action"] for step in agent.json("adapt", problem="Burst pipe", without=["Quote"])["steps"]] == ["fix"]
+
+
+def test_a_query_can_start_from_a_case_or_from_a_past_time(agent, jobs):
+    found = [match["case"]["id"] for match in agent.json("recall", like="j1")["matches"]]
+    assert found == [match.case.id for match in jobs.retrieve(like="j1", rank="usefulness").matches]
+    assert agent.text("recall", problem="Leak under the sink", as_of="2001-01-01").startswith("No similar")
+
+
+def test_values_and_agents_are_read_as_typed_text(agent, jobs):
+    query = {"features": {"trade": "Plumbing", "rooms": "2"}, "where": {"trade": "PLUMBING"}}
+    assert agent.json("recall", **query)["matches"][0]["similarity"] == 1
+    options = agent.json("route", **query, candidates=["Acme", "VOLT"])["options"]
+    assert [option["agent"] for option in options] == ["acme", "volt"]
+    agent.text("remember", id="new", features={"trade": "Wiring"}, agent="Volt", success=True)
+    agent.text("record_outcome", case_id="new", agent="ACME", success=False, results={"Cost": 90, "Hours": 2})
+    assert set(jobs.results) == {"cost", "Hours"}
+    entry = jobs.get("new")
+    assert entry.case.features == {"trade": "wiring"}
+    assert [outcome.agent for outcome in entry.outcomes] == ["volt", "acme"]
+
+
+def test_describe_knows_a_value_and_an_agent_that_came_late(agent, lore):
+    lore.casebook("zones", Schema({"zone": Category()})).retain_many(
+        {"id": str(n), "features": {"zone": "east" if n < 600 else "west"}, "outcomes": [{"agent": f"crew {n // 600}"}]}
+        for n in range(610)
+    )
+    (book,) = agent.json("describe")["casebooks"]
+    assert (book["schema"][0]["examples"], book["agents"]) == (["east", "west"], ["crew 0", "crew 1"])
+
+
+def test_null_stands_for_an_argument_that_is_left_out(agent, jobs):
+    assert len(agent.json("recall", problem="leak", features=None, k=None, max_chars=None)["matches"]) == 5
+
+
+def test_only_remember_is_marked_as_overwriting(agent):
+    assert [name for name, tool in agent.tools().items() if tool.annotations.destructive_hint] == ["remember"]

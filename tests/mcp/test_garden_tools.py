@@ -10,7 +10,7 @@ import caselore
 from caselore import snapshots
 from caselore.garden import folders
 from caselore.garden.watcher import Watcher
-from caselore.mcp import replies
+from caselore.mcp import garden_tools
 from caselore.mcp.garden_tools import garden_server
 from caselore.mcp.server import Access
 
@@ -157,7 +157,7 @@ def test_a_failing_sync_leaves_the_server_answering_and_mends_itself(serve, fold
 def test_a_search_during_the_first_sync_says_so(serve, folder, monkeypatch):
     # The lock that another process would hold while it syncs the same folder.
     with folders.lock_folder(str(folder)), monkeypatch.context() as patch:
-        patch.setattr(replies, "SYNC_WAIT_SECONDS", 0.01)
+        patch.setattr(garden_tools, "SYNC_WAIT_SECONDS", 0.01)
         agent = serve()
         assert "still being indexed" in agent.error("gardenSearch", query="rebase")
         assert "still being indexed" in agent.text("gardenStatus")

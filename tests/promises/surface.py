@@ -132,7 +132,7 @@ def service():
     with tempfile.TemporaryDirectory() as folder:
         gate = Gate(partial(caselore.open, ":memory:"))
         (keeper := Watcher(folder, gate.home)).start()
-        app = create_app(gate, keeper=keeper)
+        app = create_app(gate, watcher=keeper)
         with TestClient(app, base_url="http://localhost", client=("127.0.0.1", 1)) as client:
             spec = client.get("/openapi.json").json()
             call = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}

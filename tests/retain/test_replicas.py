@@ -16,7 +16,7 @@ from postgres_server import Server
 import caselore
 from caselore import Category, Number, Schema
 
-pytest.importorskip("fastapi", reason="needs the server extra")
+pytest.importorskip("starlette", reason="needs the server extra")
 httpx = pytest.importorskip("httpx", reason="needs httpx")
 
 WRITES = int(os.environ.get("CASELORE_TEST_WRITES", 600))

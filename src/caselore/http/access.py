@@ -9,13 +9,11 @@ import numpy as np
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from caselore import Lore
+from caselore import Lore, admin
 from caselore.cases.errors import quote
 from caselore.http import errors, limits
 from caselore.http.errors import RefusedError, UnauthorizedError
-from caselore.lore import store_of
 from caselore.mcp.server import Access
-from caselore.retain import tokens
 
 COOKIE = "caselore_token"
 # Keys of the ASGI scope.
@@ -39,7 +37,7 @@ class Gate:
         self._lores = {tenant: self.home}
 
     def needs_token(self) -> bool:
-        self._locked = self._locked or tokens.any_created(store_of(self.home))
+        self._locked = self._locked or admin.requires_tokens(self.home)
         return self._locked
 
     def lore(self, tenant: str) -> Lore:
@@ -81,7 +79,7 @@ def authorize_token(request: HTTPConnection, text: str) -> Access:
     """What the token with this text may use. Raises `UnauthorizedError` if it is unknown or revoked."""
     gate: Gate = request.scope[GATE]
     # Never cached, so that a revocation holds at once on every replica.
-    if (token := tokens.authenticate(store_of(gate.home), text.strip())) is None:
+    if (token := admin.authenticate(gate.home, text.strip())) is None:
         raise UnauthorizedError("The token is unknown or revoked. Make another with: caselore token create")
     request.scope[TOKEN_ID] = token.id
     return Access(gate.lore(token.tenant), token.may_write)

@@ -19,15 +19,13 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from caselore import CaseloreError, Lore
+from caselore import CaseloreError, Lore, admin
 from caselore.garden.watcher import Watcher
 from caselore.http import console, dispatch, errors, hortora, limits, openapi, v1
 from caselore.http.access import TOKEN_ID, Gate, Guard, authorize
-from caselore.lore import qdrant_of, store_of
 from caselore.mcp.casebook_tools import casebook_server
 from caselore.mcp.garden_tools import add_garden
 from caselore.mcp.server import Access
-from caselore.retain import tokens
 
 _ACCESS = "caselore.access"
 _DOCS_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'"}
@@ -37,20 +35,20 @@ _SECRETS = re.compile(r"(lore_[0-9a-f]{12}_)[0-9a-f]+|(://)[^/@\s]+(?=@)|(passwo
 _LOGGED_PATH_CHARS = 300
 
 
-def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Watcher | None = None) -> Starlette:
+def create_app(gate: Gate, *, hosts: Iterable[str] = (), watcher: Watcher | None = None) -> Starlette:
     """The app that serves /v1, /mcp, /console, /health, /docs and /openapi.json.
 
     Args:
         gate: The database, such as `Gate(partial(caselore.open, path))`. The app closes it when it stops.
         hosts: The names that the server answers to, beside loopback's.
-        keeper: The started watcher of a garden in `gate.home`. It adds Hortora's routes and tools.
+        watcher: The started watcher of a garden in `gate.home`. It adds Hortora's routes and tools.
     """
-    watcher_of = hortora.for_owner_only(keeper, gate.home) if keeper else None
+    watcher_of = hortora.for_owner_only(watcher, gate.home) if watcher else None
     endpoints = [*v1.endpoints(), *(hortora.endpoints(watcher_of) if watcher_of else ())]
     scheduler = dispatch.Scheduler()
 
     def garden_casebook(lore: Lore) -> str | None:
-        garden = keeper.garden if keeper and lore is gate.home else None
+        garden = watcher.garden if watcher and lore is gate.home else None
         return garden.book.name if garden else None
 
     mcp = _McpEndpoint(watcher_of, garden_casebook)
@@ -60,18 +58,18 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), keeper: Watcher | None 
         with closing(scheduler), closing(gate):
             async with mcp.running():
                 yield
-            if keeper:
-                keeper.stop(_WATCHER_STOP_SECONDS)
+            if watcher:
+                watcher.stop(_WATCHER_STOP_SECONDS)
 
     @cache
     def spec() -> dict[str, Any]:
         return openapi.document(endpoints)
 
     def health(_: Request) -> Response:
-        tokens.any_created(store_of(gate.home))
+        # A read that fails if the database does not answer.
+        admin.requires_tokens(gate.home)
         # Still 200, or a proxy would drop every replica at once, though writes need no index.
-        qdrant = qdrant_of(gate.home)
-        return JSONResponse({"status": "degraded" if qdrant and qdrant.is_failing else "ok"})
+        return JSONResponse({"status": "degraded" if admin.index_is_failing(gate.home) else "ok"})
 
     app = Starlette(
         routes=[

@@ -13,11 +13,10 @@ from urllib.parse import parse_qsl, unquote
 import msgspec
 from starlette.responses import Response
 
-from caselore import Casebook, InputError, Lore, NotFoundError
+from caselore import Casebook, InputError, Lore, NotFoundError, admin
 from caselore.cases.errors import did_you_mean, quote
 from caselore.http import errors
 from caselore.http.access import require_write
-from caselore.lore import existing
 from caselore.mcp.server import Access
 from caselore.operations import Lane, docstring_sections, section_entries
 
@@ -55,7 +54,7 @@ class Call:
         return self.access.lore
 
     def existing(self) -> Casebook | None:
-        return existing(self.lore, self.name)
+        return admin.existing(self.lore, self.name)
 
     @property
     def book(self) -> Casebook:

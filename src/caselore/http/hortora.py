@@ -12,8 +12,7 @@ from caselore.garden import Garden, hortora
 from caselore.garden.watcher import Watcher
 from caselore.http import limits
 from caselore.http.endpoints import Call, Endpoints, Strict
-from caselore.mcp import garden_replies
-from caselore.mcp.replies import SYNC_WAIT_SECONDS
+from caselore.mcp.garden_tools import SYNC_WAIT_SECONDS, outcome_reply, plain_report
 
 
 class Search(Strict):
@@ -170,12 +169,12 @@ def endpoints(watcher_of: Callable[[Lore], Watcher]) -> Endpoints:
             body.successRate,
             body.detail,
         )
-        return {"message": garden_replies.outcome(entry)}
+        return {"message": outcome_reply(entry)}
 
     @api.reads("GET", "/api/garden/outcomes/report", media_type="text/plain")
     def garden_report(call: Call) -> PlainTextResponse:
         """List the rated entries, the lowest confidence first."""
-        return PlainTextResponse(garden_replies.plain_report(opened := garden(call), hortora.report(opened)))
+        return PlainTextResponse(plain_report(opened := garden(call), hortora.report(opened)))
 
     @api.writes("POST", "/api/garden/reindex")
     def reindex(call: Call) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Sizes past which a request is refused. docs/limits.md lists them for users."""
+"""Sizes past which a request is refused. docs/reference/limits.md lists them for users."""
 
 from caselore.cases import limits
 

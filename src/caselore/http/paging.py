@@ -8,13 +8,11 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from caselore import Casebook, Entry, InputError
+from caselore import Casebook, Entry, InputError, admin
+from caselore.admin import DecisionSummary, Position
 from caselore.cases import validation
 from caselore.http import limits
 from caselore.http.endpoints import Strict
-from caselore.lore import book_of, decisions
-from caselore.retain.retrieval_log import DecisionSummary
-from caselore.retain.scan import Position, Scan
 
 T = TypeVar("T")
 
@@ -74,7 +72,7 @@ def _of_values(book: Casebook, operation: str, arguments: Mapping[str, Any], pag
 
 def _of_scan(book: Casebook, operation: str, arguments: Mapping[str, Any], paging: Paging) -> Page[Entry]:
     """A page that reads only its own cases."""
-    scan = Scan(book_of(book), **arguments)
+    scan = admin.scan(book, **arguments)
     after = _position(book, paging, scan.end, operation, arguments)
     return _page(*scan.page(after, paging.limit, limits.EXAMINED))
 
@@ -87,7 +85,7 @@ def of_decisions(book: Casebook, kind: str | None, paging: Paging) -> Page[Decis
     """A page of the retrieval log, the latest first."""
     after = _position(book, paging, 0, "decisions", kind)
     # One more than the page holds, to learn whether there is another page.
-    found = decisions(book, paging.limit + 1, kind, str(after.key or ""))
+    found = admin.decisions(book, paging.limit + 1, kind, str(after.key or ""))
     items = found[: paging.limit]
     return _page(items, after._replace(key=items[-1].id) if len(found) > len(items) else None)
 
@@ -101,7 +99,7 @@ def _slice(book: Casebook, items: Sequence[T], paging: Paging, *request: object)
 
 def _position(book: Casebook, paging: Paging, end: int, *request: object) -> Position:
     """Where the page starts. `request` is all that tells this listing from others, and `end` is where a scan stops."""
-    identity = validation.encode_json([book_of(book).uid, request], canonical=True)
+    identity = validation.encode_json([admin.uid(book), request], canonical=True)
     listing = hashlib.blake2b(identity, digest_size=8).hexdigest()
     if not paging.cursor:
         return Position(listing, end=end)

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from msgspec import NODEFAULT, Meta, Struct, defstruct, field
 from starlette.responses import StreamingResponse
 
-from caselore import Casebook, Schema
+from caselore import Casebook, Schema, admin
 from caselore.cases import validation
 from caselore.http import intake, limits, paging
 from caselore.http.access import check_nesting, require_write
@@ -279,7 +279,9 @@ def _summary(book: Casebook) -> Summary:
 @_resources.reads("GET", "")
 def casebooks(call: Call) -> list[Summary]:
     """List the tenant's casebooks."""
-    return [_summary(book) for name in call.lore.casebooks() if (book := replace(call, name=name).existing())]
+    # One that is dropped meanwhile must not be created again.
+    books = [admin.existing(call.lore, name) for name in call.lore.casebooks()]
+    return [_summary(book) for book in books if book]
 
 
 @_resources.reads("GET", "/{casebook}")

@@ -1,41 +1,64 @@
-"""The tools over any casebook. Each docstring is what the model reads."""
+"""The MCP tools over any casebook, and the part of each result that a model needs.
+
+Every operation that names a tool in `operations.py` becomes one, with that operation's parameters. A method of
+`_Tools` takes over where a model needs more than the plain call. Its docstring is what the model reads.
+"""
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 
-from caselore import Casebook, InputError, Lore, NotFoundError
+from caselore import Casebook, Entry, InputError, Lore, Match, NotFoundError
 from caselore.cases.errors import did_you_mean, quote
-from caselore.mcp import replies, summaries
-from caselore.mcp.replies import reply
+from caselore.cases.parser import Parser, stored_name
+from caselore.mcp.replies import ANSWER_CHARS, REPLY_CHARS, reply
 from caselore.mcp.server import Access, Grant, Server
+from caselore.operations import OPERATIONS, Operation, Parameter
 
 _INSTRUCTIONS = (
     "Experience memory: past problems, what was tried and how it went. Before a task, call recall. Afterwards, call "
     "record_feedback for each case that you relied on, and remember the task with its result, failures too. "
     "describe lists the features that queries may use."
 )
-_FIRST_BOOK = "cases"
+_FIRST_CASEBOOK = "cases"
+# How much of each list is worth a model's context window.
+_MOST_RECALLED = 50
+_EXAMPLE_VALUES = 12
+_EXAMPLE_NUMBERS = 3
+_LATEST_OUTCOMES = 5
+_PRECEDENTS = 5
+
+# Parameters that a model does not set. It would make up a time, and the rest are the server's to choose.
+_OMITTED = {"track", "rank", "at"}
+# Where a tool's parameter differs from its operation's, by tool and parameter. None leaves the parameter out.
+_CHANGED: dict[tuple[str, str], dict[str, Any] | None] = {
+    ("recall", "k"): {"maximum": _MOST_RECALLED},
+    ("recall", "min_similarity"): {"default": 0.1},
+    ("brief", "max_chars"): {"maximum": REPLY_CHARS},
+    ("get_case", "id"): {"json_name": "case_id"},
+    ("record_feedback", "key"): None,
+    # All floats, so that a retry has the same key whether it writes 380 or 380.0.
+    ("record_outcome", "results"): {"type": dict[str, float]},
+}
+# What a model is told about reading a tool's answer, after the operation's own description.
+_READING_GUIDES = {
+    "calibrate": "Each number has an `estimate` with an interval from `low` to `high`. "
+    "`notes` says where evidence is thin.",
+    "route": "`agent` is the choice. Options are best first, each with its expected `success` and the `support` in "
+    "outcomes behind it.",
+    "adapt": "`steps` is the plan. `changes` says how it differs from the nearest case's plan, and why.",
+}
 
 Book = Annotated[str | None, Field(description="The casebook. Needed only if describe lists several.")]
-CaseId = Annotated[str, Field(description="A case's id, from recall or remember.")]
-Problem = Annotated[str | None, Field(description="The problem in plain words, with any exact error text.")]
-Features = Annotated[dict[str, Any] | None, Field(description="Values by feature name, as describe lists them.")]
-Where = Annotated[
-    dict[str, Any] | None,
-    Field(
-        description="Hard filters by feature, meta.<key> or created_at: a value, or an object with one of in, ne, "
-        'lt, lte, gt, gte, any, all. Example: {"rooms": {"gte": 2}}.'
-    ),
-]
-Success = Annotated[bool | float | None, Field(description="true, false or 0 to 1. Leave out if not yet known.")]
-Agent = Annotated[str | None, Field(description="Who or what did the work: a model, tool or person.")]
-Results = Annotated[dict[str, float] | None, Field(description='Measured numbers, such as {"cost": 380}.')]
-Note = Annotated[str | None, Field(description="Why, in a sentence.")]
+# Some clients reject an array whose items have no type.
+_JSON_ITEMS = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "object")]}
+_AnyList = Annotated[list[Any], WithJsonSchema({"type": "array", "items": _JSON_ITEMS})]
 
 
 def casebook_server(
@@ -45,130 +68,125 @@ def casebook_server(
     remote: bool = False,
     hidden: Callable[[Lore], str | None] = lambda _: None,
 ) -> Server:
-    """A server over the casebooks of whichever `Lore` a request is granted, or over the one named `book` alone.
+    """A server with the casebook tools.
 
-    `hidden` names a casebook that other tools look after.
+    Args:
+        grant: Gives what a request may use.
+        book: The only casebook to serve. By default, all of the granted `Lore`'s.
+        remote: Whether callers are on other machines.
+        hidden: Names a casebook that other tools look after.
     """
     server, tools = Server(grant, _INSTRUCTIONS, remote=remote), _Tools(book, hidden)
-    for reading in (tools.describe, tools.recall, tools.get_case, tools.calibrate, tools.route):
-        server.offer(reading)
-    for writing in (tools.remember, tools.record_outcome, tools.record_feedback):
-        server.offer(writing, writes=True)
+    server.offer(tools.describe)
+    for operation in OPERATIONS.values():
+        if operation.tool:
+            function = getattr(tools, operation.tool, None) or tools.plain_call(operation)
+            parameters = _tool_parameters(operation)
+            server.offer(
+                function, operation.tool, parameters, writes=operation.writes, destructive=operation.destructive
+            )
+    # With a known id, it overwrites the case's parts.
+    server.offer(tools.remember, parameters=_remember_parameters(), writes=True, destructive=True)
     return server
+
+
+def _tool_parameters(operation: Operation) -> list[Parameter]:
+    parameters = []
+    for name, parameter in operation.parameters.items():
+        changes = _CHANGED.get((str(operation.tool), name), {})
+        if name not in _OMITTED and changes is not None:
+            parameters.append(replace(parameter, **changes))
+    return parameters
+
+
+def _remember_parameters() -> list[Parameter]:
+    """Those that describe a problem, and those that describe an outcome."""
+    candidates = [*_tool_parameters(OPERATIONS["retrieve"]), *_tool_parameters(OPERATIONS["record_outcome"])]
+    wanted = ("problem", "features", "success", "agent", "results", "note")
+    return [parameter for parameter in candidates if parameter.name in wanted]
 
 
 class _Tools:
     def __init__(self, only: str | None, hidden: Callable[[Lore], str | None]) -> None:
         self._only, self._hidden = only, hidden
 
+    def plain_call(self, operation: Operation) -> Callable[..., str]:
+        """The tool that calls an operation's method and gives its result."""
+
+        def tool(access: Access, casebook: Book = None, **arguments: Any) -> str:
+            result = _call(self._book(access, casebook), operation.name, access, arguments)
+            if operation.result_field or isinstance(result, list):
+                answer = {operation.result_field or "items": _summary(result)}
+            else:
+                answer = _summary(result)
+            return reply("The answer.", answer, ANSWER_CHARS)
+
+        tool.__doc__ = f"{operation.description}\n\n{_READING_GUIDES.get(operation.name, '')}".strip()
+        return tool
+
     def describe(self, access: Access, casebook: Book = None) -> str:
-        """List the casebooks, with their features (type and example values), result names and agents.
+        """List the casebooks, with their features (type and commonest values), result names and agents.
 
         Call this once before you pass features, where, candidates or costs to another tool.
         """
         if not (names := self._names(access)):
             return "Nothing is stored yet. remember starts a casebook, and learns its features from the cases."
         books = [self._book(access, name) for name in ([casebook] if casebook else names)]
-        return reply("Examples are a sample.", {"casebooks": [summaries.casebook(book) for book in books]})
+        return reply("Examples are the commonest values.", {"casebooks": [_casebook_summary(book) for book in books]})
 
     def recall(
         self,
         access: Access,
-        problem: Problem = None,
-        features: Features = None,
-        where: Where = None,
-        k: Annotated[int, Field(ge=1, le=replies.RECALLED, description="How many cases at most.")] = 5,
-        min_similarity: Annotated[float, Field(ge=0, le=1, description="Leave out weaker matches.")] = 0.1,
-        max_chars: Annotated[int, Field(ge=1000, le=replies.REPLY_CHARS)] = replies.RECALL_CHARS,
+        max_chars: Annotated[
+            int, Field(ge=1000, le=REPLY_CHARS, description="The most characters that the reply may take.")
+        ] = ANSWER_CHARS,
         casebook: Book = None,
+        **query: Any,
     ) -> str:
         """Find the past cases most like a new problem, with what was done and how it went. Use it before a task.
 
         Give a problem, features or both. A failed case is a warning. `confidence` is how well the case's own work
         went, and `usefulness` whether it has helped others; each means little while its count is low.
         """
-        if not (problem and problem.strip()) and not features:
-            raise InputError("Give a problem, features or both.")
+        if _is_empty(query):
+            raise InputError("Give a problem, features or both, or else like.")
         if not self._names(access):
             return "No similar past case was found: nothing is stored yet."
         book = self._book(access, casebook)
-        unseen = _unseen(book, features or {})
-        features = {name: value for name, value in (features or {}).items() if name not in unseen}
-        if not (problem and problem.strip()) and not features:
-            return reply("No similar past case was found.", {"notes": list(unseen.values())}, max_chars)
-        found = book.retrieve(
-            problem,
-            features,
-            where=where,
-            k=k,
-            min_similarity=min_similarity,
-            rank="usefulness",
-            track=access.may_write,
-        )
-        if found.matches and not access.may_write:
-            lead = "Best first. get_case gives a whole case."
-        elif found.matches:
+        features = query["features"] or {}
+        unlearned = _unlearned_features(book, features)
+        query["features"] = {name: value for name, value in features.items() if name not in unlearned}
+        if _is_empty(query):
+            return reply("No similar past case was found.", {"notes": list(unlearned.values())}, max_chars)
+        found = _call(book, "retrieve", access, query | {"rank": "usefulness"})
+        if not found.matches:
+            lead = "No similar past case was found."
+        elif access.may_write:
             lead = f'Best first. Pass retrieval="{found.id}" to record_feedback. get_case gives a whole case.'
         else:
-            lead = "No similar past case was found."
-        matches = [summaries.match(each) for each in found.matches]
-        return reply(lead, {"id": found.id, "notes": [*unseen.values(), *found.notes], "matches": matches}, max_chars)
+            lead = "Best first. get_case gives a whole case."
+        notes, matches = [*unlearned.values(), *found.notes], [_match_summary(match) for match in found.matches]
+        return reply(lead, {"id": found.id, "notes": notes, "matches": matches}, max_chars)
 
-    def get_case(self, access: Access, case_id: CaseId, casebook: Book = None) -> str:
+    def brief(self, access: Access, casebook: Book = None, **query: Any) -> str:
+        """Give the most useful past cases as compact text, to read or to put in another agent's prompt.
+
+        Give a problem, features or both. To rate the cases afterwards, use recall instead.
+        """
+        # A brief has a fence of its own.
+        text: str = _call(self._book(access, casebook), "brief", access, query)
+        return text
+
+    def get_case(self, access: Access, casebook: Book = None, **arguments: Any) -> str:
         """Read one case with all its outcomes, for when recall has shortened it."""
-        return reply("The case.", self._book(access, casebook).get(case_id).to_dict())
-
-    def calibrate(
-        self,
-        access: Access,
-        problem: Problem = None,
-        features: Features = None,
-        where: Where = None,
-        agent: Annotated[str | None, Field(description="Go by this agent's work only.")] = None,
-        coverage: Annotated[float, Field(description="How often the interval should hold the truth.")] = 0.8,
-        casebook: Book = None,
-    ) -> str:
-        """Estimate what a new problem will cost, how long it will take and whether it will work, from similar cases.
-
-        Each number has an `estimate` with an interval from `low` to `high`. `notes` says where evidence is thin.
-        """
-        book = self._book(access, casebook)
-        answer = book.calibrate(problem, features, where=where, agent=agent, coverage=coverage, track=access.may_write)
-        return reply("The estimates.", summaries.calibration(answer), replies.RECALL_CHARS)
-
-    def route(
-        self,
-        access: Access,
-        problem: Problem = None,
-        features: Features = None,
-        where: Where = None,
-        candidates: Annotated[list[str] | None, Field(description="Who is available. Default: all known.")] = None,
-        costs: Annotated[
-            dict[str, float] | None,
-            Field(description='Success worth giving up for a unit of a result: {"dollars": 0.1} is 10 points each.'),
-        ] = None,
-        casebook: Book = None,
-    ) -> str:
-        """Choose who should take a problem (a model, tool or person), by how each did on similar cases.
-
-        `agent` is the choice. Each option has its expected `success`, and the `support` in outcomes behind it.
-        """
-        book = self._book(access, casebook)
-        answer = book.route(problem, features, where=where, candidates=candidates, costs=costs, track=access.may_write)
-        return reply("Options are best first.", summaries.routing(answer), replies.RECALL_CHARS)
+        return reply("The case.", self._book(access, casebook).get(**arguments).to_dict())
 
     def remember(
         self,
         access: Access,
-        problem: Problem = None,
         solution: Annotated[
-            str | dict[str, Any] | list[Any] | None, Field(description="What was done, so that it can be repeated.")
+            str | dict[str, Any] | _AnyList | None, Field(description="What was done, so that it can be repeated.")
         ] = None,
-        features: Features = None,
-        success: Success = None,
-        agent: Agent = None,
-        results: Results = None,
-        note: Note = None,
         plan: Annotated[
             list[str | dict[str, Any]] | None,
             Field(description="The steps taken: actions, or objects with action, agent and success."),
@@ -178,6 +196,7 @@ class _Tools:
             str | None, Field(description="Your own id. With a known id, only what you give changes.")
         ] = None,
         casebook: Book = None,
+        **arguments: Any,
     ) -> str:
         """Store a problem, what was done about it and how that went. Store failures too: they warn the next agent.
 
@@ -185,68 +204,50 @@ class _Tools:
         outcome. Repeating the call stores nothing twice.
         """
         book = self._book(access, casebook, create=True)
+        problem, features = arguments.pop("problem"), arguments.pop("features")
         parts = {"problem": problem, "solution": solution, "features": features, "plan": plan, "meta": meta}
-        given = {name: part for name, part in parts.items() if part}
+        content = {name: part for name, part in parts.items() if part}
         # The core's own id would cover the outcome too, and so split one case by its verdicts.
-        case_id = id or _key(given)
+        case_id = id or _content_key(content)
         stored = book.get(case_id) if case_id in book else None
-        outcome: dict[str, Any] = {"success": success, "agent": agent, "results": results or None, "note": note}
-        lead, key, outcomes = "Remembered.", _key(outcome), []
-        if stored and any(each.key == key for each in stored.outcomes):
+        outcome = _outcome_fields(arguments)
+        lead, key, outcomes = "Remembered.", _content_key(outcome), []
+        if stored and any(earlier.key == key for earlier in stored.outcomes):
             lead = "The case has this outcome already. For another attempt, call record_outcome with a new key."
-        elif any(each is not None for each in outcome.values()):
+        elif any(value is not None for value in outcome.values()):
+            outcome = _parse(book, "record_outcome", outcome)
             outcomes.append(outcome | {"key": key, "at": datetime.now(UTC) if stored else None})
-        book.retain((stored.case.to_dict() if stored else {}) | given | {"id": case_id}, outcomes)
-        return reply(lead, {"id": case_id, **summaries.standing(book.get(case_id))})
+        if features:
+            content["features"] = Parser(book).features(features)
+        book.retain((stored.case.to_dict() if stored else {}) | content | {"id": case_id}, outcomes)
+        return reply(lead, {"id": case_id, **_track_record(book.get(case_id))})
 
-    def record_outcome(
-        self,
-        access: Access,
-        case_id: CaseId,
-        success: Success = None,
-        agent: Agent = None,
-        results: Results = None,
-        note: Note = None,
-        key: Annotated[
-            str | None,
-            Field(description="Names this attempt. Reuse it to correct a report; vary it for identical attempts."),
-        ] = None,
-        casebook: Book = None,
-    ) -> str:
+    def record_outcome(self, access: Access, casebook: Book = None, **arguments: Any) -> str:
         """Record how the work on a stored case itself went. This changes later estimates and routing.
 
-        To say whether a recalled case helped with another problem, use record_feedback. Identical calls count once.
+        To say whether a recalled case helped with another problem, use record_feedback. Identical calls count once,
+        so give each of several identical attempts its own key.
         """
-        outcome: dict[str, Any] = {"success": success, "agent": agent, "results": results or None, "note": note}
-        if all(each is None for each in outcome.values()):
+        outcome = _outcome_fields(arguments)
+        if all(value is None for value in outcome.values()):
             raise InputError("There is nothing to record. Give success, results, agent or note.")
-        key = key or _key(outcome)
-        entry = self._book(access, casebook).record_outcome(case_id, **outcome, key=key)
-        return reply("Recorded.", {"id": case_id, "key": key, **summaries.standing(entry)})
+        key = arguments["key"] or _content_key(outcome)
+        entry = _call(self._book(access, casebook), "record_outcome", access, arguments | outcome | {"key": key})
+        return reply("Recorded.", {"id": entry.case.id, "key": key, **_track_record(entry)})
 
-    def record_feedback(
-        self,
-        access: Access,
-        case_id: CaseId,
-        helped: Annotated[bool | float, Field(description="true, false or 0 to 1. A useful warning helped.")],
-        retrieval: Annotated[str | None, Field(description="The id of the recall that showed the case.")] = None,
-        context: Annotated[str | None, Field(description="Your problem, if you have no retrieval id.")] = None,
-        source: Annotated[str | None, Field(description="Your work item, such as acme/api#12.")] = None,
-        note: Note = None,
-        casebook: Book = None,
-    ) -> str:
+    def record_feedback(self, access: Access, casebook: Book = None, **arguments: Any) -> str:
         """Say whether a recalled case helped with your problem. It then ranks higher or lower for similar problems.
 
-        A case gets one rating for each source, or else each retrieval or context: a later call replaces the earlier.
+        A useful warning counts as help. A case gets one rating for each source, or else each retrieval or context: a
+        later call replaces the earlier.
         """
-        if not (about := source or retrieval or context):
+        if not (used_for := arguments["source"] or arguments["retrieval"] or arguments["context"]):
             raise InputError("Say what the case was used for: give retrieval (the id from recall), context or source.")
-        entry = self._book(access, casebook).record_feedback(
-            case_id, helped, retrieval=retrieval, context=context, source=source, note=note, key=_key(about)
-        )
-        return reply("Recorded.", {"id": case_id, **summaries.standing(entry)})
+        entry = self._book(access, casebook).record_feedback(**arguments, key=_content_key(used_for))
+        return reply("Recorded.", {"id": entry.case.id, **_track_record(entry)})
 
     def _names(self, access: Access) -> list[str]:
+        """The casebooks that this server offers."""
         hidden = self._hidden(access.lore)
         return [name for name in access.lore.casebooks() if self._only in (None, name) and name != hidden]
 
@@ -258,7 +259,7 @@ class _Tools:
         if not names:
             if not create:
                 raise NotFoundError("Nothing is stored yet. Store cases with remember first.")
-            return access.lore.casebook(name or self._only or _FIRST_BOOK)
+            return access.lore.casebook(name or self._only or _FIRST_CASEBOOK)
         if not name and len(names) > 1:
             raise InputError(f"There are several casebooks, so give casebook. {did_you_mean(None, names)}")
         if name and name not in names:
@@ -266,7 +267,48 @@ class _Tools:
         return access.lore.casebook(name or names[0])
 
 
-def _unseen(book: Casebook, features: dict[str, Any]) -> dict[str, str]:
+# Arguments
+
+
+def _call(book: Casebook, operation: str, access: Access, arguments: Mapping[str, Any]) -> Any:
+    """Call an operation with arguments that a model wrote."""
+    tracking = {"track": access.may_write} if OPERATIONS[operation].is_query else {}
+    return getattr(book, operation)(**_parse(book, operation, arguments), **tracking)
+
+
+def _parse(book: Casebook, operation: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments with their text read as on the command line, so that "Acme" finds "acme"."""
+    parser, parsed = Parser(book), dict(arguments)
+    for name, value in arguments.items():
+        match OPERATIONS[operation].parameters[name].refers_to, value:
+            case "features", dict():
+                parsed[name] = parser.features(value)
+            case "filters", dict():
+                parsed[name] = parser.where(value)
+            case "agent", str():
+                parsed[name] = parser.agent(value)
+            case "agent", list():
+                parsed[name] = parser.agents(value)
+            case "action", str():
+                parsed[name] = parser.action(value)
+            case "action", list():
+                parsed[name] = parser.actions(value)
+            case "result", dict():
+                parsed[name] = _with_stored_names(value, book.results)
+    return parsed
+
+
+def _with_stored_names(amounts: Mapping[str, float], known: Sequence[str]) -> dict[str, float]:
+    """Amounts by result name, in the stored spelling. Two names that would become one are left as they are."""
+    respelled = {stored_name(name, known) or name: amount for name, amount in amounts.items()}
+    return respelled if len(respelled) == len(amounts) else dict(amounts)
+
+
+def _is_empty(query: Mapping[str, Any]) -> bool:
+    return not ((query["problem"] or "").strip() or query["features"] or query["like"])
+
+
+def _unlearned_features(book: Casebook, features: Mapping[str, Any]) -> dict[str, str]:
     """A note for each feature that a casebook has yet to learn. Under a declared schema it is a mistake instead."""
     known = book.schema.features
     if features.keys() <= known.keys() or next(book.export()).get("declared"):
@@ -275,6 +317,66 @@ def _unseen(book: Casebook, features: dict[str, Any]) -> dict[str, str]:
     return {name: note.format(quote(name), did_you_mean(name, known)) for name in features if name not in known}
 
 
-def _key(content: object) -> str:
+def _outcome_fields(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: arguments[name] for name in ("success", "agent", "note")} | {"results": arguments["results"] or None}
+
+
+def _content_key(content: object) -> str:
     """A model that retries sends the same arguments again, and cannot be relied on to name its attempt."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+# Results, under the names that `to_dict` gives
+
+
+def _casebook_summary(book: Casebook) -> dict[str, Any]:
+    features = []
+    for name, feature in book.schema.features.items():
+        count = _EXAMPLE_VALUES if feature.traits.labels else _EXAMPLE_NUMBERS
+        examples = [] if feature.traits.long else list(islice(book.values(name), count))
+        features.append({"name": name, "type": feature.kind, "weight": feature.weight, "examples": examples})
+    agents = list(islice(book.values("case.agent"), _EXAMPLE_VALUES))
+    return {"name": book.name, "cases": len(book), "schema": features, "results": book.results, "agents": agents}
+
+
+def _summary(result: Any) -> Any:
+    """Any operation's result, with its precedents in brief and without the query that the model has just sent."""
+    if isinstance(result, list):
+        return [_summary(item) for item in result]
+    if not hasattr(result, "to_dict"):
+        return result
+    summary = result.to_dict() | {"query": None, "at": None}
+    if hasattr(result, "precedents"):
+        summary["precedents"] = _precedent_summaries(result.precedents)
+    if hasattr(result, "stats"):
+        summary["stats"] = {name: stat | {"precedents": None} for name, stat in summary["stats"].items()}
+    return summary
+
+
+def _precedent_summaries(matches: Sequence[Match]) -> list[dict[str, Any]]:
+    return [
+        {
+            "similarity": match.similarity,
+            "outcomes": _latest_outcomes(match),
+            "case": {"id": match.case.id, "problem": match.case.problem},
+        }
+        for match in matches[:_PRECEDENTS]
+    ]
+
+
+def _match_summary(match: Match) -> dict[str, Any]:
+    return {
+        "case": match.case.to_dict(),
+        "similarity": match.similarity,
+        "breakdown": {name: part.similarity for name, part in match.breakdown.items()},
+        "outcomes": _latest_outcomes(match),
+        **_track_record(match),
+    }
+
+
+def _latest_outcomes(entry: Entry) -> list[dict[str, Any]]:
+    return [outcome.to_dict() | {"key": None} for outcome in entry.outcomes[-_LATEST_OUTCOMES:]]
+
+
+def _track_record(entry: Entry) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in ("confidence", "outcome_count", "usefulness", "feedback_count")}

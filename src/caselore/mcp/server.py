@@ -4,28 +4,32 @@ import inspect
 import logging
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import uvicorn
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import Tool, ToolAnnotations
+from pydantic import Field
 from starlette.requests import Request
 from starlette.types import ASGIApp
 
 from caselore import CaseloreError, InputError, Lore, NotFoundError
-from caselore.cases.errors import did_you_mean, quote
+from caselore.cases.errors import ModelError, did_you_mean, quote
+from caselore.operations import Parameter
 
 UNAVAILABLE = "The server cannot do this just now, and its log says why. Try again."
 _log = logging.getLogger("caselore.mcp")
+# The hosts for which the SDK checks the Host and Origin headers, and so keeps web pages out.
+_LOOPBACK = {"127.0.0.1": "127.0.0.1", "localhost": "127.0.0.1", "::1": "::1"}
 
 
 def is_private(error: CaseloreError) -> bool:
     """Whether the error is about the server's own database or model, and so may name its paths and hosts."""
-    return not isinstance(error, InputError | NotFoundError) or str(error).startswith("The embedding model ")
+    return not isinstance(error, InputError | NotFoundError) or isinstance(error, ModelError)
 
 
 class Access(NamedTuple):
@@ -40,7 +44,10 @@ Grant = Callable[[Request | None], Access]
 
 
 class Server(MCPServer[Any]):
-    """A `remote` one has callers on other machines, who are not told its paths."""
+    """The SDK's server, with tools that are handed the caller's access and refuse what they do not understand.
+
+    A `remote` one has callers on other machines, who are not told its paths.
+    """
 
     def __init__(self, grant: Grant, instructions: str, *, remote: bool = False) -> None:
         super().__init__(
@@ -49,16 +56,32 @@ class Server(MCPServer[Any]):
         self._grant, self.remote = grant, remote
         self._arguments: dict[str, list[str]] = {}
 
-    def offer(self, tool: Callable[..., str], name: str | None = None, *, writes: bool = False) -> None:
-        """Add `tool`, whose first parameter takes the `Access` and whose others are its arguments."""
-        name = name or tool.__name__
+    def offer(
+        self,
+        tool: Callable[..., str],
+        name: str | None = None,
+        parameters: Sequence[Parameter] = (),
+        *,
+        writes: bool = False,
+        destructive: bool = False,
+    ) -> None:
+        """Add a tool.
+
+        Args:
+            tool: A function that takes the `Access` and then its own arguments. Its docstring is the description.
+            name: The tool's name, if not the function's.
+            parameters: More arguments, from an operation. The function takes them as `**arguments`.
+            writes: Whether a read-only connection is refused.
+            destructive: Whether it can remove or overwrite something for good.
+        """
+        python_names = {parameter.json_name: parameter.name for parameter in parameters}
 
         def call(request_context: Context[Any, Any], **arguments: Any) -> str:
             try:
                 access = self._grant(request_context.request_context.request)
                 if writes and not access.may_write:
                     raise ToolError("This connection is read-only, so nothing was recorded. Do not retry.")
-                return tool(access, **arguments)
+                return tool(access, **{python_names.get(key, key): value for key, value in arguments.items()})
             except CaseloreError as error:
                 if self.remote and is_private(error):
                     _log.error("%s", error)
@@ -66,29 +89,64 @@ class Server(MCPServer[Any]):
                 # The SDK hides the text of any other exception from the model.
                 raise ToolError(str(error)) from error
 
-        first, *own = inspect.signature(tool).parameters.values()
-        parameters = [first.replace(name="request_context", annotation=Context), *own]
-        call.__signature__ = inspect.Signature(parameters, return_annotation=str)  # type: ignore[attr-defined]
-        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        # The SDK reads a tool's arguments from its signature.
+        access_parameter, *own = inspect.signature(tool).parameters.values()
+        named = [each.replace(kind=each.KEYWORD_ONLY) for each in own if each.kind is not each.VAR_KEYWORD]
+        declared = [*map(_signature_parameter, parameters), *named]
+        signature = [access_parameter.replace(name="request_context", annotation=Context), *declared]
+        call.__signature__ = inspect.Signature(signature, return_annotation=str)  # type: ignore[attr-defined]
+        call.__annotations__ = {each.name: each.annotation for each in signature}
         hints = ToolAnnotations(
-            read_only_hint=not writes, destructive_hint=False, idempotent_hint=True, open_world_hint=False
+            read_only_hint=not writes, destructive_hint=destructive, idempotent_hint=True, open_world_hint=False
         )
+        name = name or tool.__name__
         self.add_tool(call, name, description=inspect.getdoc(tool), annotations=hints, structured_output=False)
-        self._arguments[name] = [each.name for each in own]
+        self._arguments[name] = [each.name for each in declared]
+
+    async def list_tools(self) -> list[Tool]:
+        tools = await super().list_tools()
+        return [tool.model_copy(update={"input_schema": _without_nulls(tool.input_schema)}) for tool in tools]
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None) -> Any:
         if (known := self._arguments.get(name)) is None:
             raise ToolError(f"There is no tool {quote(name)}. {did_you_mean(name, self._arguments)}")
         # The SDK would drop it, and a misspelt filter would give an unfiltered answer.
-        for given in arguments:
-            if given not in known:
-                hint = did_you_mean(given, known) if known else "It takes none."
-                raise ToolError(f"{name} has no argument {quote(given)}. {hint}")
-        return await super().call_tool(name, arguments, context)
+        for argument in arguments:
+            if argument not in known:
+                hint = did_you_mean(argument, known) if known else "It takes none."
+                raise ToolError(f"{name} has no argument {quote(argument)}. {hint}")
+        # Some models send null for each argument that they mean to leave out.
+        present = {argument: value for argument, value in arguments.items() if value is not None}
+        return await super().call_tool(name, present, context)
 
 
-# The hosts for which the SDK checks the Host and Origin headers, and so keeps web pages out.
-_LOOPBACK = {"127.0.0.1": "127.0.0.1", "localhost": "127.0.0.1", "::1": "::1"}
+def _signature_parameter(parameter: Parameter) -> inspect.Parameter:
+    """An operation's parameter with its bounds and help, as pydantic checks and describes it."""
+    kind: Any = Literal[parameter.choices] if parameter.choices else parameter.type
+    # A bound cannot apply to "true or a number", and the casebook checks those itself.
+    bounds = Field(ge=parameter.minimum, le=parameter.maximum) if kind in (int, float) else Field()
+    kind = Annotated[kind, bounds]
+    if parameter.nullable:
+        kind |= None
+    annotation: Any = Annotated[kind, Field(description=parameter.help)]
+    default = [] if parameter.default == () else parameter.default
+    return inspect.Parameter(
+        parameter.json_name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _without_nulls(schema: dict[str, Any]) -> dict[str, Any]:
+    """A tool's input schema without `anyOf` null, which some clients reject. An optional argument is just left out."""
+    properties = {}
+    for name, argument in schema["properties"].items():
+        simpler = {key: value for key, value in argument.items() if key != "anyOf" and value is not None}
+        alternatives = [each for each in argument.get("anyOf", ()) if each != {"type": "null"}]
+        if len(alternatives) == 1:
+            simpler = alternatives[0] | simpler
+        elif alternatives:
+            simpler["anyOf"] = alternatives
+        properties[name] = simpler
+    return schema | {"properties": properties}
 
 
 def serve_stdio(server: Server) -> None:
@@ -102,6 +160,7 @@ def serve_stdio(server: Server) -> None:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """A listening socket for a server with no authentication, which must be on loopback."""
     if host not in _LOOPBACK:
         raise InputError(
             f"This server has no authentication, so it will not listen on {quote(host)}. "
@@ -111,6 +170,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def bind(host: str, port: int) -> socket.socket:
+    """A listening socket on any address."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((_LOOPBACK.get(host, host), port), family=family)
@@ -131,7 +191,7 @@ def serve_http(server: Server, listener: socket.socket, announce: Callable[[str]
 
 
 def serve_app(app: ASGIApp, listener: socket.socket, announce: Callable[[str], object], *, grace: int) -> None:
-    """Once told to stop, give the requests under way `grace` seconds."""
+    """Serve any ASGI app. Once told to stop, give the requests under way `grace` seconds."""
     host, port = listener.getsockname()[:2]
     web = uvicorn.Server(
         uvicorn.Config(

@@ -95,7 +95,7 @@ def serve(
     if any("/" in name or "*" in name for name in names or ()):
         raise UsageError("--allow-host takes one whole name, such as lore.example.com. Repeat it for more.")
     garden = _garden_folder(garden, embeddings)
-    _require("server", "fastapi", "jinja2", "uvicorn", "mcp", "watchfiles")
+    _require("server", "starlette", "jinja2", "uvicorn", "mcp", "watchfiles")
     exposed = bool(names) or not _is_loopback(host)
     if exposed and not _has_token(database):
         raise InputError(
@@ -117,7 +117,7 @@ def serve(
             qdrant.check()
         known = gate.home.casebooks()
         keeper = None if garden is None else stack.enter_context(_tended(garden, gate.home, database.book, embeddings))
-        app = create_app(gate, hosts=names or ([] if exposed else [host]), keeper=keeper)
+        app = create_app(gate, hosts=names or ([] if exposed else [host]), watcher=keeper)
         who = "to holders of a token" if gate.needs_token() else "to this machine, without tokens,"
 
         def announce(url: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from typing import Any
 
-from fastapi import FastAPI
+from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
@@ -29,7 +29,7 @@ _PAGES: dict[str, Callable[[Visit], Response]] = {
 _TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Unavailable"}
 
 
-def mount(app: FastAPI) -> None:
+def mount(app: Starlette) -> None:
     """Serve the console under /console, and send / there."""
 
     def add(path: str, method: str, handler: Handler) -> None:
