@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import json
 import subprocess
 import sys
@@ -140,6 +141,49 @@ def test_precedent_erased_meanwhile_is_not_cited(book):
         book.erase(attempt.precedents[0])
     assert [each.case_id for each in book.citations(source="new")] == list(attempt.precedents[1:])
     assert not attempt.degraded
+
+
+def test_attempt_takes_every_option_of_brief_and_route():
+    options = {
+        name for query in ("brief", "route") for name in inspect.signature(getattr(caselore.Casebook, query)).parameters
+    }
+    assert options - {"self"} <= inspect.signature(caselore.Attempt).parameters.keys()
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        (None, {"j1", "j2", "j3"}),
+        ({"case.id": {"ne": "j1"}}, {"j2", "j3"}),
+        ({"case.id": {"in": ["j0", "j1"]}}, {"j1"}),
+        ({"case.id": "j0"}, set()),
+    ],
+)
+def test_like_starts_from_a_stored_case_and_leaves_it_out(book, where, expected):
+    for _ in range(2):
+        with book.attempt(like="j0", id="new", where=where, candidates=["bolt", "acme"]) as attempt:
+            attempt.finish(True, solution="New trap", results={"cost": 1})
+        assert not attempt.degraded
+        assert {match.case.id for match in attempt.calibration.precedents} == expected
+        assert {match.case.id for match in attempt.routing.precedents} <= expected
+        assert set(attempt.precedents) <= expected
+    case = book.get("new").case
+    assert (case.problem, case.features) == ("Leak under the sink", {"trade": "plumbing"})
+
+
+def test_values_given_beside_like_win_and_survive_a_pause(book):
+    with book.attempt(features={"trade": "roofing"}, like="j0", id="new") as attempt:
+        saved = attempt.pause()
+    book.attempt(resume=saved).finish(True)
+    case = book.get("new").case
+    assert (case.problem, case.features) == ("Leak under the sink", {"trade": "roofing"})
+
+
+def test_like_that_names_no_case_degrades_and_keeps_the_work(book, caplog):
+    with book.attempt(*LEAK, like="gone", id="new") as attempt:
+        attempt.finish(True)
+    assert (attempt.degraded, verdicts(book)) == (True, [(None, True)])
+    assert '"gone"' in caplog.text
 
 
 def test_casebook_without_a_schema_learns_features_from_attempts(memory):

@@ -3,8 +3,8 @@
 The frameworks are in `caselore.agents.langchain`, `.pydantic_ai` and `.openai_agents`, each needing its extra.
 """
 
-from caselore.agents.context import with_context
 from caselore.agents.decorator import remembered
 from caselore.agents.extractor import Extractor
+from caselore.agents.integration import with_context
 
 __all__ = ["Extractor", "remembered", "with_context"]

@@ -5,10 +5,10 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, Self, Unpack
 
-from caselore.agents.extractor import needing
-from caselore.agents.integration import Integration, Options, Source, joined, mark, step
+from caselore.agents.integration import BookSource, Integration, Options, append_brief, run_info, tool_step
+from caselore.cases.errors import requires_extra
 
-with needing("pydantic-ai"):
+with requires_extra("The pydantic-ai capability", "pydantic-ai"):
     from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext
     from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
     from pydantic_ai.messages import (
@@ -26,13 +26,21 @@ __all__ = ["CaseloreCapability"]
 
 
 class CaseloreCapability(AbstractCapability[Any]):
-    """`Agent(model, capabilities=[CaseloreCapability(book)])`.
+    """Briefs each run of a pydantic-ai agent with similar past runs, and retains it as a case.
 
-    `result.response.metadata["caselore"]` has `id` and `degraded`.
+    Use it as `Agent(model, capabilities=[CaseloreCapability(book)])`. The run's `result.response.metadata["caselore"]`
+    has the case's `id`, which by default is the `run_id`, and `degraded`.
+
+    Args:
+        book: The casebook, or a function that opens it, which is tried on each run until it succeeds.
+        **options: Any of `Options`. The payload for rules is `{"prompt": ..., "context": ...}`, with the run's deps.
+
+    Raises:
+        InputError: An option is unknown or not valid.
     """
 
-    def __init__(self, book: Source, **options: Unpack[Options]) -> None:
-        self._memory = Integration(book, options)
+    def __init__(self, book: BookSource, **options: Unpack[Options]) -> None:
+        self._integration = Integration(book, options)
         self._brief = ""
         self._content: Any = None
         self._messages: Sequence[ModelMessage] = ()
@@ -46,27 +54,30 @@ class CaseloreCapability(AbstractCapability[Any]):
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         content, run_id = ctx.prompt, ctx.run_id
-        if content is None and (asked := _asked(ctx.messages)):
+        if content is None and (found := _find_prompt(ctx.messages)):
             # A run that resumes after deferred tools is still the work that the earlier run began.
-            content, run_id = asked[1].content, ctx.messages[asked[0]].run_id or run_id
-        prompt, name = _text(content), ctx.agent.name if ctx.agent else None
-        attempt = self._memory.attempt({"prompt": prompt, "context": ctx.deps}, problem=prompt, agent=name, id=run_id)
+            index, part = found
+            content, run_id = part.content, ctx.messages[index].run_id or run_id
+        prompt, name = _prompt_text(content), ctx.agent.name if ctx.agent else None
+        attempt = self._integration.attempt(
+            {"prompt": prompt, "context": ctx.deps}, problem=prompt, agent=name, id=run_id
+        )
         async with attempt:
             self._content, self._brief = content, attempt.brief if attempt.precedents else ""
             try:
                 result = await handler()
             except Exception:
-                attempt.finish(plan=_plan(_turn(self._messages, content)))
+                attempt.finish(plan=_steps(_current_turn(self._messages, content)))
                 raise
-            turn = _turn(result.all_messages(), content)
+            turn = _current_turn(result.all_messages(), content)
             if isinstance(result.output, DeferredToolRequests):
                 attempt.pause()
             else:
-                tokens = sum(each.usage.total_tokens for each in _replies(turn))
-                self._memory.finish(attempt, result.output, _plan(turn), tokens)
+                tokens = sum(reply.usage.total_tokens for reply in _replies(turn))
+                self._integration.finish(attempt, result.output, _steps(turn), tokens)
         # The request too, because a stream hands out its own copy of the response.
         for message in (*result.new_messages()[:1], *_replies(turn)[-1:]):
-            message.metadata = {**(message.metadata or {}), "caselore": mark(attempt)}
+            message.metadata = {**(message.metadata or {}), "caselore": run_info(attempt)}
         return result
 
     async def before_model_request(
@@ -75,44 +86,47 @@ class CaseloreCapability(AbstractCapability[Any]):
         # The context that `wrap_run` gets does not follow the run's messages.
         self._messages = ctx.messages
         # Copies go into this request alone, so the brief never enters the run's history.
-        if self._brief and (asked := _asked(messages := list(request_context.messages), self._content)):
-            place, part = asked
-            briefed = replace(part, content=joined(part.content, self._brief, str))
-            parts: Any = [briefed if each is part else each for each in messages[place].parts]
-            messages[place] = replace(messages[place], parts=parts)
+        if self._brief and (found := _find_prompt(messages := list(request_context.messages), self._content)):
+            index, part = found
+            briefed = replace(part, content=append_brief(part.content, self._brief, str))
+            parts: Any = [briefed if other is part else other for other in messages[index].parts]
+            messages[index] = replace(messages[index], parts=parts)
             return replace(request_context, messages=messages)
         return request_context
 
 
-def _asked(messages: Sequence[ModelMessage], content: Any = None) -> tuple[int, UserPromptPart] | None:
-    """The user's last prompt, and the place of its message."""
-    for place in reversed(range(len(messages))):
-        parts = messages[place].parts
+def _find_prompt(messages: Sequence[ModelMessage], content: Any = None) -> tuple[int, UserPromptPart] | None:
+    """The user's last prompt, with the index of its message first."""
+    for index in reversed(range(len(messages))):
+        parts = messages[index].parts
         # A tool's files travel as a user prompt too, beside its return.
-        from_tool = any(isinstance(each, ToolReturnPart) for each in parts)
+        from_tool = any(isinstance(part, ToolReturnPart) for part in parts)
         for part in reversed(parts):
             if isinstance(part, UserPromptPart) and (not from_tool or part.content == content):
-                return place, part
+                return index, part
     return None
 
 
-def _text(content: Any) -> str | None:
+def _prompt_text(content: Any) -> str | None:
     if content is None or isinstance(content, str):
         return content
-    texts = (each.content if isinstance(each, TextContent) else each for each in content)
-    return "\n".join(each for each in texts if isinstance(each, str))
+    texts = (item.content if isinstance(item, TextContent) else item for item in content)
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
-def _turn(messages: Sequence[ModelMessage], content: Any) -> Sequence[ModelMessage]:
-    return messages[asked[0] :] if (asked := _asked(messages, content)) else messages
+def _current_turn(messages: Sequence[ModelMessage], content: Any) -> Sequence[ModelMessage]:
+    """The messages from the user's last prompt on."""
+    return messages[found[0] :] if (found := _find_prompt(messages, content)) else messages
 
 
 def _replies(messages: Sequence[ModelMessage]) -> list[ModelResponse]:
-    return [each for each in messages if isinstance(each, ModelResponse)]
+    return [message for message in messages if isinstance(message, ModelResponse)]
 
 
-def _plan(turn: Sequence[ModelMessage]) -> list[dict[str, Any]]:
-    parts = [part for each in turn for part in each.parts]
-    worked = {each.tool_call_id: each.outcome == "success" for each in parts if isinstance(each, ToolReturnPart)}
-    worked |= {each.tool_call_id: False for each in parts if isinstance(each, RetryPromptPart)}
-    return [step(each.tool_name, worked.get(each.tool_call_id)) for each in parts if isinstance(each, ToolCallPart)]
+def _steps(turn: Sequence[ModelMessage]) -> list[dict[str, Any]]:
+    parts = [part for message in turn for part in message.parts]
+    succeeded = {part.tool_call_id: part.outcome == "success" for part in parts if isinstance(part, ToolReturnPart)}
+    succeeded |= {part.tool_call_id: False for part in parts if isinstance(part, RetryPromptPart)}
+    return [
+        tool_step(part.tool_name, succeeded.get(part.tool_call_id)) for part in parts if isinstance(part, ToolCallPart)
+    ]

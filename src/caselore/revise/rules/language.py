@@ -4,29 +4,40 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
-from itertools import takewhile
+from itertools import chain, takewhile
+from math import inf
 from operator import itemgetter
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from caselore.cases import filters, limits, validation
-from caselore.cases.errors import InputError, did_you_mean, quote
+from caselore.cases.errors import InputError, Message, did_you_mean, quote
 from caselore.cases.features import Number
 from caselore.cases.records import Feedback
 from caselore.cases.results import Entry
 from caselore.cases.schema import Schema
-from caselore.files import config
 from caselore.retain import entries
 from caselore.retain.books import Session
 
-COUNTS = ("outcome_count", "successes", "failures", "failure_streak", "feedback_count", "helpful", "unhelpful")
-RATES = ("success_rate", "confidence", "helpful_rate", "usefulness")
-_GOOD = 0.5
+MAX_RULES = 100
+# What a "set" rule's `using` may be: how a case's observed results become one value.
+SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {"latest": itemgetter(-1), "mean": fmean, "median": median}
+
+_COMMON_FIELDS = ("name", "action", "when", "where")
+_FIELDS_BY_ACTION = {"retire": (), "supersede": ("min_similarity", "by"), "set": ("feature", "result", "using")}
+_DEFAULT_SUCCESSOR_WHEN = {"success_rate": {"gt": 0.5}}
+_DEFAULT_MIN_SIMILARITY = 0.9
+
+# The figures that `when` may test. They are declared as a schema so that `when` has the operators of `where`.
+_COUNTS = ("outcome_count", "successes", "failures", "failure_streak", "feedback_count", "helpful", "unhelpful")
+_RATES = ("success_rate", "confidence", "helpful_rate", "usefulness")
+_FIGURES = Schema(dict.fromkeys((*_COUNTS, *_RATES), Number()))
+_PASS_MARK = 0.5  # A verdict or rating from here up counts as a success, or as helpful.
 
 
 @dataclass
-class Subject:
-    """A case as a run sees it. `entry` follows the run's changes before they are written."""
+class CaseEvidence:
+    """A case with its logs, as rules see it. The engine updates `entry` as it plans changes, before any is written."""
 
     slot: int
     entry: Entry
@@ -38,49 +49,47 @@ class Subject:
 
     @cached_property
     def figures(self) -> dict[str, float | None]:
-        judged = [float(each.success) for each in self.entry.outcomes if each.success is not None]
-        rated = [float(each.helped) for each in self.feedback]
-        successes, helpful = (sum(value >= _GOOD for value in log) for log in (judged, rated))
+        """The value of each figure that `when` may test."""
+        verdicts = [float(outcome.success) for outcome in self.entry.outcomes if outcome.success is not None]
+        ratings = [float(feedback.helped) for feedback in self.feedback]
+        successes = sum(verdict >= _PASS_MARK for verdict in verdicts)
+        helpful = sum(rating >= _PASS_MARK for rating in ratings)
+        latest_failures = takewhile(lambda verdict: verdict < _PASS_MARK, reversed(verdicts))
         return {
-            "outcome_count": len(judged),
+            "outcome_count": len(verdicts),
             "successes": successes,
-            "failures": len(judged) - successes,
-            "failure_streak": len(list(takewhile(lambda value: value < _GOOD, reversed(judged)))),
-            "success_rate": fmean(judged) if judged else None,
+            "failures": len(verdicts) - successes,
+            "failure_streak": len(list(latest_failures)),
+            "success_rate": fmean(verdicts) if verdicts else None,
             "confidence": self.entry.confidence,
-            "feedback_count": len(rated),
+            "feedback_count": len(ratings),
             "helpful": helpful,
-            "unhelpful": len(rated) - helpful,
-            "helpful_rate": fmean(rated) if rated else None,
+            "unhelpful": len(ratings) - helpful,
+            "helpful_rate": fmean(ratings) if ratings else None,
             "usefulness": self.entry.usefulness,
         }
 
     @cached_property
-    def seen(self) -> list[str]:
-        """A digest of each verdict and result. Notes are left out, since rewording one is no new evidence."""
-        told: list[object] = [[each.key, float(each.helped)] for each in self.feedback]
-        for each in self.entry.outcomes:
-            if each.success is not None or each.results:
-                told.append([each.key, None if each.success is None else float(each.success), each.results])
-        return [blake2b(validation.token(each).encode(), digest_size=8).hexdigest() for each in told]
+    def digests(self) -> list[str]:
+        """A digest of each rating, verdict and result. Notes are left out, since rewording one is no new evidence.
 
-    def has_news_since(self, seen: Sequence[str]) -> bool:
-        return not set(seen).issuperset(self.seen)
+        The log of changes stores these, so what goes into them is part of the stored format.
+        """
+        reports: list[object] = [[feedback.key, float(feedback.helped)] for feedback in self.feedback]
+        for outcome in self.entry.outcomes:
+            if outcome.success is not None or outcome.results:
+                verdict = None if outcome.success is None else float(outcome.success)
+                reports.append([outcome.key, verdict, outcome.results])
+        return [blake2b(validation.token(report).encode(), digest_size=8).hexdigest() for report in reports]
+
+    def has_new_evidence(self, earlier_digests: Sequence[str]) -> bool:
+        return not set(earlier_digests).issuperset(self.digests)
 
 
-def subjects(session: Session, slots: Sequence[int]) -> list[Subject]:
+def load_evidence(session: Session, slots: Sequence[int]) -> list[CaseEvidence]:
     feedback = entries.feedback(session, slots)
-    found = zip(slots, entries.entries(session, slots), strict=True)
-    return [Subject(slot, entry, feedback[slot]) for slot, entry in found]
-
-
-MOST_RULES = 100
-SUMMARIES: dict[str, Callable[[Sequence[float]], float]] = {"latest": itemgetter(-1), "mean": fmean, "median": median}
-_SHARED = ("name", "action", "when", "where")
-_OWN = {"retire": (), "supersede": ("min_similarity", "by"), "set": ("feature", "result", "using")}
-_FIGURES = Schema(dict.fromkeys((*COUNTS, *RATES), Number()))
-_WORKS = {"success_rate": {"gt": 0.5}}
-_NEAR = 0.9
+    loaded = zip(slots, entries.entries(session, slots), strict=True)
+    return [CaseEvidence(slot, entry, feedback[slot]) for slot, entry in loaded]
 
 
 class Selection(NamedTuple):
@@ -89,21 +98,25 @@ class Selection(NamedTuple):
     when: tuple[filters.Condition, ...]
     where: tuple[filters.Condition, ...]
 
-    def holds(self, subject: Subject) -> bool:
-        return all(each.holds(subject.figures[each.field.name]) for each in self.when) and all(
-            each.holds(each.field.of(subject.entry)) for each in self.where
-        )
+    def includes(self, case: CaseEvidence) -> bool:
+        if not all(condition.holds(case.figures[condition.field.name]) for condition in self.when):
+            return False
+        return all(condition.holds(condition.field.of(case.entry)) for condition in self.where)
 
-    def evidence(self, subject: Subject) -> dict[str, Any]:
-        return {each.field.name: subject.figures[each.field.name] for each in self.when}
+    def tested_figures(self, case: CaseEvidence) -> dict[str, Any]:
+        return {condition.field.name: case.figures[condition.field.name] for condition in self.when}
 
 
 class Retire(NamedTuple):
+    """Hide the selected cases."""
+
     name: str
     cases: Selection
 
 
 class Supersede(NamedTuple):
+    """Hide each selected case in favour of the most similar case that `by` selects."""
+
     name: str
     cases: Selection
     by: Selection
@@ -111,6 +124,8 @@ class Supersede(NamedTuple):
 
 
 class SetFeature(NamedTuple):
+    """Set a feature of the selected cases from a result that their outcomes reported."""
+
     name: str
     cases: Selection
     feature: str
@@ -121,87 +136,95 @@ class SetFeature(NamedTuple):
 Rule = Retire | Supersede | SetFeature
 
 
-def parse(given: Sequence[Any], session: Session) -> list[Rule]:
-    if len(given) > MOST_RULES:
-        raise InputError(f"There are more than {MOST_RULES} rules, which is the limit.")
-    rules: dict[str, Rule] = {}
-    for number, each in enumerate(given, 1):
-        label = f"Rule {number}"
-        try:
-            fields = validation.mapping(each, "it")
-            name = validation.name(fields.get("name", f"rule {number}"), "its name")
-            label += f" ({quote(name)})" if "name" in fields else ""
-            if name in rules:
-                raise InputError("an earlier rule has this name. Give each its own.")
-            rules[name] = _rule(name, fields, session)
-        except InputError as error:
-            raise InputError(f"{label}: {error}") from None
-    return list(rules.values())
-
-
-def _rule(name: str, fields: Mapping[str, Any], session: Session) -> Rule:
-    for key in fields:
-        _among(key, [*_SHARED, *(own for each in _OWN.values() for own in each)], "field")
-    action = _among(fields.get("action"), _OWN, "action")
-    for key in fields:
-        if key not in (*_SHARED, *_OWN[action]):
-            raise InputError(f"{quote(key)} does not belong to the action {quote(action)}. Remove it.")
-    cases = _selection(fields, session)
-    if action == "set":
-        return _set_feature(name, cases, fields, session)
-    if not cases.when and not cases.where:
-        raise InputError('it would hide every case. Add "when", such as {"failures": {"gte": 3}}, or "where".')
-    if action == "retire":
-        return Retire(name, cases)
-    by = validation.mapping(fields.get("by"), '"by"')
-    for key in by:
-        _among(key, ("when", "where"), 'field of "by" named')
-    floor = validation.number(fields.get("min_similarity", _NEAR), "min_similarity", 0, 1)
-    return Supersede(name, cases, _selection({"when": _WORKS, **by}, session), floor)
-
-
-def _set_feature(name: str, cases: Selection, fields: Mapping[str, Any], session: Session) -> SetFeature:
-    features = session.settings.schema.features
-    feature = _among(fields.get("feature"), features, "feature")
-    if not isinstance(features[feature], Number):
-        raise InputError(f"feature {quote(feature)} is not a Number, so it cannot hold a result.")
-    result = _among(fields.get("result"), session.settings.results, "result")
-    return SetFeature(name, cases, feature, result, _among(fields.get("using", "latest"), SUMMARIES, '"using" value'))
-
-
-def _selection(fields: Mapping[str, Any], session: Session) -> Selection:
-    for key in ("when", "where"):
-        # What a slip of indentation leaves in YAML. Read as no condition, it would widen the rule.
-        if key in fields and fields[key] is None:
-            raise InputError(f"{quote(key)} is empty. Put its conditions under it, or remove it.")
-    given = validation.mapping(fields.get("when"), '"when"')
-    for name in given:
-        if name in session.settings.schema.features and name not in _FIGURES.features:
-            raise InputError(f'{quote(name)} is a feature, so it goes under "where", not "when".')
-        _among(name, _FIGURES.features, "figure")
-    when = filters.parse(given, _FIGURES, session.label)
-    for each in when:
-        for operand in each.operands:
-            validation.number(operand, each.field.name, 0, 1 if each.field.name in RATES else float("inf"))
-    return Selection(when, filters.parse(fields.get("where"), session.settings.schema, session.label))
-
-
-def _among(value: Any, known: Collection[str], what: str) -> str:
-    if isinstance(value, str) and value in known:
-        return value
-    problem = f"the {what} is missing." if value is None else f"there is no {what} {quote(value)}."
-    raise InputError(f"{problem} {did_you_mean(value, known)}")
-
-
-_SHAPE = 'expected a list of rules, such as [{"action": "retire", "when": {"failures": {"gte": 3}}}].'
-
-
 def read_rules(path: str) -> list[Any]:
-    """The file's list of rules, which may be under the key "rules". They are checked when they are run."""
+    """The list of rules in a YAML or JSON file, bare or under the key "rules". They are checked when they are run."""
+    # Imported here, so that `import caselore` does not load the file readers.
+    from caselore.files import config
+
     # As much as the state can hold, so that rules which can be read can be stored.
     content, stream = config.load(path, "rules", limits.CASE_BYTES)
     if isinstance(content, dict) and list(content) == ["rules"]:
         content = content["rules"]
     if not isinstance(content, list):
-        raise stream.error(_SHAPE)
+        raise stream.error(
+            'expected a list of rules, such as [{"action": "retire", "when": {"failures": {"gte": 3}}}].'
+        )
     return content
+
+
+def parse_rules(mappings: Sequence[Any], session: Session) -> list[Rule]:
+    """Check rules, given as mappings, against the casebook's schema and results."""
+    if len(mappings) > MAX_RULES:
+        raise InputError(f"There are more than {MAX_RULES} rules, which is the limit.")
+    rules: dict[str, Rule] = {}
+    for number, mapping in enumerate(mappings, 1):
+        label = f"Rule {number}"
+        try:
+            fields = validation.mapping(mapping, "it")
+            name = validation.name(fields.get("name", f"rule {number}"), "its name")
+            label += f" ({quote(name)})" if "name" in fields else ""
+            if name in rules:
+                raise InputError("an earlier rule has this name. Give each its own.")
+            rules[name] = _parse_rule(name, fields, session)
+        except InputError as error:
+            raise InputError(Message(f"{label}: ", error)) from None
+    return list(rules.values())
+
+
+def _parse_rule(name: str, fields: Mapping[str, Any], session: Session) -> Rule:
+    for key in fields:
+        _one_of(key, [*_COMMON_FIELDS, *chain(*_FIELDS_BY_ACTION.values())], "field")
+    action = _one_of(fields.get("action"), _FIELDS_BY_ACTION, "action")
+    for key in fields:
+        if key not in (*_COMMON_FIELDS, *_FIELDS_BY_ACTION[action]):
+            raise InputError(f"{quote(key)} does not belong to the action {quote(action)}. Remove it.")
+    cases = _parse_selection(fields, session)
+    if action == "set":
+        return _parse_set(name, cases, fields, session)
+    if not cases.when and not cases.where:
+        raise InputError('it would hide every case. Add "when", such as {"failures": {"gte": 3}}, or "where".')
+    return Retire(name, cases) if action == "retire" else _parse_supersede(name, cases, fields, session)
+
+
+def _parse_supersede(name: str, cases: Selection, fields: Mapping[str, Any], session: Session) -> Supersede:
+    by = validation.mapping(fields.get("by"), '"by"')
+    for key in by:
+        _one_of(key, ("when", "where"), 'field of "by" named')
+    min_similarity = validation.number(fields.get("min_similarity", _DEFAULT_MIN_SIMILARITY), "min_similarity", 0, 1)
+    successors = _parse_selection({"when": _DEFAULT_SUCCESSOR_WHEN, **by}, session)
+    return Supersede(name, cases, successors, min_similarity)
+
+
+def _parse_set(name: str, cases: Selection, fields: Mapping[str, Any], session: Session) -> SetFeature:
+    features = session.settings.schema.features
+    feature = _one_of(fields.get("feature"), features, "feature")
+    if not features[feature].traits.numeric:
+        raise InputError(f"feature {quote(feature)} is not a Number, so it cannot hold a result.")
+    result = _one_of(fields.get("result"), session.settings.results, "result")
+    using = _one_of(fields.get("using", "latest"), SUMMARIES, '"using" value')
+    return SetFeature(name, cases, feature, result, using)
+
+
+def _parse_selection(fields: Mapping[str, Any], session: Session) -> Selection:
+    for key in ("when", "where"):
+        # What a slip of indentation leaves in YAML. Read as no condition, it would widen the rule.
+        if key in fields and fields[key] is None:
+            raise InputError(f"{quote(key)} is empty. Put its conditions under it, or remove it.")
+    tests = validation.mapping(fields.get("when"), '"when"')
+    for name in tests:
+        if name in session.settings.schema.features and name not in _FIGURES.features:
+            raise InputError(f'{quote(name)} is a feature, so it goes under "where", not "when".')
+        _one_of(name, _FIGURES.features, "figure")
+    when = filters.parse(tests, _FIGURES, session.label)
+    for condition in when:
+        figure = condition.field.name
+        for operand in condition.operands:
+            validation.number(operand, figure, 0, 1 if figure in _RATES else inf)
+    return Selection(when, filters.parse(fields.get("where"), session.settings.schema, session.label))
+
+
+def _one_of(value: Any, known: Collection[str], what: str) -> str:
+    if isinstance(value, str) and value in known:
+        return value
+    problem = f"the {what} is missing." if value is None else f"there is no {what} {quote(value)}."
+    raise InputError(f"{problem} {did_you_mean(value, known)}")

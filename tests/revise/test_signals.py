@@ -113,8 +113,8 @@ def test_another_solution_or_a_piece_of_work_is_no_duplicate(book):
 
 
 def test_a_crowd_of_duplicates_is_not_compared_pair_by_pair(lore, monkeypatch):
-    book, compared, overlap = lore.casebook("notes"), [], signals._overlap
-    monkeypatch.setattr(signals, "_overlap", lambda *pair: compared.append(1) or overlap(*pair))
+    book, compared, overlap = lore.casebook("notes"), [], signals._jaccard
+    monkeypatch.setattr(signals, "_jaccard", lambda *pair: compared.append(1) or overlap(*pair))
     book.retain_many({"problem": " ".join([*notes(1, 40, 1000)[0], f"build{n}"])} for n in range(500))
     assert len(book.signals()) == 499
     assert len(compared) <= 3 * 500

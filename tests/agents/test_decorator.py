@@ -68,6 +68,26 @@ def test_where_that_gives_no_filter_shows_nothing(seeded, nobody):
     assert [ask("Fix the leaking sink", scope) for scope in (nobody, {})] == [((), True), (("old",), False)]
 
 
+def test_decorator_takes_every_option_of_an_attempt(book):
+    with pytest.raises(caselore.InputError) as refusal:
+        remembered(book, unknown=1)
+    offered = set(str(refusal.value).partition("Choose from: ")[2].rstrip(".").split(", "))
+    assert inspect.signature(caselore.Attempt).parameters.keys() - {"book", "resume"} <= offered
+
+
+@pytest.mark.parametrize("per_run", [False, True])
+@pytest.mark.parametrize(("option", "value"), [("like", "old"), ("as_of", "2020-01-01")])
+def test_query_option_is_a_value_or_a_function_of_the_payload(seeded, option, value, per_run):
+    setting = (lambda arguments: arguments["setting"]) if per_run else value
+    ask = remembered(seeded, **{option: setting})(lambda task, setting, attempt: (attempt.precedents, attempt.degraded))
+    assert ask("Fix the leaking sink", value) == ((), False)
+
+
+def test_untracked_run_is_briefed_and_logs_no_retrieval(seeded):
+    assert remembered(seeded, track=False)(lambda task, attempt: attempt.precedents)("Fix the leaking sink") == ("old",)
+    assert [usage.retrievals for usage in seeded.usage()] == [0, 0]
+
+
 def test_object_with_an_async_call_is_awaited_and_is_no_judge(book):
     class Worker:
         async def __call__(self, task):

@@ -100,9 +100,35 @@ def test_late_verdict_replaces_the_runs_own(book, first):
 
 
 @pytest.mark.parametrize(("error", "note"), [(ValueError, "Raised ValueError"), (KeyboardInterrupt, "Stopped by Key")])
-def test_notes_that_mark_an_unfinished_run_keep_their_wording(book, error, note):
+def test_unfinished_run_names_its_exception_and_keeps_it_through_an_export(book, lore, error, note):
     run(book, error=error)
-    assert book.get("x").outcomes[0].note.startswith(note)
+    (copy := lore.casebook("copy")).retain_many(book.export())
+    for (outcome,) in (book.get("x").outcomes, copy.get("x").outcomes):
+        assert outcome.note.startswith(note)
+        assert outcome.exception == error.__name__
+
+
+@pytest.mark.parametrize("note", ["Raised the pool size", "Stopped by the office", "Raised ValueError: on purpose"])
+@pytest.mark.parametrize("verdict", [True, False])
+def test_verdict_survives_an_unjudged_rerun_whatever_its_note_says(book, verdict, note):
+    run(book, solution="rotate")
+    book.record_outcome("x", verdict, note=note)
+    run(book, solution="rotate")
+    assert held(book) == ("rotate", [("a", verdict)])
+
+
+def test_verdict_on_a_crashed_run_survives_an_unjudged_rerun(book):
+    run(book, solution="rotate", error=ValueError)
+    book.record_outcome("x", False)
+    run(book, solution="rotate")
+    assert held(book) == ("rotate", [("a", False)])
+
+
+def test_crashed_run_is_still_replaced_after_its_note_is_reworded(book):
+    run(book, solution="rotate", error=ValueError)
+    book.record_outcome("x", key="attempt-1", note="The host rebooted")
+    run(book, solution="rotate")
+    assert held(book) == ("rotate", [("a", None)])
 
 
 def test_verdict_that_comes_too_early_can_be_sent_again(book):
