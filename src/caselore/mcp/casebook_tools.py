@@ -46,6 +46,14 @@ _CHANGED: dict[tuple[str, str], dict[str, Any] | None] = {
     # All floats, so that a retry has the same key whether it writes 380 or 380.0.
     ("record_outcome", "results"): {"type": dict[str, float]},
 }
+# What a model is told about a parameter, after its own help. A person has the manual for this.
+_PARAMETER_GUIDES = {
+    "problem": "Include any exact error text.",
+    "features": "describe lists them.",
+    "where": "The tests are in, ne, lt, lte, gt, gte, any and all.",
+    "as_of": "Write it in ISO 8601.",
+    "retrieval": "recall gives it.",
+}
 # What a model is told about reading a tool's answer, after the operation's own description.
 _READING_GUIDES = {
     "calibrate": "Each number has an `estimate` with an interval from `low` to `high`. "
@@ -95,7 +103,8 @@ def _tool_parameters(operation: Operation) -> list[Parameter]:
     for name, parameter in operation.parameters.items():
         changes = _CHANGED.get((str(operation.tool), name), {})
         if name not in _OMITTED and changes is not None:
-            parameters.append(replace(parameter, **changes))
+            guided_help = f"{parameter.help} {_PARAMETER_GUIDES.get(name, '')}".strip()
+            parameters.append(replace(parameter, help=guided_help, **changes))
     return parameters
 
 
