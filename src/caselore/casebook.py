@@ -17,21 +17,22 @@ from caselore.cases.records import Case, Citation, Feedback, Outcome, as_records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import cases, entries, erasure, logs, retrieval_log, scan, schemas
-from caselore.retain.books import Book, Settings
+from caselore.retain.books import Book
 from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.state import State
 from caselore.retrieve import embeddings, explain, usefulness
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.embedders import Embedders
-from caselore.retrieve.index import Index, LocalIndex, Need, Pool
+from caselore.retrieve.index import Index, LocalIndex, Need
 from caselore.retrieve.text_memory import TextMemoryScorer
 from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, notes
-from caselore.reuse.adapt.plan import Plan, adapt
-from caselore.reuse.calibrate import Calibration, Calibrator
-from caselore.reuse.route.decision import Routing, from_log, route, to_log
-from caselore.revise import evaluation, jobs, signals, tuning
+from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
+from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
+from caselore.reuse.jobs import find_job
+from caselore.reuse.route.decision import Routing, from_log, route, routing_need, to_log
+from caselore.revise import evaluation, signals, tuning
 from caselore.revise import rules as _rules
 from caselore.revise.evaluation import Evaluation
 from caselore.revise.rules import RuleChange
@@ -269,8 +270,7 @@ class Casebook:
         k = None if k is None else validation.integer(k, "k", 1, limits.K)
         agent = None if agent is None else validation.name(agent, "agent")
         coverage = validation.number(coverage, "coverage", 0.01, 0.999)
-        need = Need(k=k or 0, pools=partial(_result_pools, agent))
-        with self._view(need, problem, features, where, as_of, like) as view:
+        with self._view(calibration_need(k, agent), problem, features, where, as_of, like) as view:
             calibration, rows = Calibrator(view, k, agent, coverage).calibration()
             self._track(view, "calibration", rows, calibration.precedents, track)
             return replace(calibration, notes=calibration.notes + view.caveats)
@@ -302,8 +302,7 @@ class Casebook:
         """
         names = None if candidates is None else validation.names(candidates, "A candidate")
         seed = None if seed is None else validation.integer(seed, "seed", 0, 2**63)
-        need = Need(pools=lambda _: [Pool("outcome", tuning_key="route")], agents=names or ())
-        with self._view(need, problem, features, where, as_of, like) as view:
+        with self._view(routing_need(names), problem, features, where, as_of, like) as view:
             routing, rows = route(view, names, costs, validation.boolean(explore, "explore"), seed)
             made = track and explain.to_decision(view, "routing", rows, routing.precedents, routing=to_log(routing))
         if made:
@@ -333,8 +332,7 @@ class Casebook:
         """
         available = None if agents is None else validation.names(agents, "An agent")
         left_out = validation.names(without, "An action")
-        need = Need(pools=lambda _: [Pool("plan", tuning_key="adapt")])
-        with self._view(need, problem, features, where, as_of, like) as view:
+        with self._view(PLAN_NEED, problem, features, where, as_of, like) as view:
             plan, rows = adapt(view, available, left_out)
             self._track(view, "plan", rows, plan.precedents, track)
             return replace(plan, notes=plan.notes + view.caveats)
@@ -361,9 +359,10 @@ class Casebook:
         """
         # An index of its own, since a view keeps every other query on its index waiting.
         with LocalIndex(self._book, self._embedders).view(query_builder()) as view:
-            found = tuning.tune(view, job, result, costs)
+            chosen = find_job(view.session.settings, job, result, costs)
+            found = tuning.tune(view, chosen)
         if found.kept:
-            tuning.store(self._book, jobs.tuning_key(found.job, found.result), found.settings)
+            tuning.store(self._book, chosen.tuning_key, found.settings)
         return found
 
     def untune(self, job: str, result: str | None = None) -> bool:
@@ -377,8 +376,8 @@ class Casebook:
             Whether the job had been tuned.
         """
         with self._book.reading() as session:
-            result = jobs.target(session.settings, job, result)
-        return tuning.store(self._book, jobs.tuning_key(job, result), None)
+            chosen = find_job(session.settings, job, result)
+        return tuning.store(self._book, chosen.tuning_key, None)
 
     def evaluate(
         self,
@@ -400,9 +399,9 @@ class Casebook:
                 replay, if the cases' times allow it.
         """
         with self._book.reading() as session:
-            result = jobs.target(session.settings, job, result, costs)
-            tuned = jobs.tuning_key(job, result) in session.settings.tuning
-        return evaluation.evaluate(self, _scratch, job, result, costs, method, tuned)
+            chosen = find_job(session.settings, job, result, costs)
+            tuned = chosen.tuning_key in session.settings.tuning
+        return evaluation.evaluate(self, _scratch, chosen, costs, method, tuned)
 
     def revise(self, rules: Iterable[Mapping[str, Any]] | None = None, dry_run: bool = False) -> list[RuleChange]:
         """Retire, supersede or correct cases by rules about their outcomes and feedback.
@@ -655,7 +654,7 @@ class Casebook:
         track: bool,
         max_chars: int,
     ) -> tuple[str, list[Match]]:
-        with self._view(Need(pools=partial(_result_pools, None)), problem, features, where, as_of, like) as view:
+        with self._view(calibration_need(), problem, features, where, as_of, like) as view:
             ending = _APPROXIMATE if view.caveats and max_chars > 4 * len(_APPROXIMATE) else ""
             text, rows, matches = brief.brief(view, max_chars - len(ending))
             self._track(view, "retrieval", rows, matches, track)
@@ -691,11 +690,6 @@ class Casebook:
     def _close(self) -> None:
         self._tracker.close()
         self._index.close()
-
-
-def _result_pools(agent: str | None, settings: Settings) -> list[Pool]:
-    by_result = [Pool(result=name, agent=agent, tuning_key=f"calibrate:{name}") for name in settings.results]
-    return [Pool(agent=agent), *by_result]
 
 
 @contextmanager

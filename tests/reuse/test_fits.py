@@ -7,7 +7,7 @@ import pytest
 
 import caselore
 from caselore import Category, InputError, Number, Schema
-from caselore.reuse.kernel import Trial
+from caselore.retrieve.leave_one_out import LeaveOneOut
 
 SCHEMA, ASKED = Schema({"kind": Category()}), {"kind": "p"}
 
@@ -32,12 +32,12 @@ def test_correcting_who_did_the_work_gives_the_answer_of_a_fresh_start(lore, loc
 
 @pytest.mark.parametrize("job", ["route", "calibrate"])
 def test_a_fit_outlasts_a_few_more_outcomes_and_other_kinds_of_query(memory, monkeypatch, job):
-    book, fits, fit = memory.casebook("work", SCHEMA), [], Trial.of
+    book, fits, fit = memory.casebook("work", SCHEMA), [], LeaveOneOut.search
     book.retain_many(history())
     ask = getattr(book, job)
     ask(None, ASKED)
     ask(like="3")
-    monkeypatch.setattr(Trial, "of", lambda *given: fits.append(1) or fit(*given))
+    monkeypatch.setattr(LeaveOneOut, "search", lambda *given: fits.append(1) or fit(*given))
     for n in range(10):
         book.record_outcome(str(n), 0.5, agent="B", results={"cost": 7})
         ask(None, ASKED)

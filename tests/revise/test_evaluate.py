@@ -9,7 +9,7 @@ import pytest
 import caselore
 from caselore import CaseloreError, Category, Number, Schema
 from caselore.cli.verbs.accuracy import show_evaluation
-from caselore.revise.evaluation import history, splits
+from caselore.revise import evaluation
 
 SCHEMA = Schema({"kind": Category(), "size": Number(scale=3)})
 START = datetime(2024, 1, 1, tzinfo=UTC)
@@ -158,8 +158,8 @@ def test_a_tuned_job_is_tuned_again_in_each_fold(memory):
 
 
 def test_a_large_casebook_is_sampled(memory, monkeypatch):
-    monkeypatch.setattr(history, "MOST_CASES", 100)
-    monkeypatch.setattr(splits, "MOST_SCORED", 40)
+    monkeypatch.setattr(evaluation, "MAX_CASES", 100)
+    monkeypatch.setattr(evaluation, "MAX_SCORED", 40)
     found = filled(memory, signal, 300).evaluate("calibrate")
     assert found.cases == 40
     assert "100 of the 300 cases" in str(found)

@@ -1,8 +1,11 @@
-"""Stored cases as queries against each other, which is how methods are checked on a casebook's own history."""
+"""Leave-one-out neighbours: stored cases as queries against the other stored cases.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+Jobs fit and check their models on these, since each case's true answer is known.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,105 +14,146 @@ from caselore.cases.query import present_parts, weight_shares
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import Population
-from caselore.retrieve.columns.sets import SetColumn, TokenColumn
 from caselore.retrieve.view import View, Weights
 
-_DENSE = 20_000
-_BLOCK = 1 << 19
+# A fit compares about this many pairs of cases, which bounds its time,
+_MAX_PAIRS = 25_000_000
+# but uses enough probes for steady losses, and no more than would still improve them.
+_MIN_PROBES, _MAX_PROBES = 400, 2000
+# In a larger pool, one pruned search for each probe is quicker than scoring every pair.
+_MAX_DENSE_POOL = 20_000
+# Pairs are scored in blocks that fit the processor's cache.
+_BLOCK_PAIRS = 1 << 19
 
 
-class Peers(NamedTuple):
-    """For each probe, its nearest other cases, most similar first, as places in the pool."""
+class LeaveOneOut(NamedTuple):
+    """A sample of cases, the probes, each with its nearest neighbours among the other cases of a pool.
 
-    places: Array
+    Attributes:
+        parts: The parts (problem text and features) that the cases were compared on.
+        pool: Rows of the index, in stored order.
+        probes: Positions in `pool` of the cases that act as queries, ascending.
+        neighbours: Positions in `pool`, of shape (probes, k), the most similar first.
+        similarities: The similarity of each of `neighbours` to its probe.
+    """
+
+    parts: Sequence[str]
+    pool: Array
+    probes: Array
+    neighbours: Array
     similarities: Array
 
+    @classmethod
+    def search(cls, view: View, parts: Sequence[str], pool: Array, k: int, weights: Weights) -> "LeaveOneOut":
+        """Sample probes from `pool`, and find the `k` nearest neighbours of each."""
+        n_probes = max(_MIN_PROBES, min(_MAX_PROBES, _MAX_PAIRS // len(pool)))
+        probes = sample_positions(len(pool), n_probes)
+        shares = weight_shares(dict.fromkeys(parts), view.schema, weights)
+        shares = {name: share for name, share in shares.items() if share}
+        search = _search_each if len(pool) > _MAX_DENSE_POOL else _score_all_pairs
+        corpus = rarity_corpus(view, parts, pool)
+        with nullcontext() if corpus is None else _rarity_from(view, corpus):
+            return cls(parts, pool, probes, *search(view, shares, pool, probes, k))
 
-def in_stored_order(view: View, eligible: Array) -> Array:
-    """The eligible rows, in an order that does not depend on how this index came to be built."""
-    rows = eligible.nonzero()[0]
+
+def in_stored_order(view: View, mask: Array) -> Array:
+    """The rows of `mask`, in an order that does not depend on how this index came to be built."""
+    rows = mask.nonzero()[0]
     return np.asarray(rows[np.argsort(view.index.slots.data[rows], kind="stable")])
 
 
-def go_by_rarity(view: View, names: Sequence[str]) -> bool:
-    """Whether, on any of these parts, two cases' similarity depends on what the other cases hold."""
-    columns = [view.index.columns[name] for name in names]
-    return any(
-        each.feature.rarity if isinstance(each, SetColumn) else isinstance(each, TokenColumn) for each in columns
-    )
-
-
-@contextmanager
-def rarity_among(view: View, live: Array) -> Iterator[None]:
-    """Meanwhile, words and members are as rare as they are in these rows."""
-    ours, theirs = view.index.population, Population()
-    theirs.live.replace(live)
-    # Every column holds this one object, so it is its contents that are swapped.
-    usual, ours.__dict__ = ours.__dict__, theirs.__dict__
-    try:
-        yield
-    finally:
-        ours.__dict__ = usual
-
-
-def spread(count: int, most: int) -> Array:
-    """At most `most` places out of `count`, the same on every run."""
-    if count <= most:
+def sample_positions(count: int, limit: int) -> Array:
+    """At most `limit` of the positions below `count`, ascending, and the same on every run."""
+    if count <= limit:
         return np.arange(count)
-    return np.sort(np.random.default_rng(count).choice(count, most, replace=False))
+    return np.sort(np.random.default_rng(count).choice(count, limit, replace=False))
 
 
-def _parts_of(view: View, rows: Array) -> list[dict[str, Any]]:
+def rarity_corpus(view: View, parts: Sequence[str], pool: Array) -> Array | None:
+    """The mask of rows that give words their inverse document frequency in a fit on `pool`.
+
+    Cases stored after the pool's last are left out, or every write would change the fit. None if no part is weighted
+    by rarity, or if the index takes its frequencies from elsewhere.
+    """
+    if not len(pool) or view.partial or not any(view.index.columns[name].uses_rarity for name in parts):
+        return None
+    slots = view.index.slots.data
+    return np.asarray(view.index.population.live.data & (slots <= slots[pool[-1]]))
+
+
+def similarity_tables(view: View, parts: Sequence[str], queries: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
+    """For each part: the similarity of each of `queries` to each of `rows`, and which queries have that part."""
+    # Read from the store only if some column cannot compare from its own arrays.
+    stored_parts = cache(partial(_stored_parts, view, queries))
+
+    def values_of(name: str) -> list[Any]:
+        return [case.get(name) for case in stored_parts()]
+
+    for name in parts:
+        yield view.index.columns[name].between(queries, rows, partial(values_of, name))
+
+
+def nearest_in_table(table: Array, probes: Array, k: int) -> tuple[Array, Array]:
+    """The columns and values of the `k` highest in each row of `table`, leaving out the probe's own column.
+
+    Among equals the last column comes first. The probes' own cells are overwritten.
+    """
+    table[np.arange(len(probes)), probes] = -1
+    # A float's bits sort as the float does, so the column can ride in the low half of one integer key.
+    bits = table.astype(np.float32, copy=False).view(np.int32).astype(np.int64)
+    keys = (bits << 32) | np.arange(table.shape[1])
+    k = min(k, table.shape[1] - 1)
+    # Partitioning first pays only when it discards most of the row.
+    if table.shape[1] > 4 * k:
+        keys = np.partition(keys, -k, axis=1)[:, -k:]
+    columns = np.sort(keys, axis=1)[:, : -k - 1 : -1] & 0xFFFFFFFF
+    return columns, np.take_along_axis(table, columns, axis=1).astype(np.float64)
+
+
+def _score_all_pairs(view: View, shares: Mapping[str, float], pool: Array, probes: Array, k: int) -> tuple[Array, ...]:
+    n_blocks = min(len(probes), 1 + len(probes) * len(pool) // _BLOCK_PAIRS)
+    blocks = []
+    for block in np.array_split(probes, n_blocks):
+        total = np.zeros((len(block), len(pool)), np.float32)
+        present_share = np.zeros(len(block), np.float32)
+        tables = similarity_tables(view, list(shares), pool[block], pool)
+        for share, (table, present) in zip(shares.values(), tables, strict=True):
+            table *= share
+            total += table
+            present_share += present * np.float32(share)
+        total /= np.maximum(present_share, 1e-30)[:, None]
+        blocks.append(nearest_in_table(total, block, k))
+    return tuple(map(np.concatenate, zip(*blocks, strict=True)))
+
+
+def _search_each(view: View, shares: Mapping[str, float], pool: Array, probes: Array, k: int) -> tuple[Array, ...]:
+    position_of = np.full(len(view.index), -1)
+    position_of[pool] = np.arange(len(pool))
+    in_pool = position_of >= 0
+    neighbours, similarities = np.zeros((len(probes), k), np.int64), np.zeros((len(probes), k))
+    for probe, (row, parts) in enumerate(zip(pool[probes], _stored_parts(view, pool[probes]), strict=True)):
+        own_shares = weight_shares({name: parts[name] for name in shares if name in parts}, view.schema, shares)
+        scorers = [(share, view.index.columns[name].scores(parts[name])) for name, share in own_shares.items()]
+        in_pool[row] = False
+        rows, scores = topk.top_k(scorers, len(in_pool), in_pool, k, 0)
+        in_pool[row] = True
+        best = np.lexsort((position_of[rows], scores))[: -k - 1 : -1]
+        neighbours[probe], similarities[probe] = position_of[rows[best]], scores[best]
+    return neighbours, similarities
+
+
+def _stored_parts(view: View, rows: Array) -> list[dict[str, Any]]:
     return [present_parts(view.schema, body.get("problem"), body.get("features", {})) for body in view.bodies(rows)]
 
 
-def tables(view: View, names: Sequence[str], ours: Array, theirs: Array) -> Iterator[tuple[Array, Array]]:
-    """For each named part, the similarity of each of `ours` to each of `theirs`, and which of `ours` have it."""
-    parts = cache(lambda: _parts_of(view, ours))
-    for name in names:
-        yield view.index.columns[name].between(ours, theirs, lambda name=name: [each.get(name) for each in parts()])  # type: ignore[misc]
-
-
-def closest(table: Array, own: Array, k: int) -> Peers:
-    """The `k` highest of each line of `table`, leaving out the place `own`. Of equals, the latest come first."""
-    table[np.arange(len(own)), own] = -1
-    # A float's bits order as it does, so the place can ride along in the low half of one sortable key.
-    keys = (table.astype(np.float32, copy=False).view(np.int32).astype(np.int64) << 32) | np.arange(table.shape[1])
-    k = min(k, table.shape[1] - 1)
-    if table.shape[1] > 4 * k:
-        keys = np.partition(keys, -k, axis=1)[:, -k:]
-    places = np.sort(keys, axis=1)[:, : -k - 1 : -1] & 0xFFFFFFFF
-    return Peers(places, np.take_along_axis(table, places, axis=1).astype(np.float64))
-
-
-def peers(view: View, names: Sequence[str], weights: Weights, pool: Array, probes: Array, k: int) -> Peers:
-    """The `k` nearest in `pool` to each of `pool[probes]`, going by the named parts."""
-    share = {name: each for name, each in weight_shares(dict.fromkeys(names), view.schema, weights).items() if each}
-    if len(pool) > _DENSE:
-        return _searched(view, share, pool, probes, k)
-    blocks = []
-    for some in np.array_split(probes, min(len(probes), 1 + len(probes) * len(pool) // _BLOCK)):
-        total, given = np.zeros((len(some), len(pool)), np.float32), np.zeros(len(some), np.float32)
-        for weight, (table, has) in zip(share.values(), tables(view, list(share), pool[some], pool), strict=True):
-            table *= weight
-            total += table
-            given += has * np.float32(weight)
-        total /= np.maximum(given, 1e-30)[:, None]
-        blocks.append(closest(total, some, k))
-    return Peers(*map(np.concatenate, zip(*blocks, strict=True)))
-
-
-def _searched(view: View, share: dict[str, float], pool: Array, probes: Array, k: int) -> Peers:
-    place_of = np.full(len(view.index), -1)
-    place_of[pool] = np.arange(len(pool))
-    among = place_of >= 0
-    found = Peers(np.zeros((len(probes), k), np.int64), np.zeros((len(probes), k)))
-    for line, (row, parts) in enumerate(zip(pool[probes], _parts_of(view, pool[probes]), strict=True)):
-        given = weight_shares({name: parts[name] for name in share if name in parts}, view.schema, share)
-        weighted = [(weight, view.index.columns[name].scores(parts[name])) for name, weight in given.items()]
-        among[row] = False
-        rows, similarities = topk.top_k(weighted, len(among), among, k, 0)
-        among[row] = True
-        order = np.lexsort((place_of[rows], similarities))[: -k - 1 : -1]
-        found.places[line], found.similarities[line] = place_of[rows[order]], similarities[order]
-    return found
+@contextmanager
+def _rarity_from(view: View, corpus: Array) -> Iterator[None]:
+    """Within this context, words and set members are as rare as they are in the rows of `corpus`."""
+    population, substitute = view.index.population, Population()
+    substitute.live.replace(corpus)
+    # Every column holds this one object, so it is its contents that are swapped.
+    original, population.__dict__ = population.__dict__, substitute.__dict__
+    try:
+        yield
+    finally:
+        population.__dict__ = original

@@ -1,32 +1,85 @@
-"""What a new problem will cost, from what its precedents cost."""
+"""The job `calibrate`: what a new problem will cost, from what its precedents cost.
 
-from collections.abc import Mapping
+For each result and numeric feature it describes the nearest cases and gives an estimate from `estimator`. The
+interval is widened, or withheld, where the errors made on past cases are no guide to this one.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from statistics import fmean, median
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from caselore.cases.errors import did_you_mean, quote
-from caselore.cases.features import Number
+from caselore.cases import validation
+from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.records import Value
 from caselore.cases.results import Match
 from caselore.retain.books import Settings
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.columns import NumberColumn
+from caselore.retrieve.columns import CategoryColumn
+from caselore.retrieve.index import Need, Pool
+from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import Found, View
-from caselore.reuse import doubts, fit_cache, notes
+from caselore.reuse import fit_cache, notes
 from caselore.reuse.estimator import Estimator
-from caselore.reuse.kernel import ENOUGH, Trial, Tuned, fitted
+from caselore.reuse.holdout import NewBook, PastCase, Score, Split
+from caselore.reuse.kernel import MIN_CASES_TO_FIT
+from caselore.reuse.neighbours import (
+    NO_AGENT,
+    SUCCESS,
+    Observations,
+    Quantity,
+    Tuned,
+    group_means,
+    restrict,
+    tuned_settings,
+)
+from caselore.reuse.ridge import Scale
 
+# The trend carries the broad picture, so the neighbours can be few.
 DEFAULTS = Tuned(k=40)
-_SHOWN = 10
+DEFAULT_COVERAGE = 0.8
+# As many precedents as a person will read, leaving out any that are less than half as similar as the best.
+_MAX_PRECEDENTS, _MIN_RELATIVE_SIMILARITY = 10, 0.5
 # As many cases as stand for the whole casebook when none is nearer than another.
-_ALL = 200
+_CASEBOOK_SAMPLE = 200
+# The kernel's power with too few cases to fit one: the widest that a fit would try.
+_UNFITTED_POWER = 4
+# A value of a category that fewer cases have is rare: they cannot show how its cases vary.
+_MIN_CASES_PER_VALUE = 3
+# A common value shows itself within this many rows, which saves reading the whole column.
+_FIRST_ROWS = 5000
+# What holds for less than this share of the cases is an exception, which the errors hardly reflect.
+_EXCEPTION_SHARE = 0.1
+# With less weight on the trend, clipping it changes too little to mention.
+_MIN_TREND_SHARE = 0.1
+# Agents differ widely when one's mean is this many times another's.
+_WIDE_RATIO = 2
+# An estimate outside its precedents' range gets a note when it is out by this share of their median.
+_NOTABLE_EXCESS = 0.25
+# Each name checked for a spelling hint costs a pass over the outcome log.
+_MAX_HINTED_AGENTS = 200
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Stat(Value):
-    """One number over the nearest cases that have it, whose ids are `precedents`, and its prediction for the query."""
+    """One number: how it ran on the nearest cases that have it, and its prediction for the query.
+
+    Attributes:
+        count: How many cases the five figures below describe.
+        min: The smallest value among them.
+        p25: Their lower quartile.
+        median: Their median.
+        p75: Their upper quartile.
+        max: The largest value among them.
+        estimate: The prediction for the query. It may follow a trend beyond `min` and `max`.
+        low: The lower end of the prediction interval, or None if the cases cannot support one.
+        high: The upper end of that interval, or None.
+        precedents: The ids of the cases described, the most similar first.
+    """
 
     count: int
     min: float
@@ -42,7 +95,17 @@ class Stat(Value):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Calibration(Value):
-    """`stats` has the results first, then the numeric features. `notes` says where the evidence is thin."""
+    """What to expect of a new problem.
+
+    Attributes:
+        id: Pass this to `explain`, or to `record_feedback`.
+        stats: By name, the results and then the numeric features.
+        success_rate: The mean success of the nearest judged cases, or None if there are none.
+        count: How many precedents there are.
+        mean_similarity: Their mean similarity to the query.
+        precedents: The nearest cases, the most similar first.
+        notes: Where the evidence is thin.
+    """
 
     id: str
     stats: Mapping[str, Stat]
@@ -53,36 +116,64 @@ class Calibration(Value):
     notes: tuple[str, ...]
 
 
-def tuning_key(name: str) -> str:
-    return f"calibrate:{name}"
+def calibration_need(k: int | None = None, agent: str | None = None) -> Need:
+    """What a calibration reads from an index: the nearest cases, and the nearest with each result."""
+
+    def pools(settings: Settings) -> list[Pool]:
+        return [Pool(agent=agent), *(Pool(None, name, agent, _tuning_key(name)) for name in settings.results)]
+
+    return Need(k=k or 0, pools=pools)
 
 
-def targets(settings: Settings) -> list[str]:
+def _tuning_key(target: str) -> str:
+    return f"calibrate:{target}"
+
+
+def _targets(settings: Settings) -> list[str]:
     """What can be estimated: the results, and then the numeric features."""
-    return [*settings.results, *(name for name, each in settings.schema.features.items() if type(each) is Number)]
+    numeric = (name for name, feature in settings.schema.features.items() if feature.traits.numeric)
+    return [*settings.results, *numeric]
 
 
-def amounts_of(view: View, name: str, agent: str | None = None) -> Array:
-    column = view.index.columns.get(name)
-    return column.numbers.data if isinstance(column, NumberColumn) else view.observed(name, agent)
+def _amounts(view: View, target: str, agent: str | None = None) -> Array:
+    """The target for each row, and NaN where it is unknown."""
+    column = view.index.columns.get(target)
+    amounts = None if column is None else column.amounts()
+    return view.observed(target, agent) if amounts is None else amounts
+
+
+class _Fit(NamedTuple):
+    """An estimator, and the parts that give its target away because a rule has set them from it."""
+
+    estimator: Estimator
+    leaked_parts: list[str]
 
 
 class Calibrator:
-    """One query's estimates. It searches once for each distinct set of eligible cases and weights."""
+    """One query's estimates. It searches once for each distinct set of eligible cases and weights.
 
-    def __init__(self, view: View, k: int | None = None, agent: str | None = None, coverage: float = 0.8) -> None:
+    Args:
+        view: The query's view.
+        k: How many neighbours to use and describe, instead of the tuned or default number.
+        agent: Go by this agent's outcomes alone.
+        coverage: How often an interval should hold the truth.
+    """
+
+    def __init__(
+        self, view: View, k: int | None = None, agent: str | None = None, coverage: float = DEFAULT_COVERAGE
+    ) -> None:
         self._view, self._k, self._agent, self._coverage = view, k, agent, coverage
-        self._among = view.visible if agent is None else view.tried_by(agent)
-        self._found: dict[Any, tuple[Array, Found]] = {}
-        self._trials: dict[Any, Trial] = {}
-        self._doubts: list[str] = []
-        self._thin: list[str] = []
-        self._held: set[str] = set()
+        self._cases = view.visible if agent is None else view.tried_by(agent)
+        self._searches: dict[Hashable, tuple[Array, Found]] = {}
+        self._samples: dict[Hashable, LeaveOneOut] = {}
+        self._warnings: list[str] = []
+        self._targets_with_few_cases: list[str] = []
+        self._clipped_targets: set[str] = set()
 
     def calibration(self) -> tuple[Calibration, Array]:
         """The calibration, and the rows of its precedents."""
-        view, found = self._view, self._evidence(self._among)
-        stats = self.stats(targets(view.session.settings))
+        view, found = self._view, self._precedents(self._cases)
+        stats = self.stats(_targets(view.session.settings))
         calibration = Calibration(
             id=view.id,
             stats=stats,
@@ -95,145 +186,309 @@ class Calibrator:
         return calibration, found.rows
 
     def success_rate(self) -> float | None:
-        successes = self._view.observed(None, self._agent)
-        rows = self._evidence(self._having(None, successes)[0]).rows
+        """The mean success of the nearest judged cases."""
+        successes = self._view.observed(SUCCESS, self._agent)
+        judged, _ = self._cases_with(SUCCESS, successes)
+        rows = self._precedents(judged).rows
         return float(successes[rows].mean()) if len(rows) else None
 
-    def stats(self, names: list[str]) -> dict[str, Stat]:
-        return {name: stat for name in names if (stat := self._stat(name)) is not None}
+    def stats(self, targets: Sequence[str]) -> dict[str, Stat]:
+        """A `Stat` for each of these results or numeric features that some case has."""
+        return {target: stat for target in targets if (stat := self._stat(target)) is not None}
 
-    def _stat(self, name: str) -> Stat | None:
-        view, amounts = self._view, amounts_of(self._view, name, self._agent)
-        eligible, count = self._having(name, amounts)
+    def _stat(self, target: str) -> Stat | None:
+        view, amounts = self._view, _amounts(self._view, target, self._agent)
+        eligible, count = self._cases_with(target, amounts)
         if not count:
             return None
-        tuned = DEFAULTS.stored(view, tuning_key(name))
-        tuned = replace(tuned, k=self._k) if self._k else tuned
-        used = self._evidence(eligible, tuned)
-        used = used if len(used.rows) else view.nearest(_ALL, eligible)
-        ends: list[Any]
-        if name in view.query.parts:
-            ends = [view.query.parts[name]] * 3
-        elif count >= ENOUGH:
-            ends = self._estimated(name, eligible, amounts, tuned)
-        else:
-            ends = [float(np.average(amounts[used.rows], weights=used.similarities**4 + 1e-300))]
-            self._thin.append(name)
-        if self._agent is None and name in view.session.settings.results:
-            self._doubts += filter(None, [doubts.averaged(view, name, used.rows)])
-        low, high = ends[1:] if count >= ENOUGH else (None, None)
-        return Stat(
-            **_summary(amounts[used.rows]), estimate=ends[0], low=low, high=high, precedents=tuple(view.ids(used.rows))
-        )
+        tuned = tuned_settings(view, _tuning_key(target), DEFAULTS)
+        if self._k:
+            tuned = replace(tuned, k=self._k)
+        described = self._precedents(eligible, tuned)
+        if not len(described.rows):
+            described = view.nearest(_CASEBOOK_SAMPLE, eligible)
 
-    def _estimated(self, name: str, eligible: Array, amounts: Array, tuned: Tuned) -> list[Any]:
+        low = high = None
+        if target in view.query.parts:
+            estimate = view.query.parts[target]
+            if count >= MIN_CASES_TO_FIT:
+                low = high = estimate
+        elif count >= MIN_CASES_TO_FIT:
+            estimate, low, high = self._estimate(target, eligible, amounts, tuned)
+        else:
+            weights = described.similarities**_UNFITTED_POWER + 1e-300
+            estimate = float(np.average(amounts[described.rows], weights=weights))
+            self._targets_with_few_cases.append(target)
+        if self._agent is None and target in view.session.settings.results:
+            self._warnings += _unlike_agents_notes(view, target, described.rows)
+        summary = _five_number_summary(amounts[described.rows])
+        return Stat(**summary, estimate=estimate, low=low, high=high, precedents=tuple(view.ids(described.rows)))
+
+    def _estimate(
+        self, target: str, eligible: Array, amounts: Array, tuned: Tuned
+    ) -> tuple[float, float | None, float | None]:
         """The estimate and the ends of its interval, widened or withheld where past errors are no guide."""
         view, parts = self._view, self._view.query.parts
-        near = self._nearest(eligible, tuned).part(slice(tuned.k))
-        estimator, given_away = self._estimator(name, tuple(parts), eligible, tuned)
-        estimate, *ends = estimator.estimate(parts, near, amounts, self._coverage)
-        if given_away:
-            self._doubts.append(
-                f"A rule has set {', '.join(given_away)} from {name} in past cases, so they cannot show how far off "
-                "this estimate may be. For an interval, leave that out of the query or undo those changes."
+        neighbours = self._nearest(eligible, tuned).part(slice(tuned.k))
+        estimator, leaked_parts = self._fit(target, tuple(parts), eligible, tuned)
+        estimate, *bounds = estimator.estimate(parts, neighbours, amounts, self._coverage)
+        if leaked_parts:
+            self._warnings.append(
+                f"A rule has set {', '.join(leaked_parts)} from {target} in past cases, so they cannot show how far "
+                "off this estimate may be. For an interval, leave that out of the query or undo those changes."
             )
-            return [estimate, None, None]
-        if estimator.adjustment > 0.1 and (held := estimator.trend.stretch(parts).held):
-            self._held.add(name)
-            self._doubts.append(
-                f"The trend is not followed as far as this {', '.join(held[:5])}, so estimates stop short of it, "
+            return estimate, None, None
+        if estimator.trend_share > _MIN_TREND_SHARE and (clipped := estimator.trend.extrapolation(parts).clipped):
+            self._clipped_targets.add(target)
+            self._warnings.append(
+                f"The trend is not followed as far as this {notes.list_names(clipped)}, so estimates stop short of it, "
                 "and intervals are widened."
             )
-        if rare := doubts.rare(view, eligible, (name, self._agent)):
+        if rare := _rare_values(view, eligible, (target, self._agent)):
             # A value with next to no precedent says no more than leaving it out.
-            others = tuple(part for part in parts if part not in rare)
-            weights = {part: (tuned.weights or {}).get(part, view.schema.parts[part].weight) for part in others}
-            near = view.nearest(tuned.k, eligible, weights | dict.fromkeys(rare, 0.0))
-            near = near if others else near._replace(similarities=np.zeros(len(near.rows)))
-            ends += self._estimator(name, others, eligible, tuned)[0].estimate(parts, near, amounts, self._coverage)
+            bounds += self._estimate_without(list(rare), target, eligible, amounts, tuned)
             for part, rows in rare.items():
-                ends += amounts[rows].tolist()
+                bounds += amounts[rows].tolist()
                 if len(rows):
-                    some = "one case" if len(rows) == 1 else f"{len(rows)} cases"
-                    self._doubts.append(
-                        f"{part} {quote(parts[part])} has only {some} to go by, so intervals are widened."
+                    self._warnings.append(
+                        f"{part} {quote(parts[part])} has only {notes.count_cases(len(rows))} to go by, "
+                        "so intervals are widened."
                     )
-        return [estimate, min(ends), max(ends)]
+        return estimate, min(bounds), max(bounds)
 
-    def _having(self, name: str | None, amounts: Array) -> tuple[Array, int]:
-        def known() -> tuple[Array, int]:
-            has = self._among & ~np.isnan(amounts)
-            # The very same mask where all have it, so that one search serves both.
-            return self._among if np.array_equal(has, self._among) else has, int(np.count_nonzero(has))
+    def _estimate_without(
+        self, ignored: Sequence[str], target: str, eligible: Array, amounts: Array, tuned: Tuned
+    ) -> tuple[float, float, float]:
+        view = self._view
+        kept = tuple(part for part in view.query.parts if part not in ignored)
+        weights = {part: (tuned.weights or {}).get(part, view.schema.parts[part].weight) for part in kept}
+        neighbours = view.nearest(tuned.k, eligible, weights | dict.fromkeys(ignored, 0.0))
+        if not kept:
+            neighbours = neighbours._replace(similarities=np.zeros(len(neighbours.rows)))
+        estimator = self._fit(target, kept, eligible, tuned).estimator
+        return estimator.estimate(view.query.parts, neighbours, amounts, self._coverage)
 
-        return self._view.cached(("having", name, self._agent), known)
+    def _cases_with(self, target: Quantity, amounts: Array) -> tuple[Array, int]:
+        """The mask of cases whose target is known, and their number."""
+
+        def select() -> tuple[Array, int]:
+            mask = restrict(self._cases, ~np.isnan(amounts))
+            return mask, int(np.count_nonzero(mask))
+
+        return self._view.cached(("cases with", target, self._agent), select)
 
     def _nearest(self, eligible: Array, tuned: Tuned) -> Found:
-        most = self._k or (max(tuned.k, _SHOWN) if self._view.query.parts else _ALL)
-        key = (id(eligible), most, id(tuned.weights))
-        if key not in self._found:
-            self._found[key] = eligible, self._view.nearest(most, eligible, tuned.weights)
-        return self._found[key][1]
+        k = self._k or (max(tuned.k, _MAX_PRECEDENTS) if self._view.query.parts else _CASEBOOK_SAMPLE)
+        key = (id(eligible), k, id(tuned.weights))
+        if key not in self._searches:
+            # The mask is kept too, so that no other can take its id.
+            self._searches[key] = eligible, self._view.nearest(k, eligible, tuned.weights)
+        return self._searches[key][1]
 
-    def _evidence(self, eligible: Array, tuned: Tuned = DEFAULTS) -> Found:
-        """The neighbours to describe: never an unrelated case, and with no `k`, none far behind the best."""
+    def _precedents(self, eligible: Array, tuned: Tuned = DEFAULTS) -> Found:
+        """The neighbours to describe: never an unrelated case, and unless `k` was given, none far behind the best."""
         found = self._nearest(eligible, tuned)
         if not self._view.query.parts or not len(found.rows):
             return found
-        floor = 0 if self._k else found.similarities[0] / 2
-        return found.part(slice(min(self._k or _SHOWN, int(np.count_nonzero(found.similarities > floor)))))
+        floor = 0 if self._k else found.similarities[0] * _MIN_RELATIVE_SIMILARITY
+        n_close = int(np.count_nonzero(found.similarities > floor))
+        return found.part(slice(min(self._k or _MAX_PRECEDENTS, n_close)))
 
-    def _estimator(
-        self, name: str, names: tuple[str, ...], eligible: Array, tuned: Tuned
-    ) -> tuple[Estimator, list[str]]:
-        """The fit for queries with these parts, and those of the parts that give the answer away."""
-        view, is_result = self._view, name in self._view.session.settings.results
+    def _fit(self, target: str, parts: tuple[str, ...], eligible: Array, tuned: Tuned) -> _Fit:
+        view, is_result = self._view, target in self._view.session.settings.results
 
-        def fit(earlier: View, pool: Array) -> tuple[Estimator, list[str]]:
-            if (key := (pool.tobytes(), names, tuned.key)) not in self._trials:
-                self._trials[key] = Trial.of(earlier, names, tuned, pool)
-            given_away = doubts.set_from(earlier, name, pool, names) if is_result else []
-            return Estimator(earlier, self._trials[key], amounts_of(earlier, name, self._agent), tuned), given_away
+        def fit(earlier: View, pool: Array) -> _Fit:
+            # Targets that the same cases have share one search.
+            key = (pool.tobytes(), parts, tuned.cache_key)
+            if key not in self._samples:
+                self._samples[key] = LeaveOneOut.search(earlier, parts, pool, tuned.k, tuned.weights)
+            estimator = Estimator(earlier, self._samples[key], _amounts(earlier, target, self._agent), tuned.shrinkage)
+            return _Fit(estimator, _parts_set_by_rules(earlier, target, pool, parts) if is_result else [])
 
         if is_result:
-            settled, _ = fit_cache.outcomes(view, eligible, fit_cache.Basis((name,), self._agent))
+            training, _ = fit_cache.training_outcomes(view, eligible, fit_cache.OutcomeFilter((target,), self._agent))
         else:
-            settled = fit_cache.cases(view, eligible, (name, self._agent))
-        return fitted(view, ("estimator", name, self._agent, names, tuned.key), names, settled, fit)
+            training = fit_cache.training_cases(view, eligible, (target, self._agent))
+        key = ("estimator", target, self._agent, parts, tuned.cache_key)
+        return fit_cache.cached_fit(view, key, parts, training, fit)
 
     def _notes(self, found: Found, stats: Mapping[str, Stat]) -> list[str]:
-        view, agent = self._view, self._agent
-        if not self._among.any():
-            if agent is None:
-                return [f"There are no cases to go by.{notes.narrowed(view)}"]
-            known = view.index.outcomes.agent_names.tokens
-            if narrowed := notes.narrowed(view):
-                hint = notes.hint(agent, [name for name in known[:200] if view.tried_by(name).any()]) or narrowed
-            else:
-                hint = "" if agent in known else f" {did_you_mean(agent, known)}"
-            return [f"{quote(agent)} has no outcomes to go by.{hint}"]
-        said = notes.query_notes(view, found.rows)
-        estimated = {name: stat for name, stat in stats.items() if name not in {*view.query.parts, *self._held}}
+        view = self._view
+        if not self._cases.any():
+            return [_no_cases_note(view, self._agent)]
+        sentences = notes.query_notes(view, found.rows)
         if not len(found.rows):
-            said.append(
-                "No case resembles the query" + (", so the figures are the whole casebook's." if stats else ".")
+            ending = ", so the figures are the whole casebook's." if stats else "."
+            sentences.append(f"No case resembles the query{ending}")
+        if self._targets_with_few_cases:
+            sentences.append(
+                f"Fewer than {MIN_CASES_TO_FIT} cases have {notes.list_names(self._targets_with_few_cases)}, "
+                "which is too few for an interval."
             )
-        if self._thin:
-            said.append(
-                f"Fewer than {ENOUGH} cases have {', '.join(self._thin[:5])}, which is too few for an interval."
+        explained = {*view.query.parts, *self._clipped_targets}
+        if outside := [name for name, stat in stats.items() if name not in explained and _is_outside_range(stat)]:
+            sentences.append(
+                f"The estimate of {notes.list_names(outside)} is outside these cases' range: it also follows the trend."
             )
-        if apart := [
-            name
-            for name, stat in estimated.items()
-            if abs(stat.estimate - np.clip(stat.estimate, stat.min, stat.max)) > abs(stat.median) / 4
-        ]:
-            said.append(
-                f"The estimate of {', '.join(apart[:5])} is outside these cases' range: it also follows the trend."
-            )
-        return said + list(dict.fromkeys(self._doubts))[:5]
+        return sentences + list(dict.fromkeys(self._warnings))[: notes.MAX_LISTED]
 
 
-def _summary(amounts: Array) -> dict[str, Any]:
+def _five_number_summary(amounts: Array) -> dict[str, Any]:
     ordered = np.sort(amounts)
-    marks = np.interp(np.arange(5) * (len(ordered) - 1) / 4, np.arange(len(ordered)), ordered).tolist()
-    return {"count": len(ordered)} | dict(zip(("min", "p25", "median", "p75", "max"), marks, strict=True))
+    # Several times quicker than `np.quantile` on so few numbers.
+    quartiles = np.interp(np.arange(5) * (len(ordered) - 1) / 4, np.arange(len(ordered)), ordered).tolist()
+    return {"count": len(ordered)} | dict(zip(("min", "p25", "median", "p75", "max"), quartiles, strict=True))
+
+
+def _is_outside_range(stat: Stat) -> bool:
+    excess = max(stat.min - stat.estimate, stat.estimate - stat.max)
+    return excess > _NOTABLE_EXCESS * abs(stat.median)
+
+
+def _no_cases_note(view: View, agent: str | None) -> str:
+    filter_hint = notes.filter_hint(view)
+    if agent is None:
+        return f"There are no cases to go by.{filter_hint}"
+    known = view.index.outcomes.agent_names.tokens
+    if filter_hint:
+        visible = [name for name in known[:_MAX_HINTED_AGENTS] if view.tried_by(name).any()]
+        hint = notes.spelling_hint(agent, visible) or filter_hint
+    else:
+        hint = "" if agent in known else f" {did_you_mean(agent, known)}"
+    return f"{quote(agent)} has no outcomes to go by.{hint}"
+
+
+def _rare_values(view: View, eligible: Array, mask_key: Hashable) -> dict[str, Array]:
+    """The query's categories whose value few or none of the `eligible` rows have, with those rows.
+
+    A category whose values are often rare is left out, since the errors already allow for that.
+    """
+
+    def is_mostly_common(column: CategoryColumn) -> bool:
+        # Code 0 is a missing value.
+        counts = np.bincount(column.codes.data[eligible], minlength=len(column.vocabulary.tokens))[1:]
+        return bool(counts[counts < _MIN_CASES_PER_VALUE].sum() < _EXCEPTION_SHARE * counts.sum())
+
+    rare = {}
+    for name, value in view.query.parts.items():
+        column = view.index.columns[name]
+        if not isinstance(column, CategoryColumn) or not view.schema.parts[name].weight:
+            continue
+        rows = _rows_if_rare(eligible, column.codes.data, column.vocabulary.code(validation.token(value)))
+        if rows is not None and view.cached(("mostly common", name, mask_key), partial(is_mostly_common, column)):
+            rare[name] = rows
+    return rare
+
+
+def _rows_if_rare(eligible: Array, codes: Array, code: int | None) -> Array | None:
+    if code is None:
+        return np.zeros(0, np.int64)
+    if np.count_nonzero(eligible[:_FIRST_ROWS] & (codes[:_FIRST_ROWS] == code)) >= _MIN_CASES_PER_VALUE:
+        return None
+    rows: Array = (eligible & (codes == code)).nonzero()[0]
+    return rows if len(rows) < _MIN_CASES_PER_VALUE else None
+
+
+def _parts_set_by_rules(view: View, result: str, pool: Array, parts: Sequence[str]) -> list[str]:
+    """Those of `parts` that rules have set from `result` in many cases of the `pool` (target leakage)."""
+    slots, counts = set(view.index.slots.data[pool].tolist()), Counter[str]()
+    for slot, change in view.rule_changes():
+        if slot in slots and change["action"] == "set" and change["evidence"]["result"] == result:
+            counts.update(change["after"].keys())
+    return [name for name in parts if counts[name] >= _EXCEPTION_SHARE * len(pool)]
+
+
+def _unlike_agents_notes(view: View, result: str, rows: Array) -> Iterator[str]:
+    """A note if these cases' figures are means over agents that differ widely."""
+    observed = Observations.on_rows(view, rows, result)
+    if len(observed.values) <= len(rows):
+        return
+    comparable = observed.take(observed.tried_by_several(len(rows))[observed.cases] & (observed.agents != NO_AGENT))
+    codes, groups = np.unique(comparable.agents, return_inverse=True)
+    means = group_means(groups, comparable.values)
+    if len(codes) < 2 or np.ptp(means) <= (_WIDE_RATIO - 1) * np.abs(means).min():
+        return
+    names = view.index.outcomes.agent_names.tokens
+    low, high = (f"{means[end]:.3g} for {quote(names[codes[end] - 1])}" for end in (means.argmin(), means.argmax()))
+    yield f"{result} is a mean over agents that differ widely, from {low} to {high}. Name an agent to get its own."
+
+
+class CalibrateJob:
+    """How `calibrate` is tuned and evaluated, for one target. `jobs.Job` explains each member."""
+
+    name: ClassVar[str] = "calibrate"
+    options: ClassVar[tuple[str, ...]] = ("result",)
+    defaults: ClassVar[Tuned] = DEFAULTS
+    k_candidates: ClassVar[tuple[int, ...]] = (10, 40, 100)
+    baseline: ClassVar[str] = "the overall median"
+    higher_is_better: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings, result: str | None, costs: Mapping[str, float] | None) -> None:
+        # A casebook's only result need not be named.
+        if result is None and len(settings.results) == 1:
+            result = settings.results[0]
+        if result is None or validation.text(result, "result") not in _targets(settings):
+            problem = "Say which result to estimate." if result is None else f"There is no result {quote(result)}."
+            raise InputError(f"{problem} {did_you_mean(result or '', _targets(settings))}")
+        self.result: str | None = result
+        self._target, self._scale = result, Scale()
+        self.tuning_key = _tuning_key(result)
+        self.metric = _error_name(self._scale)
+        self.requirement = f"a value for {quote(result)}"
+
+    def eligible_rows(self, view: View) -> Array:
+        return np.asarray(view.visible & ~np.isnan(_amounts(view, self._target)))
+
+    def loss_name(self, view: View) -> str:
+        return _error_name(Scale.for_values(_amounts(view, self._target)[self.eligible_rows(view)]))
+
+    def losses(self, view: View, sample: LeaveOneOut, tuned: Tuned) -> Array:
+        return np.asarray(np.abs(Estimator(view, sample, _amounts(view, self._target), tuned.shrinkage).errors))
+
+    def neighbour_losses(self, view: View, sample: LeaveOneOut) -> Array:
+        amounts = _amounts(view, self._target)
+        estimator = Estimator(view, sample, amounts, DEFAULTS.shrinkage)
+        trend = estimator.trend_share * estimator.trend.predict_rows(sample.pool)
+        residuals = estimator.scale.transform(amounts[sample.pool]) - trend
+        gaps = np.abs(residuals[sample.probes, None] - residuals[sample.neighbours])
+        # Saturating, or a few wild amounts would decide the weights.
+        return np.asarray(gaps / (gaps + np.median(gaps) + 1e-12))
+
+    def is_usable(self, past: PastCase) -> bool:
+        return bool(self._reported(past))
+
+    def prepare(self, history: Sequence[PastCase]) -> list[str]:
+        self._scale = Scale.for_values(np.array([fmean(self._reported(past)) for past in history]))
+        self.metric = _error_name(self._scale)
+        return []
+
+    def score(self, trained: Any, split: Split, new_book: NewBook) -> Iterator[Score]:
+        overall_median = median(fmean(self._reported(past)) for past in split.train)
+        for past in split.test:
+            actual = fmean(self._reported(past))
+            # The target may be a numeric feature, and then the query must not give it away.
+            features = {name: value for name, value in past.query_features.items() if name != self._target}
+            stat: Stat = trained.calibrate(past.case.problem, features, track=False).stats[self._target]
+            # The real casebook gives no interval for such a query, but its copy has no log of rules to know by.
+            is_leaked = bool(features.keys() & past.before_rules.keys())
+            covered = None
+            if stat.low is not None and stat.high is not None and not is_leaked:
+                # The way back from a log scale can miss a constant amount by its last digit.
+                slack = 1e-9 * abs(actual)
+                covered = stat.low - slack <= actual <= stat.high + slack
+            yield Score(self._error(stat.estimate, actual), self._error(overall_median, actual), covered)
+
+    def score_notes(self, scores: Sequence[Score]) -> list[str]:
+        return []
+
+    def _reported(self, past: PastCase) -> list[float]:
+        if self._target in past.case.features:
+            return [past.case.features[self._target]]
+        return [outcome.results[self._target] for outcome in past.outcomes if self._target in outcome.results]
+
+    def _error(self, estimate: float, actual: float) -> float:
+        return float(abs(self._scale.transform(estimate) - self._scale.transform(actual)))
+
+
+def _error_name(scale: Scale) -> str:
+    return "mean absolute log error" if scale.is_log else "mean absolute error"

@@ -1,92 +1,85 @@
-"""What the jobs share: their tuned settings, how neighbours vote, and fits on the casebook's own history."""
+"""Kernel regression over neighbours (Nadaraya-Watson), with shrinkage toward a prior.
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+A neighbour's weight is its similarity, relative to the nearest neighbour's, raised to a power. A higher power is a
+narrower kernel. The prior counts as some number of extra neighbours, its strength. No one power and strength is
+chosen: every pair on a grid is a candidate, and the candidates are averaged by their leave-one-out losses.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from caselore.cases.records import Value
-from caselore.retain.books import job_settings
-from caselore.retrieve import leave_one_out
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.leave_one_out import Peers
-from caselore.retrieve.view import View
-from caselore.reuse import fit_cache
-from caselore.reuse.fit_cache import Settled
 
-T = TypeVar("T")
-
-ENOUGH = 10
-
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Tuned(Value):
-    """A job's settings. With no `weights`, the schema's hold. `shrinkage` multiplies the pull toward the overall."""
-
-    k: int
-    shrinkage: float = 1.0
-    weights: Mapping[str, float] | None = None
-
-    def stored(self, view: View, key: str) -> "Tuned":
-        """The settings that `tune` stored under `key`, or else these."""
-        found = view.session.settings.tuning.get(key)
-        return self if found is None else replace(self, **job_settings(key, found))
-
-    @property
-    def key(self) -> Hashable:
-        return self.k, self.shrinkage, tuple((self.weights or {}).items())
+# With fewer cases, leave-one-out losses are noise, so jobs use fixed kernels instead.
+MIN_CASES_TO_FIT = 10
+# Weights stop at exp(-40), clear of denormal numbers, which are slow.
+MIN_LOG_WEIGHT = -40
+# A candidate with less than this share of the best one's weight is dropped, so that a clear winner answers exactly.
+_NEGLIGIBLE_WEIGHT = 1e-3
 
 
-class Trial(NamedTuple):
-    """Some of a `pool` of rows, as queries with the named parts, each with its nearest others in the pool."""
+def kernel_weights(similarities: Array, powers: Sequence[int] | int) -> Array:
+    """`(similarity / best similarity) ** power`, and 0 for an unrelated case.
 
-    names: Sequence[str]
-    pool: Array
-    probes: Array
-    near: Peers
+    Args:
+        similarities: Neighbours along the last axis, the most similar first.
+        powers: One power, or several, which add a first axis to the result.
+    """
+    relative = similarities / np.maximum(similarities[..., :1], 1e-300)
+    log_relative = np.log(np.maximum(relative, 1e-30)).astype(np.float32)
+    log_weights = np.multiply.outer(np.asarray(powers, np.float32), log_relative)
+    return np.asarray(np.exp(np.maximum(log_weights, MIN_LOG_WEIGHT)) * (similarities > 0))
+
+
+def ensemble_weights(losses: Array, n_cases: int, temperature: float, prior: Array | float = 1.0) -> Array:
+    """Softmax weights for candidate models, from their leave-one-out losses. Averaging is steadier than picking.
+
+    With squared errors and a temperature of 1, this is Bayesian model averaging under Gaussian noise.
+
+    Args:
+        losses: Each candidate's summed loss.
+        n_cases: How many cases the losses cover.
+        temperature: Higher values spread the weight more evenly.
+        prior: Each candidate's weight before the data is seen.
+    """
+    noise = losses.min() / max(n_cases, 1)
+    weights = prior * np.exp((losses.min() - losses) / (2 * temperature * noise + 1e-300))
+    weights[weights < _NEGLIGIBLE_WEIGHT * weights.max()] = 0
+    return np.asarray(weights / weights.sum())
+
+
+class KernelEnsemble(NamedTuple):
+    """A weighted average of kernel regressions, one for each pair of a prior strength and a power.
+
+    Attributes:
+        powers: The kernels' powers.
+        prior_strengths: How many neighbours of weight 1 the prior counts as.
+        weights: Each candidate's weight, of shape (prior strengths, powers).
+    """
+
+    powers: Sequence[int]
+    prior_strengths: Array
+    weights: Array
 
     @classmethod
-    def of(cls, view: View, names: Sequence[str], tuned: Tuned, pool: Array) -> "Trial":
-        probes = leave_one_out.spread(len(pool), max(400, min(2000, 25_000_000 // len(pool))))
-        counted = _rarity_rows(view, names, int(view.index.slots.data[pool[-1]]))
-        with nullcontext() if counted is None else leave_one_out.rarity_among(view, counted):
-            return cls(names, pool, probes, leave_one_out.peers(view, names, tuned.weights, pool, probes, tuned.k))
+    def unfitted(cls, powers: Sequence[int], prior_strength: float) -> "KernelEnsemble":
+        """For too short a history: an even mix of the powers 4 and 8, which suit most casebooks."""
+        return cls(powers, np.array([prior_strength]), np.isin(powers, (4, 8))[None] / 2)
 
+    def predict(self, sums: Array, totals: Array) -> Array:
+        """The weighted mean of the neighbours' values, shrunk toward a prior of 0, for each of n queries.
 
-def _rarity_rows(view: View, names: Sequence[str], last: int) -> Array | None:
-    """The rows that say how rare a word is, for a fit up to the slot `last`. Later ones would change the fit."""
-    if not leave_one_out.go_by_rarity(view, names) or view.partial:
-        return None
-    return np.asarray(view.index.population.live.data & (view.index.slots.data <= last))
+        Args:
+            sums: The kernel-weighted sums of the neighbours' values, of shape (powers, n).
+            totals: The sums of the kernel weights, of the same shape.
+        """
+        scale = np.einsum("sp,spn->pn", self.weights, 1 / (totals + self.prior_strengths[:, None, None]))
+        return np.asarray((scale * sums).sum(axis=0))
 
-
-def fitted(view: View, key: Hashable, names: Sequence[str], settled: Settled, fit: Callable[[View, Array], T]) -> T:
-    """`fit(view, pool)` on the settled history, for queries with the named parts. It is kept while that is."""
-
-    def current() -> T:
-        place, pool = fit_cache.place(view, key), settled.pool
-        counted = _rarity_rows(view, names, int(view.index.slots.data[pool[-1]])) if len(pool) else None
-        if (kept := view.index.fits.get(place)) and not (
-            kept[0] is pool and (counted is None or fit_cache.same_rows(kept[1], counted))
-        ):
-            del view.index.fits[place]
-        made: T = view.index.fits.get_or_make(place, lambda: (pool, counted, fit(view.before(settled.end), pool)))[2]
-        return made
-
-    return view.cached(("fit", key), current)
-
-
-def votes(similarities: Array, powers: Any) -> Array:
-    """For each power, (similarity / best similarity) ** power. The best is first along the last axis."""
-    relative = np.log(np.maximum(similarities / np.maximum(similarities[..., :1], 1e-300), 1e-30)).astype(np.float32)
-    # The floor keeps clear of denormal numbers, which are slow.
-    return np.asarray(np.exp(np.maximum(np.multiply.outer(np.float32(powers), relative), -40)) * (similarities > 0))
-
-
-def credence(losses: Array, count: int, doubt: float, prior: Any = 1.0) -> Array:
-    """Weights for rival methods, from their summed losses on `count` cases. Blending is steadier than picking."""
-    shares = prior * np.exp((losses.min() - losses) / (2 * doubt * losses.min() / max(count, 1) + 1e-300))
-    shares[shares < 1e-3 * shares.max()] = 0
-    return np.asarray(shares / shares.sum())
+    def neighbour_shares(self, similarities: Array) -> Array:
+        """Each neighbour's share of the prediction, along the last axis. What is left of 1 is the prior's."""
+        kernels = kernel_weights(similarities, self.powers)
+        scale = np.einsum("sp,p...s->p...", self.weights, 1 / (kernels.sum(axis=-1)[..., None] + self.prior_strengths))
+        return np.asarray(np.einsum("p...,p...k->...k", scale, kernels))

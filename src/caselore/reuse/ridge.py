@@ -1,4 +1,8 @@
-"""How a result changes with the features: a ridge regression, used to adjust each precedent to the query."""
+"""The trend of a target with the features: ridge regression, with its penalty chosen by leave-one-out.
+
+Numbers are standardised, on a log scale where that suits them, and categories are one-hot encoded. Leave-one-out
+errors come in closed form from the leverages (the PRESS statistic), so nothing is ever refitted.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,32 +14,68 @@ from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import CategoryColumn, NumberColumn
 from caselore.retrieve.view import View
 
-_MOST_LEVELS = 250
+# From next to no penalty to next to no trend, three to a decade.
 _PENALTIES = np.logspace(-3, 4, 22)
+# The categories share this many one-hot columns, which keeps the eigendecomposition quick,
+_MAX_LEVELS = 500
+# though each may have this many.
+_MIN_LEVELS_EACH = 16
+# Zeros have no logarithm, so amounts with zeros are raised by this quantile of the positive ones.
+_OFFSET_QUANTILE = 0.1
+# A line through fewer points fits exactly, and so shows nothing.
+_MIN_POINTS = 3
+# Costs mostly go as a power of size, so a number leaves the log scale only on strong evidence: this gap in BIC.
+_STRONG_BIC_GAP = 6
+# How far past the numbers seen the trend is followed, as a share of their range. Power laws hold further than lines.
+_LOG_REACH, _LINEAR_REACH = 1.0, 0.5
+# On a log scale 0 is infinitely far, so an extrapolation counts as at most this many reaches.
+_MAX_REACHES = 3
+# The exponential of much more overflows a float.
+_MAX_EXPONENT = 700
 
 
 class Scale(NamedTuple):
-    """Log space for amounts that are never negative, where differences are ratios; else the numbers as they are."""
+    """The scale that numbers are modelled on: `log(number + offset)`, or the numbers as they are."""
 
-    logged: bool = False
+    is_log: bool = False
     offset: float = 0.0
 
     @classmethod
-    def suiting(cls, numbers: Array) -> "Scale":
+    def for_values(cls, numbers: Array) -> "Scale":
+        """A log scale for amounts that are never negative, since those differ by ratios."""
         if not len(numbers) or numbers.min() < 0 or numbers.max() == 0:
             return cls()
-        return cls(True, 0.0 if numbers.min() > 0 else float(np.quantile(numbers[numbers > 0], 0.1)))
+        offset = 0.0 if numbers.min() > 0 else float(np.quantile(numbers[numbers > 0], _OFFSET_QUANTILE))
+        return cls(True, offset)
 
-    def forward(self, numbers: Any) -> Any:
-        return np.log(np.maximum(numbers + self.offset, 1e-300)) if self.logged else numbers
+    def transform(self, numbers: Any) -> Any:
+        return np.log(np.maximum(numbers + self.offset, 1e-300)) if self.is_log else numbers
 
-    def back(self, position: float) -> float:
-        return max(0.0, float(np.exp(min(position, 700))) - self.offset) if self.logged else float(position)
+    def invert(self, scaled: float) -> float:
+        if not self.is_log:
+            return float(scaled)
+        return max(0.0, float(np.exp(min(scaled, _MAX_EXPONENT))) - self.offset)
 
 
-class _Slope(NamedTuple):
-    """One number as a regressor: standardised, and held from `low` to `high`, which are `reach` past those seen."""
+class Extrapolation(NamedTuple):
+    """How far a query lies outside the numbers that the trend was fitted on.
 
+    Attributes:
+        distance: 0 within their range, rising to 1 where the trend is no longer followed.
+        clipped: The features whose values lie further still.
+        omitted: What following those would have added to the trend.
+    """
+
+    distance: float
+    clipped: list[str]
+    omitted: float
+
+
+class _NumberRegressor(NamedTuple):
+    """A numeric feature, scaled, clipped to `reach` beyond the values seen (`low` to `high`), and standardised."""
+
+    name: str
+    column: NumberColumn
     scale: Scale
     mean: float
     deviation: float
@@ -43,122 +83,157 @@ class _Slope(NamedTuple):
     high: float
     reach: float
 
-    def of(self, numbers: Any) -> Any:
-        placed = np.minimum(np.maximum(self.scale.forward(numbers), self.low), self.high)
-        return np.where(placed == placed, (placed - self.mean) / self.deviation, 0)
+    @classmethod
+    def fit(cls, name: str, column: NumberColumn, rows: Array, targets: Array) -> "_NumberRegressor | None":
+        """None if the feature or the target hardly varies."""
+        numbers = column.numbers.data[rows]
+        known = ~np.isnan(numbers)
+        numbers, targets = numbers[known], targets[known]
+        if len(numbers) < _MIN_POINTS or np.ptp(numbers) <= 1e-12 * np.abs(numbers).max() or not np.ptp(targets):
+            return None
+
+        def bic(scale: Scale) -> float:
+            correlation = np.corrcoef(scale.transform(numbers), targets)[0, 1]
+            return float(len(numbers) * np.log(1 + 1e-9 - correlation**2))
+
+        scale = Scale.for_values(numbers)
+        if bic(Scale()) < bic(scale) - _STRONG_BIC_GAP:
+            scale = Scale()
+        scaled = scale.transform(numbers)
+        reach = float(np.ptp(scaled)) * (_LOG_REACH if scale.is_log else _LINEAR_REACH)
+        return cls(name, column, scale, scaled.mean(), scaled.std(), scaled.min() - reach, scaled.max() + reach, reach)
+
+    def encode(self, numbers: Any) -> Any:
+        """A missing number is put at the mean."""
+        clipped = np.minimum(np.maximum(self.scale.transform(numbers), self.low), self.high)
+        return np.where(np.isnan(clipped), 0, (clipped - self.mean) / self.deviation)
 
 
-def _slope(numbers: Array, targets: Array) -> _Slope | None:
-    known = ~np.isnan(numbers)
-    numbers, targets = numbers[known], targets[known]
-    if len(numbers) < 3 or np.ptp(numbers) <= 1e-12 * np.abs(numbers).max() or not np.ptp(targets):
-        return None
+class _CategoryRegressor(NamedTuple):
+    """A category, one-hot encoded over the `codes` of its commonest values."""
 
-    def misfit(scale: Scale) -> float:
-        return float(len(numbers) * np.log(1 + 1e-9 - np.corrcoef(scale.forward(numbers), targets)[0, 1] ** 2))
+    name: str
+    column: CategoryColumn
+    codes: Array
 
-    # Costs mostly go as a power of size, so log space stays unless the plain numbers fit clearly better.
-    scale = Scale.suiting(numbers)
-    if misfit(Scale()) < misfit(scale) - 6:
-        scale = Scale()
-    placed = scale.forward(numbers)
-    reach = float(np.ptp(placed)) * (1 if scale.logged else 0.5)
-    return _Slope(scale, placed.mean(), placed.std(), placed.min() - reach, placed.max() + reach, reach)
-
-
-class Stretch(NamedTuple):
-    """How far a query lies past the numbers seen, where 1 is as far as the trend is followed.
-
-    `held` names the numbers that lie further still, and `forgone` is what following them would have added.
-    """
-
-    distance: float
-    held: list[str]
-    forgone: float
+    @classmethod
+    def fit(cls, name: str, column: CategoryColumn, rows: Array, max_levels: int) -> "_CategoryRegressor":
+        codes, first_seen, counts = np.unique(column.codes.data[rows], return_index=True, return_counts=True)
+        commonest = np.lexsort((first_seen, -counts))[:max_levels]
+        return cls(name, column, codes[commonest[counts[commonest] > 1]])
 
 
 class Trend:
-    """Fitted on the numbers and categories among `names`. With neither, it is just the mean."""
+    """A ridge regression of `targets` on the numbers and categories among `parts`. With neither, it is the mean.
 
-    def __init__(self, view: View, names: Sequence[str], rows: Array, targets: Array, logged: bool) -> None:
-        self._slopes: list[tuple[str, NumberColumn, _Slope]] = []
-        self._levels: list[tuple[str, CategoryColumn, Array]] = []
-        columns = {name: view.index.columns[name] for name in names}
-        room = _MOST_LEVELS // max(1, sum(isinstance(column, CategoryColumn) for column in columns.values()))
+    Its predictions are relative to `mean`, the mean of the targets.
+
+    Args:
+        view: Gives the features' columns.
+        parts: The parts of the query.
+        rows: The cases to fit on.
+        targets: Their targets, already scaled.
+        is_log: Whether that scale is logarithmic.
+    """
+
+    def __init__(self, view: View, parts: Sequence[str], rows: Array, targets: Array, is_log: bool) -> None:
+        self._numbers: list[_NumberRegressor] = []
+        self._categories: list[_CategoryRegressor] = []
+        columns = {name: view.index.columns[name] for name in parts}
+        n_categories = sum(isinstance(column, CategoryColumn) for column in columns.values())
+        max_levels = max(_MAX_LEVELS // max(1, n_categories), _MIN_LEVELS_EACH)
         for name, column in columns.items():
-            if isinstance(column, NumberColumn) and (slope := _slope(column.numbers.data[rows], targets)):
-                self._slopes.append((name, column, slope))
-            elif isinstance(column, CategoryColumn):
-                codes, first, counts = np.unique(column.codes.data[rows], return_index=True, return_counts=True)
-                common = np.lexsort((first, -counts))[: max(room, 8) * 2]
-                self._levels.append((name, column, codes[common[counts[common] > 1]]))
-        self._centre: Any = 0.0
-        design = self.design(rows)
-        self._centre, self.mean, self._count = design.mean(axis=0), float(targets.mean()), len(rows)
-        design, targets = design - self._centre, targets - self.mean
-        starts = [np.zeros(design.shape[1]), *self._proportional(design, targets, logged)]
-        self._solve(design, targets, starts)
+            if isinstance(column, CategoryColumn):
+                self._categories.append(_CategoryRegressor.fit(name, column, rows, max_levels))
+            elif isinstance(column, NumberColumn) and (regressor := _NumberRegressor.fit(name, column, rows, targets)):
+                self._numbers.append(regressor)
 
-    def _proportional(self, design: Array, targets: Array, logged: bool) -> list[Array]:
-        """Coefficients by which the target simply follows one number, such as a size or someone's own estimate."""
-        misses = {
-            place: float(np.var(targets - design[:, place] * slope.deviation))
-            for place, (_, _, slope) in enumerate(self._slopes)
-            if slope.scale.logged == logged
+        encoded = self._encode(rows)
+        self._column_means, self.mean, self._n_cases = encoded.mean(axis=0), float(targets.mean()), len(rows)
+        design, centred = encoded - self._column_means, targets - self.mean
+        priors = [np.zeros(design.shape[1]), *self._proportional_prior(design, centred, is_log)]
+        self._coefficients, self._inverse_gram = _solve(design, centred, priors)
+
+    def predict_rows(self, rows: Array) -> Array:
+        return np.asarray(self._design(rows) @ self._coefficients)
+
+    def predict_query(self, parts: Mapping[str, Any]) -> float:
+        numbers = [[number.encode(number.column.number(parts[number.name]))] for number in self._numbers]
+        one_hots = [codes == column.vocabulary.code(token(parts[name])) for name, column, codes in self._categories]
+        encoded = np.concatenate([[], *numbers, *one_hots])
+        return float((encoded - self._column_means) @ self._coefficients)
+
+    def predict_left_out(self, rows: Array, targets: Array, neighbours: Array) -> tuple[Array, Array]:
+        """Had each of `rows` been left out of the fit: the trend at that row, and at each of its `neighbours`.
+
+        Both follow from the Sherman-Morrison formula.
+        """
+        design = self._design(rows)
+        distinct, positions = np.unique(neighbours, return_inverse=True)
+        neighbour_design, positions = self._design(distinct), positions.reshape(neighbours.shape)
+        projected = design @ self._inverse_gram
+        # The intercept adds 1/n to each entry of the hat matrix.
+        leverage = (projected * design).sum(axis=1) + 1 / self._n_cases
+        cross_leverage = np.stack(
+            [np.einsum("ij,ij->i", neighbour_design[column], projected) for column in positions.T], axis=1
+        )
+        cross_leverage += 1 / self._n_cases
+        fitted = design @ self._coefficients
+        left_out_residuals = (targets - self.mean - fitted) / np.maximum(1 - leverage, 1e-9)
+        at_rows = fitted - leverage * left_out_residuals
+        at_neighbours = (neighbour_design @ self._coefficients)[positions]
+        return at_rows, at_neighbours - cross_leverage * left_out_residuals[:, None]
+
+    def extrapolation(self, parts: Mapping[str, Any]) -> Extrapolation:
+        distance, clipped, omitted = 0.0, [], 0.0
+        for number, coefficient in zip(self._numbers, self._coefficients, strict=False):
+            scaled = float(number.scale.transform(number.column.number(parts[number.name])))
+            past_limit = max(number.low - scaled, scaled - number.high)
+            distance = max(distance, min(1.0, 1 + past_limit / number.reach))
+            if excess := scaled - min(max(scaled, number.low), number.high):
+                clipped.append(number.name)
+                bound = _MAX_REACHES * number.reach
+                omitted += coefficient * min(max(excess, -bound), bound) / number.deviation
+        return Extrapolation(distance, clipped, float(omitted))
+
+    def _encode(self, rows: Array) -> Array:
+        numbers = [number.encode(number.column.numbers.data[rows])[:, None] for number in self._numbers]
+        one_hots = [column.codes.data[rows, None] == codes for _, column, codes in self._categories]
+        return np.hstack([np.empty((len(rows), 0)), *numbers, *one_hots])
+
+    def _design(self, rows: Array) -> Array:
+        return np.asarray(self._encode(rows) - self._column_means)
+
+    def _proportional_prior(self, design: Array, targets: Array, is_log: bool) -> list[Array]:
+        """Coefficients by which the target simply follows one number, such as a size or someone's own estimate.
+
+        The list is empty if no number does better that way than the mean.
+        """
+        variances = {
+            position: float(np.var(targets - design[:, position] * number.deviation))
+            for position, number in enumerate(self._numbers)
+            if number.scale.is_log == is_log
         }
-        if not misses or misses[best := min(misses, key=misses.__getitem__)] >= np.var(targets):
+        best = min(variances, key=variances.__getitem__, default=None)
+        if best is None or variances[best] >= np.var(targets):
             return []
-        return [(np.arange(design.shape[1]) == best) * self._slopes[best][2].deviation]
+        return [(np.arange(design.shape[1]) == best) * self._numbers[best].deviation]
 
-    def _solve(self, design: Array, targets: Array, starts: list[Array]) -> None:
-        """Choose the penalty, and the coefficients it pulls toward, by leave-one-out error, which has a closed form."""
-        spectrum, axes = np.linalg.eigh(design.T @ design)
-        turned = design @ axes
-        gains = 1 / (np.maximum(spectrum, 0)[:, None] + _PENALTIES)
-        freedom = np.maximum(1 - turned**2 @ gains - 1 / len(targets), 1e-9)
-        rests = [targets - design @ start for start in starts]
-        errors = [
-            (((rest[:, None] - turned @ (gains * (turned.T @ rest)[:, None])) / freedom) ** 2).mean(axis=0)
-            for rest in rests
-        ]
-        start, penalty = divmod(int(np.argmin(errors)), len(_PENALTIES))
-        self._inverse = (axes * gains[:, penalty]) @ axes.T
-        self.coefficients = starts[start] + self._inverse @ (design.T @ rests[start])
 
-    def design(self, rows: Array) -> Array:
-        blocks = [slope.of(column.numbers.data[rows])[:, None] for _, column, slope in self._slopes]
-        blocks += [column.codes.data[rows, None] == codes for _, column, codes in self._levels]
-        return np.asarray(np.hstack([np.empty((len(rows), 0)), *blocks]) - self._centre)
+def _solve(design: Array, targets: Array, priors: Sequence[Array]) -> tuple[Array, Array]:
+    """The coefficients and the inverse of the penalised Gram matrix, for the best penalty and prior.
 
-    def at_rows(self, rows: Array) -> Array:
-        return np.asarray(self.design(rows) @ self.coefficients)
-
-    def at_query(self, parts: Mapping[str, Any]) -> float:
-        """How far above the mean the trend puts the query."""
-        line = [[slope.of(column.number(parts[name]))] for name, column, slope in self._slopes]
-        line += [codes == column.vocabulary.code(token(parts[name])) for name, column, codes in self._levels]
-        return float((np.concatenate([[], *line]) - self._centre) @ self.coefficients)
-
-    def stretch(self, parts: Mapping[str, Any]) -> Stretch:
-        distance, held, forgone = 0.0, [], 0.0
-        for (name, column, slope), coefficient in zip(self._slopes, self.coefficients, strict=False):
-            placed = float(slope.scale.forward(column.number(parts[name])))
-            distance = max(distance, min(1.0, 1 + max(slope.low - placed, placed - slope.high) / slope.reach))
-            if excess := placed - min(max(placed, slope.low), slope.high):
-                held.append(name)
-                # Bounded, since in log space 0 is endlessly far.
-                forgone += coefficient * min(max(excess, -3 * slope.reach), 3 * slope.reach) / slope.deviation
-        return Stretch(distance, held, float(forgone))
-
-    def without_each(self, rows: Array, targets: Array, neighbours: Array) -> tuple[Array, Array]:
-        """Had each of `rows` been left out of the fit: the trend at that row, and at each of its neighbours."""
-        own = self.design(rows)
-        distinct, places = np.unique(neighbours, return_inverse=True)
-        theirs, places = self.design(distinct), places.reshape(neighbours.shape)
-        reach = own @ self._inverse
-        leverage = (reach * own).sum(axis=1) + 1 / self._count
-        fitted = own @ self.coefficients
-        pull = (targets - self.mean - fitted) / np.maximum(1 - leverage, 1e-9)
-        influence = np.stack([np.einsum("ij,ij->i", theirs[column], reach) for column in places.T], axis=1)
-        influence += 1 / self._count
-        return fitted - leverage * pull, (theirs @ self.coefficients)[places] - influence * pull[:, None]
+    A prior is a set of coefficients that the penalty shrinks toward. One eigendecomposition serves every penalty.
+    """
+    eigenvalues, eigenvectors = np.linalg.eigh(design.T @ design)
+    rotated = design @ eigenvectors
+    inverse_eigenvalues = 1 / (np.maximum(eigenvalues, 0)[:, None] + _PENALTIES)
+    one_less_leverage = np.maximum(1 - rotated**2 @ inverse_eigenvalues - 1 / len(targets), 1e-9)
+    unexplained = [targets - design @ prior for prior in priors]
+    press = []
+    for rest in unexplained:
+        fitted = rotated @ (inverse_eigenvalues * (rotated.T @ rest)[:, None])
+        press.append((((rest[:, None] - fitted) / one_less_leverage) ** 2).mean(axis=0))
+    prior, penalty = divmod(int(np.argmin(press)), len(_PENALTIES))
+    inverse_gram = (eigenvectors * inverse_eigenvalues[:, penalty]) @ eigenvectors.T
+    return priors[prior] + inverse_gram @ (design.T @ unexplained[prior]), inverse_gram

@@ -6,103 +6,125 @@ import numpy as np
 
 from caselore.retrieve.arrays import Array, GrowableArray, Vocabulary
 from caselore.retrieve.view import View
+from caselore.reuse.neighbours import PASS_MARK, SUCCESS, restrict
 
-Course = tuple[int, ...]
+# A plan's actions alone, as codes in the library's vocabulary.
+Actions = tuple[int, ...]
 
-LONGEST = 1000
-UNREAD, NONE, TOO_LONG = -1, -2, -3
-NOBODY = 0
-_BATCH = 2000
+# Edit distance is quadratic in a plan's length, so longer plans are not used.
+MAX_STEPS = 1000
+# The codes of rows that have no sequence of actions, and why.
+_UNREAD, _NO_PLAN, TOO_LONG = -1, -2, -3
+# Plans are read this many at a time, which keeps memory flat.
+_BATCH_SIZE = 2000
 
 
 class Steps(NamedTuple):
-    """The steps of some cases, in order. `cases` are places among those cases, and an unjudged verdict is NaN."""
+    """The steps of some cases, in order, with an element for each step.
+
+    Attributes:
+        cases: The position of the step's case among the rows asked about.
+        actions: The action's code.
+        agents: The agent's code, or `NO_AGENT`.
+        successes: How the step went, or NaN if it was not judged.
+    """
 
     cases: Array
     actions: Array
     agents: Array
-    verdicts: Array
+    successes: Array
 
-    def part(self, which: Array) -> "Steps":
+    @property
+    def failed(self) -> Array:
+        """Which steps were judged to have failed."""
+        return np.asarray(self.successes < PASS_MARK)
+
+    def take(self, which: Array) -> "Steps":
         return Steps(*(column[which] for column in self))
 
+    def last_judged(self) -> "Steps":
+        """Each case's last judged step, since one that failed and then passed did its job."""
+        judged = self.take(~np.isnan(self.successes))
+        return judged.take(np.diff(judged.cases, append=-1) != 0)
 
-class Library:
-    """`codes` has, for each row, its place in `courses`, or else why it has none."""
+
+class PlanLibrary:
+    """Every plan that queries have seen, kept with the index.
+
+    Attributes:
+        action_names: The vocabulary of actions.
+        agent_names: The vocabulary of agents. The first, `NO_AGENT`, is the empty name.
+        sequences: Each distinct sequence of actions.
+        codes: For each row, its position in `sequences`, or a negative code that says why it has none.
+    """
 
     def __init__(self) -> None:
-        self.actions, self.agents = Vocabulary(), Vocabulary()
-        self.agents.add([""])
-        self.courses: list[Course] = []
-        self._code_of: dict[Course, int] = {}
-        self.codes, self._starts, self._lengths = (
-            GrowableArray(np.int64),
-            GrowableArray(np.int64),
-            GrowableArray(np.int64),
-        )
-        self._actions, self._agents, self._verdicts = (
-            GrowableArray(np.int32),
-            GrowableArray(np.int32),
-            GrowableArray(np.float32),
-        )
+        self.action_names, self.agent_names = Vocabulary(), Vocabulary()
+        self.agent_names.add([""])
+        self.sequences: list[Actions] = []
+        self._code_of: dict[Actions, int] = {}
+        # By row.
+        self.codes = GrowableArray(np.int64)
+        self._starts, self._lengths = GrowableArray(np.int64), GrowableArray(np.int64)
+        # By step, with each plan's steps end to end.
+        self._actions, self._agents = GrowableArray(np.int32), GrowableArray(np.int32)
+        self._successes = GrowableArray(np.float32)
 
     @classmethod
-    def of(cls, view: View) -> "Library":
-        def caught_up() -> Library:
+    def for_view(cls, view: View) -> "PlanLibrary":
+        """The index's library, with every visible row read."""
+
+        def catch_up() -> PlanLibrary:
             # Taken out meanwhile, so that one interrupted halfway is not used again.
-            library: Library = view.index.fits.pop("plans", None) or cls()
+            library: PlanLibrary = view.index.fits.pop("plans", None) or cls()
             for column in (library.codes, library._starts, library._lengths):
-                column.pad(len(view.index), UNREAD)
-            unread = (view.visible & (library.codes.data == UNREAD)).nonzero()[0]
-            for start in range(0, len(unread), _BATCH):
-                library._read(view, unread[start : start + _BATCH])
+                column.pad(len(view.index), _UNREAD)
+            unread = (view.visible & (library.codes.data == _UNREAD)).nonzero()[0]
+            for start in range(0, len(unread), _BATCH_SIZE):
+                library._read(view, unread[start : start + _BATCH_SIZE])
             return view.index.fits.get_or_make("plans", lambda: library)
 
-        return view.cached("plans", caught_up)
+        return view.cached("plans", catch_up)
+
+    def code(self, sequence: Actions) -> int:
+        """Its position in `sequences`, or one past the last if no case has followed it."""
+        return self._code_of.get(sequence, len(self.sequences))
+
+    def steps(self, rows: Array) -> Steps:
+        lengths = self._lengths.data[rows]
+        cases = np.repeat(np.arange(len(rows)), lengths)
+        offsets = self._starts.data[rows] - (np.cumsum(lengths) - lengths)
+        stored = np.arange(len(cases)) + offsets[cases]
+        return Steps(cases, self._actions.data[stored], self._agents.data[stored], self._successes.data[stored])
+
+    def planned_rows(self, view: View) -> Array:
+        """The mask of visible rows that have a plan."""
+        return view.cached("planned rows", lambda: restrict(view.visible, self.codes.data >= 0))
+
+    def voting_rows(self, view: View) -> Array:
+        """The mask of planned rows that succeeded or are unjudged; where there are none, all planned rows."""
+
+        def select() -> Array:
+            not_failed = restrict(self.planned_rows(view), ~(view.observed(SUCCESS) < PASS_MARK))
+            return not_failed if not_failed.any() else self.planned_rows(view)
+
+        return view.cached("voting rows", select)
 
     def _read(self, view: View, rows: Array) -> None:
         steps: list[dict[str, Any]] = []
         start = len(self._actions.data)
         for row, body in zip(rows.tolist(), view.bodies(rows), strict=True):
             plan = body.get("plan") or []
-            if not 0 < len(plan) <= LONGEST:
-                self.codes.data[row] = TOO_LONG if plan else NONE
+            if not 0 < len(plan) <= MAX_STEPS:
+                self.codes.data[row] = TOO_LONG if plan else _NO_PLAN
                 continue
-            course = tuple(self.actions.add(step["action"] for step in plan))
-            if course not in self._code_of:
-                self._code_of[course] = len(self.courses)
-                self.courses.append(course)
-            self.codes.data[row] = self._code_of[course]
+            sequence = tuple(self.action_names.add(step["action"] for step in plan))
+            if sequence not in self._code_of:
+                self._code_of[sequence] = len(self.sequences)
+                self.sequences.append(sequence)
+            self.codes.data[row] = self._code_of[sequence]
             self._starts.data[row], self._lengths.data[row] = start + len(steps), len(plan)
             steps += plan
-        self._actions.extend(self.actions.add(step["action"] for step in steps))
-        self._agents.extend(self.agents.add(step.get("agent") or "" for step in steps))
-        self._verdicts.extend(np.array([step.get("success") for step in steps], np.float32))
-
-    def code(self, course: Course) -> int:
-        """Its place in `courses`, or one past the last if no case has followed it."""
-        return self._code_of.get(course, len(self.courses))
-
-    def steps(self, rows: Array) -> Steps:
-        lengths = self._lengths.data[rows]
-        cases = np.repeat(np.arange(len(rows)), lengths)
-        places = np.arange(len(cases)) + (self._starts.data[rows] - (np.cumsum(lengths) - lengths))[cases]
-        return Steps(cases, self._actions.data[places], self._agents.data[places], self._verdicts.data[places])
-
-    def planned(self, view: View) -> Array:
-        """The visible rows that have a plan."""
-        return view.cached("planned", lambda: _within(view.visible, self.codes.data >= 0))
-
-    def sound(self, view: View) -> Array:
-        """The planned rows that succeeded or are unjudged; where there are none, all that are planned."""
-
-        def masked() -> Array:
-            sound = _within(self.planned(view), ~(view.observed(None) < 0.5))
-            return sound if sound.any() else self.planned(view)
-
-        return view.cached("sound", masked)
-
-
-def _within(mask: Array, condition: Array) -> Array:
-    """The very same mask where all meet the condition, so that one search serves both."""
-    return mask if condition[mask].all() else np.asarray(mask & condition)
+        self._actions.extend(self.action_names.add(step["action"] for step in steps))
+        self._agents.extend(self.agent_names.add(step.get("agent") or "" for step in steps))
+        self._successes.extend(np.array([step.get("success") for step in steps], np.float32))

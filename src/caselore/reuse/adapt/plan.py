@@ -1,33 +1,52 @@
-"""Composing a plan from precedents."""
+"""Composing a plan from precedents, with notes on what speaks against it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from caselore.cases.errors import quote
 from caselore.cases.records import Step, Value
 from caselore.cases.results import Match
+from caselore.cases.validation import token
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.columns import CategoryColumn
+from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import Found, View
 from caselore.reuse import notes
-from caselore.reuse.adapt import caveats, voting
-from caselore.reuse.adapt.changes import PlanChange, differences, failure
-from caselore.reuse.adapt.consensus import median
-from caselore.reuse.adapt.evidence import Evidence
-from caselore.reuse.adapt.library import LONGEST, TOO_LONG, Course, Library
-from caselore.reuse.adapt.staffing import staffed
-from caselore.reuse.kernel import Tuned
+from caselore.reuse.adapt.changes import Evidence, PlanChange, assign_agent, drop_if_failing, explain_differences
+from caselore.reuse.adapt.consensus import casebook_votes, median_sequence, neighbour_votes
+from caselore.reuse.adapt.library import MAX_STEPS, TOO_LONG, Actions, PlanLibrary
+from caselore.reuse.neighbours import PASS_MARK, SUCCESS, Tuned, tuned_settings
 
-_SHOWN = 10
-# Ties are all heard up to this many, which is plenty to tell how they vote.
-_TIES = 1000
+TUNING_KEY = "adapt"
+# Plans vary a great deal, so a vote needs many neighbours. The kernel decides how many really count.
+DEFAULTS = Tuned(k=200)
+PLAN_NEED = Need(pools=lambda settings: [Pool("plan", tuning_key=TUNING_KEY)])
+
+# As many precedents, or actions in a note, as a person will read.
+_MAX_PRECEDENTS = _MAX_QUOTED_ACTIONS = 10
+# Ties all vote up to this many, which is plenty to tell how they lean.
+_MAX_TIES = 1000
+# Changes that rest on fewer cases get a note.
+_MIN_CASES_FOR_CHANGES = 3
+# A category decides the plan if this share of cases follow the commonest plan of their value.
+_DECISIVE_PURITY = 0.8
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Plan(Value):
-    """`changes` says how `steps` differ from the casebook's typical plan and its usual agents, and why."""
+    """The steps to follow for a new problem.
+
+    Attributes:
+        id: Pass this to `explain`, or to `record_feedback`.
+        steps: The steps in order, each with its agent and the params that it had on the nearest case.
+        changes: How the steps differ from the casebook's typical plan and its usual agents, and why.
+        precedents: The nearest cases that have a plan, the most similar first.
+        notes: Where the evidence is thin, or speaks against the plan.
+    """
 
     id: str
     steps: tuple[Step, ...]
@@ -37,98 +56,208 @@ class Plan(Value):
 
 
 def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str]) -> tuple[Plan, Array]:
-    """The plan, and the rows of its precedents."""
-    library, tuned = Library.of(view), voting.DEFAULTS.stored(view, voting.TUNING_KEY)
-    planned, sound = library.planned(view), library.sound(view)
-    said = list(view.cached("notes on plans", lambda: _about_casebook(view, library)))
+    """The plan, and the rows of its precedents.
+
+    Args:
+        view: The query's view.
+        agents: The agents who are available, or None for all.
+        without: Actions to leave out.
+    """
+    library, tuned = PlanLibrary.for_view(view), tuned_settings(view, TUNING_KEY, DEFAULTS)
+    planned, voting = library.planned_rows(view), library.voting_rows(view)
+    sentences = list(view.cached("notes on plans", lambda: _casebook_notes(view, library)))
     if not planned.any():
-        return Plan(id=view.id, steps=(), changes=(), precedents=(), notes=tuple(said)), np.empty(0, np.int64)
+        return Plan(id=view.id, steps=(), changes=(), precedents=(), notes=tuple(sentences)), np.empty(0, np.int64)
 
-    near = _neighbours(view, planned, tuned)
-    voters = near if sound is planned else _neighbours(view, sound, tuned)
-    typical = view.cached(("typical plan", library), lambda: median(library, voting.overall(view, library)))
-    course = median(library, voting.poll(view, library, voters, tuned)) if len(voters.rows) else typical
-    evidence = Evidence(view, library, _joined(near, voters))
-    said += caveats.overruled(view, library, course)
+    # The neighbours vote for a sequence of actions.
+    neighbours = _neighbours(view, planned, tuned)
+    voters = neighbours if voting is planned else _neighbours(view, voting, tuned)
+    typical = view.cached(("typical plan", library), lambda: median_sequence(library, casebook_votes(view, library)))
+    chosen = median_sequence(library, neighbour_votes(view, library, voters, tuned)) if len(voters.rows) else typical
+    sentences += _overruled_category_notes(view, library, chosen)
 
-    names = library.actions.tokens
-    dropped = _dropped(evidence, typical, course, set(without))
-    changes = [each for each in differences(evidence, typical, course) if each.action not in dropped]
-    course = tuple(action for action in course if names[action] not in dropped)
-    staff = {action: staffed(evidence, action, agents) for action in dict.fromkeys(course)}
-    agent_of = {names[action]: each.agent for action, each in staff.items()}
-    changes = [each if each.kind == "drop" else replace(each, agent=agent_of[each.action]) for each in changes]
-    said += caveats.thin(changes)
-    changes += [*dropped.values(), *(each.change for each in staff.values() if each.change)]
+    # Steps that fail or are unwanted are dropped, and each of the rest gets an agent.
+    evidence, names = Evidence(view, library, _union(neighbours, voters)), library.action_names.tokens
+    dropped = _dropped_actions(evidence, chosen + typical, set(without))
+    changes = [change for change in explain_differences(evidence, typical, chosen) if change.action not in dropped]
+    sentences += _few_cases_notes(changes)
+    chosen = tuple(action for action in chosen if names[action] not in dropped)
+    assigned = {names[action]: assign_agent(evidence, action, agents) for action in dict.fromkeys(chosen)}
+    agent_of = {name: assignment.agent for name, assignment in assigned.items()}
+    changes = [
+        change if change.kind == "drop" else replace(change, agent=agent_of[change.action]) for change in changes
+    ]
+    changes += dropped.values()
+    changes += [assignment.change for assignment in assigned.values() if assignment.change]
 
-    nearest = near.part(slice(_SHOWN)) if len(near.rows) else view.nearest(_SHOWN, sound, tuned.weights)
-    said += notes.query_notes(view, nearest.rows, tuned.weights)
+    precedents = neighbours.part(slice(_MAX_PRECEDENTS))
+    if not len(precedents.rows):
+        precedents = view.nearest(_MAX_PRECEDENTS, voting, tuned.weights)
+    sentences += notes.query_notes(view, precedents.rows, tuned.weights)
     if view.query.parts and not len(voters.rows):
-        said.append("No plan that worked has a case like this one, so this starts from the casebook's typical plan.")
-    said += [each.note for each in staff.values() if each.note]
-    said += caveats.failed(view, evidence, course) + caveats.unknown(view, library, without, agents or ())
+        sentences.append(
+            "No plan that worked has a case like this one, so this starts from the casebook's typical plan."
+        )
+    sentences += [assignment.note for assignment in assigned.values() if assignment.note]
+    sentences += _failed_plan_notes(view, evidence, chosen)
+    sentences += _unknown_name_notes(view, library, without, agents or ())
     plan = Plan(
         id=view.id,
-        steps=tuple(_steps(evidence, course, agent_of, view)),
+        steps=tuple(_steps_with_params(view, evidence, chosen, agent_of)),
         changes=tuple(changes),
-        precedents=view.matches(nearest, tuned.weights),
-        notes=tuple(said),
+        precedents=view.matches(precedents, tuned.weights),
+        notes=tuple(sentences),
     )
-    return plan, nearest.rows
+    return plan, precedents.rows
 
 
-def _neighbours(view: View, among: Array, tuned: Tuned) -> Found:
-    """The nearest related rows and those that tie with them, the nearest first."""
+def _neighbours(view: View, eligible: Array, tuned: Tuned) -> Found:
+    """The nearest related rows and those that tie with them: the nearest first, and of equals the newest."""
     if not view.query.parts:
         return Found(np.empty(0, np.int64), np.empty(0))
-    found = view.leaders(tuned.k, among, tuned.weights)
+    found = view.leaders(tuned.k, eligible, tuned.weights)
     found = found.part(found.similarities > 0)
     order = np.lexsort((-view.index.slots.data[found.rows], -view.index.created.data[found.rows], -found.similarities))
-    return found.part(order[: tuned.k + _TIES])
+    return found.part(order[: tuned.k + _MAX_TIES])
 
 
-def _joined(near: Found, voters: Found) -> Found:
-    further = voters.part(~np.isin(voters.rows, near.rows))
-    return Found(*map(np.concatenate, zip(near, further, strict=True)))
+def _union(first: Found, second: Found) -> Found:
+    extra = second.part(~np.isin(second.rows, first.rows))
+    return Found(*map(np.concatenate, zip(first, extra, strict=True)))
 
 
-def _dropped(evidence: Evidence, typical: Course, course: Course, without: set[str]) -> dict[str, PlanChange]:
+def _dropped_actions(evidence: Evidence, actions: Actions, without: set[str]) -> dict[str, PlanChange]:
     dropped = {}
-    for action in dict.fromkeys(course + typical):
-        name = evidence.library.actions.tokens[action]
+    for action in dict.fromkeys(actions):
+        name = evidence.action_name(action)
         if name in without:
             dropped[name] = PlanChange(kind="drop", action=name, reason=f"{quote(name)} was left out on request.")
-        elif change := failure(evidence, action):
+        elif change := drop_if_failing(evidence, action):
             dropped[name] = change
     return dropped
 
 
-def _steps(evidence: Evidence, course: Course, agent_of: dict[str, str | None], view: View) -> Iterable[Step]:
-    """Each step has the params of its turn in the nearest plan where that action ended well."""
-    steps, names = evidence.steps, evidence.library.actions.tokens
-    fine = steps.part(evidence.sound[steps.cases] & ~(steps.verdicts < 0.5))
-    sources = np.unique([place for action in set(course) for place in fine.cases[fine.actions == action][:1]])
-    params: dict[str, list[Any]] = {}
+def _steps_with_params(
+    view: View, evidence: Evidence, chosen: Actions, agent_of: Mapping[str, str | None]
+) -> Iterator[Step]:
+    """An action's nth step has the params of its nth use in the nearest plan where that action went well."""
+    good = evidence.steps.take(evidence.is_voter[evidence.steps.cases] & ~evidence.steps.failed)
+    sources = np.unique([case for action in set(chosen) for case in good.cases[good.actions == action][:1]])
+    params_by_action: dict[str, list[Any]] = {}
     for body in view.bodies(evidence.rows[sources.astype(np.int64)]):
         own: dict[str, list[Any]] = {}
         for step in body["plan"]:
-            if step.get("success") is None or step["success"] >= 0.5:
+            if step.get("success") is None or step["success"] >= PASS_MARK:
                 own.setdefault(step["action"], []).append(step.get("params", {}))
-        params = own | params
-    for name in (names[action] for action in course):
-        turns = params.get(name, [{}])
-        yield Step(action=name, agent=agent_of[name], params=turns.pop(0) if len(turns) > 1 else turns[0])
+        params_by_action = own | params_by_action
+    for name in map(evidence.action_name, chosen):
+        uses = params_by_action.get(name, [{}])
+        yield Step(action=name, agent=agent_of[name], params=uses.pop(0) if len(uses) > 1 else uses[0])
 
 
-def _about_casebook(view: View, library: Library) -> list[str]:
-    said, planned = [], library.planned(view)
+# Notes.
+
+
+def _casebook_notes(view: View, library: PlanLibrary) -> list[str]:
+    sentences, planned = [], library.planned_rows(view)
     if skipped := np.count_nonzero(view.visible & (library.codes.data == TOO_LONG)):
-        said.append(f"Plans of more than {LONGEST:,} steps are not used, which leaves out {skipped:,}.")
+        sentences.append(f"Plans of more than {MAX_STEPS:,} steps are not used, which leaves out {skipped:,}.")
     if not planned.any():
-        said.append(
-            ("No case has a plan to go by." if view.visible.any() else "There are no cases to go by.")
-            + notes.narrowed(view)
+        problem = "No case has a plan to go by." if view.visible.any() else "There are no cases to go by."
+        sentences.append(problem + notes.filter_hint(view))
+    elif (view.observed(SUCCESS)[planned] < PASS_MARK).all():
+        sentences.append("Every case with a plan failed, so this plan is drawn from failures.")
+    return sentences
+
+
+def _failed_plan_notes(view: View, evidence: Evidence, chosen: Actions) -> list[str]:
+    """A note if this very sequence has mostly failed on such cases. The vote cannot tell, as failures have none."""
+    successes, library = view.observed(SUCCESS)[evidence.rows], evidence.library
+    cases = ((library.codes.data[evidence.rows] == library.code(chosen)) & ~np.isnan(successes)).nonzero()[0]
+    passed = successes[cases] >= PASS_MARK
+    if passed.all():
+        return []
+    rate = evidence.rate(cases, passed)
+    return [f"This plan failed in {rate.describe(failures=True)}."] if 2 * rate.total < rate.tries else []
+
+
+def _few_cases_notes(changes: Sequence[PlanChange]) -> list[str]:
+    count = len({case_id for change in changes for case_id in change.precedents})
+    if not 0 < count < _MIN_CASES_FOR_CHANGES:
+        return []
+    return [f"The changes to the typical plan rest on only {notes.count_cases(count)}."]
+
+
+class _ContingencyTable(NamedTuple):
+    """How often each value of a category came with each sequence, with an element for each pair that occurs.
+
+    `purity` is the share of cases that follow the commonest sequence of their value.
+    """
+
+    values: Array
+    sequences: Array
+    counts: Array
+    purity: float
+
+    @classmethod
+    def count_pairs(cls, view: View, library: PlanLibrary, column: CategoryColumn) -> "_ContingencyTable":
+        rows, n_sequences = library.voting_rows(view) & (column.codes.data > 0), len(library.sequences)
+        pairs = column.codes.data[rows] * np.int64(n_sequences) + library.codes.data[rows]
+        pairs, counts = np.unique(pairs, return_counts=True)
+        values, sequences = np.divmod(pairs, n_sequences)
+        starts = np.diff(values, prepend=-1).nonzero()[0]
+        # One case of each value is set aside, or a value seen once would seem to foretell its plan.
+        agreeing = np.maximum.reduceat(counts, starts).sum() - len(starts) if len(starts) > 1 else 0
+        return cls(values, sequences, counts, float(agreeing / max(counts.sum() - len(starts), 1)))
+
+
+def _overruled_category_notes(view: View, library: PlanLibrary, chosen: Actions) -> list[str]:
+    """A note if the category that best foretells plans points to another sequence than the one that won."""
+    columns = {
+        name: column
+        for name in view.query.parts
+        if isinstance(column := view.index.columns[name], CategoryColumn) and view.schema.parts[name].weight
+    }
+    tables = {
+        name: view.cached(("plans by", name, library), partial(_ContingencyTable.count_pairs, view, library, column))
+        for name, column in columns.items()
+    }
+    name = max(tables, key=lambda name: tables[name].purity, default=None)
+    if name is None or tables[name].purity < _DECISIVE_PURITY:
+        return []
+    value, table = view.query.parts[name], tables[name]
+    with_value = table.values == columns[name].vocabulary.code(token(value))
+    sequences, counts = table.sequences[with_value], table.counts[with_value]
+    if not with_value.any() or library.code(chosen) in sequences or 2 * counts.max() <= counts.sum():
+        return []
+    usual = [quote(library.action_names.tokens[action]) for action in library.sequences[sequences[counts.argmax()]]]
+    listed = ", ".join(usual[:_MAX_QUOTED_ACTIONS]) + ("…" if len(usual) > _MAX_QUOTED_ACTIONS else "")
+    return [
+        f"{name} usually decides the plan, and {counts.max():,} of {counts.sum():,} cases with {name} "
+        f'{quote(value)} took {listed} instead. Ask by {name} alone, or tune "adapt".'
+    ]
+
+
+def _unknown_name_notes(view: View, library: PlanLibrary, actions: Sequence[str], agents: Sequence[str]) -> list[str]:
+    """Notes on the actions and agents in a request that no visible plan has."""
+
+    def visible_names() -> tuple[set[str], set[str]]:
+        # The library's own vocabularies also hold names from cases that this query may not see.
+        steps = library.steps(library.planned_rows(view).nonzero()[0])
+        return (
+            {library.action_names.tokens[code] for code in np.bincount(steps.actions).nonzero()[0].tolist()},
+            {library.agent_names.tokens[code] for code in np.bincount(steps.agents).nonzero()[0].tolist()} - {""},
         )
-    elif (view.observed(None)[planned] < 0.5).all():
-        said.append("Every case with a plan failed, so this plan is drawn from failures.")
-    return said
+
+    def unknown(names: Sequence[str], known: set[str], template: str) -> list[str]:
+        missing = [name for name in names if name not in known][: notes.MAX_LISTED]
+        spellings = sorted(known)[: notes.MAX_SPELLINGS] if missing else []
+        return [template.format(quote(name)) + notes.spelling_hint(name, spellings) for name in missing]
+
+    if not actions and not agents:
+        return []
+    known_actions, known_agents = view.cached("names in plans", visible_names)
+    return [
+        *unknown(actions, known_actions, "No plan has the action {}, so leaving it out changed nothing."),
+        *unknown(agents, known_agents, "No step has been taken by {}."),
+    ]

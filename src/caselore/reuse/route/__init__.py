@@ -1,5 +1,10 @@
-"""Who should take a problem.
+"""The job `route`: who should take a problem.
 
-An outcome is modelled as the pooled mean, plus how hard such cases are, plus the agent's ability, plus how far the
-agent departs from that on such cases. Results such as cost are modelled the same way as success.
+Success, and each result such as cost, is modelled as a sum of four terms:
+
+    outcome = pooled mean + the case's difficulty + the agent's ability + their interaction
+
+`abilities` estimates each agent's ability over the whole casebook. `model` estimates difficulty and interaction from
+a query's neighbours. `decision` chooses the agent with the best utility, or explores by Thompson sampling.
+Every term is in the outcome's own units, so for success an easy case has a positive "difficulty" term.
 """

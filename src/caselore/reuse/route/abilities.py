@@ -1,127 +1,134 @@
-"""Outcomes as the router sees them, and each agent's overall record."""
+"""Each agent's overall record: its ability by empirical Bayes shrinkage, and whether that has lately changed."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.view import View
+from caselore.reuse.neighbours import Observations, group_means
 
-# How many standard errors apart an agent's recent and earlier success must be to count as a change.
-_CHANGE = 3.3
-_OUTDATED = 0.03
-
-
-class Tries(NamedTuple):
-    """Outcomes of some cases. `cases` are places among those cases, and agent 0 is nobody in particular."""
-
-    cases: Array
-    agents: Array
-    values: Array
-    at: Array
-
-    @classmethod
-    def of(cls, view: View, rows: Array, result: str | None) -> "Tries":
-        """The outcomes of these rows that have the named result, or with None a verdict."""
-        outcomes = view.index.outcomes
-        cases, lines, _ = outcomes.by_slot.of_each(view.index.slots.data[rows])
-        kept = outcomes.in_force(view.query.as_of, lines)
-        if view.horizon is not None:
-            # A fit samples these, so their order must not depend on how the index came to be built.
-            numbers = outcomes.numbers.data[lines]
-            order = np.argsort(cases << 32 | numbers, kind="stable")
-            cases, lines, kept = cases[order], lines[order], (kept & (numbers < view.horizon))[order]
-        values = outcomes.amounts(result)[lines]
-        kept &= ~np.isnan(values)
-        lines = lines[kept]
-        return cls(cases[kept], outcomes.agents.data[lines] + 1, values[kept], outcomes.at.data[lines])
-
-    def by_case(self, count: int, ability: Array, mean: float) -> tuple[Array, Array, Array]:
-        """For each case: its outcomes' number, their mean beyond their agents' usual, and whether several tried."""
-        tried = np.bincount(self.cases, minlength=count)
-        beyond = np.bincount(self.cases, self.values - mean - ability[self.agents], count) / np.maximum(tried, 1)
-        someone = np.zeros(count, self.agents.dtype)
-        someone[self.cases] = self.agents
-        return tried, beyond, np.bincount(self.cases, self.agents != someone[self.cases], count) > 0
+# However alike the agents look, the pull toward the pooled mean is worth at most this many outcomes.
+_MAX_PRIOR_STRENGTH = 100.0
+# A change point needs this many standard errors (p = 0.001, since every moment is tested),
+_MIN_CHANGE_Z_SCORE = 3.3
+# and this many outcomes on each side.
+_MIN_OUTCOMES_PER_SIDE = 3
+# The variance of a success rate of 86%. Without a floor, one slip after a clean run would look like a change.
+_MIN_VARIANCE = 0.12
+# What an outcome from before a change still counts for.
+_OUTDATED_WEIGHT = 0.03
 
 
-def abilities(agents: Array, residuals: Array, weights: Array, count: int) -> Array:
-    """Each agent's mean residual, shrunk by how much of the spread between agents could be chance."""
-    return _shrunk(agents, residuals, weights, count)[0]
+class AgentRecords(NamedTuple):
+    """One quantity over all visible cases. The arrays go by agent code.
 
+    Attributes:
+        pooled_mean: The mean over all agents.
+        counts: How many outcomes each agent has.
+        means: Each agent's plain mean.
+        abilities: How far above the pooled mean each agent is, allowing for its cases' difficulty.
+        effective_counts: The counts, with outcomes from before a change discounted.
+        prior_strength: How many outcomes the pull of an ability toward 0 is worth.
+        is_non_negative: Whether no value was below 0.
+    """
 
-def _shrunk(agents: Array, residuals: Array, weights: Array, count: int) -> tuple[Array, float]:
-    """The abilities, and how many outcomes the pull toward 0 is worth."""
-    tried = np.bincount(agents, weights, count)
-    means = np.bincount(agents, weights * residuals, count) / np.maximum(tried, 1e-9)
-    total, active = max(float(tried.sum()), 1e-9), np.count_nonzero(tried)
-    spread = float(weights @ residuals**2) / total
-    # The overall spread counts as one more observation of noise, or a single outcome each would look exact.
-    noise = (float(weights @ (residuals - means[agents]) ** 2) + spread) / (max(total - active, 0) + 1)
-    between = max(float(tried @ means**2) / total - noise * active / total, noise / min(100.0, 2 + total))
-    pull = noise / (between + 1e-300)
-    return np.asarray(means * tried / (tried + pull + 1e-12)), pull
-
-
-def currency(agents: Array, at: Array, residuals: Array, weights: Array) -> Array:
-    """1 for each outcome, but nearly 0 for those from before a clear change in their agent's success."""
-    current = np.ones(len(agents))
-    if not len(agents) or at.min() == at.max():
-        return current
-    order = np.lexsort((at, agents))
-    agents, at, weights = agents[order], at[order], weights[order]
-    first = np.searchsorted(agents, agents)
-
-    def so_far(amounts: Array) -> tuple[Array, Array]:
-        running = np.cumsum(amounts) - amounts
-        return running - running[first], np.bincount(agents, amounts)[agents]
-
-    (before, count), (sum_before, total) = so_far(weights), so_far(weights * residuals[order])
-    after = count - before
-    with np.errstate(all="ignore"):
-        noise = np.maximum(so_far(weights * residuals[order] ** 2)[1] / count - (total / count) ** 2, 0.12)
-        gap = ((total - sum_before) / after - sum_before / before) ** 2 / (noise * (1 / before + 1 / after))
-    # Outcomes of one moment have no order, so a change can only lie between two moments.
-    gap[(before < 3) | (after < 3) | (at == np.roll(at, 1))] = 0
-    for agent in np.unique(agents[gap > _CHANGE**2]):
-        own = (agents == agent).nonzero()[0]
-        current[order[own[: gap[own].argmax()]]] = _OUTDATED
-    return current
-
-
-class Record(NamedTuple):
-    """One quantity over all visible cases: its pooled mean, and each agent's count, plain mean and ability."""
-
-    mean: float
+    pooled_mean: float
     counts: Array
     means: Array
-    ability: Array
-    evidence: Array
-    never_negative: bool
-    pull: float
+    abilities: Array
+    effective_counts: Array
+    prior_strength: float
+    is_non_negative: bool
 
     @classmethod
-    def of(cls, tries: Tries, agents: int, difficulty: Array, watch: bool) -> "Record":
-        """`difficulty` is that of each outcome's case. With `watch`, outcomes from before a change hardly count."""
-        counts, mean = np.bincount(tries.agents, minlength=agents), float(tries.values.mean())
-        residuals, weights = tries.values - mean - difficulty, np.ones(len(tries.values))
-        if watch:
-            weights = currency(tries.agents, tries.at, residuals, weights)
-        means = np.bincount(tries.agents, tries.values, agents) / np.maximum(counts, 1)
-        ability, pull = _shrunk(tries.agents, residuals, weights, agents)
-        evidence = np.bincount(tries.agents, weights, agents)
-        return cls(mean, counts, means, ability, evidence, bool(tries.values.min() >= 0), pull)
-
-    def plus(self, agents: Array, values: Array, difficulty: Array) -> "Record":
-        """With a few more outcomes. `difficulty` goes by agent, of whom there may be more by now."""
-        size = len(difficulty)
-        counts, means, ability, evidence = (
-            np.concatenate([each, np.zeros(size - len(each), each.dtype)])
-            for each in (self.counts, self.means, self.ability, self.evidence)
+    def estimate(cls, observed: Observations, n_agents: int, difficulty: Array, detect_changes: bool) -> "AgentRecords":
+        """Estimate the records, given the `difficulty` of each observation's case."""
+        pooled_mean = float(observed.values.mean())
+        residuals, weights = observed.values - pooled_mean - difficulty, np.ones(len(observed.values))
+        if detect_changes:
+            weights = change_point_weights(observed._replace(values=residuals), weights)
+        abilities, prior_strength = shrunk_means(observed.agents, residuals, n_agents, weights)
+        return cls(
+            pooled_mean=pooled_mean,
+            counts=np.bincount(observed.agents, minlength=n_agents),
+            means=group_means(observed.agents, observed.values, n_agents),
+            abilities=abilities,
+            effective_counts=np.bincount(observed.agents, weights, n_agents),
+            prior_strength=prior_strength,
+            is_non_negative=bool(observed.values.min() >= 0),
         )
-        more, sums = np.bincount(agents, minlength=size), np.bincount(agents, values, size)
-        weight = evidence + more + self.pull + 1e-12
-        ability += (sums - more * (self.mean + difficulty + ability)) / weight
-        means += (sums - more * means) / np.maximum(counts + more, 1)
-        never_negative = self.never_negative and bool(values.min(initial=0) >= 0)
-        return Record(self.mean, counts + more, means, ability, evidence + more, never_negative, self.pull)
+
+    def updated(self, agents: Array, values: Array, usual_difficulty: Array) -> "AgentRecords":
+        """These records with a few more outcomes. `usual_difficulty` goes by agent, of whom there may now be more."""
+        n_agents = len(usual_difficulty)
+        counts, means, abilities, effective_counts = (
+            zero_padded(column, n_agents) for column in (self.counts, self.means, self.abilities, self.effective_counts)
+        )
+        added, sums = np.bincount(agents, minlength=n_agents), np.bincount(agents, values, n_agents)
+        surprise = sums - added * (self.pooled_mean + usual_difficulty + abilities)
+        return self._replace(
+            counts=counts + added,
+            means=means + (sums - added * means) / np.maximum(counts + added, 1),
+            abilities=abilities + surprise / (effective_counts + added + self.prior_strength + 1e-12),
+            effective_counts=effective_counts + added,
+            is_non_negative=self.is_non_negative and bool(values.min(initial=0) >= 0),
+        )
+
+
+def zero_padded(by_agent: Array, n_agents: int) -> Array:
+    return np.concatenate([by_agent, np.zeros(n_agents - len(by_agent), by_agent.dtype)])
+
+
+def shrunk_means(agents: Array, residuals: Array, n_agents: int, weights: Array | None = None) -> tuple[Array, float]:
+    """Each agent's mean residual shrunk toward 0, and how many outcomes that pull is worth.
+
+    This is the empirical Bayes estimate in a one-way random-effects model, with variances by the method of moments:
+    the more of the spread between agents could be chance, the harder they are pulled together.
+    """
+    weights = np.ones(len(residuals)) if weights is None else weights
+    counts = np.bincount(agents, weights, n_agents)
+    means = np.bincount(agents, weights * residuals, n_agents) / np.maximum(counts, 1e-9)
+    total, n_active = max(float(counts.sum()), 1e-9), int(np.count_nonzero(counts))
+    overall_variance = float(weights @ residuals**2) / total
+    within_squares = float(weights @ (residuals - means[agents]) ** 2)
+    # The overall variance counts as one more observation of noise, or a single outcome each would look exact.
+    within_variance = (within_squares + overall_variance) / (max(total - n_active, 0) + 1)
+    between_variance = float(counts @ means**2) / total - within_variance * n_active / total
+    # A few outcomes cannot show that agents are alike, so the pull grows no faster than their number.
+    between_variance = max(between_variance, within_variance / min(_MAX_PRIOR_STRENGTH, 2 + total))
+    prior_strength = within_variance / (between_variance + 1e-300)
+    return np.asarray(means * counts / (counts + prior_strength + 1e-12)), prior_strength
+
+
+def change_point_weights(observed: Observations, weights: Array) -> Array:
+    """1 for each observation, but nearly 0 for those from before a clear change in their agent's mean.
+
+    For each agent, every moment is tested as a single change point, by a weighted two-sample z-test.
+    """
+    factors = np.ones(len(observed.agents))
+    if not len(factors) or observed.times.min() == observed.times.max():
+        return factors
+    order = np.lexsort((observed.times, observed.agents))
+    (_, agents, values, times), weights = observed.take(order), weights[order]
+    first_of_agent = np.searchsorted(agents, agents)
+
+    def before_and_total(amounts: Array) -> tuple[Array, Array]:
+        """For each observation: the sum over its agent's earlier ones, and over all its agent's."""
+        running = np.cumsum(amounts) - amounts
+        return running - running[first_of_agent], np.bincount(agents, amounts)[agents]
+
+    n_before, n_total = before_and_total(weights)
+    sum_before, sum_total = before_and_total(weights * values)
+    _, sum_of_squares = before_and_total(weights * values**2)
+    n_after = n_total - n_before
+    with np.errstate(all="ignore"):
+        variance = np.maximum(sum_of_squares / n_total - (sum_total / n_total) ** 2, _MIN_VARIANCE)
+        difference = (sum_total - sum_before) / n_after - sum_before / n_before
+        z_squared = difference**2 / (variance * (1 / n_before + 1 / n_after))
+    too_few = np.minimum(n_before, n_after) < _MIN_OUTCOMES_PER_SIDE
+    # Outcomes of one moment have no order, so a change can only lie between two moments.
+    z_squared[too_few | (times == np.roll(times, 1))] = 0
+    for agent in np.unique(agents[z_squared > _MIN_CHANGE_Z_SCORE**2]):
+        own = (agents == agent).nonzero()[0]
+        factors[order[own[: z_squared[own].argmax()]]] = _OUTDATED_WEIGHT
+    return factors

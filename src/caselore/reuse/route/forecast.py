@@ -1,4 +1,4 @@
-"""What each agent can be expected to do on one query."""
+"""What each agent can be expected to do on one query: the fitted model, applied to the query's neighbours."""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,168 +6,188 @@ from typing import NamedTuple
 import numpy as np
 
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache
-from caselore.reuse.kernel import ENOUGH, Trial, Tuned, fitted, votes
-from caselore.reuse.route.abilities import Record, Tries, currency
-from caselore.reuse.route.model import POWERS, UNFITTED, Model, hints
+from caselore.reuse.kernel import MIN_CASES_TO_FIT, kernel_weights
+from caselore.reuse.neighbours import SUCCESS, Observations, Quantity, Tuned, group_means, restrict, tuned_settings
+from caselore.reuse.route.abilities import AgentRecords, change_point_weights
+from caselore.reuse.route.model import NO_FIT, POWERS, UNFITTED, RouterFit
 
 TUNING_KEY = "route"
+# Each agent has only its share of the neighbours, so there must be many. The kernel decides how many really count.
 DEFAULTS = Tuned(k=200)
-# Up to this many outcomes, the overall record is worked out afresh after each write.
-_SHORT = 5000
-
-
-class Models(NamedTuple):
-    by_quantity: dict[str | None, Model]
-    hints: dict[str, float]
-
-    @classmethod
-    def of(cls, view: View, trial: Trial, shrinkage: float, names: list[str | None]) -> "Models":
-        enough = [
-            name for name in names if len(np.unique(Tries.of(view, trial.pool[trial.probes], name).cases)) >= ENOUGH
-        ]
-        models = {name: Model(view, trial, name, shrinkage) for name in enough}
-        results = {name: model for name, model in models.items() if name is not None}
-        return cls(models, hints(models[None], results) if None in models else {})
+# Up to this many outcomes, the agents' records are quick enough to estimate afresh after each write.
+_MAX_OUTCOMES_TO_RECOUNT = 5000
+# However long an agent's overall record, it says no more about one kind of case than this many outcomes on it would.
+_MAX_RECORD_EVIDENCE = 50
+# An amount that is never negative is forecast at no less than this share of what scaling the agent's usual gives,
+_MIN_SHARE_OF_SCALED = 0.5
+# and no case scales it by less than this.
+_MIN_SCALE = 0.1
 
 
 class Forecast(NamedTuple):
-    """One quantity, by agent. `evidence` is how many outcomes the expectation is worth."""
+    """One quantity for one query. The arrays go by agent code, and the last element is for an unknown agent.
 
-    record: Record
+    Attributes:
+        records: The agents' overall records.
+        expected: The forecast.
+        interaction: The part of it that comes from the agent's own outcomes on similar cases.
+        support: How many outcomes on similar cases the agent has, weighted by the kernel.
+        similar_mean: The agent's weighted mean on those.
+        evidence: How many outcomes the forecast is worth (its effective sample size).
+        has_changed: Whether the agent's success on similar cases has lately changed.
+        observed: The observations on the neighbours.
+    """
+
+    records: AgentRecords
     expected: Array
-    departure: Array
+    interaction: Array
     support: Array
-    similar: Array
+    similar_mean: Array
     evidence: Array
-    changed: Array
-    tries: Tries
+    has_changed: Array
+    observed: Observations
 
 
-def quantities(view: View) -> list[str | None]:
-    """Success, as None, and the results."""
-    return [None, *view.session.settings.results]
+def tried_rows(view: View) -> Array:
+    """The mask of visible rows that have a verdict or a result."""
+
+    def select() -> Array:
+        return restrict(view.visible, np.any([~np.isnan(view.observed(name)) for name in _quantities(view)], axis=0))
+
+    return view.cached("tried rows", select)
 
 
-def tried(view: View) -> Array:
-    """The visible rows that have a verdict or a result."""
-
-    def masked() -> Array:
-        has = np.any([~np.isnan(view.observed(name)) for name in quantities(view)], axis=0)
-        return view.visible if np.array_equal(has, view.visible) else np.asarray(has)
-
-    return view.cached("tried", masked)
+def _quantities(view: View) -> tuple[Quantity, ...]:
+    return SUCCESS, *view.session.settings.results
 
 
 class Forecaster:
+    """The forecasts for one query.
+
+    Attributes:
+        tuned: The router's settings.
+        neighbours: The related cases that someone has tried, the most similar first.
+    """
+
     def __init__(self, view: View) -> None:
-        self._view, self.tuned = view, DEFAULTS.stored(view, TUNING_KEY)
-        # One more than there are agents, for one with no history.
-        self._agents = len(view.index.outcomes.agent_names.tokens) + 2
-        self._eligible = tried(view)
+        self._view, self._parts, self._eligible = view, tuple(view.query.parts), tried_rows(view)
+        self.tuned = tuned_settings(view, TUNING_KEY, DEFAULTS)
+        # The named agents, `NO_AGENT`, and one for an agent with no history.
+        self._n_agents = len(view.index.outcomes.agent_names.tokens) + 2
         found = view.nearest(self.tuned.k, self._eligible, self.tuned.weights)
-        self.found: Found = found.part(found.similarities > 0)
-        self._weights = votes(self.found.similarities, POWERS).astype(np.float64)
-        self._key = ("router", tuple(view.query.parts), self.tuned.key)
-        self._models = self._fit() if view.query.parts and self._eligible.any() else Models({}, {})
+        self.neighbours: Found = found.part(found.similarities > 0)
+        self._kernels = kernel_weights(self.neighbours.similarities, POWERS).astype(np.float64)
+        self._key = ("router", self._parts, self.tuned.cache_key, _quantities(view))
+        self._fit = NO_FIT
+        if self._parts and self._eligible.any():
+            self._fit = fit_cache.cached_fit(view, self._key, self._parts, self._split_history()[0], self._train)
 
-    def _settled(self) -> tuple[fit_cache.Settled, Array]:
-        return fit_cache.outcomes(self._view, self._eligible, fit_cache.Basis(tuple(quantities(self._view))))
+    def forecasts(self) -> dict[Quantity, Forecast]:
+        """A forecast for each quantity that some visible outcome reports."""
+        forecasts = {}
+        for quantity in _quantities(self._view):
+            if records := self._view.cached((self._key, "records", quantity), partial(self._records, quantity)):
+                forecasts[quantity] = self._forecast(quantity, records)
+        for result, slope in self._fit.success_slopes.items():
+            forecasts[SUCCESS].expected[:] += slope * forecasts[result].interaction
+        return forecasts
 
-    def _fit(self) -> Models:
-        view, tuned = self._view, self.tuned
+    def _split_history(self) -> tuple[fit_cache.TrainingSet, Array]:
+        wanted = fit_cache.OutcomeFilter(_quantities(self._view))
+        return fit_cache.training_outcomes(self._view, self._eligible, wanted)
 
-        def fit(view: View, pool: Array) -> Models:
-            if len(pool) < ENOUGH:
-                return Models({}, {})
-            return Models.of(
-                view, Trial.of(view, tuple(view.query.parts), tuned, pool), tuned.shrinkage, quantities(view)
-            )
+    def _train(self, earlier: View, pool: Array) -> RouterFit:
+        if len(pool) < MIN_CASES_TO_FIT:
+            return NO_FIT
+        sample = LeaveOneOut.search(earlier, self._parts, pool, self.tuned.k, self.tuned.weights)
+        return RouterFit.train(earlier, sample, self.tuned.shrinkage, _quantities(earlier))
 
-        return fitted(view, (self._key, *quantities(view)), tuple(view.query.parts), self._settled()[0], fit)
-
-    def forecasts(self) -> dict[str | None, Forecast]:
-        """For each quantity that some visible outcome has."""
-        found = {name: each for name in quantities(self._view) if (each := self._forecast(name)) is not None}
-        for name, slope in self._models.hints.items():
-            found[None].expected[:] += slope * found[name].departure
-        return found
-
-    def _record(self, result: str | None) -> Record | None:
-        """The overall record. In a long log it is that of the settled outcomes, with the later ones added on."""
-        view, log, parts = self._view, self._view.index.outcomes, tuple(self._view.query.parts)
-        if view.query.as_of is None and len(log.slots.data) > _SHORT:
-            settled, later = self._settled()
-            values = log.amounts(result)[later]
-            given = ~np.isnan(values)
-            record = fitted(
-                view, (self._key, result, "record", *quantities(view)), parts, settled, partial(self._summed, result)
-            )
-            if record is not None and record.counts.sum() > _SHORT:
-                return record.plus(log.agents.data[later[given]] + 1, values[given], self._typical(result))
-            if record is None and not given.any():
+    def _records(self, quantity: Quantity) -> AgentRecords | None:
+        """In a long log, the records at the last checkpoint, with the later outcomes added on."""
+        view, log = self._view, self._view.index.outcomes
+        if view.query.as_of is None and len(log.slots.data) > _MAX_OUTCOMES_TO_RECOUNT:
+            training, later = self._split_history()
+            later = later[~np.isnan(log.amounts(quantity)[later])]
+            estimate = partial(self._estimate_records, quantity)
+            records = fit_cache.cached_fit(view, (self._key, "records", quantity), self._parts, training, estimate)
+            if records is None and not len(later):
                 return None
-        return self._summed(result, view, (~np.isnan(view.observed(result))).nonzero()[0])
+            if records is not None and records.counts.sum() > _MAX_OUTCOMES_TO_RECOUNT:
+                agents, values = log.agents.data[later] + 1, log.amounts(quantity)[later]
+                return records.updated(agents, values, self._usual_difficulty(quantity))
+        return self._estimate_records(quantity, view, (~np.isnan(view.observed(quantity))).nonzero()[0])
 
-    def _typical(self, result: str | None) -> Array:
-        model = self._models.by_quantity.get(result)
-        return model.typical(self._agents) if model else np.zeros(self._agents)
-
-    def _expected(self, result: str | None, rows: Array) -> Array:
-        model = self._models.by_quantity.get(result)
-        return model.expected(rows) if model else np.full(len(rows), np.nan)
-
-    def _summed(self, result: str | None, view: View, rows: Array) -> Record | None:
-        tries = Tries.of(view, rows, result)
-        if not len(tries.values):
+    def _estimate_records(self, quantity: Quantity, view: View, rows: Array) -> AgentRecords | None:
+        observed = Observations.on_rows(view, rows, quantity)
+        if not len(observed.values):
             return None
-        expected = self._expected(result, rows)[tries.cases]
-        alone = np.where(np.isnan(expected), self._typical(result)[tries.agents], expected)
-        record = Record.of(tries, self._agents, alone, watch=False)
-        # Agents that tried the same case can be compared on it directly.
-        for _ in range(2):
-            _, beyond, shared = tries.by_case(len(rows), record.ability, record.mean)
-            record = Record.of(
-                tries, self._agents, np.where(shared[tries.cases], beyond[tries.cases], alone), result is None
-            )
-        return record
+        difficulty = self._predicted_difficulty(quantity, rows)[observed.cases]
+        difficulty = np.where(np.isnan(difficulty), self._usual_difficulty(quantity)[observed.agents], difficulty)
+        return AgentRecords.estimate(observed, self._n_agents, difficulty, detect_changes=quantity is SUCCESS)
 
-    def _forecast(self, result: str | None) -> Forecast | None:
-        record = self._view.cached((self._key, "record", result), lambda: self._record(result))
-        if record is None:
-            return None
-        rows, expected = self.found.rows, self._expected(result, self.found.rows)
-        model = self._models.by_quantity.get(result)
-        hard, own = (model.difficulty, model.departure) if model else (UNFITTED, UNFITTED)
-        tries = Tries.of(self._view, rows, result)
-        count, beyond, shared = tries.by_case(len(rows), record.ability, record.mean)
-        difficulty = float(hard.mean((self._weights @ (count * beyond))[:, None], (self._weights @ count)[:, None])[0])
-        theirs = np.where(shared, beyond, np.where(np.isnan(expected), difficulty, expected))
-        usual = record.mean + record.ability
-        residuals = tries.values - usual[tries.agents] - theirs[tries.cases]
+    def _usual_difficulty(self, quantity: Quantity) -> Array:
+        model = self._fit.models.get(quantity)
+        return model.usual_difficulty(self._n_agents) if model else np.zeros(self._n_agents)
 
-        weights = self._weights[:, tries.cases]
-        blended = (own.shares.sum(axis=0) + hard.shares.sum(axis=0)) / 2 @ weights
-        current = currency(tries.agents, tries.at, tries.values, blended) if result is None else np.ones(len(blended))
-        weights, blended = weights * current, blended * current
-        sums, totals = (
-            np.array([self._by_agent(tries, each) for each in amounts]) for amounts in (weights * residuals, weights)
-        )
-        departure, support = own.mean(sums, totals), self._by_agent(tries, blended)
-        achieved, forecast = self._by_agent(tries, blended * tries.values), usual + difficulty + departure
-        # The past says how far to trust similar cases only while an agent stays as it was.
-        changed = self._by_agent(tries, current < 1) > 0
-        forecast[changed] = ((achieved + forecast) / (support + 1))[changed]
-        if result is not None and record.never_negative and record.mean:
-            # Adding differences can take a cheap agent below zero on an easy case; in proportion, it cannot.
-            forecast = np.maximum(forecast, np.maximum(usual, 0) * max(0.1, 1 + difficulty / record.mean) / 2)
-        trust = np.clip(own.mean(totals, totals), 0, 1)
-        evidence = 1 / (trust**2 / (support + 1e-9) + (1 - trust**2) * (1 / (record.evidence + 1e-9) + 1 / 50))
-        evidence = np.where(changed, support, np.minimum(evidence, record.evidence))
-        return Forecast(
-            record, forecast, departure, support, achieved / np.maximum(support, 1e-30), evidence, changed, tries
-        )
+    def _predicted_difficulty(self, quantity: Quantity, rows: Array) -> Array:
+        model = self._fit.models.get(quantity)
+        return model.predicted_difficulty(rows) if model else np.full(len(rows), np.nan)
 
-    def _by_agent(self, tries: Tries, amounts: Array) -> Array:
-        return np.bincount(tries.agents, amounts, self._agents).astype(np.float64)
+    def _forecast(self, quantity: Quantity, records: AgentRecords) -> Forecast:
+        rows, model = self.neighbours.rows, self._fit.models.get(quantity)
+        difficulty_kernel = model.difficulty_kernel if model else UNFITTED
+        interaction_kernel = model.interaction_kernel if model else UNFITTED
+        observed = Observations.on_rows(self._view, rows, quantity)
+        usual = records.pooled_mean + records.abilities
+
+        def by_agent(amounts: Array) -> Array:
+            return np.bincount(observed.agents, amounts, self._n_agents).astype(np.float64)
+
+        # The query's difficulty, from how far everyone was from their usual on the neighbours.
+        beyond_usual = observed.values - usual[observed.agents]
+        counts = np.bincount(observed.cases, minlength=len(rows))
+        measured = group_means(observed.cases, beyond_usual, len(rows))
+        sums, totals = self._kernels @ (counts * measured), self._kernels @ counts
+        difficulty = float(difficulty_kernel.predict(sums[:, None], totals[:, None])[0])
+
+        # Each observation's residual, after its own case's difficulty.
+        predicted = self._predicted_difficulty(quantity, rows)
+        predicted = np.where(np.isnan(predicted), difficulty, predicted)
+        residuals = beyond_usual - np.where(observed.tried_by_several(len(rows)), measured, predicted)[observed.cases]
+
+        # Each observation's weight under every kernel, and under the mix of kernels that the two fits favour.
+        weights = self._kernels[:, observed.cases]
+        mixed = (interaction_kernel.weights.sum(axis=0) + difficulty_kernel.weights.sum(axis=0)) / 2 @ weights
+        discounts = change_point_weights(observed, mixed) if quantity is SUCCESS else np.ones(len(mixed))
+        weights, mixed = weights * discounts, mixed * discounts
+
+        own_sums = np.array([by_agent(kernel * residuals) for kernel in weights])
+        own_totals = np.array([by_agent(kernel) for kernel in weights])
+        interaction = interaction_kernel.predict(own_sums, own_totals)
+        expected = usual + difficulty + interaction
+        support, achieved = by_agent(mixed), by_agent(mixed * observed.values)
+
+        # The fit says how far to trust similar cases only while an agent stays as it was. After a change, its
+        # recent outcomes lead, and the model counts as one more.
+        has_changed = by_agent(discounts < 1) > 0
+        expected[has_changed] = ((achieved + expected) / (support + 1))[has_changed]
+        if quantity is not SUCCESS and records.is_non_negative and records.pooled_mean:
+            # Adding differences can take a cheap agent below zero on an easy case. Scaling cannot.
+            scaled = np.maximum(usual, 0) * max(_MIN_SCALE, 1 + difficulty / records.pooled_mean)
+            expected = np.maximum(expected, _MIN_SHARE_OF_SCALED * scaled)
+
+        local_share = np.clip(interaction_kernel.predict(own_totals, own_totals), 0, 1)
+        evidence = np.where(has_changed, support, _effective_size(local_share, support, records.effective_counts))
+        similar_mean = achieved / np.maximum(support, 1e-30)
+        return Forecast(records, expected, interaction, support, similar_mean, evidence, has_changed, observed)
+
+
+def _effective_size(local_share: Array, local_count: Array, overall_count: Array) -> Array:
+    """How many outcomes a mix of the local and the overall mean is worth: the inverse of its relative variance."""
+    local_variance = 1 / (local_count + 1e-9)
+    overall_variance = 1 / (overall_count + 1e-9) + 1 / _MAX_RECORD_EVIDENCE
+    variance = local_share**2 * local_variance + (1 - local_share**2) * overall_variance
+    return np.asarray(np.minimum(1 / variance, overall_count))

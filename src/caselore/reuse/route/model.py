@@ -1,169 +1,262 @@
-"""How far to trust similar cases, learned by predicting each past outcome from the other cases."""
+"""Fitting the router: how far a query's neighbours can be trusted on difficulty, and on who is good at what.
 
-from typing import Any, NamedTuple
+Each of the two has its own kernel ensemble, weighted by how well it predicts past outcomes from the other cases.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import View
-from caselore.reuse.kernel import Trial, credence, votes
-from caselore.reuse.route.abilities import Tries, abilities
+from caselore.reuse.kernel import MIN_CASES_TO_FIT, KernelEnsemble, ensemble_weights, kernel_weights
+from caselore.reuse.neighbours import SUCCESS, Observations, Quantity, group_means
+from caselore.reuse.route.abilities import shrunk_means, zero_padded
 
+# From a kernel that hears most neighbours to one that hears only the nearest.
 POWERS = (2, 4, 8, 16, 32, 64, 128)
-# The last stands for "similar cases tell nothing", which lets the router fall back on the overall record.
-_SHRINKS = np.array([0.1, 0.3, 1, 3, 10, 30, 1e9])
-# Until the casebook shows otherwise, one outcome is not to be taken at its word.
-_PLAUSIBLE = np.array([0.15, 0.3, 1, 1.5, 1.5, 1, 1])
-_ROUNDS = 3
-_PAIRS = 6000
-_DENSE = 20_000_000
+# With too few cases to fit, the overall record counts as two neighbours.
+UNFITTED = KernelEnsemble.unfitted(POWERS, prior_strength=2.0)
+# How many outcomes the overall record counts as. The last stands for "similar cases tell nothing".
+_PRIOR_STRENGTHS = np.array([0.1, 0.3, 1, 3, 10, 30, 1e9])
+# Each strength's weight before the data is seen: until shown otherwise, one outcome is not taken at its word.
+_STRENGTH_PRIOR = np.array([0.15, 0.3, 1, 1.5, 1.5, 1, 1])
+# The more agents, the fewer and noisier each one's outcomes, so the more evenly the interaction's candidates share.
+_TEMPERATURE_PER_AGENT, _MAX_TEMPERATURE = 3, 20
+# The interaction is fitted on about this many outcomes at most, which bounds time and memory.
+_MAX_PROBE_OUTCOMES = 6000
+# Up to this many (case, agent) pairs, an 80 MB lookup table is used, which is quicker than a binary search.
+_MAX_TABLE_CELLS = 20_000_000
+# Propensities are measured with this kernel, and smoothed with this many outcomes shared evenly among the agents.
+_PROPENSITY_KERNEL, _PROPENSITY_SMOOTHING = POWERS.index(4), 10
+# The ridge penalty on standardised slopes: a result must foretell success over about this many outcomes to count.
+_SLOPE_PENALTY = 1000
 
 
-class Blend(NamedTuple):
-    """Shares for each way of voting: a line for each shrinkage, and a column for each power."""
+class RouterFit(NamedTuple):
+    """Everything that the router learns for one set of query parts.
 
-    shrinks: Array
-    shares: Array
+    Attributes:
+        models: A model for each quantity that enough cases report.
+        success_slopes: By result, how much its interaction adds to success. An agent that is unusually quick on such
+            cases seldom times out on them.
+    """
+
+    models: Mapping[Quantity, "OutcomeModel"]
+    success_slopes: Mapping[str, float]
 
     @classmethod
-    def best(cls, sums: Array, totals: Array, truth: Array, shrinks: Array, cases: int, doubt: float) -> "Blend":
-        losses = np.array([((sums / (totals + shrink) - truth) ** 2).sum(axis=1) for shrink in shrinks])
-        return cls(shrinks, credence(losses, cases, doubt, _PLAUSIBLE[:, None]))
-
-    def mean(self, sums: Array, totals: Array) -> Array:
-        """The shrunk, weighted mean, from the weighted `sums` and the `totals` of weight at each power."""
-        return np.asarray(
-            (np.einsum("sp,spn->pn", self.shares, 1 / (totals + self.shrinks[:, None, None])) * sums).sum(axis=0)
-        )
+    def train(cls, view: View, sample: LeaveOneOut, shrinkage: float, quantities: Sequence[Quantity]) -> "RouterFit":
+        models = {}
+        for quantity in quantities:
+            on_probes = Observations.on_rows(view, sample.pool[sample.probes], quantity)
+            if len(np.unique(on_probes.cases)) >= MIN_CASES_TO_FIT:
+                models[quantity] = OutcomeModel(view, sample, quantity, shrinkage)
+        return cls(models, _success_slopes(models) if SUCCESS in models else {})
 
 
-UNFITTED = Blend(np.array([2.0]), np.array([[0, 0.5, 0.5, 0, 0, 0, 0]]))
+NO_FIT = RouterFit({}, {})
 
 
-class _Levels(NamedTuple):
-    """By case: the difficulty `expected` from other cases, and `known` from its own outcomes where several tried it."""
+class OutcomeModel:
+    """The fit for one quantity.
 
-    ability: Array
-    expected: Array
-    known: Array
-    nearby: Array
-    outcomes_a_case: float
-    checked: Array
-
-
-class Model:
-    """For one quantity. The arrays `truth`, `predicted` and `departures` go by the `tries` that were checked."""
-
-    def __init__(self, view: View, trial: Trial, result: str | None, shrinkage: float) -> None:
-        tries = Tries.of(view, trial.pool, result)
-        self._agents, self._mean = len(view.index.outcomes.agent_names.tokens) + 1, float(tries.values.mean())
-        self._shrinks = (_SHRINKS + 10 / len(trial.pool)) * shrinkage
-        weights = votes(trial.near.similarities, POWERS)
-        self._fit_departure(trial, tries, weights, self._fit_difficulty(trial, tries, weights, result is None))
-
-    def _fit_difficulty(self, trial: Trial, tries: Tries, weights: Array, verdicts: bool) -> _Levels:
-        """Difficulty and ability in turn, each from what the other leaves unexplained."""
-        probes, beyond_mean = trial.probes, tries.values - self._mean
-        probed = np.isin(tries.cases, probes).nonzero()[0]
-
-        def by_agent(amounts: Array, which: Any) -> Array:
-            return abilities(tries.agents[which], amounts[which], np.ones(len(amounts))[which], self._agents)
-
-        # Where the data cannot tell, a failure is put down to the case and a cost to the agent.
-        ability = np.zeros(self._agents) if verdicts else by_agent(beyond_mean, slice(None))
-        for _ in range(_ROUNDS):
-            tried, beyond, shared = tries.by_case(len(trial.pool), ability, self._mean)
-            sums, totals = (_weighed(weights, each[trial.near.places]) for each in (tried * beyond, tried))
-            judged, usual = tried[probes] > 0, float(tried[tried > 0].mean())
-            self.difficulty = Blend.best(
-                sums[:, judged], totals[:, judged], beyond[probes][judged], self._shrinks * usual, int(judged.sum()), 1
-            )
-            expected = np.full(len(trial.pool), np.nan)
-            expected[probes] = self.difficulty.mean(sums, totals)
-            known = np.where(shared, beyond, expected)
-            ability = by_agent(beyond_mean - known[tries.cases], probed)
-        order = probes[np.argsort(trial.pool[probes])]
-        self._rows, self._expected = trial.pool[order], expected[order]
-        self._typical = by_agent(expected[tries.cases], probed)
-        return _Levels(ability, expected, known, totals[1], usual, probed[:: 1 + len(probed) // _PAIRS])
-
-    def _fit_departure(self, trial: Trial, tries: Tries, weights: Array, levels: _Levels) -> None:
-        self.tries = Tries(*(column[levels.checked] for column in tries))
-        lines = np.searchsorted(trial.probes, self.tries.cases)
-        rest, start = tries.values - self._mean - levels.ability[tries.agents], levels.expected[self.tries.cases]
-        own = _OwnOutcomes(tries, self._agents, trial.near.places[lines], self.tries.agents)
-        counts, theirs = own.sums(np.ones(len(rest))), levels.known.astype(np.float32)[trial.near.places][lines]
-        residuals = own.sums(rest) - counts * np.where(np.isnan(theirs), start[:, None].astype(np.float32), theirs)
-        both = np.stack([residuals, counts])
-        sums, totals = np.stack([np.einsum("nk,ank->an", each[lines], both) for each in weights], 1).astype(np.float64)
-        self.truth, cases = rest[levels.checked] - levels.known[self.tries.cases], np.unique(lines)
-
-        # Once work goes to whoever suits it, only the rare exceptions show what the others would have done.
-        active = len(np.unique(tries.agents))
-        rarity = (levels.nearby[lines] + 10) / (totals[1] + 10 / active)
-        stress = (rarity / rarity.mean()) ** 0.5
-        # The more agents, the fewer and noisier each one's outcomes, so the more widely close rivals share.
-        doubt = min(20, 3 * active) / levels.outcomes_a_case**0.5
-        blend = Blend.best(sums * stress, totals, self.truth * stress, self._shrinks, len(cases), doubt)
-        gains = np.bincount(lines, self.truth**2 - (self.truth - blend.mean(sums, totals)) ** 2)[cases]
-        self.departure = blend._replace(shares=blend.shares * _belief(gains, levels.outcomes_a_case))
-        self.departures = self.departure.mean(sums, totals)
-        self.predicted = self._mean + start + levels.ability[self.tries.agents] + self.departures
-
-    def expected(self, rows: Array) -> Array:
-        """For each row, the difficulty that the other cases suggest; NaN if it was not among those checked."""
-        places = np.searchsorted(self._rows, rows).clip(max=len(self._rows) - 1)
-        return np.where(self._rows[places] == rows, self._expected[places], np.nan)
-
-    def typical(self, agents: int) -> Array:
-        """The difficulty of the cases that each agent is usually given."""
-        return np.concatenate([self._typical, np.zeros(agents - len(self._typical))])
-
-
-def _belief(gains: Array, outcomes_a_case: float) -> float:
-    """How far to believe that agents have specialities, from what believing it gained on each case.
-
-    Where many agents tried each case, a speciality would have shown, so no clear gain means there is none. With one
-    agent a case it could well be hidden.
+    Attributes:
+        difficulty_kernel: Predicts a case's difficulty from its neighbours'.
+        interaction_kernel: Predicts an agent's interaction from its own residuals on the neighbours.
+        probed: The observations that were predicted from the other cases. The arrays below go by these.
+        residuals: What is left of each after the mean, the difficulty and the ability.
+        interactions: The prediction of that residual.
+        predictions: The prediction of the observed value itself.
     """
-    clearness = float(gains.sum() / (gains.std() * len(gains) ** 0.5 + 1e-300))
-    return max(min(clearness - 1, 1.0), 1 / outcomes_a_case)
+
+    def __init__(self, view: View, sample: LeaveOneOut, quantity: Quantity, shrinkage: float) -> None:
+        observed = Observations.on_rows(view, sample.pool, quantity)
+        n_agents, pooled_mean = len(view.index.outcomes.agent_names.tokens) + 1, float(observed.values.mean())
+        centred = observed._replace(values=observed.values - pooled_mean)
+        weights, strengths = kernel_weights(sample.similarities, POWERS), _PRIOR_STRENGTHS * shrinkage
+
+        # Difficulty. Where the data cannot tell, a failure is put down to the case, and a cost to the agent.
+        abilities = np.zeros(n_agents)
+        if quantity is not SUCCESS:
+            abilities, _ = shrunk_means(centred.agents, centred.values, n_agents)
+        difficulty = _fit_difficulty(sample, _less(centred, abilities), weights, strengths)
+        self.difficulty_kernel = difficulty.kernel
+        by_row = sample.probes[np.argsort(sample.pool[sample.probes])]
+        self._probe_rows, self._probe_difficulty = sample.pool[by_row], difficulty.predicted[by_row]
+
+        # Ability, from what difficulty leaves unexplained.
+        on_probes = np.isin(observed.cases, sample.probes).nonzero()[0]
+        cases, agents, values, _ = centred.take(on_probes)
+        abilities, _ = shrunk_means(agents, values - difficulty.best_guess[cases], n_agents)
+        self._usual_difficulty, _ = shrunk_means(agents, difficulty.predicted[cases], n_agents)
+
+        # Interaction, from what both leave unexplained.
+        chosen = on_probes[:: 1 + len(on_probes) // _MAX_PROBE_OUTCOMES]
+        self.probed, less_ability = observed.take(chosen), _less(centred, abilities)
+        self.residuals = less_ability.values[chosen] - difficulty.best_guess[self.probed.cases]
+        sums, totals = _own_residual_sums(sample, less_ability, self.probed, weights, difficulty, n_agents)
+        everyones_totals = difficulty.totals[:, np.searchsorted(sample.probes, self.probed.cases)]
+        n_active = len(np.unique(observed.agents))
+        self._fit_interaction(sums, totals, everyones_totals, strengths, n_active, difficulty.outcomes_per_case)
+
+        expected_of_anyone = pooled_mean + difficulty.predicted[self.probed.cases]
+        self.predictions = expected_of_anyone + abilities[self.probed.agents] + self.interactions
+
+    def predicted_difficulty(self, rows: Array) -> Array:
+        """For each row, the difficulty that the other cases suggest; NaN if it was not a probe."""
+        positions = np.searchsorted(self._probe_rows, rows).clip(max=len(self._probe_rows) - 1)
+        return np.where(self._probe_rows[positions] == rows, self._probe_difficulty[positions], np.nan)
+
+    def usual_difficulty(self, n_agents: int) -> Array:
+        """By agent, the difficulty of the cases that it is usually given. It stands in for cases that were no probe."""
+        return zero_padded(self._usual_difficulty, n_agents)
+
+    def _fit_interaction(
+        self, sums: Array, totals: Array, all_totals: Array, strengths: Array, n_active: int, outcomes_per_case: float
+    ) -> None:
+        """`sums` and `totals` cover the agent's own outcomes on the neighbours, and `all_totals` everyone's."""
+        # Inverse propensity weighting: once work goes to whoever suits it, only the rare exceptions show what the
+        # others would have done.
+        own, everyone = totals[_PROPENSITY_KERNEL], all_totals[_PROPENSITY_KERNEL]
+        inverse_propensity = (everyone + _PROPENSITY_SMOOTHING) / (own + _PROPENSITY_SMOOTHING / n_active)
+        root_weights = (inverse_propensity / inverse_propensity.mean()) ** 0.5
+        temperature = min(_MAX_TEMPERATURE, _TEMPERATURE_PER_AGENT * n_active) / outcomes_per_case**0.5
+        cases, groups = np.unique(self.probed.cases, return_inverse=True)
+        kernel = _fit_kernel(
+            sums * root_weights, totals, self.residuals * root_weights, strengths, len(cases), temperature
+        )
+        gains = np.bincount(groups, self.residuals**2 - (self.residuals - kernel.predict(sums, totals)) ** 2)
+        self.interaction_kernel = kernel._replace(weights=kernel.weights * _interaction_gate(gains, outcomes_per_case))
+        self.interactions = self.interaction_kernel.predict(sums, totals)
 
 
-def _weighed(weights: Array, amounts: Array) -> Array:
-    return np.einsum("pnk,nk->pn", weights, amounts.astype(np.float32)).astype(np.float64)  # type: ignore[no-any-return]
+def _less(observed: Observations, abilities: Array) -> Observations:
+    return observed._replace(values=observed.values - abilities[observed.agents])
+
+
+class _Difficulty(NamedTuple):
+    """The fit of difficulty.
+
+    Attributes:
+        kernel: The fitted kernel.
+        predicted: By case, the difficulty that its neighbours suggest. NaN unless it is a probe.
+        best_guess: By case, its measured difficulty if several agents tried it, or else the predicted one.
+        totals: The kernel-weighted number of outcomes on each probe's neighbours, of shape (powers, probes).
+        outcomes_per_case: The mean number of outcomes on a case that has any.
+    """
+
+    kernel: KernelEnsemble
+    predicted: Array
+    best_guess: Array
+    totals: Array
+    outcomes_per_case: float
+
+
+def _fit_difficulty(sample: LeaveOneOut, residuals: Observations, weights: Array, strengths: Array) -> _Difficulty:
+    n_cases = len(sample.pool)
+    counts = np.bincount(residuals.cases, minlength=n_cases)
+    measured, outcomes_per_case = (
+        group_means(residuals.cases, residuals.values, n_cases),
+        float(counts[counts > 0].mean()),
+    )
+    sums = _kernel_sums(weights, (counts * measured)[sample.neighbours])
+    totals = _kernel_sums(weights, counts[sample.neighbours])
+    tried = counts[sample.probes] > 0
+    targets = measured[sample.probes][tried]
+    kernel = _fit_kernel(sums[:, tried], totals[:, tried], targets, strengths * outcomes_per_case, len(targets), 1)
+    predicted = np.full(n_cases, np.nan)
+    predicted[sample.probes] = kernel.predict(sums, totals)
+    # With one agent on a case, its outcome cannot be split into difficulty and interaction.
+    best_guess = np.where(residuals.tried_by_several(n_cases), measured, predicted)
+    return _Difficulty(kernel, predicted, best_guess, totals, outcomes_per_case)
+
+
+def _own_residual_sums(
+    sample: LeaveOneOut,
+    less_ability: Observations,
+    probed: Observations,
+    weights: Array,
+    difficulty: _Difficulty,
+    n_agents: int,
+) -> tuple[Array, Array]:
+    """For each probed observation: its agent's residuals on its case's neighbours, as weighted sums and totals."""
+    probes = np.searchsorted(sample.probes, probed.cases)
+    own = _OwnOutcomes(less_ability, n_agents, sample.neighbours[probes], probed.agents)
+    counts = own.sums(np.ones(len(less_ability.values)))
+    of_neighbours = difficulty.best_guess.astype(np.float32)[sample.neighbours][probes]
+    # A neighbour whose difficulty is unknown is taken to be as hard as the probe.
+    of_probes = difficulty.predicted[probed.cases, None].astype(np.float32)
+    residuals = own.sums(less_ability.values) - counts * np.where(np.isnan(of_neighbours), of_probes, of_neighbours)
+    stacked = np.stack([residuals, counts])
+    by_power = [np.einsum("nk,ank->an", kernel[probes], stacked) for kernel in weights]
+    sums, totals = np.stack(by_power, axis=1).astype(np.float64)
+    return sums, totals
+
+
+def _kernel_sums(weights: Array, amounts: Array) -> Array:
+    """For `weights` of shape (powers, probes, k) and `amounts` of shape (probes, k)."""
+    return np.asarray(np.einsum("pnk,nk->pn", weights, amounts.astype(np.float32)), np.float64)
+
+
+def _fit_kernel(
+    sums: Array, totals: Array, targets: Array, strengths: Array, n_cases: int, temperature: float
+) -> KernelEnsemble:
+    losses = np.array([((sums / (totals + strength) - targets) ** 2).sum(axis=1) for strength in strengths])
+    return KernelEnsemble(POWERS, strengths, ensemble_weights(losses, n_cases, temperature, _STRENGTH_PRIOR[:, None]))
+
+
+def _interaction_gate(gains: Array, outcomes_per_case: float) -> float:
+    """From 0 to 1, how far to believe that agents have specialities, from what believing it gained on each case.
+
+    It rises from 0 to 1 as the gain's t statistic goes from 1 to 2. Where many agents tried each case, a speciality
+    would have shown, so no clear gain means that there is none. With one agent a case, it could well be hidden.
+    """
+    t_statistic = float(gains.sum() / (gains.std() * len(gains) ** 0.5 + 1e-300))
+    return max(min(t_statistic - 1, 1.0), 1 / outcomes_per_case)
 
 
 class _OwnOutcomes:
-    """For lines of neighbours, each with one agent: what that agent did on each neighbour."""
+    """For some lists of neighbours, each with one agent: that agent's observations on each of the neighbours."""
 
-    def __init__(self, tries: Tries, agents: int, neighbours: Array, whose: Array) -> None:
-        keys, self._group = np.unique(tries.cases * agents + tries.agents, return_inverse=True)
-        wanted, self._count = neighbours * agents + whose[:, None], len(keys)
-        # One place past the keys stands for "did not try it".
-        if (cells := int(max(wanted.max(initial=0), keys[-1])) + 1) <= _DENSE:
-            places = np.full(cells, len(keys), np.int32)
-            places[keys] = np.arange(len(keys))
-            self._places = places[wanted]
+    def __init__(self, observed: Observations, n_agents: int, neighbours: Array, agents: Array) -> None:
+        pairs, self._pair_of_observation = np.unique(observed.cases * n_agents + observed.agents, return_inverse=True)
+        wanted = neighbours * n_agents + agents[:, None]
+        # One position past the pairs stands for "did not try it".
+        self._absent = len(pairs)
+        if (n_cells := int(max(wanted.max(initial=0), pairs[-1])) + 1) <= _MAX_TABLE_CELLS:
+            table = np.full(n_cells, self._absent, np.int32)
+            table[pairs] = np.arange(len(pairs))
+            self._positions = table[wanted]
         else:
-            places = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
-            self._places = np.where(keys[places] == wanted, places, len(keys))
+            positions = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
+            self._positions = np.where(pairs[positions] == wanted, positions, self._absent)
 
     def sums(self, amounts: Array) -> Array:
-        return np.asarray(np.bincount(self._group, amounts, self._count + 1).astype(np.float32)[self._places])
+        """From an amount for each observation, their sum for each neighbour of each list."""
+        by_pair = np.bincount(self._pair_of_observation, amounts, self._absent + 1)
+        return np.asarray(by_pair.astype(np.float32)[self._positions])
 
 
-def hints(success: Model, results: dict[str, Model]) -> dict[str, float]:
-    """How much a departure in each result foretells success: an agent that is quick on such cases seldom times out."""
-    pairs = [np.column_stack(model.tries[:2]) for model in (success, *results.values())]
-    usable = [name for name, each in zip(results, pairs[1:], strict=True) if np.array_equal(each, pairs[0])]
-    usable = [name for name in usable if results[name].departures.std() > 1e-3 * results[name].tries.values.std() > 0]
-    if not usable:
+def _success_slopes(models: Mapping[Quantity, OutcomeModel]) -> dict[str, float]:
+    """A ridge regression of what the model of success leaves unexplained on the results' interactions."""
+    success = models[SUCCESS]
+
+    def is_usable(model: OutcomeModel) -> bool:
+        same_outcomes = np.array_equal(model.probed.cases, success.probed.cases) and np.array_equal(
+            model.probed.agents, success.probed.agents
+        )
+        # Standardising an interaction that is mere rounding would blow it up.
+        return same_outcomes and bool(model.interactions.std() > 1e-3 * model.probed.values.std() > 0)
+
+    results = [name for name, model in models.items() if name is not None and is_usable(model)]
+    if not results:
         return {}
-    design = np.column_stack([results[name].departures for name in usable])
-    spread = design.std(axis=0)
-    design = design / spread
-    slopes = np.linalg.solve(
-        design.T @ design + 1000 * np.eye(len(usable)), design.T @ (success.truth - success.departures)
-    )
-    return dict(zip(usable, (slopes / spread).tolist(), strict=True))
+    design = np.column_stack([models[name].interactions for name in results])
+    deviations = design.std(axis=0)
+    design = design / deviations
+    gram = design.T @ design + _SLOPE_PENALTY * np.eye(len(results))
+    slopes = np.linalg.solve(gram, design.T @ (success.residuals - success.interactions))
+    return dict(zip(results, (slopes / deviations).tolist(), strict=True))

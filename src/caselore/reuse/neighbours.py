@@ -1,0 +1,97 @@
+"""What a job works from: its settings for finding neighbours, and the outcomes observed on them."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from caselore.cases.records import Value
+from caselore.retain.books import job_settings
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.view import View
+
+# What outcomes measure: a result by its name, or success.
+Quantity = str | None
+SUCCESS: Quantity = None
+# Success runs from 0 to 1, and below this counts as failure.
+PASS_MARK = 0.5
+# The agent code of an outcome that names no agent.
+NO_AGENT = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Tuned(Value):
+    """A job's settings, as `tune` learns them.
+
+    Attributes:
+        k: How many neighbours the job consults.
+        shrinkage: Multiplies the pull of a prediction toward the casebook's overall figure.
+        weights: Each part's weight in the similarity, or None for the schema's weights.
+    """
+
+    k: int
+    shrinkage: float = 1.0
+    weights: Mapping[str, float] | None = None
+
+    @property
+    def cache_key(self) -> Hashable:
+        """These settings in a hashable form."""
+        return self.k, self.shrinkage, tuple((self.weights or {}).items())
+
+
+def tuned_settings(view: View, tuning_key: str, defaults: Tuned) -> Tuned:
+    """The settings that `tune` stored under `tuning_key`, or else the defaults."""
+    stored = view.session.settings.tuning.get(tuning_key)
+    return defaults if stored is None else replace(defaults, **job_settings(tuning_key, stored))
+
+
+def restrict(mask: Array, condition: Array) -> Array:
+    """`mask & condition`. It is `mask` itself if that loses nothing, so that `is` can tell when searches agree."""
+    return mask if condition[mask].all() else np.asarray(mask & condition)
+
+
+class Observations(NamedTuple):
+    """One quantity as observed on some cases, with an element for each outcome that reports it.
+
+    Attributes:
+        cases: The position of the outcome's case among the rows asked about.
+        agents: The agent's code, which is 1 more than its place in the index's agent names, or `NO_AGENT`.
+        values: The success or result.
+        times: When the outcome happened.
+    """
+
+    cases: Array
+    agents: Array
+    values: Array
+    times: Array
+
+    @classmethod
+    def on_rows(cls, view: View, rows: Array, quantity: Quantity) -> "Observations":
+        """The observations on these rows that the view may see."""
+        log = view.index.outcomes
+        cases, lines, _ = log.by_slot.of_each(view.index.slots.data[rows])
+        visible = log.in_force(view.query.as_of, lines)
+        if view.horizon is not None:
+            # A fit samples these, so their order must not depend on how the index came to be built.
+            numbers = log.numbers.data[lines]
+            order = np.argsort(cases << 32 | numbers, kind="stable")
+            cases, lines, visible = cases[order], lines[order], (visible & (numbers < view.horizon))[order]
+        values = log.amounts(quantity)[lines]
+        visible &= ~np.isnan(values)
+        lines = lines[visible]
+        return cls(cases[visible], log.agents.data[lines] + 1, values[visible], log.at.data[lines])
+
+    def take(self, which: Array) -> "Observations":
+        return Observations(*(column[which] for column in self))
+
+    def tried_by_several(self, n_cases: int) -> Array:
+        """For each case, whether more than one agent tried it."""
+        any_agent = np.zeros(n_cases, self.agents.dtype)
+        any_agent[self.cases] = self.agents
+        return np.bincount(self.cases, self.agents != any_agent[self.cases], n_cases) > 0
+
+
+def group_means(groups: Array, values: Array, n_groups: int = 0) -> Array:
+    """The mean of `values` for each code in `groups`, and 0 for a code that does not occur."""
+    return np.asarray(np.bincount(groups, values, n_groups) / np.maximum(np.bincount(groups, minlength=n_groups), 1))
