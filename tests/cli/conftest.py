@@ -1,4 +1,5 @@
 import json
+import random
 import shlex
 import shutil
 from dataclasses import dataclass
@@ -57,3 +58,23 @@ def jobs(cli):
 def releases(cli):
     cli("import", str(EXAMPLE.with_name("plans.jsonl")))
     return cli
+
+
+@pytest.fixture
+def flats(cli):
+    rows = "".join(f"{n},{n * n + 3} m2,{'ab'[n % 2] * 3},{n * 70}\n" for n in range(1, 31))
+    Path("flats.csv").write_text("row,area,kind,cost\n" + rows)
+    cli("import flats.csv --result cost")
+    return cli
+
+
+@pytest.fixture
+def tries(cli):
+    """The small model is cheap and manages only prose. The large one manages everything."""
+    rng, rows = random.Random(0), []
+    for n in range(80):
+        kind, noise = ("prose", "code")[n % 2], ",".join(f"{rng.random():.2f}" for _ in range(3))
+        rows += [f"t{n},{kind},{noise},small,{kind == 'prose'},1", f"t{n},{kind},{noise},large,True,20"]
+    rng.shuffle(rows)
+    Path("tries.csv").write_text("\n".join(["task,kind,a,b,c,model,passed,cents", *rows]))
+    return "tries.csv --agent model --success passed --result cents"

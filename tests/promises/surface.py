@@ -14,14 +14,12 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-import typer
 from starlette.testclient import TestClient
 
 import caselore
+from caselore.admin import Checked
 from caselore.cases.records import Record, Value
-from caselore.cli.app import VERBS, loaded
-from caselore.cli.commands import command
-from caselore.cli.verbs.maintenance import Checked
+from caselore.cli.app import all_verbs
 from caselore.garden.watcher import Watcher
 from caselore.http.access import Gate
 from caselore.http.app import create_app
@@ -112,19 +110,18 @@ def python(modules):
     _results(Checked, results)
     for kind in results - exported:
         names = kind._fields if hasattr(kind, "_fields") else [each.name for each in dataclasses.fields(kind)]
-        yield f"result {kind.__module__.split('.')[1]}.{kind.__name__}", [name for name in names if name[0] != "_"]
+        # The results of `admin` reach users only as the command line's JSON.
+        package = kind.__module__.split(".")[1].replace("admin", "cli")
+        yield f"result {package}.{kind.__name__}", [name for name in names if name[0] != "_"]
 
 
 def commands():
-    for verb in VERBS:
-        target = loaded(verb)[1]
-        for name, function in target.items() if isinstance(target, dict) else [("", target)]:
-            (app := typer.Typer(add_completion=False)).command()(command(function))
-            given = typer.main.get_command(app).params
-            flags = [flag for each in given for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-")]
-            arguments = [each for each in given if not each.opts[0].startswith("-")]
-            positions = [f"{at}:{each.name}{'' if each.required else '='}" for at, each in enumerate(arguments, 1)]
-            yield f"command {verb} {name}".strip(), [*positions, *sorted(flags)]
+    for name, verb in all_verbs().items():
+        given = verb.command.params
+        flags = [flag for each in given for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-")]
+        arguments = [each for each in given if not each.opts[0].startswith("-")]
+        positions = [f"{at}:{each.name}{'' if each.required else '='}" for at, each in enumerate(arguments, 1)]
+        yield f"command {name}", [*positions, *sorted(flags)]
 
 
 def service():

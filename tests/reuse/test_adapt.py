@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from caselore import Category, InputError, Number, Schema, Sequence
-from caselore.cli.presenters import show_plan
+from caselore.cli.verbs.queries import show_plan
 
 SCHEMA = Schema({"material": Category(), "site": Category(), "size": Number(scale=3)})
 

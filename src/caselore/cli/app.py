@@ -1,170 +1,186 @@
-"""Finding the verb, running it and turning what happens into an exit code."""
+"""The list of verbs, and the entry point that runs one and turns what happens into an exit code."""
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from types import ModuleType
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from caselore.cases.errors import CaseloreError, did_you_mean, quote
+from caselore.cases.errors import CaseloreError, did_you_mean, quote, render
 from caselore.cli import terminal
-from caselore.cli.commands import UsageError, command, explain_dashes, skip_help_conversion, take_shortcuts
-from caselore.cli.database import default_location
+from caselore.cli.calls import OperationVerb
+from caselore.cli.commands import HELP_FLAGS, HELP_WIDTH, SubVerbs, UsageError, Verb, with_flags
+from caselore.cli.sources import default_location
+from caselore.operations import OPERATIONS, Group
 
-# A verb's module is imported only when it runs, so that no verb slows the start of another.
-# A name in capitals is a dict of sub-verbs, and the module's docstring is its help.
-VERBS = {
-    "import": "casebooks.import_file",
-    "export": "casebooks.export",
-    "retrieve": "queries.retrieve",
-    "calibrate": "queries.calibrate",
-    "route": "queries.route",
-    "adapt": "queries.adapt",
-    "brief": "queries.brief",
-    "explain": "queries.explain",
-    "tune": "accuracy.tune",
-    "untune": "accuracy.untune",
-    "evaluate": "accuracy.evaluate",
-    "revise": "curation.revise",
-    "changes": "curation.changes",
-    "unrevise": "curation.unrevise",
-    "signals": "curation.signals",
-    "usage": "curation.usage",
-    "retain": "history.retain",
-    "get": "history.get",
-    "scan": "history.scan",
-    "record-outcome": "history.record_outcome",
-    "record-feedback": "history.record_feedback",
-    "retract": "history.retract",
-    "cite": "history.cite",
-    "feedback": "curation.feedback",
-    "citations": "curation.citations",
-    "retire": "history.retire",
-    "supersede": "history.supersede",
-    "reinstate": "history.reinstate",
-    "erase": "history.erase",
-    "casebooks": "casebooks.casebooks",
-    "schema": "casebooks.schema",
-    "state": "casebooks.state",
-    "embed": "queries.embed",
-    "compact": "curation.compact",
-    "check": "maintenance.check",
-    "copy": "maintenance.copy",
-    "snapshot": "backups.SNAPSHOT",
-    "garden": "garden.GARDEN",
-    "review": "review.review",
-    "profile": "garden.profile",
-    "mcp": "servers.mcp",
-    "serve": "servers.serve",
-    "token": "maintenance.TOKEN",
+_DESCRIPTION = "Experience memory: the past cases most like a new problem, why they match and how they turned out."
+
+# Every operation is a verb. The function that presents it has its name, and is in its group's module in `verbs/`.
+# A module is imported only when one of its verbs runs, so that no verb slows the start of another.
+_MODULES = {
+    Group.ASK: "queries",
+    Group.RECORD: "history",
+    Group.BROWSE: "history",
+    Group.CURATE: "curation",
+    Group.LEARN: "accuracy",
+    Group.ADMINISTER: "casebooks",
 }
-_LEADING = {"--db": 2, "--index": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}
+# The verbs that are not found that way, by their heading in the help.
+_OTHER_VERBS: dict[str, dict[str, str]] = {
+    Group.RECORD: {"import": "casebooks.import_file"},
+    Group.BROWSE: {"export": "casebooks.export"},
+    Group.ADMINISTER: {"casebooks": "casebooks.casebooks", "schema": "casebooks.schema", "state": "casebooks.state"},
+    "Search notes and review code": {"garden": "garden.garden", "profile": "garden.profile", "review": "review.review"},
+    "Serve other programs": {"serve": "servers.serve", "mcp": "servers.mcp", "token": "servers.token"},
+    "Back up and check": {"snapshot": "maintenance.snapshot", "check": "maintenance.check", "copy": "maintenance.copy"},
+}
+# The options that may come before the verb, and how many words each one takes up.
+_LEADING_OPTIONS = {"--db": 2, "--index": 2, "--tenant": 2, "--book": 2, "-b": 2, "--json": 1}
+
+_FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code."""
+    """Run one command.
+
+    Args:
+        arguments: The words after "caselore". The default is the process's own.
+
+    Returns:
+        The exit code.
+    """
     terminal.tolerate_encodings()
     try:
-        code = _run(_verb_first(list(sys.argv[1:] if arguments is None else arguments)))
+        code = _run(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     except BrokenPipeError:
+        # The reader has all that it wanted.
         terminal.discard_output()
         return 0
     except (CaseloreError, OSError) as error:
-        terminal.note(f"Error: {error}")
-        return 2 if isinstance(error, UsageError) else 1
+        return _report(error, {})
     return code
 
 
-def _verb_first(words: list[str]) -> list[str]:
-    """Move the shared options from before the verb to after it, where each verb declares them."""
-    verb, options, rest = _first_word(words)
-    if verb and VERBS.get(verb[0], "").rpartition(".")[2].isupper():
-        sub_verb, more, rest = _first_word(rest)
-        verb, options = [*verb, *sub_verb], [*options, *more]
-    return [*verb, *options, *rest]
+def _verbs_by_task() -> dict[str, dict[str, str]]:
+    """Under each heading of the help, its verbs and the "module.function" in `verbs/` that each one runs."""
+    tasks: dict[str, dict[str, str]] = {group: {} for group in Group}
+    for name, operation in OPERATIONS.items():
+        # At the command line, many cases come from a file, which is `import`.
+        if name != "retain_many":
+            tasks[operation.group][name.replace("_", "-")] = f"{_MODULES[operation.group]}.{name}"
+    for heading, verbs in _OTHER_VERBS.items():
+        operations = tasks.get(heading, {})
+        # They are listed before the operations, except for one that stands in for an operation.
+        tasks[heading] = {name: path for name, path in verbs.items() if name not in operations} | operations | verbs
+    return tasks
 
 
-def _first_word(words: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """The first word that is not a shared option, the options before it, and the words after it."""
-    at = 0
-    while at < len(words) and (flag := words[at].partition("=")[0]) in _LEADING:
-        at += _LEADING[flag] if flag == words[at] else 1
-    return words[at : at + 1], words[:at], words[at + 1 :]
+def _verb_paths() -> dict[str, str]:
+    return {name: path for verbs in _verbs_by_task().values() for name, path in verbs.items()}
+
+
+def _load_verb(path: str) -> Verb | SubVerbs:
+    """The verb at a "module.function" path. An operation that has no function there is shown as plain fields."""
+    module, _, name = path.partition(".")
+    found: Any = getattr(import_module(f"caselore.cli.verbs.{module}"), name, None)
+    if found is None:
+        return OperationVerb(OPERATIONS[name])
+    return found if isinstance(found, Verb | SubVerbs) else Verb(found)
+
+
+def all_verbs() -> dict[str, Verb]:
+    """Every verb that can be run, by the words that name it, such as "get" or "snapshot create"."""
+    found: dict[str, Verb] = {}
+    for name, path in _verb_paths().items():
+        if isinstance(verb := _load_verb(path), SubVerbs):
+            found |= {f"{name} {sub_name}": sub_verb for sub_name, sub_verb in verb.verbs.items()}
+        else:
+            found[name] = verb
+    return found
 
 
 def _run(words: list[str]) -> int:
-    verb = words[0] if words else ""
-    if verb and verb not in VERBS and not verb.startswith("-"):
-        raise UsageError(f"There is no verb {quote(verb)}. {did_you_mean(verb, VERBS)} See caselore --help.")
-    app = _typer()
-    app.callback(epilog=None if verb in VERBS else _epilog())(_root)
-    functions: dict[tuple[str, ...], Callable[..., None]] = {}
-    for name in [verb] if verb in VERBS else VERBS:
-        module, target = loaded(name)
-        if not isinstance(target, dict):
-            functions[name,] = app.command(name)(command(target))
-            continue
-        if name == verb and words[1:] and words[1] not in target and not words[1].startswith("-"):
-            raise UsageError(f"caselore {name} has no verb {quote(words[1])}. {did_you_mean(words[1], target)}")
-        app.add_typer(branch := _typer(), name=name, help=module.__doc__)
-        functions |= {(name, each): branch.command(each)(command(function)) for each, function in target.items()}
-    group: Any = typer.main.get_command(app)
-    for path, function in functions.items():
-        built = group
-        for name in path:
-            skip_help_conversion(built)
-            built = built.commands[name]
-        take_shortcuts(built, function)
-        explain_dashes(built)
+    paths = _verb_paths()
+    name, words = _take_verb(words)
+    if name == "--version":
+        from importlib.metadata import version
+
+        terminal.echo(f"caselore {version('caselore')}")
+        return 0
+    if name is None or name in HELP_FLAGS:
+        return _print_help(_main_help(), was_asked=name is not None)
+    if name not in paths:
+        raise UsageError(f"There is no verb {quote(name)}. {did_you_mean(name, paths)} See caselore --help.")
+    program, verb = f"caselore {name}", _load_verb(paths[name])
+
+    if isinstance(verb, SubVerbs):
+        name, words = _take_verb(words)
+        if name is None or name in HELP_FLAGS:
+            return _print_help(_verb_list(program, verb.help, {"Verbs": verb.verbs}), was_asked=name is not None)
+        if name not in verb.verbs:
+            raise UsageError(f"{program} has no verb {quote(name)}. {did_you_mean(name, verb.verbs)}")
+        program, verb = f"{program} {name}", verb.verbs[name]
+
     try:
-        group.main(words, prog_name="caselore")
-    except SystemExit as stop:
-        return int(stop.code or 0)
+        verb.run(program, words)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except CaseloreError as error:
+        return _report(error, verb.flags)
     return 0
 
 
-def _typer() -> typer.Typer:
-    return typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
+def _report(error: Exception, flags: Mapping[str, str]) -> int:
+    """Print an error, with flags where it names Python arguments, and give its exit code."""
+    terminal.warn(f"Error: {render(error, with_flags(flags))}")
+    return _MISUSED if isinstance(error, UsageError) else _FAILED
 
 
-def loaded(verb: str) -> tuple[ModuleType, Any]:
-    """A verb's module, and its function or dict of sub-verbs."""
-    path, _, name = VERBS[verb].rpartition(".")
-    module = import_module(f"caselore.cli.verbs.{path}")
-    return module, getattr(module, name)
+def _take_verb(words: list[str]) -> tuple[str | None, list[str]]:
+    """The first word that is not part of a leading option, and the other words in their order."""
+    at = 0
+    while at < len(words) and (flag := words[at].partition("=")[0]) in _LEADING_OPTIONS:
+        at += _LEADING_OPTIONS[flag] if flag == words[at] else 1
+    return (words[at], words[:at] + words[at + 1 :]) if at < len(words) else (None, words)
 
 
-def _epilog() -> str:
-    default = default_location().replace(os.path.expanduser("~") + os.sep, f"~{os.sep}", 1)
+def _print_help(text: str, *, was_asked: bool) -> int:
+    """A missing verb gets the help too, but as an error."""
+    (terminal.echo if was_asked else terminal.warn)(text)
+    return 0 if was_asked else _MISUSED
+
+
+def _main_help() -> str:
+    tasks = _verbs_by_task()
+    loaded = {heading: {name: _load_verb(path) for name, path in verbs.items()} for heading, verbs in tasks.items()}
+    database = default_location().replace(os.path.expanduser("~") + os.sep, f"~{os.sep}", 1)
     return (
-        "The options --db, --index, --tenant, --book and --json go before or after the verb.\n\n"
-        f"\b\nThe database is --db, else CASELORE_DB, else\n{default}"
+        f"{_verb_list('caselore', _DESCRIPTION, loaded)}\n\n"
+        "caselore VERB --help lists a verb's options. --version shows the version.\n"
+        "--db, --index, --tenant, --book and --json go before or after the verb.\n"
+        f"The database is --db, else CASELORE_DB, else {database}"
     )
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
+def _verb_list(program: str, description: str, sections: Mapping[str, Mapping[str, Verb | SubVerbs]]) -> str:
+    """Help that gives each verb's first sentence."""
+    page = click.HelpFormatter(max_width=HELP_WIDTH)
+    page.write_usage(program, "VERB [OPTIONS]")
+    page.write_paragraph()
+    with page.indentation():
+        page.write_text(description)
+    name_width = max(len(name) for verbs in sections.values() for name in verbs)
+    for heading, verbs in sections.items():
+        with page.section(heading):
+            page.write_dl([(name.ljust(name_width), _first_sentence(verb.help)) for name, verb in verbs.items()])
+    return page.getvalue().rstrip()
 
-        terminal.say(f"caselore {version('caselore')}")
-        raise typer.Exit
 
-
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Experience memory: the past cases most like a new problem, why they match and how they turned out."""
+def _first_sentence(help: str) -> str:
+    paragraph = " ".join(help.partition("\n\n")[0].split())
+    return paragraph.partition(". ")[0].removesuffix(".") + "."

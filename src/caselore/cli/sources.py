@@ -1,152 +1,235 @@
-"""Where a verb's cases come from: a stored casebook, or a file and the options for reading it."""
+"""Where a verb's cases come from: a casebook in a database, or a file. Each is a group of options."""
 
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import cache
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import caselore
+from caselore import admin
 from caselore.casebook import Casebook
-from caselore.cases.parser import name_key
-from caselore.cli import arguments, progress
-from caselore.cli.arguments import Spellings, numbers, pairs
-from caselore.cli.commands import UsageError
-from caselore.cli.database import FIRST_BOOK, Database
-from caselore.lore import book_of
-from caselore.retain import cases, schemas
-from caselore.retain.books import Settings
-from caselore.retain.intake import Intake
+from caselore.cases.errors import InputError, NotFoundError, did_you_mean, quote
+from caselore.cases.features import built_in_kinds
+from caselore.cases.parser import Parser, name_key, recall_import, remember_import
+from caselore.cli.commands import Option, UsageError, Verb
+from caselore.cli.syntax import parse_numbers, parse_pairs
+from caselore.cli.terminal import progress_bar, with_progress
+from caselore.lore import Lore
 
 if TYPE_CHECKING:
     from caselore.files import Source
 
+DEFAULT_BOOK = "cases"
+_HOW_TO_START = "Start one with: caselore import FILE"
 
-def _option(flag: str, help: str, metavar: str = "COLUMN") -> Any:
-    return typer.Option(flag, metavar=metavar, help=help)
+
+def default_location() -> str:
+    """The database that is used when none is named: a file in the user's data folder."""
+    from platformdirs import user_data_dir
+
+    return os.path.join(user_data_dir("caselore", appauthor=False), "lore.db")
+
+
+def book_name_for(path: str) -> str:
+    """The name that a file gives to a new casebook.
+
+    >>> book_name_for("data/jobs.2026.csv.gz")
+    'jobs.2026'
+    """
+    return DEFAULT_BOOK if path == "-" else PurePath(path.removesuffix(".gz")).stem.strip() or DEFAULT_BOOK
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
-    """The flags for the arguments of `caselore.files.read`."""
+class Database:
+    """The options that choose a database and a casebook in it."""
 
-    id: Annotated[str | None, _option("--id", "The file's column of case ids.")] = None
-    problem: Annotated[str | None, _option("--problem", "Its column of problem text.")] = None
-    solution: Annotated[str | None, _option("--solution", "Its column of what was done.")] = None
-    date: Annotated[str | None, _option("--date", "Its column of when each case arose.")] = None
-    agent: Annotated[str | None, _option("--agent", "Its column of who did the work.")] = None
-    success: Annotated[str | None, _option("--success", "Its column of whether that worked.")] = None
-    result: Annotated[list[str] | None, _option("--result", "A number to estimate, such as cost. Repeatable.")] = None
-    meta: Annotated[list[str] | None, _option("--meta", "A column to filter on but not score. Repeatable.")] = None
-    ignore: Annotated[list[str] | None, _option("--ignore", "A column to drop. Repeatable.")] = None
-    type: Annotated[
-        list[str] | None, _option("--type", "category, number, date, set, text or vector.", "COLUMN=TYPE")
+    HEADING: ClassVar = "Choosing the casebook"
+
+    book: Annotated[str | None, Option("--book", "-b", metavar="NAME", help="The casebook, if there are several.")] = (
+        None
+    )
+    db: Annotated[
+        str | None, Option(metavar="PATH", help="The database. Else CASELORE_DB, else the one in caselore --help.")
     ] = None
-    weight: Annotated[list[str] | None, _option("--weight", "How much a feature counts.", "COLUMN=N")] = None
-    schema: Annotated[str | None, _option("--schema", "A schema in JSON or YAML.", "FILE")] = None
-    decimal: Annotated[str | None, _option("--decimal", "The decimal mark: . or ,", "MARK")] = None
-    date_order: Annotated[str | None, _option("--date-order", "dmy, mdy or ymd.", "ORDER")] = None
-    encoding: Annotated[str | None, _option("--encoding", "The file's encoding, such as cp1252.", "NAME")] = None
-    delimiter: Annotated[str | None, _option("--delimiter", 'What parts the cells, or "tab".', "MARK")] = None
-    sheet: Annotated[str | None, _option("--sheet", "A workbook's sheet, by name or position.", "SHEET")] = None
-    format: Annotated[str | None, _option("--format", "csv, tsv, jsonl, xlsx, xls or ods.", "FORMAT")] = None
+    tenant: Annotated[str, Option(metavar="NAME", help="Whose casebooks to use.")] = "default"
+    index: Annotated[
+        str | None, Option(metavar="URL", help="A Qdrant to search through. Else CASELORE_INDEX, else none.")
+    ] = None
 
     @property
-    def flags(self) -> list[str]:
-        """The flags that were given."""
-        return [f"--{each.name.replace('_', '-')}" for each in fields(self) if getattr(self, each.name)]
+    def location(self) -> str:
+        """The database's path or URL."""
+        if self.db is not None and not self.db.strip():
+            # Most likely an unset shell variable, and falling back would write to the wrong database.
+            raise UsageError("--db is empty. Give a path, or leave it out.")
+        return os.path.expanduser(self.db or os.environ.get("CASELORE_DB") or default_location())
 
     @property
-    def roles(self) -> dict[str, str]:
-        """The role that the flags give to each column."""
-        from caselore.files.options import ROLES
+    def index_url(self) -> str | None:
+        """The URL of the Qdrant to search through, if any."""
+        if self.index is not None and not self.index.strip():
+            raise UsageError("--index is empty. Give a URL, or leave it out.")
+        return self.index or os.environ.get("CASELORE_INDEX") or None
 
-        given = {role: getattr(self, role) or [] for role in ROLES}
-        return {name: role for role, names in given.items() for name in ([names] if isinstance(names, str) else names)}
+    @property
+    def exists(self) -> bool:
+        """Whether there is a database at `location`."""
+        return admin.exists(self.location)
+
+    @property
+    def whereabouts(self) -> str:
+        """The location for a message, such as "at lore.db". It is never a URL, which may hold a password."""
+        schema = admin.postgres_schema(self.location)
+        return f"at {self.location}" if schema is None else f"in the PostgreSQL schema {quote(schema)}"
+
+    def open(self, *, create: bool = False) -> Lore:
+        """Open the database. A missing one is an error, unless it may be created."""
+        if not create and not self.exists:
+            raise NotFoundError(f"There is no database {self.whereabouts}. Check --db. {_HOW_TO_START}")
+        if "://" not in self.location and not self.exists:
+            os.makedirs(os.path.dirname(os.path.abspath(self.location)), exist_ok=True)
+        return caselore.open(self.location, tenant=self.tenant, index=self.index_url)
+
+    @contextmanager
+    def open_casebook(self, *, create: bool = False) -> Iterator[Casebook]:
+        """Open the database and give the chosen casebook."""
+        with self.open(create=create) as lore:
+            yield lore.casebook(self.book_name(lore, create=create))
+
+    def book_name(self, lore: Lore, *, create: bool = False) -> str:
+        """The name of the chosen casebook: `--book`, or else the only one. It must exist, unless it may be created."""
+        names = lore.casebooks()
+        if self.book is not None and (create or self.book in names):
+            return self.book
+        if not names:
+            if create:
+                return DEFAULT_BOOK
+            raise NotFoundError(f"The database has no casebook for tenant {quote(self.tenant)}. {_HOW_TO_START}")
+        if self.book is not None:
+            raise NotFoundError(f"There is no casebook {quote(self.book)}. {did_you_mean(self.book, names)}")
+        if len(names) > 1:
+            raise InputError(f"There are several casebooks: {', '.join(map(quote, names))}. Choose one with --book.")
+        return names[0]
+
+
+def _column(help: str, *flags: str) -> Option:
+    return Option(*flags, metavar="COLUMN", help=help)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """The options that say how to read a file. Each is the argument of `caselore.files.read` that has its name."""
+
+    HEADING: ClassVar = "Reading a file"
+
+    id: Annotated[str | None, _column("The file's column of case ids.")] = None
+    problem: Annotated[str | None, _column("Its column of problem text.")] = None
+    solution: Annotated[str | None, _column("Its column of what was done.")] = None
+    date: Annotated[str | None, _column("Its column of when each case arose.")] = None
+    agent: Annotated[str | None, _column("Its column of who did the work.")] = None
+    success: Annotated[str | None, _column("Its column of whether that worked.")] = None
+    results: Annotated[list[str] | None, _column("A number to estimate, such as cost. Repeatable.", "--result")] = None
+    meta: Annotated[list[str] | None, _column("A column to filter on but not score. Repeatable.")] = None
+    ignore: Annotated[list[str] | None, _column("A column to drop. Repeatable.")] = None
+    types: Annotated[
+        list[str] | None, Option("--type", metavar="COLUMN=TYPE", help=f"One of: {', '.join(built_in_kinds())}.")
+    ] = None
+    weights: Annotated[list[str] | None, Option("--weight", metavar="COLUMN=N", help="How much a feature counts.")] = (
+        None
+    )
+    schema: Annotated[str | None, Option(metavar="FILE", help="A schema in JSON or YAML.")] = None
+    decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,")] = None
+    date_order: Annotated[str | None, Option(metavar="ORDER", help="dmy, mdy or ymd.")] = None
+    encoding: Annotated[str | None, Option(metavar="NAME", help="The file's encoding, such as cp1252.")] = None
+    delimiter: Annotated[str | None, Option(metavar="MARK", help='What separates the cells, or "tab".')] = None
+    sheet: Annotated[str | None, Option(metavar="SHEET", help="A workbook's sheet, by name or position.")] = None
+    format: Annotated[str | None, Option(metavar="FORMAT", help="csv, tsv, jsonl, xlsx, xls or ods.")] = None
+
+    def given_flags(self) -> list[str]:
+        """The flags that were used."""
+        return [file_flags()[field.name] for field in fields(self) if getattr(self, field.name)]
 
     def read(self, path: str, into: Casebook | None = None) -> "Source":
+        """Examine a file. If it is to go `into` a casebook, it takes that one's types, roles and spellings."""
         from caselore.files import read
 
-        options = {each.name: getattr(self, each.name) for each in fields(self)}
-        with progress.bar("Examining") as report:
-            return read(
-                path,
-                results=options.pop("result"),
-                types=pairs(options.pop("type"), "--type"),
-                weights=numbers(options.pop("weight"), "--weight"),
-                known=None if into is None else into.schema,
-                known_roles=None if into is None else known_roles(into),
-                spellings=None if into is None else Spellings(into).by_feature(),
-                progress=report,
-                **options,
-            )
+        arguments: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        arguments["types"] = parse_pairs(self.types, "--type")
+        arguments["weights"] = parse_numbers(self.weights, "--weight")
+        if into is not None:
+            arguments |= {"known": into.schema, "known_roles": known_roles(into), "spellings": Parser(into).spellings()}
+        with progress_bar("Examining") as report:
+            return read(path, progress=report, **arguments)
+
+    def store(self, checked: admin.Import, source: "Source", book: Casebook) -> None:
+        """Store a file's checked cases. The roles and units of its columns are kept for later imports."""
+        checked.store(book)
+        remember_import(book, roles=self._roles(), units=source.units)
+
+    def _roles(self) -> dict[str, str]:
+        """The role that these options give to each column."""
+        from caselore.files.options import ROLES
+
+        roles: dict[str, str] = {}
+        for role in ROLES:
+            columns = (self.results if role == "result" else getattr(self, role)) or []
+            roles |= {name_key(column): role for column in ([columns] if isinstance(columns, str) else columns)}
+        return roles
+
+
+@cache
+def file_flags() -> dict[str, str]:
+    """The flag for each argument of `caselore.files.read`."""
+    return Verb(FileOptions).flags
 
 
 def known_roles(book: Casebook) -> dict[str, str]:
+    """The role that each column had in earlier imports."""
     from caselore.files.options import ROLES
 
-    kept = {name: role for name, role in arguments.recall(book, "roles").items() if role in ROLES}
-    return dict.fromkeys(book.results, "result") | kept
+    remembered = {column: role for column, role in recall_import(book, "roles").items() if role in ROLES}
+    return dict.fromkeys(book.results, "result") | remembered
 
 
 @contextmanager
-def checked(source: "Source") -> Iterator[Intake]:
-    """The cases ready to store, which takes no casebook, so that a bad row leaves none behind."""
+def check_cases(source: "Source") -> Iterator[admin.Import]:
+    """Read and check every case of a file. This needs no casebook, so a bad row leaves none behind."""
     from caselore.files.source import feed
 
-    with closing(Intake(Settings(source.schema, declared=True), "The schema")) as intake:
-        with progress.bar("Importing") as report:
-            feed(source, lambda records: intake.take(progress.counted(records, source.count, report)))
-        yield intake
-
-
-def load(source: "Source", book: Casebook, reading: Reading) -> None:
-    with checked(source) as intake:
-        store(intake, source, book, reading)
-
-
-def store(intake: Intake, source: "Source", book: Casebook, reading: Reading) -> None:
-    with book_of(book).writing() as session:
-        # In one transaction, so that an import that is stopped fixes no type.
-        schemas.declare(session, source.schema)
-        cases.write_intake(session, intake)
-    book.embed()
-    roles = {name_key(name): role for name, role in reading.roles.items()}
-    arguments.remember(book, roles=roles, units=source.units)
+    with admin.prepare_import(source.schema) as checked:
+        with progress_bar("Importing") as report:
+            feed(source, lambda records: checked.take(with_progress(records, source.count, report)))
+        yield checked
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
-    """The options that choose a casebook or a file."""
+class DatabaseOrFile:
+    """The options of a verb that can also answer straight from a file. It is opened as a `Database` is."""
+
+    HEADING: ClassVar = FileOptions.HEADING
 
     file: Annotated[
-        str | None, typer.Option("--from", metavar="FILE", help="Answer straight from this file, storing nothing.")
+        str | None, Option("--from", metavar="FILE", help="Answer straight from this file, storing nothing.")
     ] = None
     database: Database
-    reading: Reading
+    file_options: FileOptions
 
     @contextmanager
-    def casebook(self, *, own_flags: tuple[str, ...] = ()) -> Iterator[Casebook]:
-        """`own_flags` are file flags to which the verb gives a meaning without `--from`."""
+    def open(self) -> Iterator[Lore]:
+        """Open the database, or else one in memory that holds the file's cases."""
         if self.file is None:
-            if stray := [flag for flag in self.reading.flags if flag not in own_flags]:
-                raise UsageError(f"{stray[0]} says how to read a file, so it needs --from FILE.")
-            with self.database.casebook() as book:
-                yield book
+            with self.database.open() as lore:
+                yield lore
             return
-        source = self.reading.read(self.file)
+        source = self.file_options.read(self.file)
         with caselore.open(":memory:") as lore:
-            book = lore.casebook(book_name(self.file), source.schema)
-            load(source, book, self.reading)
-            yield book
+            with check_cases(source) as checked:
+                self.file_options.store(checked, source, lore.casebook(book_name_for(self.file), source.schema))
+            yield lore
 
-
-def book_name(path: str) -> str:
-    """The casebook that a file is named for.
-
-    >>> book_name("data/jobs.2026.csv.gz")
-    'jobs.2026'
-    """
-    return FIRST_BOOK if path == "-" else PurePath(path.removesuffix(".gz")).stem.strip() or FIRST_BOOK
+    def book_name(self, lore: Lore) -> str:
+        """The name of the chosen casebook."""
+        return self.database.book_name(lore) if self.file is None else book_name_for(self.file)

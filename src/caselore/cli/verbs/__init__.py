@@ -1,1 +1,1 @@
-"""The verbs, in small groups. Each parses its arguments, calls a casebook and presents the answer."""
+"""The verbs, a module for each task. Each verb is followed by the functions that make its answer readable."""

@@ -1,22 +1,22 @@
-"""Verbs that show how cases are used, and revise them by rule."""
+"""Verbs that show how cases are used, and verbs that hide, erase and revise them."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Annotated, Any
 
-import typer
-
+from caselore import admin
+from caselore.cases.errors import InputError
 from caselore.cases.format import format_value, pluralize
-from caselore.cases.records import Feedback
-from caselore.cli import terminal
-from caselore.cli.commands import UsageError
-from caselore.cli.database import Database
-from caselore.cli.display import one_line
-from caselore.cli.terminal import Output, say
-from caselore.cli.verbs.history import CaseId
+from caselore.cli.calls import Call, presenter
+from caselore.cli.commands import Argument, Option, UsageError
+from caselore.cli.display import format_day, one_line, print_columns, print_list
+from caselore.cli.terminal import Output, confirm, echo, warn
 from caselore.revise.rules import RuleChange
-from caselore.revise.signals import Cited, Signal, Usage
+from caselore.revise.signals import Signal, Usage
+
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 
 _ADVICE = {
     "NEVER_RETRIEVED": "Reword them as people would ask, or retire them.",
@@ -25,19 +25,33 @@ _ADVICE = {
     "NEVER_CITED": "Check that they answer the questions that find them.",
     "NEAR_DUPLICATE": "Merge or supersede them.",
 }
+# A change names up to two ids, which are needed whole.
+_MAX_CHANGE_CHARS = 2000
 
 
-def show_signals(signals: Sequence[Signal], about: Callable[[str], Sequence[str]] = lambda _: ()) -> None:
-    """`about` gives further columns for a case's id."""
+# How cases are used
+
+
+@presenter()
+def signals(call: Call) -> None:
+    found = call.run()
+    call.show(found, lambda: show_signals(found))
+
+
+def show_signals(signals: Sequence[Signal], more_cells: Callable[[str], Sequence[str]] = lambda _: ()) -> None:
+    """Print signals by kind, each kind with its advice. `more_cells` gives further columns for a case's id."""
     for kind, group in groupby(signals, attrgetter("kind")):
-        rows = [(f"  {one_line(each.case_id)}", _evidence(kind, each.evidence), *about(each.case_id)) for each in group]
-        say(f"{kind}: {pluralize(len(rows), 'case')}. {_ADVICE[kind]}")
-        _aligned(rows)
-        say("")
-    say(f"{pluralize(len(signals), 'signal')}." if signals else "No case needs attention.")
+        rows = [
+            (f"  {one_line(signal.case_id)}", _format_evidence(kind, signal.evidence), *more_cells(signal.case_id))
+            for signal in group
+        ]
+        echo(f"{kind}: {pluralize(len(rows), 'case')}. {_ADVICE[kind]}")
+        print_columns(rows)
+        echo("")
+    echo(f"{pluralize(len(signals), 'signal')}." if signals else "No case needs attention.")
 
 
-def _evidence(kind: str, evidence: Mapping[str, Any]) -> str:
+def _format_evidence(kind: str, evidence: Mapping[str, Any]) -> str:
     if kind == "NEAR_DUPLICATE":
         return f"overlaps {one_line(evidence['of'])} by {evidence['overlap']:.0%}"
     if kind == "NEVER_RETRIEVED":
@@ -45,168 +59,140 @@ def _evidence(kind: str, evidence: Mapping[str, Any]) -> str:
     found = f"found {pluralize(evidence['retrievals'], 'time')}"
     if kind == "HIGH_RETRIEVAL_LOW_QUALITY":
         return f"{found}; {evidence['low_ratings']:,} of {pluralize(evidence['ratings'], 'rating')} below 0.5"
-    return f"{found}, last on {evidence['last_retrieved'][:10]}"
+    return f"{found}, last on {format_day(evidence['last_retrieved'])}"
 
 
-def show_usage(usages: Sequence[Usage]) -> None:
-    rows = [
-        (
-            one_line(each.case_id),
-            usefulness(each),
-            f"{each.confidence:.2f} ({each.outcome_count:,})",
-            f"{each.citations:,}",
-            f"{each.retrievals:,}",
-            format_value(each.last_retrieved)[:10],
-        )
-        for each in usages
-    ]
-    listed(("case", "usefulness", "confidence", "cited", "retrieved", "last"), rows, "There are no active cases.")
+@presenter()
+def usage(call: Call) -> None:
+    usages = call.run()
+    headers = ("case", "usefulness", "confidence", "cited", "retrieved", "last")
+    call.show(usages, lambda: print_list(headers, list(map(_usage_row, usages)), "There are no active cases."))
 
 
-def usefulness(usage: Usage) -> str:
+def _usage_row(usage: Usage) -> tuple[str, ...]:
+    return (
+        one_line(usage.case_id),
+        format_usefulness(usage),
+        f"{usage.confidence:.2f} ({usage.outcome_count:,})",
+        f"{usage.citations:,}",
+        f"{usage.retrievals:,}",
+        format_day(usage.last_retrieved),
+    )
+
+
+def format_usefulness(usage: Usage) -> str:
+    """A case's usefulness, with the number of ratings behind it."""
     outdated = f", {usage.outdated_count:,} before a rewrite" if usage.outdated_count else ""
     return f"{usage.usefulness:.2f} ({usage.feedback_count:,}{outdated})"
 
 
-def show_feedback(feedback: Sequence[Feedback]) -> None:
-    rows = [
-        (
-            format_value(each.at)[:10],
-            *map(one_line, (each.helped, each.revision, each.key, each.source)),
-            " · ".join(one_line(text) for text in (each.context, each.note) if text),
-        )
-        for each in feedback
-    ]
-    listed(("date", "helped", "revision", "key", "source", "context"), rows, "The case has no feedback.")
+# Hiding and erasing
 
 
-def show_citations(citations: Sequence[Cited]) -> None:
-    rows = [(format_value(each.at)[:10], *map(one_line, (each.case_id, each.source, each.by))) for each in citations]
-    listed(("date", "case", "source", "by"), rows, "There are no such citations.")
+@presenter(rename={"id": "case_id"})
+def retire(call: Call) -> None:
+    entry = call.run()
+    call.show(entry, f"Case {entry.case.id} is retired. caselore reinstate brings it back.")
 
 
-def listed(headers: Sequence[str], rows: Sequence[Sequence[str]], otherwise: str) -> None:
-    _aligned([headers, *rows] if rows else [[otherwise]])
+@presenter()
+def supersede(call: Call) -> None:
+    entry = call.run()
+    call.show(entry, f"Case {entry.case.id} is superseded by {entry.superseded_by}. caselore reinstate brings it back.")
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> None:
-    widths = [min(48, max(map(len, column))) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+@presenter(rename={"id": "case_id"})
+def reinstate(call: Call) -> None:
+    entry = call.run()
+    call.show(entry, f"Case {entry.case.id} is active.")
 
 
-def show_changes(changes: Sequence[RuleChange], summary: str) -> None:
-    for change in changes:
-        logged = f"{change.id}  {format_value(change.at)[:10]}  " if change.id else ""
-        terminal.say(f"{logged}{one_line(_done(change), 2000)}{' (undone)' if change.undone else ''}")
-        terminal.say(f"    {one_line(change.reason)}")
-    terminal.say(f"\n{summary}" if changes else summary)
+@presenter(rename={"id": "case_ids"})
+def erase(call: Call, yes: Yes = False) -> None:
+    """On a terminal, it asks first."""
+    ids = list(dict.fromkeys(call.arguments["id"]))
+    if not yes and sys.stdin.isatty():
+        for case_id in ids:
+            # A mistyped id is reported before the question.
+            call.book.get(case_id)
+        confirm(f'Erase {", ".join(ids)} from "{call.book.name}" for good?')
+    call.run(id=ids)
+    leftovers = admin.leftovers(call.lore, call.book.name)
+    show_removal(call.output, {"erased": ids}, f"Erased {pluralize(len(ids), 'case')}.", leftovers)
 
 
-def _done(change: RuleChange) -> str:
-    if change.action == "retire":
-        return f"retire {change.case_id}"
-    if change.action == "supersede":
-        return f"supersede {change.case_id} by {change.after['superseded_by']}"
-    ((name, value),) = change.after.items()
-    return (
-        f"set {name} of {change.case_id} from {format_value(change.before[name]) or 'nothing'} to {format_value(value)}"
-    )
+def show_removal(output: Output, removed: dict[str, Any], summary: str, leftovers: admin.Leftovers) -> None:
+    """Print what was removed for good, and where copies of it may remain."""
+    if leftovers.warning:
+        warn(f"Warning: {leftovers.warning}")
+    lines = [summary, *filter(None, [leftovers.traces])]
+    if leftovers.snapshots:
+        lines += ["Snapshots are not changed, so these may still hold what was removed:", *leftovers.snapshots]
+    remains = {"snapshots": leftovers.snapshots, "traces": leftovers.traces}
+    output.show(removed | {name: value for name, value in remains.items() if value}, "\n".join(lines))
 
 
-def signals(
-    database: Database,
-    output: Output,
-    min_days: Annotated[float, typer.Option(metavar="DAYS", help="A younger case is not reported as unused.")] = 30,
-    stale_days: Annotated[float, typer.Option(metavar="DAYS", help="A case not found for this long is stale.")] = 90,
-) -> None:
-    """List the cases that need attention, with the evidence."""
-    with database.casebook() as book:
-        found = book.signals(min_days=min_days, stale_days=stale_days)
-    output.show([each.to_dict() for each in found], lambda: show_signals(found))
+# Revising by rule
 
 
-def usage(database: Database, output: Output) -> None:
-    """Show how often each case was found, cited and rated, the most useful first."""
-    with database.casebook() as book:
-        found = book.usage()
-    output.show([each.to_dict() for each in found], lambda: show_usage(found))
-
-
-def feedback(case_id: CaseId, database: Database, output: Output) -> None:
-    """List the feedback on a case, the oldest first."""
-    with database.casebook() as book:
-        found = book.feedback(case_id)
-    output.show([each.to_dict() for each in found], lambda: show_feedback(found))
-
-
-def citations(
-    database: Database,
-    output: Output,
-    case_id: Annotated[str | None, typer.Argument(help="Only those of this case.")] = None,
-    source: Annotated[str | None, typer.Option(metavar="ITEM", help="Only those for this work item.")] = None,
-) -> None:
-    """List which cases were consulted for which work, the oldest first."""
-    with database.casebook() as book:
-        found = book.citations(case_id, source)
-    output.show([each.to_dict() for each in found], lambda: show_citations(found))
-
-
-def compact(
-    database: Database,
-    output: Output,
-    keep_days: Annotated[float, typer.Option(metavar="DAYS", help="Keep the retrievals of this many days.")] = 90,
-) -> None:
-    """Drop old retrievals from the log. Signals, rankings and routing decisions stay as they are."""
-    with database.casebook() as book:
-        dropped = book.compact(keep_days)
-    output.show({"count": dropped}, f"Dropped {pluralize(dropped, 'logged retrieval')}.")
-
-
+@presenter()
 def revise(
-    database: Database,
-    output: Output,
-    rules: Annotated[str | None, typer.Argument(help="A YAML or JSON file. Leave out to use the stored rules.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the changes without making them.")] = False,
-    store: Annotated[bool, typer.Option("--store", help="Also keep these rules for later runs.")] = False,
+    call: Call,
+    rules: Annotated[str | None, Argument(help="A YAML or JSON file. Leave out to use the stored rules.")] = None,
+    store: Annotated[bool, Option(help="Also keep these rules for later runs.")] = False,
 ) -> None:
-    """Retire, supersede or correct cases by rules over their outcomes and feedback."""
     from caselore.revise.rules.language import read_rules
 
+    dry_run = call.arguments["dry_run"]
     if store and rules is None:
         raise UsageError("--store needs a rules file.")
     if store and dry_run:
         raise UsageError("--dry-run writes nothing, so it cannot go with --store. Leave one out.")
-    given = None if rules is None else read_rules(rules)
-    with database.casebook() as book:
-        made = book.revise(given, dry_run=dry_run)
-        if store:
-            book.state["rules"] = given
+    if rules is None and "rules" not in call.book.state:
+        raise InputError("There are no stored rules. Give a file, and keep it with: caselore revise RULES --store")
+    parsed_rules = None if rules is None else read_rules(rules)
+    made = call.run(rules=parsed_rules)
     if not made:
         summary = "Nothing to change."
     elif dry_run:
         summary = f"Would make {pluralize(len(made), 'change')}. Nothing was written."
     else:
         summary = f"Made {pluralize(len(made), 'change')}. caselore unrevise ID reverses one."
-    summary += " The rules are stored." if store else ""
-    output.show([each.to_dict() for each in made], lambda: show_changes(made, summary))
+    if store:
+        call.book.state["rules"] = parsed_rules
+        summary += " The rules are stored."
+    call.show(made, lambda: _show_changes(made, summary))
 
 
-def changes(database: Database, output: Output) -> None:
-    """List the changes that rules have made, the oldest first."""
-    with database.casebook() as book:
-        made = book.changes()
-    summary = f"{pluralize(len(made), 'change')}, {sum(each.undone for each in made):,} undone."
-    output.show([each.to_dict() for each in made], lambda: show_changes(made, summary))
+@presenter()
+def changes(call: Call) -> None:
+    made = call.run()
+    summary = f"{pluralize(len(made), 'change')}, {sum(change.undone for change in made):,} undone."
+    call.show(made, lambda: _show_changes(made, summary))
 
 
-def unrevise(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Ids of changes, from caselore changes.")],
-    database: Database,
-    output: Output,
-) -> None:
-    """Reverse changes that rules have made."""
-    with database.casebook() as book:
-        made = book.unrevise(ids)
-    summary = f"Undid {pluralize(len(made), 'change')}. Rules will not redo one until its case has new evidence."
-    output.show([each.to_dict() for each in made], lambda: show_changes(made, summary))
+@presenter()
+def unrevise(call: Call) -> None:
+    """caselore changes lists their ids."""
+    undone = call.run()
+    summary = f"Undid {pluralize(len(undone), 'change')}. Rules will not redo one until its case has new evidence."
+    call.show(undone, lambda: _show_changes(undone, summary))
+
+
+def _show_changes(changes: Sequence[RuleChange], summary: str) -> None:
+    for change in changes:
+        # The changes of a dry run have no id.
+        stamp = f"{change.id}  {format_day(change.at)}  " if change.id else ""
+        echo(f"{stamp}{one_line(_format_change(change), _MAX_CHANGE_CHARS)}{' (undone)' if change.undone else ''}")
+        echo(f"    {one_line(change.reason)}")
+    echo(f"\n{summary}" if changes else summary)
+
+
+def _format_change(change: RuleChange) -> str:
+    if change.action == "retire":
+        return f"retire {change.case_id}"
+    if change.action == "supersede":
+        return f"supersede {change.case_id} by {change.after['superseded_by']}"
+    ((name, value),) = change.after.items()
+    before = format_value(change.before[name]) or "nothing"
+    return f"set {name} of {change.case_id} from {before} to {format_value(value)}"

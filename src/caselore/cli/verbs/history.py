@@ -1,117 +1,131 @@
-"""Verbs that store, read and remove cases, and record their outcomes and feedback."""
+"""Verbs that record cases, outcomes, feedback and citations, and verbs that look them up."""
 
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
 from itertools import chain, islice
 from typing import Annotated, Any
 
-import typer
-
-from caselore.cases.errors import StoreError
+from caselore import Case, Entry, Outcome, Step
 from caselore.cases.format import format_value, pluralize
-from caselore.cases.records import Case, Outcome, Step
-from caselore.cases.results import Entry
+from caselore.cases.parser import parse_verdict
 from caselore.cases.times import to_utc
-from caselore.cli import terminal
-from caselore.cli.arguments import (
-    Spellings,
-    Where,
-    guessed,
-    json_or_text,
-    pairs,
-    parse_where,
-    parse_words,
-    results,
-    stored_name,
-    verdict,
+from caselore.cli.calls import Call, presenter
+from caselore.cli.commands import Option, UsageError
+from caselore.cli.display import (
+    console,
+    draw,
+    format_day,
+    format_outcome,
+    format_pairs,
+    format_track_record,
+    one_line,
+    print_list,
+    table,
+    text,
 )
-from caselore.cli.commands import UsageError
-from caselore.cli.database import Database
-from caselore.cli.display import assignments, console, draw, happened, one_line, standing, table, text
-from caselore.cli.terminal import Output, harmless, note
-from caselore.cli.verbs.queries import Words
-from caselore.lore import Lore, store_of
-from caselore.retain import snapshot_files
+from caselore.cli.sources import Database
+from caselore.cli.syntax import WordReader, Words, guess_value, json_or_text, parse_pairs
+from caselore.cli.terminal import Output, echo, print_json, warn
 
-CaseId = Annotated[str, typer.Argument(help="The case's id.")]
-CaseIds = Annotated[list[str], typer.Argument(help="The cases' ids.")]
-Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Who did the work.")]
-Results = Annotated[list[str] | None, typer.Option(metavar="NAME=N", help="A number such as cost=380. Repeatable.")]
+Limit = Annotated[int | None, Option("--limit", "-n", min=0, metavar="N", help="Stop after N.")]
+
+# `scan` sets the width of its id column from this many cases, and then prints each as it comes.
+_MEASURED_CASES = 200
+# An id is needed whole, to be copied into another command.
+_MAX_ID_CHARS = 2000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Logged:
-    """What outcomes and feedback have in common."""
-
-    note: Annotated[str | None, typer.Option(metavar="TEXT", help="A remark.")] = None
-    key: Annotated[str | None, typer.Option(metavar="NAME", help="Repeat a key to retry or correct.")] = None
-    at: Annotated[str | None, typer.Option(metavar="TIME", help="When it happened, if not now.")] = None
+# Recording
 
 
-def record_outcome(
-    case_id: CaseId,
-    logged: Logged,
-    database: Database,
+def retain(
     output: Output,
-    success: Annotated[str | None, typer.Argument(help="yes, no, or 0 to 1. Leave out if not judged.")] = None,
-    agent: Agent = None,
-    result: Results = None,
-) -> None:
-    """Record how the work on a case went."""
-    if success is None and not (agent or result or logged.note):
-        raise UsageError("There is nothing to record. Give yes or no, --result, --agent or --note.")
-    judged = None if success is None else verdict(success)
-    with database.casebook() as book:
-        amounts = results(result, book.results, Spellings(book))
-        entry = book.record_outcome(case_id, judged, agent=agent, results=amounts, **asdict(logged))
-    output.show(entry, f"Recorded. Case {case_id} has {standing(entry)}.")
-
-
-def record_feedback(
-    case_id: CaseId,
-    helped: Annotated[str, typer.Argument(help="yes, no, or 0 to 1.")],
-    logged: Logged,
     database: Database,
-    output: Output,
-    context: Annotated[str | None, typer.Option(metavar="TEXT", help="The problem that it was read for.")] = None,
-    retrieval: Annotated[str | None, typer.Option(metavar="ID", help="The retrieval that found it.")] = None,
-    source: Annotated[str | None, typer.Option(metavar="ITEM", help="The work item, such as acme/api#12.")] = None,
+    words: Words = None,
+    id: Annotated[str | None, Option(metavar="ID", help="Replaces the case that has this id.")] = None,
+    solution: Annotated[str | None, Option(metavar="TEXT", help="What was done, as text or JSON.")] = None,
+    step: Annotated[list[str] | None, Option(metavar="ACTION", help="A step of the plan. Repeatable.")] = None,
+    meta: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="To filter on. Repeatable.")] = None,
+    date: Annotated[str | None, Option(metavar="TIME", help="When the case arose.")] = None,
+    success: Annotated[str | None, Option(metavar="VERDICT", help="yes, no, or 0 to 1.")] = None,
+    agent: Annotated[str | None, Option(metavar="AGENT", help="Who did the work.")] = None,
+    results: Annotated[
+        list[str] | None, Option("--result", "--results", metavar="NAME=N", help="Such as cost=380. Repeatable.")
+    ] = None,
 ) -> None:
-    """Record whether a case helped with another problem."""
-    with database.casebook() as book:
-        entry = book.record_feedback(
-            case_id, verdict(helped), context=context, retrieval=retrieval, source=source, **asdict(logged)
+    """Store one case, with its outcome if that is known."""
+    # The method takes whole records, so this verb has options of its own for their fields.
+    if not words:
+        raise UsageError("Give the problem text, features as NAME=VALUE, or both.")
+    verdict = None if success is None else parse_verdict(success.strip())
+    created_at = None if date is None else to_utc(date, "--date")
+    meta_values = {key: guess_value(value) for key, value in parse_pairs(meta, "--meta").items()}
+    with database.open_casebook(create=True) as book:
+        reader = WordReader(book)
+        problem, features = reader.problem_and_features(words, allow_new=True)
+        case = Case(
+            id=id,
+            problem=problem,
+            features=features,
+            solution=json_or_text(solution) if solution and solution[0] in "[{" else solution,
+            plan=tuple(Step(action=reader.parser.action(action)) for action in step or ()),
+            meta=meta_values,
+            created_at=created_at,
         )
-    output.show(entry, f"Recorded. Case {case_id} has {standing(entry)}.")
+        agent = None if agent is None else reader.parser.agent(agent)
+        outcome = Outcome(success=verdict, agent=agent, results=reader.results(results))
+        old = book.get(id) if id is not None and id in book else None
+        case_id = book.retain(case, [] if outcome == Outcome() else [outcome])
+        if old is not None and book.get(case_id).revision != old.revision:
+            dropped = ", ".join(part for part in _part_names(old.case) if part not in _part_names(case))
+            warn(f"Replaced case {case_id}" + (f", dropping its {dropped}." if dropped else "."))
+    output.show({"id": case_id}, case_id)
 
 
-def retract(
-    case_id: CaseId,
-    key: Annotated[str, typer.Argument(help="The key of the outcome or feedback.")],
-    database: Database,
-    output: Output,
-) -> None:
-    """Withdraw an outcome or feedback."""
-    with database.casebook() as book:
-        entry = book.retract(case_id, key)
-    output.show(entry, f"Retracted. Case {case_id} has {standing(entry)}.")
+def _part_names(case: Case) -> list[str]:
+    fields = {"problem": case.problem, "solution": case.solution, "plan": case.plan}
+    filled = [name for name, value in fields.items() if value not in (None, "", ())]
+    return [*filled, *case.features, *(f"meta.{key}" for key in case.meta)]
 
 
-def cite(
-    case_ids: CaseIds,
-    source: Annotated[str, typer.Option(metavar="ITEM", help="The work item, such as acme/api#12.")],
-    database: Database,
-    output: Output,
-    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who consulted them.")] = None,
-) -> None:
-    """Record that cases were consulted for a piece of work."""
-    with database.casebook() as book:
-        added = book.cite(case_ids, source, by)
-    output.show({"count": added}, f"Recorded {pluralize(added, 'new citation')}.")
+@presenter(positional=["case_id", "success"])
+def record_outcome(call: Call) -> None:
+    if not any(call.typed[name] for name in ("success", "agent", "results", "note")):
+        raise UsageError("There is nothing to record. Give yes or no, --result, --agent or --note.")
+    _show_track_record(call, "Recorded")
 
 
-def show_entry(entry: Entry) -> None:
+@presenter()
+def record_feedback(call: Call) -> None:
+    _show_track_record(call, "Recorded")
+
+
+@presenter()
+def retract(call: Call) -> None:
+    _show_track_record(call, "Retracted")
+
+
+def _show_track_record(call: Call, done: str) -> None:
+    entry = call.run()
+    call.show(entry, f"{done}. Case {entry.case.id} has {format_track_record(entry)}.")
+
+
+@presenter(positional=["case_ids"])
+def cite(call: Call) -> None:
+    added = call.run()
+    call.show(added, f"Recorded {pluralize(added, 'new citation')}.")
+
+
+# Looking up
+
+
+@presenter(rename={"id": "case_id"})
+def get(call: Call) -> None:
+    entry = call.run()
+    call.show(entry, lambda: _show_entry(entry))
+
+
+def _show_entry(entry: Entry) -> None:
     case = entry.case
     status = entry.status + (f" by {entry.superseded_by}" if entry.superseded_by else "")
     rows: list[tuple[str, Any]] = [
@@ -126,173 +140,76 @@ def show_entry(entry: Entry) -> None:
             (f"step {number}", step.action + (f" ({step.agent})" if step.agent else ""))
             for number, step in enumerate(case.plan, 1)
         ),
-        ("standing", standing(entry)),
+        ("standing", format_track_record(entry)),
     ]
     draw(table(["", ""], [[text(label, "dim"), value] for label, value in rows if value is not None]))
     if entry.outcomes:
-        draw("", table(["key", "at", "outcome"], [[each.key, each.at, happened(each)] for each in entry.outcomes]))
+        outcomes = [[outcome.key, outcome.at, format_outcome(outcome)] for outcome in entry.outcomes]
+        draw("", table(["key", "at", "outcome"], outcomes))
 
 
-def show_entries(entries: Iterable[Entry]) -> None:
-    """Lines are written as they come, since a casebook may not fit in memory. Only a terminal's are cut short."""
+@presenter()
+def scan(call: Call, limit: Limit = None) -> None:
+    """With --json, each case is one line."""
+    if order_by := call.arguments.get("order_by"):
+        direction = "-" if order_by.startswith("-") else ""
+        call.arguments["order_by"] = direction + call.reader.feature_name(order_by.removeprefix("-"))
+    entries = islice(call.run(), limit)
+    if call.output.as_json:
+        for entry in entries:
+            print_json(entry)
+    else:
+        _show_entries(entries)
+
+
+def _show_entries(entries: Iterable[Entry]) -> None:
+    """Print each case as it comes, since a casebook may not fit in memory. Lines are cut short only on a terminal."""
     from rich.cells import cell_len, set_cell_size
 
     rest = iter(entries)
-    if not (first := list(islice(rest, 200))):
-        terminal.say("No cases.")
+    if not (first := list(islice(rest, _MEASURED_CASES))):
+        echo("No cases.")
         return
     width = console().width if sys.stdout.isatty() else None
-    left = max(2, *(cell_len(one_line(entry.case.id)) for entry in first))
-    terminal.say(f"{'id':<{left}}  {'created':<10}  case")
+    id_width = max(len("id"), *(cell_len(one_line(entry.case.id)) for entry in first))
+    echo(f"{'id':<{id_width}}  created     case")
     for entry in chain(first, rest):
         case = entry.case
-        told = [case.problem, assignments(case.features), *map(happened, entry.outcomes[-1:])]
+        case_id = one_line(case.id, _MAX_ID_CHARS)
         status = "" if entry.status == "active" else f"({entry.status}) "
-        name = one_line(case.id, 2000)
-        line = f"{name}{' ' * (left - cell_len(name))}  {format_value(case.created_at)[:10]}  {status}"
-        line += one_line(" · ".join(filter(None, told)))
-        terminal.say(set_cell_size(line, width - 1) + "…" if width and cell_len(line) > width else line)
+        summary = [case.problem, format_pairs(case.features), *map(format_outcome, entry.outcomes[-1:])]
+        line = f"{case_id}{' ' * (id_width - cell_len(case_id))}  {format_day(case.created_at)}  {status}"
+        line += one_line(" · ".join(filter(None, summary)))
+        echo(set_cell_size(line, width - 1) + "…" if width and cell_len(line) > width else line)
 
 
-def retain(
-    database: Database,
-    output: Output,
-    words: Words = None,
-    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Replaces the case that has this id.")] = None,
-    solution: Annotated[str | None, typer.Option(metavar="TEXT", help="What was done, as text or JSON.")] = None,
-    step: Annotated[list[str] | None, typer.Option(metavar="ACTION", help="A step of the plan. Repeatable.")] = None,
-    meta: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="To filter on. Repeatable.")] = None,
-    date: Annotated[str | None, typer.Option(metavar="TIME", help="When the case arose.")] = None,
-    success: Annotated[str | None, typer.Option(metavar="VERDICT", help="yes, no, or 0 to 1.")] = None,
-    agent: Agent = None,
-    result: Results = None,
-) -> None:
-    """Store one case, with its outcome if that is known."""
-    if not words:
-        raise UsageError("Give the problem text, features as NAME=VALUE, or both.")
-    judged = None if success is None else verdict(success)
-    created_at = None if date is None else to_utc(date, "--date")
-    details = {key: guessed(value) for key, value in pairs(meta, "--meta").items()}
-    with database.casebook(create=True) as book:
-        owner = f'Casebook "{book.name}"'
-        problem, features = parse_words(words, book.schema.features, Spellings(book), owner, open_ended=True)
-        case = Case(
-            id=id,
-            problem=problem,
-            features=features,
-            solution=json_or_text(solution) if solution and solution[0] in "[{" else solution,
-            plan=tuple(Step(action=action) for action in step or ()),
-            meta=details,
-            created_at=created_at,
+@presenter()
+def values(call: Call, limit: Limit = None) -> None:
+    counts = list(islice(call.run().items(), limit))
+    rows = [(f"{count:,}".rjust(len("cases")), one_line(value)) for value, count in counts]
+    call.output.show(
+        [{"value": value, "count": count} for value, count in counts],
+        lambda: print_list(("cases", "value"), rows, "No active case has a value for it."),
+    )
+
+
+@presenter()
+def feedback(call: Call) -> None:
+    ratings = call.run()
+    rows = [
+        (
+            format_day(rating.at),
+            *map(one_line, (rating.helped, rating.revision, rating.key, rating.source)),
+            " · ".join(one_line(remark) for remark in (rating.context, rating.note) if remark),
         )
-        outcome = Outcome(success=judged, agent=agent, results=results(result, book.results, Spellings(book)))
-        old = book.get(id) if id is not None and id in book else None
-        case_id = book.retain(case, [] if outcome == Outcome() else [outcome])
-        if old is not None and book.get(case_id).revision != old.revision:
-            dropped = ", ".join(part for part in _parts(old.case) if part not in _parts(case))
-            terminal.note(f"Replaced case {case_id}" + (f", dropping its {dropped}." if dropped else "."))
-    output.show({"id": case_id}, case_id)
+        for rating in ratings
+    ]
+    headers = ("date", "helped", "revision", "key", "source", "context")
+    call.show(ratings, lambda: print_list(headers, rows, "The case has no feedback."))
 
 
-def _parts(case: Case) -> list[str]:
-    whole = {"problem": case.problem, "solution": case.solution, "plan": case.plan}
-    named = [name for name, value in whole.items() if value not in (None, "", ())]
-    return [*named, *case.features, *(f"meta.{key}" for key in case.meta)]
-
-
-def get(case_id: CaseId, database: Database, output: Output) -> None:
-    """Show one case with its outcomes."""
-    with database.casebook() as book:
-        entry = book.get(case_id)
-    output.show(entry, lambda: show_entry(entry))
-
-
-def scan(
-    database: Database,
-    output: Output,
-    where: Where = None,
-    order_by: Annotated[str | None, typer.Option(metavar="NAME", help="What to sort by; -NAME descends.")] = None,
-    limit: Annotated[int | None, typer.Option("--limit", "-n", min=0, metavar="N", help="Stop after N.")] = None,
-) -> None:
-    """List cases, retired ones too."""
-    with database.casebook() as book:
-        known = book.schema.features
-        if order_by and (name := stored_name(order_by.removeprefix("-"), known)):
-            order_by = f"-{name}" if order_by.startswith("-") else name
-        entries = islice(book.scan(where=parse_where(where, known, Spellings(book)), order_by=order_by), limit)
-        if output.as_json:
-            for entry in entries:
-                terminal.print_json(entry)
-        else:
-            show_entries(entries)
-
-
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why.")]
-
-
-def retire(case_id: CaseId, database: Database, output: Output, reason: Reason = None) -> None:
-    """Hide a case from queries, reversibly."""
-    with database.casebook() as book:
-        entry = book.retire(case_id, reason)
-    output.show(entry, f"Case {case_id} is retired. caselore reinstate brings it back.")
-
-
-def supersede(
-    old: Annotated[str, typer.Argument(help="The id of the case to hide.")],
-    new: Annotated[str, typer.Argument(help="The id of the case that replaces it.")],
-    database: Database,
-    output: Output,
-    reason: Reason = None,
-) -> None:
-    """Hide a case in favour of another, reversibly."""
-    with database.casebook() as book:
-        entry = book.supersede(old, new, reason)
-    output.show(entry, f"Case {old} is superseded by {new}. caselore reinstate brings it back.")
-
-
-def reinstate(case_id: CaseId, database: Database, output: Output) -> None:
-    """Bring back a retired or superseded case."""
-    with database.casebook() as book:
-        entry = book.reinstate(case_id)
-    output.show(entry, f"Case {case_id} is active.")
-
-
-def erase(
-    case_ids: CaseIds,
-    database: Database,
-    output: Output,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
-) -> None:
-    """Remove cases and their history for good."""
-    ids = list(dict.fromkeys(case_ids))
-    with database.open() as lore:
-        book = lore.casebook(database.chosen(lore.casebooks()))
-        if not yes and sys.stdin.isatty():
-            for case_id in ids:
-                book.get(case_id)
-            sys.stderr.write(harmless(f'Erase {", ".join(ids)} from "{book.name}" for good? [y/N] '))
-            sys.stderr.flush()
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise typer.Abort
-        book.erase(ids)
-        lines = [f"Erased {pluralize(len(ids), 'case')}."]
-        remaining = _snapshots_of(lore, book.name)
-        traces = store_of(lore).scrub_leaves
-    if traces:
-        lines.append(traces)
-    if remaining:
-        lines += ["Snapshots are not changed, so these may still hold what was erased:", *remaining]
-    found = {"erased": ids, "snapshots": remaining, "traces": traces}
-    output.show({name: value for name, value in found.items() if value}, "\n".join(lines))
-
-
-def _snapshots_of(lore: Lore, casebook: str) -> list[str]:
-    """Unfinished ones count too, since they hold data all the same."""
-    if (folder := store_of(lore).snapshot_folder) is None:
-        return []
-    try:
-        snapshots, strays = snapshot_files.survey(folder, lore.tenant)
-    except StoreError as error:
-        note(f"Warning: {error}")
-        return []
-    return [each.path for each in snapshots if casebook in each.casebooks] + list(strays)
+@presenter(positional=["case_id"])
+def citations(call: Call) -> None:
+    found = call.run()
+    rows = [(format_day(cited.at), *map(one_line, (cited.case_id, cited.source, cited.by))) for cited in found]
+    call.show(found, lambda: print_list(("date", "case", "source", "by"), rows, "There are no such citations."))

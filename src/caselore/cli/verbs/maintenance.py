@@ -1,206 +1,191 @@
-"""Verbs that check and copy a database, and manage its tokens."""
+"""Verbs for a whole database: take and restore snapshots, check it, and copy it to another store."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
-import typer
+import click
 
+from caselore import admin, snapshots
 from caselore.cases.errors import NotFoundError, StoreError, quote
-from caselore.cases.format import pluralize
-from caselore.cases.records import Value
-from caselore.cli.commands import UsageError
-from caselore.cli.database import Database
-from caselore.cli.display import draw, one_line, table
-from caselore.cli.terminal import Output, note, say
-from caselore.lore import Lore, store_of
-from caselore.retain import integrity as stored
-from caselore.retain import sqlite, tokens
-from caselore.retain.books import Book
-from caselore.retain.copy import copy_database, require_contents, uids
-from caselore.retain.store import Store
-from caselore.retain.tokens import Token
-from caselore.retrieve import index as indexes
+from caselore.cases.format import format_value, pluralize
+from caselore.cli.commands import Argument, Option, SubVerbs, UsageError
+from caselore.cli.display import one_line
+from caselore.cli.sources import Database
+from caselore.cli.terminal import Output, echo, warn
+from caselore.snapshots import Listing, Pruned, Snapshot
 
-_DAMAGED = 3
-_UNCHECKED = "unchecked"
-_INDEX = {
-    indexes.NONE: "no saved index",
-    indexes.SOUND: "its index agrees",
-    indexes.REBUILT: "its index was damaged or out of date, and has been rebuilt",
-    _UNCHECKED: "its index was left as it is",
+_DAMAGED_EXIT_CODE = 3
+_INDEX_VERDICTS = {
+    "none": "no saved index",
+    "sound": "its index agrees",
+    "rebuilt": "its index was damaged or out of date, and has been rebuilt",
+    "unchecked": "its index was left as it is",
 }
 
-
-@dataclass(frozen=True, kw_only=True, slots=True)
-class CheckedBook(Value):
-    tenant: str
-    name: str
-    cases: int
-    index: str
-    problems: tuple[str, ...]
+Name = Annotated[str, Argument(help='A name from caselore snapshot list, a path, or "latest".')]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Checked(Value):
-    """`problems` are those outside any one casebook."""
+@dataclass(frozen=True, kw_only=True)
+class SnapshotFolder:
+    """The options that say whose snapshots, and where."""
 
-    ok: bool
-    problems: tuple[str, ...]
-    casebooks: tuple[CheckedBook, ...]
+    database: Database
+    folder: Annotated[str | None, Option(metavar="PATH", help="Where the snapshots are. Else beside the database.")] = (
+        None
+    )
 
-
-def check(database: Database, output: Output) -> None:
-    """Verify the database and its saved indexes, and rebuild an index that is wrong. No record is changed."""
-    if database.book is not None:
-        raise UsageError("check covers every casebook of every tenant. Leave out --book.")
-    # Opening would make a new database of it.
-    if os.path.isfile(database.location) and not os.path.getsize(database.location):
-        raise StoreError(f"The file {database.whereabouts} is empty. Check --db, or restore a snapshot.")
-    with database.open() as lore:
-        checked = _checked(store_of(lore))
-    if database.index_url:
-        note("Qdrant's collections were not compared with the database.")
-    output.show(checked, lambda: _show(checked))
-    if not checked.ok:
-        raise typer.Exit(_DAMAGED)
+    @property
+    def path(self) -> Path:
+        if self.database.book is not None:
+            raise UsageError("A snapshot holds all of a tenant's casebooks. Leave out --book.")
+        if self.folder is None:
+            return snapshots.default_folder(self.database.location)
+        if not self.folder.strip():
+            raise UsageError("--folder is empty. Give a path, or leave it out.")
+        return Path(self.folder)
 
 
-def _checked(store: Store) -> Checked:
-    problems = _found(lambda: stored.check_database(store))
-    with store.read() as tx:
-        names = sorted(tx.execute("SELECT tenant, name FROM books"))
-    # An index may hold the last good copy of what a damaged database has lost.
-    casebooks = tuple(_checked_book(store, tenant, name, may_repair=not problems) for tenant, name in names)
-    return Checked(
-        ok=not problems and not any(each.problems for each in casebooks), problems=problems, casebooks=casebooks
+def create_snapshot(place: SnapshotFolder, output: Output) -> None:
+    """Take a snapshot of the tenant's casebooks. Writers carry on meanwhile."""
+    folder = place.path
+    with place.database.open() as lore:
+        snapshot = snapshots.create(lore, folder=folder)
+    output.show(snapshot, f"Saved {_format_contents(snapshot)} in {snapshot.path}")
+
+
+def list_snapshots(place: SnapshotFolder, output: Output) -> None:
+    """List the snapshots, the newest first."""
+    found = snapshots.list(place.path, tenant=place.database.tenant)
+    _warn_of_damage(found)
+    output.show(
+        found,
+        lambda: _show_snapshots(found.snapshots, f"{pluralize(len(found.snapshots), 'snapshot')} in {place.path}"),
     )
 
 
-def _checked_book(store: Store, tenant: str, name: str, *, may_repair: bool) -> CheckedBook:
-    cases, index = 0, _UNCHECKED
-
-    def findings() -> Iterator[str]:
-        nonlocal cases, index
-        book, is_sound = Book(store, tenant, name), may_repair
-        with book.reading() as session:
-            cases = session.slots - session.erased
-            for finding in stored.check_casebook(session):
-                is_sound = False
-                yield finding
-        if is_sound:
-            index = indexes.check_saved_index(book)
-
-    problems = _found(findings)
-    return CheckedBook(tenant=tenant, name=name, cases=cases, index=index, problems=problems)
+def verify_snapshot(name: Name, place: SnapshotFolder, output: Output) -> None:
+    """Check that a snapshot is whole."""
+    snapshot = snapshots.verify(place.path, name, tenant=place.database.tenant)
+    output.show(
+        snapshot, f"Snapshot {snapshot.name} is whole: {_format_contents(snapshot)}, of {snapshot.source or 'no file'}."
+    )
 
 
-def _found(findings: Callable[[], Iterator[str]]) -> tuple[str, ...]:
-    """Damage can also stop a check, in any way. That is one more finding, and the other checks go on."""
-    found = []
-    try:
-        for finding in findings():
-            found.append(finding)
-    except StoreError as error:
-        found.append(str(error))
-    except Exception as error:
-        found.append(f"Its records cannot be read: {type(error).__name__}: {error}")
-    return tuple(found)
+def restore_snapshot(
+    name: Name,
+    place: SnapshotFolder,
+    output: Output,
+    force: Annotated[bool, Option(help="Replace live casebooks, saving them first.")] = False,
+) -> None:
+    """Make the tenant's casebooks those of a snapshot."""
+    folder = place.path
+    if not place.database.exists:
+        # First, so that a mistyped name leaves no empty database behind.
+        snapshots.verify(folder, name, tenant=place.database.tenant)
+    with place.database.open(create=True) as lore:
+        done = snapshots.restore(lore, name, folder=folder, force=force)
+    for warning in done.notes:
+        warn(f"Warning: {warning}")
+    summary = f"Restored {_format_contents(done.snapshot)} from {done.snapshot.name}."
+    if done.safety:
+        summary += f" What it replaced is in snapshot {done.safety.name}."
+    output.show(done, summary)
 
 
-def _show(checked: Checked) -> None:
+def prune_snapshots(
+    place: SnapshotFolder,
+    output: Output,
+    keep: Annotated[int, Option(metavar="N", help="Always keep this many of the newest that verify.")] = 3,
+    max_age: Annotated[float, Option(metavar="DAYS", help="Of the rest, remove those older than this.")] = 30,
+    dry_run: Annotated[bool, Option(help="List what would go, and remove nothing.")] = False,
+) -> None:
+    """Remove old snapshots."""
+    done = snapshots.prune(place.path, tenant=place.database.tenant, keep=keep, max_age=max_age, dry_run=dry_run)
+    _warn_of_damage(done)
+    removed, kept = pluralize(len(done.removed), "snapshot"), f"{len(done.kept):,}"
+    summary = f"Would remove {removed} and keep {kept}." if dry_run else f"Removed {removed} and kept {kept}."
+    output.show(done, lambda: _show_snapshots(done.removed, summary))
+
+
+def _warn_of_damage(found: Listing | Pruned) -> None:
+    for fault in found.damaged.values():
+        warn(f"Warning: {fault}")
+    for path, why in found.skipped.items():
+        warn(f"Warning: {path} is not a snapshot and was left alone: {why}.")
+
+
+def _format_contents(snapshot: Snapshot) -> str:
+    return f"{pluralize(len(snapshot.casebooks), 'casebook')} with {pluralize(snapshot.counts.get('cases', 0), 'case')}"
+
+
+def _show_snapshots(listed: Sequence[Snapshot], summary: str) -> None:
+    for snapshot in listed:
+        size = f"{snapshot.size / 1e6:,.1f} MB"
+        line = "  ".join([one_line(snapshot.name), format_value(snapshot.created_at), size, _format_contents(snapshot)])
+        echo(f"{line}, replaced by a restore" if snapshot.safety else line)
+        echo(f"  {one_line(snapshot.source or 'Not a file')}: {one_line(', '.join(snapshot.casebooks))}")
+    echo(summary)
+
+
+snapshot = SubVerbs(
+    "Take, verify, restore and prune backups of a tenant's casebooks.",
+    create=create_snapshot,
+    list=list_snapshots,
+    verify=verify_snapshot,
+    restore=restore_snapshot,
+    prune=prune_snapshots,
+)
+
+
+def check(output: Output, database: Database) -> None:
+    """Verify the database, and rebuild a saved index that is wrong. No record is changed."""
+    if database.book is not None:
+        raise UsageError("check covers every casebook of every tenant. Leave out --book.")
+    # Opening an empty file would make a new database of it.
+    if os.path.isfile(database.location) and not os.path.getsize(database.location):
+        raise StoreError(f"The file {database.whereabouts} is empty. Check --db, or restore a snapshot.")
+    with database.open() as lore:
+        checked = admin.check(lore)
+    if database.index_url:
+        warn("Qdrant's collections were not compared with the database.")
+    output.show(checked, lambda: _show_check(checked))
+    if not checked.ok:
+        raise click.exceptions.Exit(_DAMAGED_EXIT_CODE)
+
+
+def _show_check(checked: admin.Checked) -> None:
     for problem in checked.problems:
-        say(problem)
-    for each in checked.casebooks:
-        say(
-            f"{quote(each.name)} of tenant {quote(each.tenant)}: {pluralize(each.cases, 'case')}; {_INDEX[each.index]}."
-        )
-        for problem in each.problems:
-            say(f"  {problem}")
+        echo(problem)
+    for book in checked.casebooks:
+        cases = pluralize(book.cases, "case")
+        echo(f"{quote(book.name)} of tenant {quote(book.tenant)}: {cases}; {_INDEX_VERDICTS[book.index]}.")
+        for problem in book.problems:
+            echo(f"  {problem}")
     if checked.ok:
-        say(f"The database is sound, with {pluralize(len(checked.casebooks), 'casebook')}.")
+        echo(f"The database is sound, with {pluralize(len(checked.casebooks), 'casebook')}.")
     else:
-        say("Problems remain, and no record was changed. If records are damaged, restore a snapshot to a new --db.")
+        echo("Problems remain, and no record was changed. If records are damaged, restore a snapshot to a new --db.")
 
 
 def copy(
-    source: Annotated[str, typer.Argument(help="The database to read: a path or a postgresql:// URL.")],
-    target: Annotated[str, typer.Argument(help="A new or empty database.")],
+    source: Annotated[str, Argument(help="The database to read: a path or a postgresql:// URL.")],
+    target: Annotated[str, Argument(help="A new or empty database.")],
     output: Output,
 ) -> None:
     """Copy a whole database to another store: every tenant, with logs and tokens."""
-    if any(not each.strip() or each == sqlite.MEMORY for each in (source, target)):
+    if any(not location.strip() or location == ":memory:" for location in (source, target)):
         raise UsageError("Give a path or a postgresql:// URL for both the source and the target.")
-    if not (origin := Database(db=source)).exists:
-        raise NotFoundError(f"There is no database {origin.whereabouts} to copy. Check the source.")
-    with origin.open() as old:
-        require_contents(store_of(old))
-        with Database(db=target).open(create=True) as new:
-            counts, place = copy_database(store_of(old), store_of(new)), store_of(new).place
-        left = [f"caselore-{uid}" for uid in uids(store_of(old))] if origin.index_url else []
-    copied = f"{pluralize(counts['books'], 'casebook')} with {pluralize(counts['cases'], 'case')}"
-    summary = f"Copied {copied} and {pluralize(counts['tokens'], 'token')} to {place}. Every table's row count matches."
-    output.show({"target": place, "counts": counts}, summary)
-    if left:
-        note(f"Erasing in the copy misses the source's Qdrant collections. Once moved, delete: {' '.join(left)}")
-
-
-def create(
-    database: Database,
-    output: Output,
-    name: Annotated[str | None, typer.Argument(help="Who or what it is for.")] = None,
-    read_only: Annotated[bool, typer.Option("--read-only", help="It may ask, but changes nothing.")] = False,
-) -> None:
-    """Make a token for the tenant, and print it this once. From then on the server requires tokens."""
-    is_new = not database.exists
-    with _opened(database, create=True) as lore:
-        token, text = tokens.create(store_of(lore), lore.tenant, may_write=not read_only, name=name)
-    output.show(token.to_dict() | {"token": text}, text)
-    if not output.as_json:
-        note(f"Token {token.id} is {_rights(token)} for tenant {one_line(token.tenant)}. It cannot be shown again.")
-        note(f"It is for the database {database.whereabouts}.")
-    if is_new:
-        note(f"Warning: there was no database {database.whereabouts}, so one was created. It guards no other.")
-
-
-def list_tokens(database: Database, output: Output) -> None:
-    """List every tenant's tokens, revoked ones too."""
-    with _opened(database) as lore:
-        found = tokens.list_all(store_of(lore))
-    rows = [
-        [
-            each.id,
-            each.tenant,
-            each.name or "",
-            "revoked" if each.revoked_at else _rights(each),
-            f"{each.created_at:%F}",
-        ]
-        for each in found
-    ]
-    view = (lambda: draw(table(["id", "tenant", "name", "access", "created"], rows))) if rows else "No tokens."
-    output.show([each.to_dict() for each in found], view)
-
-
-def revoke(
-    id: Annotated[str, typer.Argument(help="An id from caselore token list, or the token itself.")],
-    database: Database,
-    output: Output,
-) -> None:
-    """Refuse a token from now on, on every server."""
-    with _opened(database) as lore:
-        token = tokens.revoke(store_of(lore), id)
-    output.show(token, f"Revoked token {token.id} of tenant {one_line(token.tenant)}.")
-
-
-def _opened(database: Database, *, create: bool = False) -> Lore:
-    if database.book is not None:
-        raise UsageError("A token covers all of a tenant's casebooks. Leave out --book.")
-    return database.open(create=create)
-
-
-def _rights(token: Token) -> str:
-    return "read-write" if token.may_write else "read-only"
-
-
-TOKEN: dict[str, Callable[..., None]] = {"create": create, "list": list_tokens, "revoke": revoke}
+    if not (original := Database(db=source)).exists:
+        raise NotFoundError(f"There is no database {original.whereabouts} to copy. Check the source.")
+    with original.open() as lore:
+        copied = admin.copy(lore, lambda: Database(db=target).open(create=True))
+    counts = copied.counts
+    contents = f"{pluralize(counts['books'], 'casebook')} with {pluralize(counts['cases'], 'case')}"
+    contents += f" and {pluralize(counts['tokens'], 'token')}"
+    summary = f"Copied {contents} to {copied.target}. Every table's row count matches."
+    output.show({"target": copied.target, "counts": counts}, summary)
+    if collections := " ".join(copied.collections):
+        warn(f"Erasing in the copy misses the source's Qdrant collections. Once moved, delete: {collections}")

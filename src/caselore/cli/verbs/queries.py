@@ -1,215 +1,201 @@
 """Verbs that ask about a new problem."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-import typer
-
-from caselore.casebook import Casebook
+from caselore import Calibration, Match, Plan, Retrieval, Routing
 from caselore.cases.errors import quote
-from caselore.cases.format import pluralize
+from caselore.cases.format import format_number, format_value, pluralize, round_to_interval
 from caselore.cases.schema import PROBLEM
-from caselore.cli import arguments, presenters, progress, terminal
-from caselore.cli.arguments import ACTION, AGENT, SAMPLE, Spellings, Where, estimable, parse_where, parse_words
+from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import UsageError
-from caselore.cli.database import Database
-from caselore.cli.presenters import show_calibration, show_retrieval, show_routing
-from caselore.cli.sources import Origin
-from caselore.cli.terminal import Output
-from caselore.reuse.route.decision import Routing
+from caselore.cli.display import clipped, draw, format_pairs, interval_bar, note_lines, one_line, table, text
+from caselore.cli.precedents import AllParts, Show, precedent_blocks
 
-Words = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="WORDS", help="The problem text, and features as NAME=VALUE.", show_default=False),
-]
+if TYPE_CHECKING:
+    from rich.console import RenderableType
 
+    from caselore.reuse.route.decision import Option
 
-@dataclass(frozen=True, kw_only=True)
-class Question:
-    """A query against an open casebook. `arguments` go to any of its query methods."""
-
-    book: Casebook
-    arguments: dict[str, Any]
-    spellings: Spellings
-
-    def parts(self) -> dict[str, Any]:
-        """The values that are compared, those of a `--like` case included."""
-        parts: dict[str, Any] = {}
-        if (like := self.arguments["like"]) is not None:
-            case = self.book.get(like).case
-            parts = {PROBLEM: case.problem, **case.features}
-        if self.arguments[PROBLEM] is not None:
-            parts[PROBLEM] = self.arguments[PROBLEM]
-        return {name: value for name, value in (parts | self.arguments["features"]).items() if value is not None}
+# How many precedents are shown, or named in a table's cell.
+_FEW = 3
+_NO_FIGURE = "-"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Asking:
-    """What is asked, and of which casebook or file."""
-
-    words: Words = None
-    like: Annotated[
-        str | None, typer.Option("--like", metavar="CASE_ID", help="Ask about this case, and leave it out.")
-    ] = None
-    where: Where = None
-    as_of: Annotated[
-        str | None, typer.Option("--as-of", metavar="TIME", help="Use only what was known at this time.")
-    ] = None
-    origin: Origin
-
-    @contextmanager
-    def question(self, *, own_flags: tuple[str, ...] = ()) -> Iterator[Question]:
-        with self.origin.casebook(own_flags=own_flags) as book:
-            known, spellings = book.schema.features, Spellings(book)
-            problem, features = parse_words(self.words or (), known, spellings, f'Casebook "{book.name}"')
-            where = parse_where(self.where, known, spellings) or None
-            arguments = {PROBLEM: problem, "features": features, "where": where, "as_of": self.as_of, "like": self.like}
-            if problem and len(book) and not any(each.case.problem for each in islice(book.scan(), SAMPLE)):
-                way = "Pass" if self.origin.file else "Import them with"
-                terminal.note(f"Note: The cases have no problem text to compare yours with. {way} --problem COLUMN.")
-            yield Question(book=book, arguments=arguments, spellings=spellings)
+@presenter()
+def retrieve(call: Call, all_parts: AllParts = False) -> None:
+    retrieval = call.run()
+    call.show(retrieval, lambda: _show_retrieval(retrieval, call.query_parts(), all_parts, call.is_logged))
 
 
-AllParts = Annotated[bool, typer.Option("--all-parts", help="Show every part of a wide breakdown.")]
-Show = Annotated[int, typer.Option(min=0, metavar="N", help="How many of the cases to show.")]
+def _show_retrieval(retrieval: Retrieval, query: Mapping[str, Any], all_parts: bool, is_logged: bool) -> None:
+    blocks = list(precedent_blocks(retrieval.matches, query, all_parts=all_parts))[1:] or [text("No case matches.")]
+    blocks += note_lines(retrieval.notes)
+    if is_logged:
+        blocks += ["", text(f"Retrieval {retrieval.id} at {format_value(retrieval.at)}", "dim")]
+    draw(*blocks)
 
 
-def retrieve(
-    asking: Asking,
-    output: Output,
-    k: Annotated[int, typer.Option("-k", min=1, metavar="N", help="How many cases.")] = 5,
-    min_similarity: Annotated[float, typer.Option(min=0, max=1, metavar="X", help="Leave out cases less alike.")] = 0,
-    rank: Annotated[
-        str, typer.Option("--rank", metavar="BY", help="similarity, or usefulness to let feedback and age count.")
-    ] = "similarity",
-    all_parts: AllParts = False,
-) -> None:
-    """Find the most similar past cases, and why they match."""
-    with asking.question() as question:
-        found = question.book.retrieve(**question.arguments, k=k, min_similarity=min_similarity, rank=rank)
-        is_kept = asking.origin.file is None
-        output.show(found, lambda: show_retrieval(found, question.parts(), all_parts=all_parts, is_kept=is_kept))
+@presenter()
+def brief(call: Call) -> None:
+    prompt_text = call.run()
+    call.show(prompt_text, prompt_text)
 
 
-def calibrate(
-    asking: Asking,
-    output: Output,
-    k: Annotated[int | None, typer.Option("-k", min=1, metavar="N", help="How many cases to estimate from.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="AGENT", help="Count only this agent's outcomes.")] = None,
-    coverage: Annotated[float, typer.Option(metavar="X", help="How often the interval should hold.")] = 0.8,
-    show: Show = 3,
-    all_parts: AllParts = False,
-) -> None:
-    """Estimate cost, time or success from similar cases.
-
-    --result names what to estimate: a result, or a numeric feature, which is then left out of a --like query.
-    """
-    with asking.question(own_flags=("--result",)) as question:
-        wanted = [_estimable(name, question) for name in asking.origin.reading.result or ()]
-        answer = question.book.calibrate(**question.arguments, k=k, agent=by, coverage=coverage)
-        weightless = [name for name, feature in question.book.schema.features.items() if not feature.weight]
-        output.show(
-            answer,
-            lambda: show_calibration(
-                answer, question.parts(), wanted, coverage, weightless=weightless, cases=show, all_parts=all_parts
-            ),
-        )
-
-
-def _estimable(typed: str, question: Question) -> str:
-    """The stored name of what is to be estimated. A feature is taken out of the query, which it would give away."""
-    book, given = question.book, question.arguments["features"]
-    if (name := estimable(typed, book)) in book.schema.features:
-        if given.get(name) is not None:
+# --agent names a file's column, so the agent to count goes by another name.
+@presenter(rename={"agent": "by"}, file_flags=["--result"])
+def calibrate(call: Call, show: Show = _FEW, all_parts: AllParts = False) -> None:
+    """--result names what to estimate: a result, or a numeric feature, which is then left out of a --like query."""
+    query_features, schema = call.arguments["features"], call.book.schema
+    wanted = list(dict.fromkeys(map(call.reader.quantity_name, call.file_options.results or ())))
+    for name in wanted:
+        if query_features.get(name) is not None:
             raise UsageError(f"{quote(name)} is both given and asked for with --result. Drop one.")
-        given[name] = None
-    return name
+        if name in schema.features:
+            # In the query, it would give the answer away.
+            query_features[name] = None
+    calibration = call.run()
+    call.show(calibration, lambda: _show_calibration(call, calibration, wanted, show, all_parts))
 
 
-def brief(
-    asking: Asking,
-    output: Output,
-    max_chars: Annotated[int, typer.Option(min=1, metavar="N", help="The longest that the text may be.")] = 4000,
-) -> None:
-    """Write the most useful precedents as text for a prompt."""
-    with asking.question() as question:
-        text = question.book.brief(**question.arguments, max_chars=max_chars)
-    output.show({"brief": text}, text)
+def _show_calibration(call: Call, calibration: Calibration, wanted: Sequence[str], cases: int, all_parts: bool) -> None:
+    query = call.query_parts()
+    # The estimate of a feature that the query gives is only that value again. One of weight 0 is usually a row number.
+    dull = {*query, *(name for name, feature in call.book.schema.features.items() if not feature.weight)}
+    names = wanted or [name for name in calibration.stats if name not in dull]
+    if not calibration.count and not any(name in calibration.stats for name in names):
+        notes = () if calibration.stats else calibration.notes
+        draw(text("No case matches, so there is nothing to estimate from."), *note_lines(notes))
+        return
 
-
-def embed(database: Database, output: Output) -> None:
-    """Compute the embeddings that are missing. An interrupted run keeps what it has done."""
-    with database.casebook() as book, progress.bar("Embedding") as report:
-        made = book.embed(report)
-        is_wanted = any(getattr(part, "embedder", None) for part in book.schema.parts.values())
-    unwanted = 'No text in the schema has an embedder. Set "embedder": "default" on one with caselore schema.'
-    output.show({"count": made}, f"Embedded {pluralize(made, 'text')}." if is_wanted else unwanted)
-
-
-def explain(
-    id: Annotated[str, typer.Argument(help="The id that retrieve or route printed.")],
-    database: Database,
-    output: Output,
-    all_parts: AllParts = False,
-) -> None:
-    """Show a past retrieval or routing as it was decided."""
-    with database.casebook() as book:
-        found = book.explain(id)
-    parts = {PROBLEM: found.query.get(PROBLEM), **found.query.get("features", {})}
-    if isinstance(found, Routing):
-        output.show(found, lambda: show_routing(found, parts, cases=None, all_parts=all_parts, is_kept=True))
+    summary = "From the whole casebook"
+    if calibration.count:
+        summary = f"From {pluralize(calibration.count, 'similar case')}"
+        summary += f" (mean similarity {calibration.mean_similarity:.2f})"
+    if calibration.success_rate is not None:
+        summary += f", with {calibration.success_rate:.0%} success"
+    blocks: list[RenderableType] = [text(f"{summary}:"), ""]
+    if names:
+        interval = f">{call.arguments['coverage'] * 100:g}% interval"
+        headers = ["", ">estimate", interval, ">median", ">range seen", ">cases"]
+        blocks.append(table(headers, [_estimate_row(name, calibration) for name in names]))
     else:
-        output.show(found, lambda: show_retrieval(found, parts, all_parts=all_parts, is_kept=True))
+        blocks.append(text("No number is left to estimate. Name one with --result NAME."))
+    blocks += note_lines(calibration.notes)
+    if nearest := calibration.precedents[:cases]:
+        blocks += ["", text(f"The most similar ({len(nearest)} of {calibration.count:,}):")]
+        blocks += precedent_blocks(nearest, query, all_parts=all_parts, estimated=names)
+    draw(*blocks)
 
 
-Costs = Annotated[
-    list[str] | None,
-    typer.Option("--cost", metavar="NAME=WEIGHT", help="The success that one unit of a result is worth. Repeatable."),
-]
+def _estimate_row(name: str, calibration: Calibration) -> list[Any]:
+    if (stat := calibration.stats.get(name)) is None:
+        return [name, "unknown", "", "", "", 0]
+    interval = "unknown" if stat.low is None else f"{format_number(stat.low)} to {format_number(stat.high)}"
+    seen = f"{format_number(stat.min)} to {format_number(stat.max)}"
+    estimate = format_number(round_to_interval(stat.estimate, stat.low, stat.high))
+    return [name, text(estimate, "bold"), interval, format_number(stat.median), seen, stat.count]
 
 
-def route(
-    asking: Asking,
-    output: Output,
-    candidate: Annotated[
-        list[str] | None, typer.Option(metavar="AGENT", help="Who may take it, if not everyone. Repeatable.")
-    ] = None,
-    cost: Costs = None,
-    explore: Annotated[bool, typer.Option("--explore", help="Sample, so that newcomers get work too.")] = False,
-    seed: Annotated[int | None, typer.Option(min=0, metavar="N", help="Makes --explore repeatable.")] = None,
-    show: Show = 3,
-    all_parts: AllParts = False,
-) -> None:
-    """Choose who should take a problem, by how each agent did on similar cases."""
-    if seed is not None and not explore:
+@presenter()
+def route(call: Call, show: Show = _FEW, all_parts: AllParts = False) -> None:
+    if call.typed["seed"] is not None and not call.typed["explore"]:
         raise UsageError("--seed is for sampling, so it needs --explore.")
-    with asking.question() as question:
-        book, is_kept = question.book, asking.origin.file is None
-        routing = book.route(
-            **question.arguments,
-            candidates=question.spellings.names(AGENT, candidate) or None,
-            costs=arguments.costs(cost, book),
-            explore=explore,
-            seed=seed,
-        )
-        output.show(
-            routing, lambda: show_routing(routing, question.parts(), cases=show, all_parts=all_parts, is_kept=is_kept)
-        )
+    routing = call.run()
+    call.show(routing, lambda: _show_routing(routing, call.query_parts(), show, all_parts, call.is_logged))
 
 
-def adapt(
-    asking: Asking,
-    output: Output,
-    agent: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Who is available, if not everyone. Repeatable.")
-    ] = None,
-    without: Annotated[list[str] | None, typer.Option(metavar="ACTION", help="A step to omit. Repeatable.")] = None,
+def _show_routing(
+    routing: Routing, query: Mapping[str, Any], cases: int | None, all_parts: bool, is_logged: bool
 ) -> None:
-    """Compose a plan from the plans of similar cases."""
-    with asking.question() as question:
-        agents, actions = question.spellings.names(AGENT, agent), question.spellings.names(ACTION, without)
-        plan = question.book.adapt(**question.arguments, agents=agents or None, without=actions)
-    output.show(plan, lambda: presenters.show_plan(plan))
+    is_sampled = routing.probability < 1
+    chance = f", sampled with a {routing.probability:.0%} chance" if is_sampled else ""
+    headers = ["agent", "expected success", "80% interval", ">similar (n)", ">overall (n)"]
+    blocks: list[RenderableType] = [
+        text(f"Route to {one_line(routing.agent)}{chance}.", "bold"),
+        "",
+        table(headers, [_success_row(option, routing.agent) for option in routing.options]),
+        *_results_table(routing, is_sampled),
+    ]
+    if routing.costs:
+        terms = (f" {'+' if cost < 0 else '-'} {abs(cost):g} * {name}" for name, cost in routing.costs.items())
+        blocks += ["", text(f"Ranked by utility: success{''.join(terms)}")]
+    blocks += note_lines(routing.notes)
+    if nearest := routing.precedents[:cases]:
+        blocks += ["", text("The most similar:"), *precedent_blocks(nearest, query, all_parts=all_parts)]
+    if is_logged:
+        blocks += ["", text(f"Routing {routing.id} at {format_value(routing.at)}", "dim")]
+    draw(*blocks)
+
+
+def _success_row(option: "Option", chosen: str) -> list[Any]:
+    return [
+        text(one_line(option.agent), "bold" if option.agent == chosen else ""),
+        interval_bar(option.low, option.success, option.high).append(f" {option.success:.2f}"),
+        f"{option.low:.2f} to {option.high:.2f}",
+        _NO_FIGURE if option.similar is None else f"{option.similar:.2f} ({format_number(option.support)})",
+        _NO_FIGURE if option.overall is None else f"{option.overall:.2f} ({option.count:,})",
+    ]
+
+
+def _results_table(routing: Routing, is_sampled: bool) -> list["RenderableType"]:
+    """Each agent's expected results, utility, chance and precedents. One table of everything would pass 80 columns."""
+    options = routing.options
+    names = dict.fromkeys(name for option in options for name in option.results)
+    columns = [(f">expected {name}", [format_number(option.results.get(name)) for option in options]) for name in names]
+    if routing.costs:
+        columns.append((">utility", [f"{option.utility:.3f}" for option in options]))
+    if is_sampled:
+        columns.append((">chance", [f"{option.probability:.0%}" for option in options]))
+    if any(option.precedents for option in options):
+        columns.append(("precedents", [one_line(option.precedents[:_FEW] or _NO_FIGURE) for option in options]))
+    rows = zip([one_line(option.agent) for option in options], *(cells for _, cells in columns), strict=True)
+    return ["", table(["agent", *(header for header, _ in columns)], rows)] if columns else []
+
+
+@presenter()
+def adapt(call: Call) -> None:
+    plan = call.run()
+    call.show(plan, lambda: show_plan(plan))
+
+
+def show_plan(plan: Plan) -> None:
+    """Print a plan's steps, what was changed and why, and the cases behind it."""
+    blocks: list[RenderableType] = [text("There are no steps to propose.")]
+    if plan.steps:
+        rows = [
+            [number, text(one_line(step.action), "bold"), one_line(step.agent), one_line(format_pairs(step.params))]
+            for number, step in enumerate(plan.steps, 1)
+        ]
+        agent_header = "agent" if any(step.agent for step in plan.steps) else ""
+        params_header = "params" if any(step.params for step in plan.steps) else ""
+        steps = table([">", "action", agent_header, params_header], rows)
+        blocks = [text(f"A plan of {pluralize(len(rows), 'step')}:"), "", steps]
+    if plan.changes:
+        reasons = [
+            [change.kind, change.reason + (f" See {one_line(change.precedents[:_FEW])}." if change.precedents else "")]
+            for change in plan.changes
+        ]
+        blocks += ["", text("Changes from the typical plan:"), table(["", ""], reasons, indent=2)]
+    blocks += note_lines(plan.notes)
+    if nearest := plan.precedents[:_FEW]:
+        blocks += ["", text("The most similar cases with a plan:")]
+        blocks.append(table(["case", ">similarity", "latest outcome", "plan"], map(_plan_row, nearest), indent=2))
+    draw(*blocks)
+
+
+def _plan_row(match: Match) -> list[object]:
+    verdicts = [outcome.success for outcome in match.outcomes if outcome.success is not None]
+    verdict = "not judged" if not verdicts else "succeeded" if verdicts[-1] >= 0.5 else "failed"
+    actions = clipped([step.action for step in match.case.plan], width=80)
+    return [clipped(match.case.id, width=30), f"{match.similarity:.2f}", verdict, actions]
+
+
+@presenter()
+def explain(call: Call, all_parts: AllParts = False) -> None:
+    answer = call.run()
+    query = {PROBLEM: answer.query.get(PROBLEM), **answer.query.get("features", {})}
+    if isinstance(answer, Routing):
+        call.show(answer, lambda: _show_routing(answer, query, None, all_parts, is_logged=True))
+    else:
+        call.show(answer, lambda: _show_retrieval(answer, query, all_parts, is_logged=True))

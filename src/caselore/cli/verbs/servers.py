@@ -1,4 +1,4 @@
-"""Verbs that serve other programs."""
+"""Verbs that serve other programs over HTTP and MCP, and manage the tokens that let them in."""
 
 import ipaddress
 import logging
@@ -10,43 +10,40 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from caselore.cases.errors import InputError, NotFoundError, needs_extra, quote
-from caselore.cli import terminal
-from caselore.cli.commands import UsageError
-from caselore.cli.database import Database
-from caselore.lore import Lore, qdrant_of, store_of
-from caselore.retain import tokens
+from caselore import Lore, admin
+from caselore.cases.errors import InputError, NotFoundError, missing_extra, quote
+from caselore.cli.commands import Argument, Option, SubVerbs, UsageError
+from caselore.cli.display import draw, format_day, one_line, table
+from caselore.cli.sources import Database
+from caselore.cli.terminal import Output, warn
 
 if TYPE_CHECKING:
     from caselore.garden.watcher import Watcher
 
-_PORT = 8765
+_DEFAULT_PORT = 8765
 # Clients kill a server that has not left about two seconds after they close its input.
-_LEAVING_SECONDS = 1
+_MCP_EXIT_SECONDS = 1
 # Within the 30 seconds that container runtimes commonly allow, with time left to save the indexes.
 _GRACE_SECONDS = 20
+# Long enough for any first sync, which may embed a large garden.
 _FIRST_SYNC_SECONDS = 86_400
 
-Embeddings = Annotated[bool, typer.Option("--embeddings", help="Search the garden by meaning too.")]
+Embeddings = Annotated[bool, Option("--embeddings", help="Search the garden by meaning too.")]
 
 
 def mcp(
     database: Database,
-    garden: Annotated[
-        str | None, typer.Option("--garden", metavar="FOLDER", help="Watch these notes and serve Hortora's tools.")
-    ] = None,
+    garden: Annotated[str | None, Option(metavar="FOLDER", help="Watch these notes and serve Hortora's tools.")] = None,
     embeddings: Embeddings = False,
-    http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP instead of stdio.")] = False,
-    host: Annotated[str | None, typer.Option("--host", help="127.0.0.1 (the default), localhost or ::1.")] = None,
-    port: Annotated[int | None, typer.Option("--port", min=0, max=65535, help=f"{_PORT}; 0 takes a free one.")] = None,
+    http: Annotated[bool, Option(help="Serve streamable HTTP instead of stdio.")] = False,
+    host: Annotated[str | None, Option(help="127.0.0.1 (the default), localhost or ::1.")] = None,
+    port: Annotated[int | None, Option(min=0, max=65535, help=f"{_DEFAULT_PORT}; 0 takes a free one.")] = None,
 ) -> None:
     """Serve the casebooks, or a garden, to an MCP client."""
     if not http and (host is not None or port is not None):
         raise UsageError("--host and --port need --http.")
     garden = _garden_folder(garden, embeddings)
-    _require("mcp", "mcp", "watchfiles")
+    _require_extra("mcp", "mcp", "watchfiles")
     from caselore.mcp.casebook_tools import casebook_server
     from caselore.mcp.garden_tools import garden_server
     from caselore.mcp.server import Access, listen, serve_http, serve_stdio
@@ -55,11 +52,11 @@ def mcp(
     with ExitStack() as stack:
         listener = None
         if http:
-            listener = stack.enter_context(listen(host or "127.0.0.1", _PORT if port is None else port))
+            listener = stack.enter_context(listen(host or "127.0.0.1", _DEFAULT_PORT if port is None else port))
         lore = stack.enter_context(database.open(create=True))
 
         def grant(_: object) -> Access:
-            if http and tokens.any_created(store_of(lore)):
+            if http and admin.requires_tokens(lore):
                 raise InputError("This database requires tokens, which mcp --http does not check. Use: caselore serve")
             return Access(lore)
 
@@ -67,27 +64,27 @@ def mcp(
         if garden is None:
             server = casebook_server(grant, database.book)
         else:
-            keeper = stack.enter_context(_tended(garden, lore, database.book, embeddings))
-            server = garden_server(grant, lambda _: keeper)
+            watcher = stack.enter_context(_watch_garden(garden, lore, database.book, embeddings))
+            server = garden_server(grant, lambda _: watcher)
         if listener is None:
             serve_stdio(server)
         else:
-            serve_http(server, listener, lambda url: terminal.note(f"Serving MCP at {url}"))
+            serve_http(server, listener, lambda url: warn(f"Serving MCP at {url}"))
 
 
 def serve(
     database: Database,
-    host: Annotated[str, typer.Option("--host", help="The address. Any but loopback needs tokens.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option("--port", min=0, max=65535, help="0 takes a free one.")] = _PORT,
+    host: Annotated[str, Option(help="The address. Any but loopback needs tokens.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = _DEFAULT_PORT,
     names: Annotated[
         list[str] | None,
-        typer.Option("--allow-host", metavar="NAME", help="A name that callers reach the server by. Needs tokens."),
+        Option("--allow-host", metavar="NAME", help="A name that callers reach the server by. Needs tokens."),
     ] = None,
     garden: Annotated[
-        str | None, typer.Option("--garden", metavar="FOLDER", help="Watch these notes and serve Hortora's routes.")
+        str | None, Option(metavar="FOLDER", help="Watch these notes and serve Hortora's routes.")
     ] = None,
     embeddings: Embeddings = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Log problems, but not each request.")] = False,
+    quiet: Annotated[bool, Option(help="Log problems, but not each request.")] = False,
 ) -> None:
     """Serve the HTTP API, MCP and the web console."""
     if garden is None and database.book is not None:
@@ -95,7 +92,7 @@ def serve(
     if any("/" in name or "*" in name for name in names or ()):
         raise UsageError("--allow-host takes one whole name, such as lore.example.com. Repeat it for more.")
     garden = _garden_folder(garden, embeddings)
-    _require("server", "starlette", "jinja2", "uvicorn", "mcp", "watchfiles")
+    _require_extra("server", "starlette", "jinja2", "uvicorn", "mcp", "watchfiles")
     exposed = bool(names) or not _is_loopback(host)
     if exposed and not _has_token(database):
         raise InputError(
@@ -113,26 +110,27 @@ def serve(
         listener = stack.enter_context(bind(host, port))
         gate = Gate(lambda tenant: replace(database, tenant=tenant).open(create=True), database.tenant, exposed=exposed)
         stack.callback(gate.close)
-        if qdrant := qdrant_of(gate.home):
-            qdrant.check()
+        admin.check_index(gate.home)
         known = gate.home.casebooks()
-        keeper = None if garden is None else stack.enter_context(_tended(garden, gate.home, database.book, embeddings))
-        app = create_app(gate, hosts=names or ([] if exposed else [host]), watcher=keeper)
+        watcher = (
+            None if garden is None else stack.enter_context(_watch_garden(garden, gate.home, database.book, embeddings))
+        )
+        app = create_app(gate, hosts=names or ([] if exposed else [host]), watcher=watcher)
         who = "to holders of a token" if gate.needs_token() else "to this machine, without tokens,"
 
         def announce(url: str) -> None:
-            terminal.note(f"Serving {who} at {url}")
-            if keeper and not quiet:
-                threading.Thread(target=_name_garden, args=(keeper, known), daemon=True).start()
+            warn(f"Serving {who} at {url}")
+            if watcher and not quiet:
+                threading.Thread(target=_announce_garden, args=(watcher, known), daemon=True).start()
 
         serve_app(app if quiet else RequestLog(app), listener, announce, grace=_GRACE_SECONDS)
 
 
-def _name_garden(keeper: "Watcher", known: list[str]) -> None:
-    """A replica with the notes at another path starts a history of its own, which must not go unnoticed."""
-    if keeper.ready(_FIRST_SYNC_SECONDS) and (garden := keeper.garden):
+def _announce_garden(watcher: "Watcher", known: list[str]) -> None:
+    """Name the garden's casebook. A replica with the notes at another path starts a new one, which should be seen."""
+    if watcher.ready(_FIRST_SYNC_SECONDS) and (garden := watcher.garden):
         age = "" if garden.book.name in known else ", which is new and has no history"
-        terminal.note(f"The garden is the casebook {quote(garden.book.name)}{age}.")
+        warn(f"The garden is the casebook {quote(garden.book.name)}{age}.")
 
 
 def _is_loopback(host: str) -> bool:
@@ -146,7 +144,7 @@ def _has_token(database: Database) -> bool:
     if not database.exists:
         return False
     with database.open() as lore:
-        return any(each.revoked_at is None for each in tokens.list_all(store_of(lore)))
+        return any(token.revoked_at is None for token in admin.list_tokens(lore))
 
 
 def _garden_folder(garden: str | None, embeddings: bool) -> str | None:
@@ -155,26 +153,83 @@ def _garden_folder(garden: str | None, embeddings: bool) -> str | None:
     if garden is not None and not os.path.isdir(garden := os.path.expanduser(garden)):
         raise NotFoundError(f"There is no folder {quote(garden)}. Check --garden; an MCP client needs a full path.")
     if embeddings:
-        _require("embeddings", "onnxruntime", "tokenizers", "huggingface_hub")
+        _require_extra("embeddings", "onnxruntime", "tokenizers", "huggingface_hub")
     return garden
 
 
-def _require(extra: str, *modules: str) -> None:
+def _require_extra(extra: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise InputError(needs_extra("This", extra))
+        raise missing_extra("This", extra)
 
 
 @contextmanager
-def _tended(folder: str, lore: Lore, book: str | None, embeddings: bool) -> Iterator["Watcher"]:
+def _watch_garden(folder: str, lore: Lore, book: str | None, embeddings: bool) -> Iterator["Watcher"]:
     from caselore.garden.watcher import Watcher
 
-    keeper = Watcher(folder, lore, name=book, embedder="default" if embeddings else None)
-    keeper.start()
+    watcher = Watcher(folder, lore, name=book, embedder="default" if embeddings else None)
+    watcher.start()
     try:
-        yield keeper
+        yield watcher
     finally:
-        stopped = keeper.stop(_LEAVING_SECONDS)
+        stopped = watcher.stop(_MCP_EXIT_SECONDS)
     if not stopped:
         # The next sync finishes one that is cut short, but Python cannot shut down safely under a running model.
         lore.close()
         os._exit(0)
+
+
+def create_token(
+    output: Output,
+    database: Database,
+    name: Annotated[str | None, Argument(help="Who or what it is for.")] = None,
+    read_only: Annotated[bool, Option(help="It may ask, but changes nothing.")] = False,
+) -> None:
+    """Make a token for the tenant, and print it this once. From then on the server requires tokens."""
+    is_new = not database.exists
+    with _open_for_tokens(database, create=True) as lore:
+        token, secret = admin.create_token(lore, may_write=not read_only, name=name)
+    output.show(token.to_dict() | {"token": secret}, secret)
+    if not output.as_json:
+        warn(f"Token {token.id} is {_rights(token)} for tenant {one_line(token.tenant)}. It cannot be shown again.")
+        warn(f"It is for the database {database.whereabouts}.")
+    if is_new:
+        warn(f"Warning: there was no database {database.whereabouts}, so one was created. It guards no other.")
+
+
+def list_tokens(output: Output, database: Database) -> None:
+    """List every tenant's tokens, revoked ones too."""
+    with _open_for_tokens(database) as lore:
+        tokens = admin.list_tokens(lore)
+    headers = ["id", "tenant", "name", "access", "created"]
+    output.show(tokens, (lambda: draw(table(headers, map(_token_row, tokens)))) if tokens else "No tokens.")
+
+
+def _token_row(token: admin.Token) -> list[str]:
+    access = "revoked" if token.revoked_at else _rights(token)
+    return [token.id, token.tenant, token.name or "", access, format_day(token.created_at)]
+
+
+def revoke_token(
+    id: Annotated[str, Argument(help="An id from caselore token list, or the token itself.")],
+    output: Output,
+    database: Database,
+) -> None:
+    """Refuse a token from now on, on every server."""
+    with _open_for_tokens(database) as lore:
+        token = admin.revoke_token(lore, id)
+    output.show(token, f"Revoked token {token.id} of tenant {one_line(token.tenant)}.")
+
+
+def _open_for_tokens(database: Database, *, create: bool = False) -> Lore:
+    if database.book is not None:
+        raise UsageError("A token covers all of a tenant's casebooks. Leave out --book.")
+    return database.open(create=create)
+
+
+def _rights(token: admin.Token) -> str:
+    return "read-write" if token.may_write else "read-only"
+
+
+token = SubVerbs(
+    "Make, list and revoke the tokens of caselore serve.", create=create_token, list=list_tokens, revoke=revoke_token
+)

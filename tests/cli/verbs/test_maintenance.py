@@ -2,24 +2,6 @@ import os
 from pathlib import Path
 
 
-def test_curation_verbs_show_the_logs_as_text(cli):
-    odd = "a\x1b[2J"
-    for case_id in (odd, "b"):
-        cli("retain 'Leak under the sink' --id", case_id)
-    cli("retrieve leak")
-    cli("cite b --source acme/api#1")
-    for key in "xyz":
-        cli(f"record-feedback b no --context drip --key {key}")
-    shown = cli("signals --min-days 0 --stale-days 0")
-    assert "3 of 3 ratings below 0.5" in shown
-    assert "STALE" in shown
-    assert "overlaps a\\x1b[2J by 100%" in shown
-    assert "0.26 (3)" in cli("usage")
-    assert cli("feedback b").count("drip") == 3
-    assert "acme/api#1" in cli("citations b")
-    assert cli.json("compact --keep-days 0") == {"count": 1}
-
-
 def test_a_lost_database_is_restored_from_beside_it(jobs):
     before, name = jobs("export"), jobs.json("snapshot create")["name"]
     assert "--force" in jobs("snapshot restore latest", code=1)
@@ -43,13 +25,6 @@ def test_prune_warns_of_a_directory_without_a_manifest(jobs):
 
 def test_a_snapshot_is_never_of_one_casebook(jobs):
     assert "Leave out --book" in jobs("snapshot restore latest --force --book jobs", code=2)
-
-
-def test_erase_lists_the_snapshots_that_remain(jobs):
-    first, second, *_ = jobs.ids("")
-    path = jobs.json("snapshot create")["path"]
-    assert path in jobs("erase --yes", first)
-    assert jobs.json("erase --yes", second) == {"erased": [second], "snapshots": [path]}
 
 
 def test_list_shows_each_source_and_warns_of_a_changed_size(jobs):

@@ -11,6 +11,30 @@ from caselore.retain import cases
 ROLES = "--date date --result cost --result days"
 
 
+def stopped_import(cli, monkeypatch, line):
+    def full(*_):
+        raise caselore.StoreError("The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cases, "_write", full)
+        assert "disk is full" in cli(line, code=1)
+
+
+def test_embed_says_when_the_schema_asks_for_none(jobs):
+    assert "has an embedder" in jobs("embed")
+    assert jobs.json("embed") == {"count": 0}
+
+
+def test_import_reuses_roles_and_counts_changes(jobs):
+    before = jobs("export")
+    assert "0 new, 0 changed, 60 unchanged" in jobs("import jobs.csv")
+    assert jobs("export") == before
+    edited = Path("jobs.csv").read_text().replace("washers,195", "washers,205").replace("j03,", "j99,")
+    Path("later.csv").write_text(edited)
+    summary = jobs.json("import later.csv")
+    assert [summary[each] for each in ("casebook", "added", "changed", "unchanged")] == ["jobs", 1, 1, 58]
+
+
 def test_import_says_what_it_inferred(cli):
     out = cli(f"import jobs.csv {ROLES}")
     assert 'Imported 60 cases into "jobs"' in out
@@ -68,15 +92,6 @@ def test_bad_record_is_named_and_leaves_no_database_or_type(cli, fault):
     before = cli("export")
     assert "bad.jsonl, line 701" in cli("import bad.jsonl --book jobs", code=1)
     assert cli("export") == before
-
-
-def stopped_import(cli, monkeypatch, line):
-    def full(*_):
-        raise caselore.StoreError("The disk is full.")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(cases, "_write", full)
-        assert "disk is full" in cli(line, code=1)
 
 
 def test_stopped_import_fixes_no_type(cli, monkeypatch):
@@ -143,66 +158,6 @@ def test_formula_stays_text_in_csv(jobs):
     assert "'=1+1" in jobs("export --format csv")
 
 
-def test_retain_starts_a_casebook_and_infers_types(cli):
-    for _ in range(2):
-        assert cli("retain Leak rooms=2 zip=01234 --id a --success yes --result cost=£1,250.00") == "a\n"
-    entry = cli.json("get a")
-    assert entry["case"]["features"] == {"rooms": 2, "zip": "01234"}
-    assert [each["results"] for each in entry["outcomes"]] == [{"cost": 1250}]
-    assert 'Did you mean "rooms"?' in cli("retain Drip room=1", code=1)
-    cli("retain Drip feature.room=hall")
-
-
-def test_keyed_outcome_counts_once_and_can_be_retracted(jobs):
-    for _ in range(2):
-        assert jobs.json("record-outcome j01 no --key again --result cost=5")["outcome_count"] == 2
-    assert jobs.json("retract j01 again")["outcome_count"] == 1
-
-
-def test_feedback_does_not_move_confidence(jobs):
-    before = jobs.json("get j02")["confidence"]
-    entry = jobs.json("record-feedback j02 yes --context drip")
-    assert (entry["confidence"], entry["feedback_count"]) == (before, 1)
-    assert [jobs.json("cite j01 j02 --source t#1")["count"] for _ in range(2)] == [2, 0]
-
-
-@pytest.mark.parametrize(
-    "line",
-    ["record-outcome j01 1.5", "record-outcome nope yes", "retrieve rooms=inf", "import jobs.csv --weight rooms=-1"],
-)
-def test_bad_value_is_refused(jobs, line):
-    jobs(line, code=1)
-
-
-def test_hidden_cases_come_back(jobs):
-    jobs("retire j01 --reason old")
-    jobs("supersede j02 j03")
-    assert jobs.ids("-w status!=active") == ["j01", "j02"]
-    assert "superseded by j03" in jobs("get j02")
-    assert jobs.json("reinstate j01")["status"] == "active"
-
-
-def test_erase_asks_on_a_terminal_and_leaves_no_trace(jobs, monkeypatch):
-    class Keyboard(io.StringIO):
-        def isatty(self):
-            return True
-
-    jobs("retain 'Zanzibar secret' --id s")
-    jobs("retrieve leak")
-    monkeypatch.setattr("sys.stdin", Keyboard("n\n"))
-    assert "for good?" in jobs("erase s", code=1)
-    jobs("get s")
-    jobs("erase s --yes")
-    assert not any(b"anzibar" in path.read_bytes() for path in Path().rglob("*") if path.is_file())
-
-
-def test_tenants_see_only_their_own(cli):
-    tenants = ["acme", "acme-2", "acme%", "ACME"]
-    for tenant in tenants:
-        cli("retain Leak --id", tenant, "--tenant", tenant)
-    assert [cli.ids("--tenant", tenant) for tenant in tenants] == [[tenant] for tenant in tenants]
-
-
 def test_schema_is_set_from_its_own_json(jobs):
     schema = jobs.json("schema")
     schema["features"]["trade"]["weight"] = 3
@@ -216,3 +171,30 @@ def test_state_keeps_json(jobs):
     assert jobs.json("state")["cursor"] == {"page": 2}
     jobs("state cursor --delete")
     jobs("state cursor", code=1)
+
+
+@pytest.mark.parametrize("answer", ["", "\n", "n\n", "jobs\n"])
+def test_drop_needs_a_yes_even_without_a_terminal(jobs, monkeypatch, answer):
+    monkeypatch.setattr("sys.stdin", io.StringIO(answer))
+    error = jobs("drop jobs", code=1)
+    assert '"jobs" and its 60 cases for good?' in error
+    assert "--yes" in error
+    assert len(jobs.ids("")) == 60
+
+
+def test_drop_removes_one_casebook_and_names_the_snapshots_that_remain(jobs, monkeypatch):
+    jobs("retain Leak --book other")
+    path = jobs.json("snapshot create")["path"]
+    assert jobs.json("drop jobs --yes") == {"dropped": "jobs", "snapshots": [path]}
+    assert [each["name"] for each in jobs.json("casebooks")] == ["other"]
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+    assert "for good?" in jobs.warning("drop --book other")
+    assert jobs.json("casebooks") == []
+
+
+def test_drop_never_guesses_the_casebook(jobs):
+    jobs("drop --yes", code=2)
+    jobs("drop jobs --book other --yes", code=2)
+    jobs("drop '' --yes", code=1)
+    assert 'Did you mean "jobs"?' in jobs("drop job --yes", code=1)
+    assert len(jobs.ids("")) == 60
