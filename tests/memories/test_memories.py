@@ -257,3 +257,14 @@ def test_misuse_is_refused_with_the_way_out(mem0):
         Mem0("mem0", namespace="a")
     with caselore.open(":memory:") as lore, pytest.raises(InputError, match="schema's problem"):
         lore.casebook("jobs", Schema({"title": Text(memory=mem0.adapter())}))
+
+
+def test_dropping_a_casebook_removes_its_texts_and_no_others(backend, opened, tmp_path, caplog):
+    opened(backend.adapter(), "kept").retain(CASES[0])
+    opened(backend.adapter()).retain_many(CASES)
+    with caselore.open(tmp_path / "lore.db") as lore:
+        lore.drop("jobs")
+        assert "without its text memory" in caplog.text
+        lore.casebook("jobs", Schema({}, problem=Text(memory=backend.adapter())))
+        lore.drop("jobs")
+    assert backend.held() == [LEAK]

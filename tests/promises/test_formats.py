@@ -132,6 +132,11 @@ def test_a_format_1_attempt_keeps_the_exception_that_ended_it(tmp_path, outcome,
     with caselore.open(path) as lore:
         (migrated,) = lore.casebook("jobs").get("bath").outcomes
     assert (migrated.exception, migrated.note) == (exception, outcome["note"])
+    record = {"id": "bath", "problem": "Leak", "outcomes": [outcome | {"key": "attempt-1"}]}
+    with caselore.open(":memory:") as lore:
+        lore.casebook("old").retain_many([{"caselore": 1}, record])
+        lore.casebook("new").retain_many([next(lore.casebook("old").export()), record])
+        assert [lore.casebook(name).get("bath").outcomes[0].exception for name in ("old", "new")] == [exception, None]
 
 
 def test_a_read_only_database_is_read_whole_and_left_unchanged(folder, facts, monkeypatch):

@@ -429,3 +429,27 @@ def test_tenants_share_neither_cases_nor_word_counts(book, exact, path, url):
         assert [key for key, _ in scored(theirs, problem="pipak valaz")] == ["theirs"]
         assert_same(book, exact)
         lore._qdrant.drop_collection(theirs._book.uid)
+
+
+def test_dropping_a_casebook_removes_its_collection_or_else_nothing(indexed, book):
+    book.retrieve()
+    name = f"caselore-{book._book.uid}"
+    with failing(Collection, "drop"), pytest.raises(caselore.StoreError):
+        indexed.drop("jobs")
+    assert (len(book), name in collections(indexed)) == (100, True)
+    indexed.drop("jobs")
+    assert (indexed.casebooks(), name in collections(indexed)) == ([], False)
+
+
+def test_a_replica_that_is_overtaken_by_a_drop_leaves_no_collection(indexed, book, path, monkeypatch):
+    create = Collection.create
+
+    def overtaken(collection, dense):
+        with caselore.open(path) as other:
+            other.casebook("jobs")._book.drop()
+        return create(collection, dense)
+
+    monkeypatch.setattr(Collection, "create", overtaken)
+    with pytest.raises(caselore.StoreError, match="dropped"):
+        book.retrieve()
+    assert f"caselore-{book._book.uid}" not in collections(indexed)

@@ -129,3 +129,49 @@ def test_a_wrong_rank_or_discount_is_named(book):
         book.retrieve(TIMEOUT, rank="usefullness")
     with pytest.raises(InputError, match="discount"):
         book.retrieve(TIMEOUT, discount=lambda meta: 2)
+
+
+@pytest.fixture(params=["file", "memory"])
+def shelf(request, tmp_path):
+    with caselore.open(tmp_path / "lore.db" if request.param == "file" else ":memory:") as lore:
+        (book := lore.casebook("notes")).retain_many({"id": id, "problem": "leak", "meta": {"id": id}} for id in "abcd")
+        yield book
+
+
+def test_a_discount_may_read_and_query_its_casebook(shelf):
+    shelf.record_outcome("c", True)
+
+    def discount(meta):
+        assert len(shelf.retrieve("leak").matches) == 4
+        return shelf.get(meta["id"]).confidence
+
+    (best,) = shelf.retrieve("leak", k=1, discount=discount).matches
+    assert (best.case.id, best.score) == ("c", pytest.approx(shelf.get("c").confidence))
+
+
+def test_a_discount_may_change_its_casebook_and_is_asked_once_about_a_case(shelf):
+    asked = []
+
+    def discount(meta):
+        asked.append(meta["id"])
+        shelf.retain({"problem": "leak", "meta": {"id": f"after {meta['id']}"}})
+        shelf.erase("d")
+        return {"a": 0.1, "b": 0.9, "c": 0.5}[meta["id"]]
+
+    found = shelf.retrieve("leak", k=2, discount=discount).matches
+    assert ([(match.case.id, match.score) for match in found], asked) == ([("b", 0.9), ("c", 0.5)], list("abc"))
+
+
+@pytest.mark.parametrize("path", ["lore.db", None])
+def test_an_embedder_that_queries_its_casebook_fails_at_once(tmp_path, path):
+    def embedder(texts):
+        if texts == ["drip"]:
+            book.retrieve()
+        return [[1.0, 0.0]] * len(texts)
+
+    with caselore.open(tmp_path / path if path else ":memory:") as lore:
+        book = lore.casebook("notes", caselore.Schema({}, problem=caselore.Text(embedder=embedder)))
+        book.retain({"problem": "leak"})
+        with pytest.raises(InputError, match="waited for itself"):
+            book.retrieve("drip")
+        assert book.retrieve("leak").matches

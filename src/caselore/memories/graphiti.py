@@ -17,31 +17,14 @@ T = TypeVar("T")
 _starting = threading.Lock()
 
 
-@cache
-def _loop(process: int) -> asyncio.AbstractEventLoop:
-    """One that lasts, since drivers tie their connections to a loop. A forked child needs its own."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="caselore-memories", daemon=True).start()
-    return loop
-
-
-def _run(work: Coroutine[Any, Any, T], timeout: float) -> T:
-    with _starting:
-        loop = _loop(os.getpid())
-    future = asyncio.run_coroutine_threadsafe(work, loop)
-    try:
-        return future.result(timeout)
-    except TimeoutError as error:
-        raise TimeoutError(str(error) or f"no answer in {timeout:g} seconds") from error
-    finally:
-        future.cancel()
-
-
 class Graphiti(Adapter):
-    """Keeps each problem text as an entity node, through a Graphiti driver and embedder and without an LLM.
+    """A text memory that keeps each problem text as a Graphiti entity node, without an LLM.
 
-    `namespace` stands for the database. Two that use the same one remove each other's texts.
-    A call may take `timeout` seconds.
+    Args:
+        driver: A Graphiti `GraphDriver`.
+        embedder: A Graphiti `EmbedderClient`.
+        namespace: A name for the caselore database. Two databases that share one remove each other's texts.
+        timeout: The most seconds that one call may take.
     """
 
     def __init__(self, driver: Any, embedder: Any, *, namespace: str, timeout: float = 60) -> None:
@@ -50,13 +33,22 @@ class Graphiti(Adapter):
         from graphiti_core.embedder import EmbedderClient
         from graphiti_core.nodes import EntityNode
 
-        for given, kind in ((driver, GraphDriver), (embedder, EmbedderClient)):
-            if not isinstance(given, kind):
-                raise InputError(f"Graphiti takes a GraphDriver and then an EmbedderClient, not {quote(given)}.")
+        for argument, kind in ((driver, GraphDriver), (embedder, EmbedderClient)):
+            if not isinstance(argument, kind):
+                raise InputError(f"Graphiti takes a GraphDriver and then an EmbedderClient, not {quote(argument)}.")
         self._driver, self._embedder, self._nodes = driver, embedder, EntityNode
         self._timeout = validation.number(timeout, "timeout", 0.001, 86_400)
 
     def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
+        """Look up the texts that are held.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            ids: The case ids to look up, or None for all.
+
+        Returns:
+            The texts, by case id.
+        """
         if ids is None:
             reading = self._nodes.get_by_group_ids(self._driver, [self._group(scope)])
         else:
@@ -64,6 +56,13 @@ class Graphiti(Adapter):
         return {node.attributes["case_id"]: node.name for node in _run(reading, self._timeout)}
 
     def put(self, scope: str, id: str, text: str) -> None:
+        """Make this the only text held for a case.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            id: The case's id.
+            text: Its problem text.
+        """
         # Saving merges on the uuid, so one made from the case id replaces and never duplicates.
         node = self._nodes(
             uuid=self._key(scope, id), name=text, group_id=self._group(scope), attributes={"case_id": id}
@@ -72,9 +71,25 @@ class Graphiti(Adapter):
         _run(node.save(self._driver), self._timeout)
 
     def remove(self, scope: str, id: str) -> None:
+        """Forget a case's text, if there is one.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            id: The case's id.
+        """
         _run(self._nodes.delete_by_uuids(self._driver, [self._key(scope, id)]), self._timeout)
 
     def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
+        """Find the texts that are closest in meaning.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            text: The text to search for.
+            limit: The most results to give.
+
+        Returns:
+            Case ids, the best first, each with a score from 0 to 1.
+        """
         return _run(self._search(self._group(scope), text, limit), self._timeout)
 
     async def _search(self, group: str, text: str, limit: int) -> list[tuple[str, float]]:
@@ -94,3 +109,24 @@ def _cosine(ours: list[float], theirs: list[float] | None) -> float:
     if not theirs or not any(theirs):
         return 0.0
     return float(np.dot(ours, theirs) / (np.linalg.norm(ours) * np.linalg.norm(theirs)))
+
+
+def _run(work: Coroutine[Any, Any, T], timeout: float) -> T:
+    """Run a coroutine from synchronous code, whether or not the caller is inside an event loop."""
+    with _starting:
+        loop = _loop(os.getpid())
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result(timeout)
+    except TimeoutError as error:
+        raise TimeoutError(str(error) or f"no answer in {timeout:g} seconds") from error
+    finally:
+        future.cancel()
+
+
+@cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """One that lasts, since drivers tie their connections to a loop. A forked child needs its own."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="caselore-memories", daemon=True).start()
+    return loop

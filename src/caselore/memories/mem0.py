@@ -13,9 +13,11 @@ _locks: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
 
 class Mem0(Adapter):
-    """Keeps problem texts in a `mem0.Memory`, word for word and without its LLM.
+    """A text memory that keeps problem texts in mem0, word for word and without its LLM.
 
-    `namespace` stands for the database. Two that use the same one remove each other's texts.
+    Args:
+        memory: A `mem0.Memory`, with its embedder and vector store.
+        namespace: A name for the caselore database. Two databases that share one remove each other's texts.
     """
 
     def __init__(self, memory: Any, *, namespace: str) -> None:
@@ -27,13 +29,31 @@ class Mem0(Adapter):
         self._memory, self._lock = memory, _locks.setdefault(memory, threading.RLock())
 
     def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
+        """Look up the texts that are held.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            ids: The case ids to look up, or None for all.
+
+        Returns:
+            The texts, by case id.
+        """
         found: dict[str, str] = {}
-        for entry in self._entries(scope) if ids is None else (each for id in ids for each in self._entries(scope, id)):
+        for entry in (
+            self._entries(scope) if ids is None else (entry for id in ids for entry in self._entries(scope, id))
+        ):
             # A case held twice, after an interrupted `put`, reads as wrong so that it is put again.
-            found[_case(entry)] = "" if _case(entry) in found else entry["memory"]
+            found[_case_id(entry)] = "" if _case_id(entry) in found else entry["memory"]
         return found
 
     def put(self, scope: str, id: str, text: str) -> None:
+        """Make this the only text held for a case.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            id: The case's id.
+            text: Its problem text.
+        """
         entries = self._entries(scope, id)
         if all(entry["memory"] != text for entry in entries):
             with self._lock:
@@ -47,12 +67,28 @@ class Mem0(Adapter):
         self._delete([entry for entry in entries if entry["id"] != kept])
 
     def remove(self, scope: str, id: str) -> None:
+        """Forget a case's text, if there is one.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            id: The case's id.
+        """
         self._delete(self._entries(scope, id))
 
     def search(self, scope: str, text: str, limit: int) -> Sequence[tuple[str, float]]:
+        """Find the texts that are closest in meaning.
+
+        Args:
+            scope: Stands for one tenant's casebook.
+            text: The text to search for.
+            limit: The most results to give.
+
+        Returns:
+            Case ids, the best first, each with a score from 0 to 1.
+        """
         with self._lock:
             found = self._memory.search(text, filters=self._filters(scope), top_k=limit, threshold=0.0)
-        return [(_case(entry), entry["score"]) for entry in found["results"]]
+        return [(_case_id(entry), entry["score"]) for entry in found["results"]]
 
     def _filters(self, scope: str, id: str | None = None) -> dict[str, str]:
         return {"user_id": self._group(scope)} | ({} if id is None else {"run_id": self._key(scope, id)})
@@ -81,5 +117,5 @@ class Mem0(Adapter):
             connection.execute("DELETE FROM history WHERE memory_id = ?", (memory_id,))
 
 
-def _case(entry: Mapping[str, Any]) -> str:
+def _case_id(entry: Mapping[str, Any]) -> str:
     return str(entry["metadata"]["case_id"])

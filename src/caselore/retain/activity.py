@@ -11,7 +11,7 @@ from caselore.retain.store import Row
 
 
 class Activity(NamedTuple):
-    """Feedback or a citation proves that a case was found, even by a query that was never logged."""
+    """How one case has been used. Feedback or a citation proves that it was found, even by an unlogged query."""
 
     slot: int
     id: str
@@ -32,8 +32,8 @@ class Activity(NamedTuple):
 
     @property
     def last_found(self) -> int | None:
-        proofs = (self.last_retrieved, self.last_cited, self.last_rated)
-        return max((at for at in proofs if at is not None), default=None)
+        times = (self.last_retrieved, self.last_cited, self.last_rated)
+        return max((at for at in times if at is not None), default=None)
 
 
 def of_active_cases(session: Session) -> list[Activity]:
@@ -63,11 +63,12 @@ def outdated_revisions(session: Session, slot: int, revisions: set[int], current
     """Those of a case's `revisions` that say something else than the `current` one, or are no longer stored."""
     if not (others := revisions - {current}):
         return others
-    said = _said(session, slot, current)
-    return {revision for revision in others if _said(session, slot, revision) != said}
+    content = _searchable_content(session, slot, current)
+    return {revision for revision in others if _searchable_content(session, slot, revision) != content}
 
 
-def _said(session: Session, slot: int, revision: int) -> Any:
+def _searchable_content(session: Session, slot: int, revision: int) -> Any:
+    """What feedback on a revision is about: its `_edition`, or else all but its meta and unscored features."""
     sql = "SELECT body FROM {} WHERE book = ? AND slot = ? AND revision = ? LIMIT 1"
     rows = session.rows(sql.format("cases"), slot, revision) or session.rows(sql.format("history"), slot, revision)
     if not rows:
@@ -75,8 +76,8 @@ def _said(session: Session, slot: int, revision: int) -> Any:
     case, features = validation.decode_json(rows[0][0]), session.settings.schema.features
     if (edition := case.pop("meta", {}).get("_edition")) is not None:
         return edition
-    given = case.pop("features", {})
-    return case, {name: given.get(name) for name, feature in features.items() if feature.weight}
+    values = case.pop("features", {})
+    return case, {name: values.get(name) for name, feature in features.items() if feature.weight}
 
 
 def contents(session: Session) -> Iterable[Row]:

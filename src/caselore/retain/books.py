@@ -38,34 +38,17 @@ class CasebookGoneError(StoreError):
     """The casebook was dropped, or replaced by a restore, after it was opened."""
 
 
-def type_name(feature: Feature) -> str:
-    """The stored name of a feature's type, whether or not this process has registered it."""
-    return str(feature.to_dict()["type"])
-
-
-def job_settings(key: str, stored: Any) -> dict[str, Any]:
-    """What this release knows of one job's stored tuning, checked. A later release may add jobs and settings."""
-    if key.partition(":")[0] not in JOBS:
-        return {}
-    try:
-        given, known = validation.mapping(stored, "it"), dict[str, Any]()
-        if "k" in given:
-            known["k"] = validation.integer(given["k"], "k", 1, limits.K)
-        if "shrinkage" in given:
-            known["shrinkage"] = validation.number(given["shrinkage"], "shrinkage", 0.001, 1000)
-        if given.get("weights") is not None:
-            weights = validation.mapping(given["weights"], "weights").items()
-            known["weights"] = {
-                name: validation.number(each, f"the weight of {quote(name)}", 0) for name, each in weights
-            }
-    except InputError as error:
-        raise InputError(f"The tuning of {quote(key)}: {error} Remove it from the header, or untune the job.") from None
-    return known
-
-
 @dataclass(frozen=True)
 class Settings:
-    """`declared` is false until someone gives a schema; until then, new features are `inferred` as they arrive."""
+    """What a casebook stores about itself.
+
+    Attributes:
+        schema: Its features, and how each is compared.
+        declared: Whether anyone has given a schema. Until then, new features are inferred as they arrive.
+        results: The names of the results that outcomes have reported.
+        tuning: Each job's tuned settings, by key.
+        inferred: The features whose type was inferred, and may still change.
+    """
 
     schema: Schema = field(default_factory=Schema)
     declared: bool = False
@@ -93,11 +76,11 @@ class Settings:
         return replace(self, schema=schema, tuning=self.tuning if kept else {})
 
     def filled_from(self, other: "Settings") -> "Settings":
-        """These settings, with what only `other` has."""
+        """These settings, plus the features and tuning that only `other` has."""
         tuning = {**other.tuning, **self.tuning}
         if not self.has_schema:
             return replace(other, results=self.results, tuning=tuning)
-        absent = {name: each for name, each in other.schema.features.items() if name not in self.schema.features}
+        absent = {name: feature for name, feature in other.schema.features.items() if name not in self.schema.features}
         inferred = () if self.declared else (*self.inferred, *(name for name in other.inferred if name in absent))
         schema = replace(self.schema, features={**self.schema.features, **absent})
         return replace(self, schema=schema, tuning=tuning, inferred=inferred)
@@ -119,6 +102,32 @@ class Settings:
         stored = validation.decode_json(body)
         schema = stored_schema(stored["schema"])
         return cls(schema, stored["declared"], tuple(stored["results"]), stored["tuning"], tuple(stored["inferred"]))
+
+
+def type_name(feature: Feature) -> str:
+    """The stored name of a feature's type, whether or not this process has registered it."""
+    return str(feature.to_dict()["type"])
+
+
+def job_settings(key: str, stored: Any) -> dict[str, Any]:
+    """What this release knows of one job's stored tuning, checked. A later release may add jobs and settings."""
+    if key.partition(":")[0] not in JOBS:
+        return {}
+    try:
+        tuning = validation.mapping(stored, "it")
+        known: dict[str, Any] = {}
+        if "k" in tuning:
+            known["k"] = validation.integer(tuning["k"], "k", 1, limits.K)
+        if "shrinkage" in tuning:
+            known["shrinkage"] = validation.number(tuning["shrinkage"], "shrinkage", 0.001, 1000)
+        if tuning.get("weights") is not None:
+            weights = validation.mapping(tuning["weights"], "weights").items()
+            known["weights"] = {
+                name: validation.number(weight, f"the weight of {quote(name)}", 0) for name, weight in weights
+            }
+    except InputError as error:
+        raise InputError(f"The tuning of {quote(key)}: {error} Remove it from the header, or untune the job.") from None
+    return known
 
 
 @dataclass(slots=True)
@@ -225,6 +234,7 @@ class Book:
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
+        """A consistent view of what is committed."""
         with self.store.read() as tx:
             yield self._session(tx)
 
@@ -234,7 +244,7 @@ class Book:
         with self.store.write(self.key, wait) as tx:
             session = self._session(tx)
             before = session.settings
-            session.seq, session.stamp, session.now = session.seq + 1, _stamp(), times.now()
+            session.seq, session.stamp, session.now = session.seq + 1, _random_stamp(), times.now()
             yield session
             if session.settings is not before and (body := session.settings.encoded()) != before.encoded():
                 session.change("UPDATE settings SET body = ? WHERE book = ?", body, self.key)
@@ -270,16 +280,16 @@ def identities(tx: Transaction, tenant: str | None = None) -> list[Identity]:
     return [Identity(*row) for row in rows]
 
 
+def names(store: Store, tenant: str) -> list[str]:
+    with store.read() as tx:
+        return sorted(name for (name,) in tx.execute("SELECT name FROM books WHERE tenant = ?", (tenant,)))
+
+
 def delete(tx: Transaction, keys: Iterable[int]) -> None:
     """Delete every row of these casebooks."""
     parameters = [(key,) for key in keys]
     for table in (*TABLES, "books"):
         tx.executemany(f"DELETE FROM {table} WHERE book = ?", parameters)
-
-
-def names(store: Store, tenant: str) -> list[str]:
-    with store.read() as tx:
-        return sorted(name for (name,) in tx.execute("SELECT name FROM books WHERE tenant = ?", (tenant,)))
 
 
 def _create(tx: Transaction, tenant: str, name: str) -> Row:
@@ -291,5 +301,5 @@ def _create(tx: Transaction, tenant: str, name: str) -> Row:
     return key, uid
 
 
-def _stamp() -> int:
+def _random_stamp() -> int:
     return int.from_bytes(os.urandom(7))

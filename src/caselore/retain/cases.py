@@ -1,6 +1,6 @@
 """Writing cases: new ones in bulk, and revisions and changes of status of stored ones."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -16,69 +16,6 @@ from caselore.retain.intake import Intake, Ready
 from caselore.retain.store import insert, select_in
 
 
-def revise_content(session: Session, slot: int, body: bytes) -> None:
-    _archive(session, slot, session.now)
-    session.change(
-        "UPDATE cases SET revision = revision + 1, body = ? WHERE book = ? AND slot = ?", body, session.book, slot
-    )
-
-
-def set_feature(session: Session, slot: int, name: str, value: Any) -> None:
-    """Revise one feature of a case, or with None remove it."""
-    ((case_id, created_at, body),) = session.rows(
-        "SELECT id, created_at, body FROM cases WHERE book = ? AND slot = ?", slot
-    )
-    case = interchange.decode_case(case_id, body, from_micros(created_at))
-    case = replace(case, features={**case.features, name: value})
-    session.settings.schema.check(case.features, session.label)
-    revise_content(session, slot, interchange.encode_body(interchange.content(case)))
-
-
-def set_status(session: Session, slot: int, status: Status) -> None:
-    wanted = (status.name, None if status.reason is None else status.reason.encode(), status.superseded_by)
-    if session.rows("SELECT status, reason, successor FROM cases WHERE book = ? AND slot = ?", slot) != [wanted]:
-        _archive(session, slot, session.now if status.at is None else to_micros(status.at))
-        sql = "UPDATE cases SET status = ?, reason = ?, successor = ? WHERE book = ? AND slot = ?"
-        session.change(sql, *wanted, session.book, slot)
-
-
-def _is_later_status(session: Session, slot: int, status: Status) -> bool:
-    """Whether a status that a record brings is known to be later than the stored one."""
-    ((since, current),) = session.rows("SELECT since, status FROM cases WHERE book = ? AND slot = ?", slot)
-    if status.at is not None:
-        return bool(to_micros(status.at) > since)
-    hidden = "SELECT 1 FROM history WHERE book = ? AND slot = ? AND status <> ? LIMIT 1"
-    return current == ACTIVE and not session.rows(hidden, slot, ACTIVE)
-
-
-def change_status(session: Session, case_id: str, status: Status) -> int:
-    """Set a case's status, refusing a successor that is unknown or leads back to it, and give its slot."""
-    slot, successor, seen = session.slot(case_id), status.superseded_by, {case_id}
-    if successor is not None:
-        session.slot(successor)
-    while successor is not None and successor not in seen:
-        seen.add(successor)
-        later = session.rows("SELECT successor FROM cases WHERE book = ? AND id = ?", successor)
-        successor = later[0][0] if later else None
-    if successor == case_id:
-        raise InputError(
-            f"Case {quote(case_id)} cannot be superseded by {quote(status.superseded_by)}, which leads back to it."
-        )
-    set_status(session, slot, status)
-    return slot
-
-
-def _archive(session: Session, slot: int, at: int) -> None:
-    ((since,),) = session.rows("SELECT since FROM cases WHERE book = ? AND slot = ?", slot)
-    change = (max(at, since), session.seq, session.book, slot)
-    session.change(
-        "INSERT INTO history SELECT book, slot, version, revision, status, reason, successor, since, ?, ?, body "
-        "FROM cases WHERE book = ? AND slot = ?",
-        *change,
-    )
-    session.change("UPDATE cases SET version = version + 1, since = ?, seq = ? WHERE book = ? AND slot = ?", *change)
-
-
 def retain_records(book: Book, records: Iterable[Any]) -> int:
     """Store all of `records` or none, and give their count."""
     with book.reading() as session:
@@ -92,20 +29,22 @@ def retain_records(book: Book, records: Iterable[Any]) -> int:
 
 
 def write_intake(session: Session, intake: Intake) -> None:
-    count = session.slots - session.erased
+    """Store checked records, with the settings and state that they bring."""
+    count_before = session.case_count
     restoring = not session.settings.has_schema and any(header.has_schema for header in intake.headers)
     _adopt_settings(session, intake)
     schema = session.settings.schema
     # Another writer may have changed a type since the records were checked.
     retyped = any(
-        type_name(each) != type_name(schema.features[name]) for name, each in intake.settings.schema.features.items()
+        type_name(feature) != type_name(schema.features[name])
+        for name, feature in intake.settings.schema.features.items()
     )
     for batch in intake.batches():
         for _, _, body, *_ in batch if retyped else ():
             schema.check(validation.decode_json(body).get("features", {}), session.label)
         _write(session, batch)
     if not restoring:
-        schemas.infer_again(session, count)
+        schemas.infer_again(session, count_before)
 
 
 def first_replaced_problem(session: Session, intake: Intake) -> str | None:
@@ -114,10 +53,8 @@ def first_replaced_problem(session: Session, intake: Intake) -> str | None:
         bodies = {record[0]: record[2] for record in batch}
         sql = "SELECT id, body FROM cases WHERE book = ? AND id IN ({})"
         for case_id, stored in select_in(session.tx, sql, (session.book,), list(bodies)):
-            if validation.decode_json(stored).get("problem") not in (
-                None,
-                validation.decode_json(bodies[case_id]).get("problem"),
-            ):
+            old, new = (validation.decode_json(body).get("problem") for body in (stored, bodies[case_id]))
+            if old not in (None, new):
                 return str(case_id)
     return None
 
@@ -142,42 +79,20 @@ def _adopt_features(session: Session, intake: Intake) -> None:
 
 
 def _write(session: Session, batch: list[Ready]) -> None:
+    """Insert the new cases in bulk, then go one by one through those that exist or bring more than plain outcomes."""
     known = session.find([record[0] for record in batch])
-    new, later = list[Ready](), list[Ready]()
+    new, one_by_one = list[Ready](), list[Ready]()
     for record in batch:
-        case_id, given_at, body, lines, rest = record
+        case_id, created_at, body, lines, rest = record
         is_new = case_id not in known
-        plain = len(lines) < 2 or len({line[0] for line in lines}) == len(lines)
+        has_distinct_keys = len(lines) < 2 or len({line[0] for line in lines}) == len(lines)
         if is_new:
-            new.append(record if plain else (case_id, given_at, body, [], rest))
-        if not is_new or not plain or rest:
-            later.append(record)
+            new.append(record if has_distinct_keys else (case_id, created_at, body, [], rest))
+        if not is_new or not has_distinct_keys or rest:
+            one_by_one.append(record)
     _insert(session, new)
-    if not later:
-        return
-    sql = "SELECT id, slot, created_at, body FROM cases WHERE book = ? AND id IN ({})"
-    held = {row[0]: row[1:] for row in select_in(session.tx, sql, (session.book,), [record[0] for record in later])}
-    # Read together, so that importing an unchanged file costs no statement per outcome.
-    arrivals = logs.arrivals(session, logs.OUTCOMES, [slot for slot, *_ in held.values()])
-    for case_id, _, body, lines, rest in later:
-        slot, created_at, stored = held[case_id]
-        arrived = arrivals.pop(slot, {})
-        status = rest.status if rest else None
-        # Decided first, because a revision makes the current version as new as this write.
-        if status and case_id in known and not _is_later_status(session, slot, status):
-            status = None
-        if stored != body and _canonical(stored) != _canonical(body):
-            revise_content(session, slot, body)
-        # Of several outcomes under one key only the last counts, and writing the others would never settle.
-        for line in {line[0]: logs.Line(*line) for line in lines}.values():
-            if line.key not in arrived or not logs.repeats(line, *arrived[line.key]):
-                logs.append(session, logs.OUTCOMES, slot, line, created_at, arrived=True)
-        if rest:
-            _write_rest(session, slot, created_at, rest._replace(status=status))
-
-
-def _canonical(body: bytes) -> bytes:
-    return validation.encode_json(validation.decode_json(body), canonical=True)
+    if one_by_one:
+        _update(session, one_by_one, known)
 
 
 def _insert(session: Session, records: Iterable[Ready]) -> None:
@@ -195,7 +110,7 @@ def _insert(session: Session, records: Iterable[Ready]) -> None:
             session.lines += 1
         confidence = prior
         if judged:
-            confidence = moving_average([each[2] for each in sorted(judged)], prior, rate)
+            confidence = moving_average([success for _, _, success in sorted(judged)], prior, rate)
         revision = rest.revision if rest else 1
         version = (1, revision, ACTIVE, None, None, created_at, seq)
         cases.append((book, slot, case_id, created_at, *version, confidence, len(judged), prior, 0, body))
@@ -206,10 +121,104 @@ def _insert(session: Session, records: Iterable[Ready]) -> None:
         insert(session.tx, "outcomes", outcomes)
 
 
+def _update(session: Session, records: list[Ready], known: Container[str]) -> None:
+    """Bring stored cases in line with their records. `known` has the ids that existed before this write."""
+    sql = "SELECT id, slot, created_at, body FROM cases WHERE book = ? AND id IN ({})"
+    rows = select_in(session.tx, sql, (session.book,), [record[0] for record in records])
+    stored = {row[0]: row[1:] for row in rows}
+    # Read together, so that importing an unchanged file costs no statement per outcome.
+    arrivals = logs.arrivals(session, logs.OUTCOMES, [slot for slot, *_ in stored.values()])
+    for case_id, _, body, lines, rest in records:
+        slot, created_at, stored_body = stored[case_id]
+        arrived = arrivals.pop(slot, {})
+        status = rest.status if rest else None
+        # Decided first, because a revision makes the current version as new as this write.
+        if status and case_id in known and not _is_later_status(session, slot, status):
+            status = None
+        if stored_body != body and _canonical(stored_body) != _canonical(body):
+            revise_content(session, slot, body)
+        # Of several outcomes under one key only the last counts, and writing the others would never settle.
+        for line in {line[0]: logs.Line(*line) for line in lines}.values():
+            if line.key not in arrived or not logs.is_retry(line, *arrived[line.key]):
+                logs.append(session, logs.OUTCOMES, slot, line, created_at, arrived=True)
+        if rest:
+            _write_rest(session, slot, created_at, rest._replace(status=status))
+
+
 def _write_rest(session: Session, slot: int, created_at: int, record: CaseRecord) -> None:
+    """Store a record's feedback, citations and status."""
     for key, feedback in {feedback.key: feedback for feedback in record.feedback}.items():
         logs.append_feedback(session, slot, feedback, logs.to_line(feedback, key), created_at, arrived=True)
     for citation in record.citations:
         logs.cite(session, slot, citation)
     if record.status:
         set_status(session, slot, record.status)
+
+
+def _canonical(body: bytes) -> bytes:
+    return validation.encode_json(validation.decode_json(body), canonical=True)
+
+
+def revise_content(session: Session, slot: int, body: bytes) -> None:
+    """Give a case new content, as its next revision."""
+    _archive(session, slot, session.now)
+    session.change(
+        "UPDATE cases SET revision = revision + 1, body = ? WHERE book = ? AND slot = ?", body, session.book, slot
+    )
+
+
+def set_feature(session: Session, slot: int, name: str, value: Any) -> None:
+    """Revise one feature of a case, or with None remove it."""
+    ((case_id, created_at, body),) = session.rows(
+        "SELECT id, created_at, body FROM cases WHERE book = ? AND slot = ?", slot
+    )
+    case = interchange.decode_case(case_id, body, from_micros(created_at))
+    case = replace(case, features={**case.features, name: value})
+    session.settings.schema.check(case.features, session.label)
+    revise_content(session, slot, interchange.encode_body(interchange.content(case)))
+
+
+def change_status(session: Session, case_id: str, status: Status) -> int:
+    """Set a case's status, refusing a successor that is unknown or leads back to it, and give its slot."""
+    slot, successor, seen = session.slot(case_id), status.superseded_by, {case_id}
+    if successor is not None:
+        session.slot(successor)
+    while successor is not None and successor not in seen:
+        seen.add(successor)
+        later = session.rows("SELECT successor FROM cases WHERE book = ? AND id = ?", successor)
+        successor = later[0][0] if later else None
+    if successor == case_id:
+        raise InputError(
+            f"Case {quote(case_id)} cannot be superseded by {quote(status.superseded_by)}, which leads back to it."
+        )
+    set_status(session, slot, status)
+    return slot
+
+
+def set_status(session: Session, slot: int, status: Status) -> None:
+    wanted = (status.name, None if status.reason is None else status.reason.encode(), status.superseded_by)
+    if session.rows("SELECT status, reason, successor FROM cases WHERE book = ? AND slot = ?", slot) != [wanted]:
+        _archive(session, slot, session.now if status.at is None else to_micros(status.at))
+        sql = "UPDATE cases SET status = ?, reason = ?, successor = ? WHERE book = ? AND slot = ?"
+        session.change(sql, *wanted, session.book, slot)
+
+
+def _is_later_status(session: Session, slot: int, status: Status) -> bool:
+    """Whether a status that a record brings is known to be later than the stored one."""
+    ((since, current),) = session.rows("SELECT since, status FROM cases WHERE book = ? AND slot = ?", slot)
+    if status.at is not None:
+        return bool(to_micros(status.at) > since)
+    hidden = "SELECT 1 FROM history WHERE book = ? AND slot = ? AND status <> ? LIMIT 1"
+    return current == ACTIVE and not session.rows(hidden, slot, ACTIVE)
+
+
+def _archive(session: Session, slot: int, at: int) -> None:
+    """Move a case's current version to the history, as of `at`, and start the next."""
+    ((since,),) = session.rows("SELECT since FROM cases WHERE book = ? AND slot = ?", slot)
+    change = (max(at, since), session.seq, session.book, slot)
+    session.change(
+        "INSERT INTO history SELECT book, slot, version, revision, status, reason, successor, since, ?, ?, body "
+        "FROM cases WHERE book = ? AND slot = ?",
+        *change,
+    )
+    session.change("UPDATE cases SET version = version + 1, since = ?, seq = ? WHERE book = ? AND slot = ?", *change)

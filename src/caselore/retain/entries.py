@@ -25,6 +25,7 @@ class Moment(NamedTuple):
     lines: int | None = None
 
     def lines_in_force(self) -> tuple[str, tuple[Any, ...]]:
+        """The SQL condition, with its parameters, that a log's lines passed at this moment."""
         if self.seq is None:
             if self.as_of is None:
                 return "until = ?", (FOREVER,)
@@ -35,6 +36,11 @@ class Moment(NamedTuple):
 
 
 NOW = Moment()
+
+
+def entries(session: Session, slots: Sequence[int], versions: Sequence[int] = (), when: Moment = NOW) -> list[Entry]:
+    """The `Entry` for each slot. See `fields`."""
+    return [Entry(**entry) for entry in fields(session, slots, versions, when)]
 
 
 def fields(
@@ -51,7 +57,7 @@ def fields(
     found = []
     for place, slot in enumerate(slots):
         if slot not in rows:
-            found.append(_erased(session, slot))
+            found.append(_erased_fields(session, slot))
             continue
         _, case_id, created_at, *standing, version, revision, status, reason, successor, body = rows[slot]
         if versions and versions[place] != version:
@@ -73,10 +79,6 @@ def fields(
             }
         )
     return found
-
-
-def entries(session: Session, slots: Sequence[int], versions: Sequence[int] = (), when: Moment = NOW) -> list[Entry]:
-    return [Entry(**each) for each in fields(session, slots, versions, when)]
 
 
 def bodies(session: Session, slots: Sequence[int], versions: Sequence[int]) -> list[dict[str, Any]]:
@@ -106,6 +108,7 @@ def feedback(session: Session, slots: Sequence[int]) -> dict[int, list[Feedback]
 
 
 def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when: Moment) -> dict[int, list[Row]]:
+    """By slot, these columns of the lines that were in force, the oldest first."""
     condition, parameters = when.lines_in_force()
     sql = f"SELECT slot, {columns} FROM {log.table} WHERE book = ? AND {condition} AND slot IN ({{}})"
     sql += " ORDER BY slot, at, place"
@@ -130,7 +133,7 @@ def _feedback(key: str, at: int, body: bytes, revision: int, asked: bytes | None
     )
 
 
-def _erased(session: Session, slot: int) -> dict[str, Any]:
+def _erased_fields(session: Session, slot: int) -> dict[str, Any]:
     ((case_id,),) = session.rows("SELECT id FROM tombstones WHERE book = ? AND slot = ?", slot)
     prior = session.settings.schema.prior
     standing = {"confidence": prior, "outcome_count": 0, "usefulness": prior, "feedback_count": 0}

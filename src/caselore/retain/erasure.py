@@ -6,6 +6,7 @@ from caselore.cases import validation
 from caselore.retain.books import Session
 from caselore.retain.store import select_in
 
+# The tables that hold a case's rows.
 TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "changes", "vectors")
 ERASED_QUERY = validation.encode_json({"erased": True})
 
@@ -15,7 +16,7 @@ def erase(session: Session, ids: Iterable[str]) -> None:
     slots = {case_id: session.slot(case_id) for case_id in ids if not _already_erased(session, case_id)}
     if not slots:
         return
-    problems = _problems(session, list(slots.values()))
+    problems = _problem_texts(session, list(slots.values()))
     for case_id, slot in slots.items():
         for table in TABLES:
             session.change(f"DELETE FROM {table} WHERE book = ? AND slot = ?", session.book, slot)
@@ -25,18 +26,26 @@ def erase(session: Session, ids: Iterable[str]) -> None:
 
 
 def _already_erased(session: Session, case_id: str) -> bool:
-    buried = session.rows("SELECT 1 FROM tombstones WHERE book = ? AND id = ?", case_id)
-    return bool(buried) and not session.find([case_id])
+    tombstones = session.rows("SELECT 1 FROM tombstones WHERE book = ? AND id = ?", case_id)
+    return bool(tombstones) and not session.find([case_id])
 
 
-def _problems(session: Session, slots: list[int]) -> set[bytes]:
+def _problem_texts(session: Session, slots: list[int]) -> set[bytes]:
+    """Every problem text that these cases have had."""
     sql = "SELECT body FROM {} WHERE book = ? AND slot IN ({{}})"
-    rows = (row for table in TABLES[:2] for row in select_in(session.tx, sql.format(table), (session.book,), slots))
+    rows = (
+        row
+        for table in ("cases", "history")
+        for row in select_in(session.tx, sql.format(table), (session.book,), slots)
+    )
     return {problem.encode() for (body,) in rows if (problem := validation.decode_json(body).get("problem"))}
 
 
 def _forget_queries(session: Session, ids: Collection[str], problems: set[bytes]) -> tuple[set[str], set[str]]:
-    """Give the retrievals whose query is gone, and those that keep an equal text because it is another case's."""
+    """Blank the logged queries that were about these cases, or that quote one of their problems.
+
+    Returns the ids of those retrievals, and of those that keep an equal text because it is another case's.
+    """
     gone, spared = set[str](), set[str]()
     sql = "SELECT id, origin, problem FROM retrievals WHERE book = ?"
     for retrieval, origin, problem in session.tx.stream(sql, (session.book,)):
@@ -52,6 +61,7 @@ def _forget_queries(session: Session, ids: Collection[str], problems: set[bytes]
 
 
 def _forget_contexts(session: Session, problems: set[bytes], gone: set[str], spared: set[str]) -> None:
+    """Blank the copies of those queries and problems in feedback on other cases."""
     changes = []
     sql = "SELECT seq, line, retrieval, asked, body FROM feedback WHERE book = ?"
     for seq, line, retrieval, asked, body in session.tx.stream(sql, (session.book,)):

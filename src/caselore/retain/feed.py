@@ -1,8 +1,9 @@
 """The rows that an index is built from: those changed since a given write, or those of given cases."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, starmap
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 from caselore.cases import validation
 from caselore.cases.filters import TRACK_RECORD, Field
@@ -11,131 +12,171 @@ from caselore.cases.times import FOREVER
 from caselore.retain.books import Session
 from caselore.retain.store import Row, select_in
 
+_BATCH_ROWS = 2000
+# The tables in which a write can touch a case.
+_CHANGING = ("cases", "outcomes", "feedback", "vectors", "tombstones")
+# The most changed slots that are held in memory at a time.
+_SLOTS = 50_000
 
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    remaining = iter(rows)
-    while batch := list(islice(remaining, 2000)):
-        yield batch
-
-
-def replaced_versions(session: Session, after: int) -> Iterator[list[Row]]:
-    """Rows of slot, version, status, since, until, id, created_at, body and revision."""
-    sql = (
-        "SELECT h.slot, h.version, h.status, h.since, h.until, c.id, c.created_at, h.body, h.revision "
-        "FROM history h CROSS JOIN cases c WHERE c.book = h.book AND c.slot = h.slot AND h.book = ? AND h.seq > ?"
-    )
-    return _batches(session.tx.stream(sql, (session.book, after)))
-
-
-def current_versions(session: Session, after: int) -> Iterator[list[Row]]:
-    """The same columns, followed by the four of the standing."""
-    sql = (
-        f"SELECT slot, version, status, since, {FOREVER}, id, created_at, body, revision, "
-        "confidence, outcome_count, usefulness, feedback_count FROM cases WHERE book = ? AND seq > ?"
-    )
-    return _batches(session.tx.stream(sql, (session.book, after)))
+_CURRENT = (
+    f"SELECT slot, version, status, since, {FOREVER}, id, created_at, body, revision, {', '.join(TRACK_RECORD)} "
+    "FROM cases WHERE book = ?"
+)
+_REPLACED = (
+    "SELECT h.slot, h.version, h.status, h.since, h.until, c.id, c.created_at, h.body, h.revision FROM history h"
+)
+_OUTCOMES = "SELECT line, slot, at, since, until, value, body FROM outcomes WHERE book = ?"
+_FEEDBACK = "SELECT line, slot, at, since, until, value, body, asked, revision FROM feedback WHERE book = ?"
 
 
-def outcomes(session: Session, after: int) -> Iterator[list[Row]]:
-    """Rows of line, slot, at, since, until, value and body."""
-    sql = "SELECT line, slot, at, since, until, value, body FROM outcomes WHERE book = ? AND seq > ? ORDER BY seq, line"
-    return _batches(session.tx.stream(sql, (session.book, after)))
+class VersionRow(NamedTuple):
+    """One version of a case, in force from `since` to `until`. Only the current one has the last four fields."""
+
+    slot: int
+    version: int
+    status: str
+    since: int
+    until: int
+    id: str
+    created_at: int
+    body: bytes
+    revision: int
+    confidence: float | None = None
+    outcome_count: int | None = None
+    usefulness: float | None = None
+    feedback_count: int | None = None
 
 
-def feedback(session: Session, after: int) -> Iterator[list[Row]]:
-    """The same columns, followed by the query of its retrieval and the revision it was about."""
-    sql = (
-        "SELECT line, slot, at, since, until, value, body, asked, revision FROM feedback "
-        "WHERE book = ? AND seq > ? ORDER BY seq, line"
-    )
-    return _batches(session.tx.stream(sql, (session.book, after)))
+class LogRow(NamedTuple):
+    """One outcome or feedback. Only feedback has the query that was `asked`, and the `revision` that it is about."""
+
+    line: int
+    slot: int
+    at: int
+    since: int
+    until: int
+    value: float | None
+    body: bytes
+    asked: bytes | None = None
+    revision: int | None = None
 
 
-def vectors(session: Session, after: int) -> Iterator[list[Row]]:
-    """Rows of part, slot, digest and body, in the order of their writes, with a write's new model first."""
+class VectorRow(NamedTuple):
+    """The embeddings of one text, which `digest` identifies."""
+
+    part: str
+    slot: int
+    digest: int
+    body: bytes
+
+
+R = TypeVar("R", VersionRow, LogRow, VectorRow)
+
+
+class Version(NamedTuple):
+    """An active version of a case, with its body decoded."""
+
+    row: VersionRow
+    case: Mapping[str, Any]
+
+    @property
+    def is_live(self) -> bool:
+        return self.row.until == FOREVER
+
+    def value(self, field: Field) -> Any:
+        """What a filter on this field compares."""
+        if field.source != "case":
+            return field.comparable(self.case.get("meta" if field.source == "meta" else "features", {}).get(field.name))
+        value = getattr(self.row, field.name)
+        return float(value) if field.name in TRACK_RECORD and value is not None else value
+
+
+# What has changed since the write `after`, in batches.
+
+
+def replaced_versions(session: Session, after: int) -> Iterator[list[VersionRow]]:
+    sql = f"{_REPLACED} CROSS JOIN cases c WHERE c.book = h.book AND c.slot = h.slot AND h.book = ? AND h.seq > ?"
+    return _batches(VersionRow, session, sql, after)
+
+
+def current_versions(session: Session, after: int) -> Iterator[list[VersionRow]]:
+    return _batches(VersionRow, session, f"{_CURRENT} AND seq > ?", after)
+
+
+def outcomes(session: Session, after: int) -> Iterator[list[LogRow]]:
+    return _batches(LogRow, session, f"{_OUTCOMES} AND seq > ? ORDER BY seq, line", after)
+
+
+def feedback(session: Session, after: int) -> Iterator[list[LogRow]]:
+    return _batches(LogRow, session, f"{_FEEDBACK} AND seq > ? ORDER BY seq, line", after)
+
+
+def vectors(session: Session, after: int) -> Iterator[list[VectorRow]]:
+    """In the order of their writes, with a write's new model first."""
     sql = "SELECT part, slot, digest, body FROM vectors WHERE book = ? AND seq > ? ORDER BY seq, slot"
-    return _batches(session.tx.stream(sql, (session.book, after)))
+    return _batches(VectorRow, session, sql, after)
 
 
 def erased_slots(session: Session, after: int) -> list[int]:
     return [slot for (slot,) in session.rows("SELECT slot FROM tombstones WHERE book = ? AND seq > ?", after)]
 
 
-_CHANGING = ("cases", "outcomes", "feedback", "vectors", "tombstones")
-_SLOTS = 50_000
+def erased_ids(session: Session, after: int) -> list[str]:
+    return [case_id for (case_id,) in session.rows("SELECT id FROM tombstones WHERE book = ? AND seq > ?", after)]
 
 
-class Version(NamedTuple):
-    """`row` is as `feed` gives it, and `case` is its decoded body."""
+def changed_slots(session: Session, after: int, start: int) -> Iterator[list[int]]:
+    """The slots from `start` on that a later write has touched, in order, a bounded number at a time."""
 
-    row: Row
-    case: Mapping[str, Any]
+    def by_table(query: str, *parameters: int) -> list[list[Row]]:
+        return [session.rows(query.format(table), *parameters) for table in _CHANGING]
 
-    @property
-    def slot(self) -> int:
-        return int(self.row[0])
+    def merged(found: list[list[Row]]) -> list[int]:
+        return sorted({slot for rows in found for (slot,) in rows if slot >= start})
 
-    @property
-    def span(self) -> tuple[int, int]:
-        return self.row[3], self.row[4]
-
-    @property
-    def is_live(self) -> bool:
-        return self.span[1] == FOREVER
-
-    def value(self, field: Field) -> Any:
-        """What a filter on this field compares. A replaced version has no standing."""
-        if field.source != "case":
-            return field.comparable(self.case.get("meta" if field.source == "meta" else "features", {}).get(field.name))
-        own = dict(zip(TRACK_RECORD, map(float, self.row[9:]), strict=False))
-        return (own | {"id": self.row[5], "created_at": self.row[6], "status": ACTIVE}).get(field.name)
+    found = by_table(f"SELECT slot FROM {{}} WHERE book = ? AND seq > ? LIMIT {_SLOTS}", after)
+    if all(len(rows) < _SLOTS for rows in found):
+        yield merged(found)
+        return
+    for low in range(start, session.slots, _SLOTS):
+        query = "SELECT DISTINCT slot FROM {} WHERE book = ? AND slot >= ? AND slot < ? AND seq + 0 > ?"
+        yield merged(by_table(query, low, low + _SLOTS, after))
 
 
-def _of(session: Session, sql: str, slots: Sequence[int], *parameters: Any) -> list[Row]:
-    return list(select_in(session.tx, sql + " IN ({})", (session.book, *parameters), slots))
+def _batches(row_type: type[R], session: Session, sql: str, after: int) -> Iterator[list[R]]:
+    rows = starmap(row_type, session.tx.stream(sql, (session.book, after)))
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        yield batch
 
 
-def _active(rows: list[Row]) -> list[Version]:
-    return [Version(row, validation.decode_json(row[7])) for row in rows if row[2] == ACTIVE]
+# The rows of given cases.
 
 
 def current_versions_of(session: Session, slots: Sequence[int]) -> list[Version]:
-    columns = f"slot, version, status, since, {FOREVER}, id, created_at, body, revision, {', '.join(TRACK_RECORD)}"
-    return _active(_of(session, f"SELECT {columns} FROM cases WHERE book = ? AND slot", slots))
+    return _active(_of(session, f"{_CURRENT} AND slot", slots))
 
 
-def _replaced(session: Session, slots: Sequence[int], test: str, *parameters: Any) -> list[Version]:
-    sql = (
-        "SELECT h.slot, h.version, h.status, h.since, h.until, c.id, c.created_at, h.body, h.revision FROM history h "
-        f"JOIN cases c ON c.book = h.book AND c.slot = h.slot WHERE h.book = ? AND {test} AND h.slot"
-    )
-    return _active(_of(session, sql, slots, *parameters))
-
-
-def replaced_versions_of(session: Session, slots: Sequence[int], seq: int) -> list[Version]:
+def replaced_versions_of(session: Session, slots: Sequence[int], after: int) -> list[Version]:
     # The sum keeps the planner to the slots, which are few, rather than to the writes.
-    return _replaced(session, slots, "h.seq + 0 > ?", seq)
+    return _replaced(session, slots, "h.seq + 0 > ?", after)
 
 
 def versions_as_of(session: Session, slots: Sequence[int], as_of: int | None) -> list[Version]:
+    current = current_versions_of(session, slots)
     if as_of is None:
-        return current_versions_of(session, slots)
-    still = [each for each in current_versions_of(session, slots) if each.span[0] <= as_of]
-    return still + _replaced(session, slots, "h.since <= ? AND h.until > ?", as_of, as_of)
+        return current
+    already_current = [version for version in current if version.row.since <= as_of]
+    return already_current + _replaced(session, slots, "h.since <= ? AND h.until > ?", as_of, as_of)
 
 
-def outcomes_of(session: Session, slots: Sequence[int]) -> list[Row]:
-    sql = "SELECT line, slot, at, since, until, value, body FROM outcomes WHERE book = ? AND slot"
-    return _in_written_order(_of(session, sql, slots))
+def outcomes_of(session: Session, slots: Sequence[int]) -> list[LogRow]:
+    """In the order that they were written."""
+    return sorted(starmap(LogRow, _of(session, f"{_OUTCOMES} AND slot", slots)), key=attrgetter("line"))
 
 
-def feedback_of(session: Session, slots: Sequence[int]) -> list[Row]:
-    sql = "SELECT line, slot, at, since, until, value, body, asked, revision FROM feedback WHERE book = ? AND slot"
-    return _in_written_order(_of(session, sql, slots))
-
-
-def _in_written_order(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: row[0])
+def feedback_of(session: Session, slots: Sequence[int]) -> list[LogRow]:
+    """In the order that it was written."""
+    return sorted(starmap(LogRow, _of(session, f"{_FEEDBACK} AND slot", slots)), key=attrgetter("line"))
 
 
 def embeddings_of(session: Session, slots: Sequence[int]) -> dict[tuple[str, int], bytes]:
@@ -153,27 +194,26 @@ def sizes_of(session: Session, slots: Sequence[int]) -> dict[int, int]:
     return dict(_of(session, "SELECT slot, LENGTH(body) FROM cases WHERE book = ? AND slot", slots))
 
 
-def changed_slots(session: Session, seq: int, start: int) -> Iterator[list[int]]:
-    """The slots from `start` on that a write after `seq` has touched, in order, a bounded number at a time."""
+def _of(session: Session, sql: str, slots: Sequence[int], *parameters: Any) -> list[Row]:
+    """Run `sql`, which ends with the name of a slot column, for these slots."""
+    return list(select_in(session.tx, sql + " IN ({})", (session.book, *parameters), slots))
 
-    def touched(test: str, *parameters: int) -> list[list[Row]]:
-        return [session.rows(f"SELECT {test.format(table)}", *parameters) for table in _CHANGING]
 
-    def merged(found: list[list[Row]]) -> list[int]:
-        return sorted({slot for rows in found for (slot,) in rows if slot >= start})
+def _replaced(session: Session, slots: Sequence[int], test: str, *parameters: Any) -> list[Version]:
+    sql = f"{_REPLACED} JOIN cases c ON c.book = h.book AND c.slot = h.slot WHERE h.book = ? AND {test} AND h.slot"
+    return _active(_of(session, sql, slots, *parameters))
 
-    found = touched(f"slot FROM {{}} WHERE book = ? AND seq > ? LIMIT {_SLOTS}", seq)
-    if all(len(rows) < _SLOTS for rows in found):
-        yield merged(found)
-        return
-    for low in range(start, session.slots, _SLOTS):
-        test = "DISTINCT slot FROM {} WHERE book = ? AND slot >= ? AND slot < ? AND seq + 0 > ?"
-        yield merged(touched(test, low, low + _SLOTS, seq))
+
+def _active(rows: list[Row]) -> list[Version]:
+    return [Version(row, validation.decode_json(row.body)) for row in starmap(VersionRow, rows) if row.status == ACTIVE]
 
 
 def hidden_slots(session: Session) -> list[int]:
     """The slots of the retired and superseded cases."""
     return [slot for (slot,) in session.rows("SELECT slot FROM cases WHERE book = ? AND status <> ?", ACTIVE)]
+
+
+# The casebook as it was after an earlier write.
 
 
 class Checkpoint(NamedTuple):
@@ -212,6 +252,9 @@ def outcomes_at(session: Session, slots: Sequence[int], at: Checkpoint) -> list[
     """The slot and content of each outcome of these cases that was in force at a checkpoint."""
     sql = "SELECT slot, body FROM outcomes WHERE book = ? AND line < ? AND (until = ? OR seq + 0 > ?) AND slot"
     return [(slot, validation.decode_json(body)) for slot, body in _of(session, sql, slots, at.lines, FOREVER, at.seq)]
+
+
+# What a fit needs to know of how the casebook was written.
 
 
 def last_slot_of_write(session: Session, slot: int) -> int:

@@ -33,9 +33,9 @@ class Locking:
 
 
 def _pause() -> None:
-    for each in list(_watched):
-        each.before_fork()
-        _paused.append(each)
+    for watched in list(_watched):
+        watched.before_fork()
+        _paused.append(watched)
 
 
 def _resume(child: bool) -> None:

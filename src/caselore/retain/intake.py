@@ -9,12 +9,13 @@ from typing import Any
 
 from caselore.cases import interchange, validation
 from caselore.cases.duplicate_ids import RepeatedHashes, temp_space_error
-from caselore.cases.errors import InputError, quote
-from caselore.cases.features import Unregistered, Vector
+from caselore.cases.errors import InputError, Message, quote
+from caselore.cases.features import Unregistered
 from caselore.cases.interchange import CaseRecord
+from caselore.cases.records import Outcome
 from caselore.cases.schema import infer_features, stored_schema
 from caselore.cases.times import to_micros
-from caselore.retain import logs
+from caselore.retain import logs, migrations
 from caselore.retain.books import Settings, job_settings
 
 _BATCH = 500
@@ -29,7 +30,16 @@ Ready = tuple[str, int | None, bytes, list[tuple[Any, ...]], CaseRecord | None]
 
 
 class Intake:
-    """Records on their way in, spilled to a temporary file when there are many, and what they add to the settings."""
+    """Checked records that wait to be stored, in a temporary file if there are many.
+
+    Attributes:
+        settings: The casebook's settings, with what the records add to them.
+        headers: The settings of each export header among the records.
+        state: The application state that those headers bring.
+        settled: The features that the records have inferred or settled.
+        count: How many records there are.
+        last_id: The id of the last one.
+    """
 
     def __init__(self, settings: Settings, label: str) -> None:
         self.settings, self._label = settings, label
@@ -40,11 +50,13 @@ class Intake:
         self.last_id = ""
         self._spool = SpooledTemporaryFile(max_size=_BATCH_BYTES)  # noqa: SIM115
         self._batches = 0
+        self._is_format_1 = False
         self._ids = RepeatedHashes()
-        self._tally: dict[str, int] = {}
-        self._repeats: sqlite3.Connection | None = None
+        self._id_counts: dict[str, int] = {}
+        self._id_counts_on_disk: sqlite3.Connection | None = None
 
     def take(self, records: Iterable[Any]) -> None:
+        """Check and encode these records."""
         batch: list[tuple[CaseRecord, bytes]] = []
         size = 0
         for record in validation.iterable(records, "records"):
@@ -53,9 +65,11 @@ class Intake:
                 continue
             try:
                 parsed = record if type(record) is CaseRecord else interchange.parse(record)
+                if self._is_format_1:
+                    parsed = parsed._replace(outcomes=list(map(_with_exception, parsed.outcomes)))
                 batch.append((parsed, interchange.encode_body(interchange.content(parsed.case))))
             except InputError as error:
-                raise _located(error, self.count + len(batch), record) from None
+                raise _with_location(error, self.count + len(batch), record) from None
             size += len(batch[-1][1])
             if len(batch) >= (_DECLARED_BATCH if self.settings.declared else _BATCH) or size > _BATCH_BYTES:
                 self._spill(batch)
@@ -66,8 +80,10 @@ class Intake:
     def _take_header(self, header: Any) -> None:
         state = validation.mapping(header.get("state"), "state").items()
         self.state = {
-            validation.name(key, "A state key"): validation.json_value(each, "state") for key, each in state
+            validation.name(key, "A state key"): validation.json_value(value, "state") for key, value in state
         } | self.state
+        # Exports have named their stored format since the second.
+        self._is_format_1 = "format" not in header
         self.headers.append(_exported_settings(header))
         self.settings = self.settings.filled_from(self.headers[-1])
 
@@ -84,7 +100,7 @@ class Intake:
                 self.settings.schema.check(parsed.case.features, self._label)
                 ready.append(self._ready(parsed, body))
             except InputError as error:
-                raise _located(error, self.count, parsed) from None
+                raise _with_location(error, self.count, parsed) from None
             for outcome in parsed.outcomes:
                 results |= outcome.results
             self._ids.add(ready[-1][0])
@@ -102,20 +118,23 @@ class Intake:
         return [
             (name, feature)
             for name, feature in self.settings.schema.features.items()
-            if isinstance(feature, Unregistered) and not any(name in each.schema.features for each in self.headers)
+            if isinstance(feature, Unregistered) and not any(name in header.schema.features for header in self.headers)
         ]
 
     def _settle_features(self, batch: list[CaseRecord]) -> None:
-        """Infer the features that an undeclared schema lacks, and the length of vectors seen for the first time."""
+        """Infer the features that an undeclared schema lacks, and settle those that wait for a first value."""
         schema, found = self.settings.schema, {}
         if not self.settings.declared:
-            unknown = ({n: v for n, v in each.case.features.items() if n not in schema.features} for each in batch)
+            unknown = (
+                {name: value for name, value in record.case.features.items() if name not in schema.features}
+                for record in batch
+            )
             found = infer_features({"features": features} for features in unknown)
         for name, feature in schema.features.items():
-            if isinstance(feature, Vector) and feature.dimensions is None:
-                given = (each.case.features.get(name) for each in batch)
-                if vector := next((value for value in given if type(value) is list), None):
-                    found[name] = replace(feature, dimensions=len(vector))
+            if not feature.is_settled:
+                values = (record.case.features[name] for record in batch if name in record.case.features)
+                if settled := next((fixed for fixed in map(feature.settled_by, values) if fixed.is_settled), None):
+                    found[name] = settled
         if found:
             self.settled |= found.keys()
             self.settings = replace(self.settings, schema=schema.updated(replace(schema, features=found)))
@@ -124,26 +143,26 @@ class Intake:
         case = parsed.case
         rest = None
         if parsed.feedback or parsed.citations or parsed.status or parsed.revision != 1:
-            keyed = [replace(each, key=each.key or f"feedback-{place}") for place, each in enumerate(parsed.feedback)]
+            keyed = [replace(line, key=line.key or f"feedback-{place}") for place, line in enumerate(parsed.feedback)]
             rest = parsed._replace(feedback=keyed)
         return (
-            case.id or self._distinct(interchange.content_id(parsed)),
+            case.id or self._numbered(interchange.content_id(parsed)),
             None if case.created_at is None else to_micros(case.created_at),
             body,
             [tuple(logs.to_line(outcome, str(place))) for place, outcome in enumerate(parsed.outcomes)],
             rest,
         )
 
-    def _distinct(self, case_id: str) -> str:
+    def _numbered(self, case_id: str) -> str:
         """Number identical records, so that they stay separate cases. The tally spills to disk as it grows."""
-        if len(self._tally) < _BATCH or case_id in self._tally:
-            times = self._tally[case_id] = self._tally.get(case_id, 0) + 1
+        if len(self._id_counts) < _BATCH or case_id in self._id_counts:
+            times = self._id_counts[case_id] = self._id_counts.get(case_id, 0) + 1
         else:
-            if self._repeats is None:
-                self._repeats = sqlite3.connect("")
-                self._repeats.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+            if self._id_counts_on_disk is None:
+                self._id_counts_on_disk = sqlite3.connect("")
+                self._id_counts_on_disk.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
             sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
-            ((times,),) = self._repeats.execute(sql, (case_id,))
+            ((times,),) = self._id_counts_on_disk.execute(sql, (case_id,))
         return case_id if times == 1 else f"{case_id}-{times}"
 
     def batches(self) -> Iterator[list[Ready]]:
@@ -156,7 +175,7 @@ class Intake:
         for left in reversed(range(self._batches)):
             for record in pickle.load(self._spool):
                 if hash(case_id := record[0]) in repeated:
-                    merged[case_id] = _merged(merged[case_id], record) if case_id in merged else record
+                    merged[case_id] = _merge(merged[case_id], record) if case_id in merged else record
                 else:
                     batch.append(record)
             if not left or len(batch) >= _BATCH or self._spool.tell() - start > _BATCH_BYTES:
@@ -168,8 +187,8 @@ class Intake:
     def close(self) -> None:
         self._spool.close()
         self._ids.close()
-        if self._repeats is not None:
-            self._repeats.close()
+        if self._id_counts_on_disk is not None:
+            self._id_counts_on_disk.close()
 
 
 def _exported_settings(header: Any) -> Settings:
@@ -185,7 +204,13 @@ def _exported_settings(header: Any) -> Settings:
     return Settings(schema, declared, tuning=tuning, inferred=tuple(name for name in schema.features if name in named))
 
 
-def _merged(earlier: Ready, later: Ready) -> Ready:
+def _with_exception(outcome: Outcome) -> Outcome:
+    """An outcome from an export of format 1, as the migration to format 2 would leave it."""
+    exception = outcome.exception or migrations.exception_in_note(outcome.key, outcome.success, outcome.note)
+    return outcome if exception == outcome.exception else replace(outcome, exception=exception)
+
+
+def _merge(earlier: Ready, later: Ready) -> Ready:
     (_, first_at, _, outcomes, old), (case_id, created_at, body, more, rest) = earlier, later
     if old and rest:
         rest = rest._replace(
@@ -197,9 +222,10 @@ def _merged(earlier: Ready, later: Ready) -> Ready:
     return case_id, created_at if first_at is None else first_at, body, outcomes, rest or old
 
 
-def _located(error: InputError, place: int, record: Any) -> InputError:
+def _with_location(error: InputError, place: int, record: Any) -> InputError:
+    """The error, prefixed with the case's id or else the record's number."""
     record = record.case if type(record) is CaseRecord else record
     case_id = record.get("id") if isinstance(record, dict) else getattr(record, "id", None)
     if case_id is not None:
-        return InputError(f"Case {quote(case_id)}: {error}")
-    return InputError(f"Record {place + 1}: {error}") if place else error
+        return InputError(Message(f"Case {quote(case_id)}: ", error))
+    return InputError(Message(f"Record {place + 1}: ", error)) if place else error

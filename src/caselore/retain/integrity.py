@@ -49,7 +49,8 @@ def check_database(store: Store) -> Iterator[str]:
 
 
 def check_casebook(session: Session) -> Iterator[str]:
-    for check in (_counters, _bodies, _orphans, _versions, _standings):
+    """What is wrong in one casebook's rows."""
+    for check in (_check_counters, _check_bodies, _check_orphans, _check_versions, _check_standings):
         yield from check(session)
 
 
@@ -64,7 +65,7 @@ def _streamed(session: Session, sql: str, *parameters: object) -> Iterable[Row]:
     return session.tx.stream(sql, (session.book, *parameters))
 
 
-def _counters(session: Session) -> Iterator[str]:
+def _check_counters(session: Session) -> Iterator[str]:
     for table, expected in (("cases", session.case_count), ("tombstones", session.erased)):
         ((found,),) = session.rows(f"SELECT COUNT(*) FROM {table} WHERE book = ?")
         if found != expected:
@@ -82,7 +83,7 @@ def _counters(session: Session) -> Iterator[str]:
         yield from _finding(what, column, _streamed(session, ahead, session.seq, end))
 
 
-def _bodies(session: Session) -> Iterator[str]:
+def _check_bodies(session: Session) -> Iterator[str]:
     for table, name, column, read in _BODIES:
         rows = _streamed(session, f"SELECT {name}, {column} FROM {table} WHERE book = ?")
         yield from _finding(f"Rows of {table} cannot be decoded", name, (row for row in rows if _fails(read, row[1])))
@@ -97,15 +98,15 @@ def _fails(read: Callable[[bytes], object], body: Any) -> bool:
     return False
 
 
-def _orphans(session: Session) -> Iterator[str]:
+def _check_orphans(session: Session) -> Iterator[str]:
     for table in erasure.TABLES[1:]:
         sql = f"SELECT slot FROM {table} t WHERE book = ? AND slot <> ? AND NOT EXISTS ({_ITS_CASE})"
         yield from _finding(f"Rows of {table} belong to no case", "slot", _streamed(session, sql, vectors.MODEL))
-    undead = f"SELECT id FROM tombstones t WHERE book = ? AND EXISTS ({_ITS_CASE})"
-    yield from _finding("Erased cases are still stored", "id", _streamed(session, undead))
+    still_stored = f"SELECT id FROM tombstones t WHERE book = ? AND EXISTS ({_ITS_CASE})"
+    yield from _finding("Erased cases are still stored", "id", _streamed(session, still_stored))
 
 
-def _versions(session: Session) -> Iterator[str]:
+def _check_versions(session: Session) -> Iterator[str]:
     earlier = "SELECT COUNT(*) FROM history h WHERE h.book = c.book AND h.slot = c.slot"
     gaps = f"SELECT id FROM cases c WHERE book = ? AND version <> 1 + ({earlier})"
     yield from _finding("Cases do not have each of their earlier versions", "id", _streamed(session, gaps))
@@ -114,7 +115,7 @@ def _versions(session: Session) -> Iterator[str]:
         yield from _finding(f"Keys of {log} count more than once", "key", _streamed(session, twice, FOREVER))
 
 
-def _standings(session: Session) -> Iterator[str]:
+def _check_standings(session: Session) -> Iterator[str]:
     def differing() -> Iterator[Row]:
         rows = iter(_streamed(session, f"SELECT id, slot, {_STANDING} FROM cases WHERE book = ?"))
         while batch := list(islice(rows, 500)):

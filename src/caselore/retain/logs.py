@@ -14,7 +14,7 @@ from caselore.retain.store import Row, first_row, select_in
 
 
 class Log(NamedTuple):
-    """A table, and the columns of `cases` that summarise it."""
+    """A log's table, and the columns of `cases` that hold its moving average and its count."""
 
     table: str
     standing: str
@@ -23,7 +23,7 @@ class Log(NamedTuple):
 
 OUTCOMES = Log("outcomes", "confidence", "outcome_count")
 FEEDBACK = Log("feedback", "usefulness", "feedback_count")
-COLUMNS = "book, line, slot, key, at, since, until, seq, value, body, place, arrived"
+_COLUMNS = "book, line, slot, key, at, since, until, seq, value, body, place, arrived"
 
 
 class Line(NamedTuple):
@@ -46,47 +46,58 @@ def to_line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
         report.key or default_key or os.urandom(8).hex(),
         None if report.at is None else to_micros(report.at),
         None if value is None else float(value),
-        interchange.encode_body({name: given for name, given in content.items() if given is not None}),
+        interchange.encode_body({name: field for name, field in content.items() if field is not None}),
     )
 
 
 def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *, arrived: bool = False) -> bool:
-    """Store `new` unless it is a retry, and say whether it was stored. Under a known key it is a correction."""
-    if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and repeats(new, *last):
+    """Store `new` unless it is a retry, and say whether it was stored. Under a known key it is a correction.
+
+    `arrived` marks a line that came inside its case's record, as from a file, rather than by a call of its own.
+    """
+    if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and is_retry(new, *last):
         return False
-    mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
-    old = first_row(session.rows(f"SELECT at, since, value, body, place {mine} AND until = ?", slot, new.key, FOREVER))
+    under_key = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
+    old = first_row(
+        session.rows(f"SELECT at, since, value, body, place {under_key} AND until = ?", slot, new.key, FOREVER)
+    )
     if old is None:
         at, place = default_at if new.at is None else new.at, session.lines
         # A retracted key comes back from now on, so `as_of` still shows the time without it.
-        since = max(at, session.now) if session.rows(f"SELECT 1 {mine} LIMIT 1", slot, new.key) else at
+        since = max(at, session.now) if session.rows(f"SELECT 1 {under_key} LIMIT 1", slot, new.key) else at
     else:
+        old_at, old_since, _, old_body, old_place = old
         # A correction keeps its turn in the log, so that mending a cost cannot move the confidence.
-        at, place = old[0] if new.at is None else new.at, old[4]
-        if repeats(new, old[0], old[3]):
+        at, place = old_at if new.at is None else new.at, old_place
+        if is_retry(new, old_at, old_body):
             if arrived:
                 _mark_arrived(session, log, slot, new.key)
             return False
         # What was believed before a correction stays visible to `as_of`, unless the correction is dated later anyway.
-        since = at if at > old[1] else max(at, session.now)
+        since = at if at > old_since else max(at, session.now)
         _close(session, log, slot, new.key, since)
     row = (session.book, session.lines, slot, new.key, at, since, FOREVER, session.seq, new.value, new.body, place)
     session.change(
-        f"INSERT INTO {log.table} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, int(arrived)
+        f"INSERT INTO {log.table} ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, int(arrived)
     )
     session.lines += 1
-    _recompute_standing(session, log, slot, (new.value is not None) - (old is not None and old[2] is not None))
+    had_verdict = old is not None and old[2] is not None
+    _recompute_standing(session, log, slot, (new.value is not None) - had_verdict)
     return True
 
 
-def repeats(new: Line, at: int, body: bytes) -> bool:
+def is_retry(new: Line, at: int, body: bytes) -> bool:
+    """Whether `new` says the same as a stored line with this time and body."""
     return new.at in (None, at) and validation.decode_json(body) == validation.decode_json(new.body)
 
 
 def _last_arrived(session: Session, log: Log, slot: int, key: str, columns: str) -> Row | None:
-    """Closed rows count: a file that has not changed says nothing about what was corrected or retracted since."""
-    mine = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ? AND arrived = 1"
-    return first_row(session.rows(f"SELECT {columns} {mine} ORDER BY line DESC LIMIT 1", slot, key))
+    """The last line under this key that came with its case.
+
+    Closed rows count: a file that has not changed says nothing about what was corrected or retracted since.
+    """
+    under_key = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ? AND arrived = 1"
+    return first_row(session.rows(f"SELECT {columns} {under_key} ORDER BY line DESC LIMIT 1", slot, key))
 
 
 def arrivals(session: Session, log: Log, slots: list[int]) -> dict[int, dict[str, Row]]:
@@ -104,7 +115,7 @@ def _mark_arrived(session: Session, log: Log, slot: int, key: str) -> None:
     session.tx.execute(sql, (session.book, slot, key, FOREVER))
 
 
-def _implied(session: Session, slot: int, key: str, context: str) -> bool:
+def _has_context_from_retrieval(session: Session, slot: int, key: str, context: str) -> bool:
     """Whether the feedback under `key` got this context from its retrieval."""
     sql = "SELECT asked, body FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
     old = _last_arrived(session, FEEDBACK, slot, key, "asked, body") or first_row(session.rows(sql, slot, key, FOREVER))
@@ -123,7 +134,11 @@ def append_feedback(
 ) -> None:
     """Store feedback with the revision it was about, and the query of the retrieval that it names."""
     # An export spells out the context that a retrieval implied; taking it back in is no correction.
-    if feedback.retrieval and feedback.context and _implied(session, slot, new.key, feedback.context):
+    if (
+        feedback.retrieval
+        and feedback.context
+        and _has_context_from_retrieval(session, slot, new.key, feedback.context)
+    ):
         asked, new = feedback.context, to_line(replace(feedback, context=None), new.key)
     if append(session, FEEDBACK, slot, new, default_at, arrived=arrived):
         ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
@@ -157,6 +172,7 @@ def _close(session: Session, log: Log, slot: int, key: str, until: int) -> None:
 
 
 def _recompute_standing(session: Session, log: Log, slot: int, added: int) -> None:
+    """Update a case's moving average of this log, and add `added` to its count."""
     schema = session.settings.schema
     latest = session.rows(
         f"SELECT value FROM {log.table} WHERE book = ? AND slot = ? AND until = ? AND value IS NOT NULL "
@@ -196,9 +212,9 @@ def citations_by_case(session: Session, slots: list[int]) -> dict[int, list[Cita
 
 def find_citations(session: Session, slot: int | None, source: str | None) -> list[Row]:
     """Rows of case id, source, citer and time, the oldest first."""
-    given = {column: value for column, value in (("slot", slot), ("source", source)) if value is not None}
+    conditions = {column: value for column, value in (("slot", slot), ("source", source)) if value is not None}
     return session.rows(
         "SELECT c.id, n.source, n.cited_by, n.at FROM citations n JOIN cases c ON c.book = n.book AND c.slot = n.slot "
-        f"WHERE n.book = ? {''.join(f'AND n.{column} = ? ' for column in given)}ORDER BY n.at, n.source, n.slot",
-        *given.values(),
+        f"WHERE n.book = ? {''.join(f'AND n.{column} = ? ' for column in conditions)}ORDER BY n.at, n.source, n.slot",
+        *conditions.values(),
     )

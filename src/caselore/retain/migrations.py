@@ -8,8 +8,7 @@ its case, which is how an unchanged file is told from an edited one.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from caselore.cases import validation
 from caselore.cases.errors import StoreError
@@ -93,7 +92,7 @@ def _record_exceptions(tx: Transaction) -> None:
     for book, seq, line, key, body in tx.stream(sql):
         try:
             outcome = validation.decode_json(body)
-            exception = _exception_in_note(outcome) if _ATTEMPT_KEY.fullmatch(key) else None
+            exception = exception_in_note(key, outcome.get("success"), outcome.get("note"))
         except Exception:
             # A damaged row must not keep the database shut. `caselore check` reports it.
             continue
@@ -102,11 +101,13 @@ def _record_exceptions(tx: Transaction) -> None:
     tx.executemany("UPDATE outcomes SET body = ? WHERE book = ? AND seq = ? AND line = ?", changes)
 
 
-def _exception_in_note(outcome: Mapping[str, Any]) -> str | None:
-    note = outcome.get("note", "")
+def exception_in_note(key: str | None, success: object, note: str | None) -> str | None:
+    """The name of the exception that a format 1 outcome describes, if it is that of an attempt which one ended."""
+    if not note or not key or not _ATTEMPT_KEY.fullmatch(key):
+        return None
     if stopped := _STOPPED_NOTE.fullmatch(note):
         return stopped[1]
-    if outcome.get("success") is not False:
+    if success is not False:
         return None
     if raised := _RAISED_NOTE.fullmatch(note):
         return raised[1] or raised[2]

@@ -34,7 +34,7 @@ def _close_all(connections: list[C]) -> None:
 
 
 class Pool(Generic[C]):
-    """Lends at `most` so many connections. With `inherited` they survive a fork, as an in-memory database must."""
+    """Lends at most `most` connections. With `inherited` they survive a fork, as an in-memory database must."""
 
     def __init__(self, connect: Callable[[], C], *, most: int | None = None, inherited: bool = False) -> None:
         self._connect, self._most, self._inherited = connect, most, inherited

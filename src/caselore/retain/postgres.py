@@ -44,6 +44,18 @@ _ADVICE = {
     "53100": "The disk is full; free some space. Nothing was half written.",
 }
 
+_GIVES_ROWS = re.compile(r"^\s*(SELECT|WITH|FETCH)\b|\bRETURNING\b")
+_INSERT = re.compile(r"INSERT INTO (\w+)")
+_WHOLE_ROWS = re.compile(r"INSERT INTO (\w+) VALUES \([?, ]+\)")
+_COPY_FROM = 10
+_ANALYSE_FROM = 300
+_MOST_QUEUED = 200
+_FETCH_BYTES = 4_000_000
+
+_FORMAT = "caselore_format"
+_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_RELATIONS = "FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = ?"
+
 
 class _NumberLoader(NumericBinaryLoader):
     """Sums and averages as SQLite gives them, and not as `Decimal`."""
@@ -54,21 +66,21 @@ class _NumberLoader(NumericBinaryLoader):
 
 
 class Server:
-    """`place` identifies the database and schema, without credentials."""
+    """Connects to the server and words its failures. `place` names the database and schema, without credentials."""
 
     def __init__(self, address: Address, timeout: float) -> None:
-        given = _options(address.url)
-        if given is None:
+        options = _options(address.url)
+        if options is None:
             raise InputError(MALFORMED)
         known = {
-            key: given.get(key) or os.environ.get(variable, "")
+            key: options.get(key) or os.environ.get(variable, "")
             for key, variable in (("host", "PGHOST"), ("port", "PGPORT"), ("dbname", "PGDATABASE"))
         }
         port = f":{known['port']}" if known["port"] else ""
         self.place = f"postgresql://{known['host']}{port}/{known['dbname']}?schema={address.schema}"
         self.name = f"The database {self.place}"
         defaults: dict[str, Any] = _CLIENT | {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", 10)}
-        self._target = make_conninfo(**defaults | given, client_encoding="UTF8", fallback_application_name="caselore")
+        self._target = make_conninfo(**defaults | options, client_encoding="UTF8", fallback_application_name="caselore")
         self._setup = _SESSION.format(schema=address.schema, timeout=milliseconds(timeout)) + _PLANNING
         self._patience = min(timeout, _RESTART_SECONDS)
         self._was_up = False
@@ -117,37 +129,6 @@ class Server:
         return StoreError(f"{self.name} cannot be used: {_cause(error)}. {advice}".strip())
 
 
-def milliseconds(seconds: float) -> int:
-    """At least 1, because to PostgreSQL a timeout of 0 is none."""
-    return max(1, int(1000 * seconds))
-
-
-def _options(url: str) -> dict[str, Any] | None:
-    # libpq's error quotes the URL, so it must not even be the context of ours.
-    try:
-        given: dict[str, Any] = conninfo_to_dict(url)
-    except (psycopg.Error, UnicodeError):
-        return None
-    # With the host left out, libpq reads USER:PASSWORD as HOST:PORT.
-    if not all(port.isdigit() for port in given.get("port", "").split(",") if port):
-        return None
-    return {key: value for key, value in given.items() if key not in ("client_encoding", "fallback_application_name")}
-
-
-def _cause(error: psycopg.Error) -> str:
-    """Without the details, which can quote a row."""
-    return (error.diag.message_primary or str(error)).partition("\n")[0].rstrip(".")
-
-
-_GIVES_ROWS = re.compile(r"^\s*(SELECT|WITH|FETCH)\b|\bRETURNING\b")
-_INSERT = re.compile(r"INSERT INTO (\w+)")
-_WHOLE_ROWS = re.compile(r"INSERT INTO (\w+) VALUES \([?, ]+\)")
-_COPY_FROM = 10
-_ANALYSE_FROM = 300
-_MOST_QUEUED = 200
-_FETCH_BYTES = 4_000_000
-
-
 class Statements:
     """A `Transaction`. A statement that gives no rows travels with the next one that does, or with the commit."""
 
@@ -159,8 +140,8 @@ class Statements:
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> list[Row]:
         if inserting := _INSERT.match(sql):
-            self._grown(inserting[1], 1)
-        native, gives_rows = _translated(sql)
+            self._count_inserted(inserting[1], 1)
+        native, gives_rows = _translate(sql)
         self._queued.append((native, parameters))
         if gives_rows or len(self._queued) >= _MOST_QUEUED:
             return self.flush()
@@ -196,7 +177,7 @@ class Statements:
             last = self._send(*queued[0])
         else:
             with self.connection.pipeline():
-                last = [self._send(*each) for each in queued][-1]
+                last = [self._send(*statement) for statement in queued][-1]
         return [] if last.rownumber is None else last.fetchall()
 
     def _send(self, sql: str, parameters: Sequence[Any]) -> Cursor[Row]:
@@ -209,31 +190,18 @@ class Statements:
         with self.connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
-        self._grown(table, len(rows))
+        self._count_inserted(table, len(rows))
 
-    def _grown(self, table: str, rows: int) -> None:
-        """Autovacuum cannot see these rows yet, and plans made for an empty table would make an import quadratic."""
+    def _count_inserted(self, table: str, rows: int) -> None:
+        """Analyse a table once it has grown.
+
+        Autovacuum cannot see uncommitted rows, and plans made for an empty table would make an import quadratic.
+        """
         self._added[table] += rows
         if self._added[table] - rows < _ANALYSE_FROM <= self._added[table]:
             thought_small = "SELECT 1 FROM pg_class WHERE oid = ?::regclass AND reltuples < ?"
             if self.execute(thought_small, (table, _ANALYSE_FROM)):
                 self.execute(f"ANALYZE (SKIP_LOCKED) {table}")
-
-
-@lru_cache(maxsize=512)
-def _translated(sql: str) -> tuple[str, bool]:
-    """The statement in PostgreSQL's dialect, and whether it gives rows."""
-    numbers = count(1)
-    native = re.sub(r"'[^']*'|\?", lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql)
-    if re.match(r"\s*(CREATE|ALTER) TABLE", native):
-        # "C" orders by code point, as SQLite does, whatever the database's locale.
-        native = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', re.sub(r"\bBLOB\b", "BYTEA", native))
-    return native, bool(_GIVES_ROWS.search(sql))
-
-
-_FORMAT = "caselore_format"
-_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-_RELATIONS = "FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE n.nspname = ?"
 
 
 class _Pools:
@@ -246,17 +214,19 @@ class _Pools:
 
 
 # A service opens the database once for each tenant, and must not use up the server's connections by that.
-_shared: WeakValueDictionary[tuple[Address, float], _Pools] = WeakValueDictionary()
+_shared_pools: WeakValueDictionary[tuple[Address, float], _Pools] = WeakValueDictionary()
 
 
 class PostgresStore:
+    """A `Store` in one schema. With `create` false, an empty schema raises `NotFoundError`."""
+
     scrub_leaves: str | None = (
         "PostgreSQL may keep erased text in its files until it reuses the space, and in its write-ahead log, "
         "standbys and backups."
     )
 
     def __init__(self, address: Address, timeout: float, *, create: bool = True) -> None:
-        pools = _shared.setdefault((address, timeout), _Pools(address, timeout))
+        pools = _shared_pools.setdefault((address, timeout), _Pools(address, timeout))
         self._pools: _Pools | None = pools
         self._server, self._readers, self._writers = pools.server, pools.readers, pools.writers
         self._schema, self._timeout = address.schema, timeout
@@ -411,6 +381,39 @@ class PostgresStore:
         self._pools = None
         self._readers.drain()
         self._writers.drain()
+
+
+def milliseconds(seconds: float) -> int:
+    """At least 1, because to PostgreSQL a timeout of 0 is none."""
+    return max(1, int(1000 * seconds))
+
+
+def _options(url: str) -> dict[str, Any] | None:
+    # libpq's error quotes the URL, so it must not even be the context of ours.
+    try:
+        options: dict[str, Any] = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        return None
+    # With the host left out, libpq reads USER:PASSWORD as HOST:PORT.
+    if not all(port.isdigit() for port in options.get("port", "").split(",") if port):
+        return None
+    return {key: value for key, value in options.items() if key not in ("client_encoding", "fallback_application_name")}
+
+
+def _cause(error: psycopg.Error) -> str:
+    """Without the details, which can quote a row."""
+    return (error.diag.message_primary or str(error)).partition("\n")[0].rstrip(".")
+
+
+@lru_cache(maxsize=512)
+def _translate(sql: str) -> tuple[str, bool]:
+    """The statement in PostgreSQL's dialect, and whether it gives rows."""
+    numbers = count(1)
+    native = re.sub(r"'[^']*'|\?", lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], sql)
+    if re.match(r"\s*(CREATE|ALTER) TABLE", native):
+        # "C" orders by code point, as SQLite does, whatever the database's locale.
+        native = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', re.sub(r"\bBLOB\b", "BYTEA", native))
+    return native, bool(_GIVES_ROWS.search(sql))
 
 
 def _end(connection: Connection, how: str) -> None:

@@ -12,29 +12,36 @@ from caselore.cases import filters, interchange, validation
 from caselore.cases.filters import Field
 from caselore.cases.results import Entry
 from caselore.cases.times import from_micros
-from caselore.retain import entries, logs, state
+from caselore.retain import entries, logs, migrations, state
 from caselore.retain.books import Book, Session
 
-_Whole = Annotated[int, Meta(ge=-1, le=2**53)]
+_Integer = Annotated[int, Meta(ge=-1, le=2**53)]
 _PAGE = 200
 _KEY_CHARS = 200
 _ORDERS_KEPT = 32
 # The slots that remain of recent ordered scans. Without one, a page costs a reading of the whole casebook.
 _orders: dict[tuple[str, str], Sequence[int]] = {}
-_keeping = threading.Lock()
+_orders_lock = threading.Lock()
 
 
 class Position(NamedTuple):
-    """The last slot given, the end of those that existed at the start, and for an ordered scan the last one's key.
+    """Where a scan has got to. It is all that any process needs to go on.
 
-    It is all that any process needs to go on. `listing` stands for the casebook and what was asked of it.
+    Attributes:
+        listing: Identifies the casebook and what was asked of it.
+        slot: The last slot that was given.
+        end: The first slot that did not exist when the scan began.
+        order: For an ordered scan, names the sorted slots that a process may have cached.
+        place: The next place in those.
+        key: The sort key of the last case that was given.
+        long_key: Whether `key` has been cut short.
     """
 
     listing: str
-    slot: _Whole = -1
-    end: _Whole = 0
+    slot: _Integer = -1
+    end: _Integer = 0
     order: str = ""
-    place: _Whole = 0
+    place: _Integer = 0
     key: float | int | str | None = None
     long_key: bool = False
 
@@ -54,9 +61,9 @@ class Scan:
     def __iter__(self) -> Iterator[Entry]:
         start = Position("", end=self.end)
         if self._field is None:
-            yield from (entry for _, entry in self._stored(start, _PAGE) if self._passes(entry))
+            yield from (entry for _, entry in self._in_stored_order(start, _PAGE) if self._passes(entry))
         else:
-            slots = self._ordered(self._field, start)
+            slots = self._ordered_slots(self._field, start)
             for first in range(0, len(slots), _PAGE):
                 yield from filter(self._passes, self._read(slots[first : first + _PAGE]))
 
@@ -66,7 +73,7 @@ class Scan:
             return self._ordered_page(self._field, after, limit)
         found: list[Entry] = []
         last, step = after.slot, _PAGE if self._conditions else min(limit + 1, _PAGE)
-        for seen, (slot, entry) in enumerate(self._stored(after, step)):
+        for seen, (slot, entry) in enumerate(self._in_stored_order(after, step)):
             if len(found) == limit or seen == examined:
                 return found, after._replace(slot=last)
             last = slot
@@ -76,12 +83,12 @@ class Scan:
 
     def _ordered_page(self, field: Field, after: Position, limit: int) -> tuple[list[Entry], Position | None]:
         if (slots := _orders.get((after.listing, after.order))) is None:
-            slots = self._ordered(field, after)
+            slots = self._ordered_slots(field, after)
             after = after._replace(order=secrets.token_hex(6), place=0)
         stop = (start := max(after.place, 0)) + limit
         read = self._read(slots[start:stop])
         passing = list(filter(self._passes, read))
-        with _keeping:
+        with _orders_lock:
             _orders.pop((after.listing, after.order), None)
             if stop >= len(slots):
                 return passing, None
@@ -95,17 +102,17 @@ class Scan:
                 after = after._replace(slot=slot, key=str(key)[:_KEY_CHARS] if long else key, long_key=long)
         return passing, after._replace(place=stop)
 
-    def _stored(self, after: Position, step: int) -> Iterator[tuple[int, Entry]]:
+    def _in_stored_order(self, after: Position, step: int) -> Iterator[tuple[int, Entry]]:
         slots = [after.slot]
         while slots:
             with self._book.reading() as session:
-                slots = list(_page(session, slots[-1], after.end, step))
+                slots = list(_next_slots(session, slots[-1], after.end, step))
                 page = entries.entries(session, slots)
             yield from zip(slots, page, strict=True)
 
-    def _ordered(self, field: Field, after: Position) -> Sequence[int]:
+    def _ordered_slots(self, field: Field, after: Position) -> Sequence[int]:
         """The slots that come after this position, in order. Only the keys are held in memory."""
-        everything = self._stored(after._replace(slot=-1), _PAGE)
+        everything = self._in_stored_order(after._replace(slot=-1), _PAGE)
         keys = {slot: _key(field, entry) for slot, entry in everything if self._passes(entry)}
         # The position's case is put where it was, though it may have changed or gone since.
         if after.slot >= 0 and not (after.long_key and after.slot in keys):
@@ -120,7 +127,7 @@ class Scan:
             return entries.entries(session, list(slots))
 
     def _passes(self, entry: Entry) -> bool:
-        return entry.status != entries.ERASED and all(each.holds(each.field.of(entry)) for each in self._conditions)
+        return entry.status != entries.ERASED and all(test.holds(test.field.of(entry)) for test in self._conditions)
 
 
 def _key(field: Field, entry: Entry) -> Any:
@@ -128,23 +135,28 @@ def _key(field: Field, entry: Entry) -> Any:
     return value if value is None or validation.is_number(value) else validation.token(value)
 
 
-def _page(session: Session, after: int, end: int, most: int = _PAGE) -> dict[int, int]:
+def _next_slots(session: Session, after: int, end: int, most: int = _PAGE) -> dict[int, int]:
     """The next slots, each with the time of its current version."""
     sql = "SELECT slot, since FROM cases WHERE book = ? AND slot > ? AND slot < ? ORDER BY slot LIMIT ?"
     return dict(session.rows(sql, after, end, most))
 
 
 def export(book: Book) -> Iterator[dict[str, Any]]:
+    """A header with the casebook's settings and state, and then each case with its logs."""
     with book.reading() as session:
         end, settings = session.slots, session.settings
-        header = {"caselore": interchange.VERSION, "schema": settings.schema.to_dict()}
+        header = {
+            "caselore": interchange.VERSION,
+            "format": migrations.current_format(),
+            "schema": settings.schema.to_dict(),
+        }
         header |= {"declared": settings.declared, "inferred": list(settings.inferred)}
-        header |= {"state": state.everything(session), "tuning": dict(settings.tuning)}
+        header |= {"state": state.read_all(session), "tuning": dict(settings.tuning)}
     yield header
     slots = [-1]
     while slots:
         with book.reading() as session:
-            since = _page(session, slots[-1], end)
+            since = _next_slots(session, slots[-1], end)
             slots = list(since)
             page = entries.entries(session, slots)
             ratings, cited = entries.feedback(session, slots), logs.citations_by_case(session, slots)

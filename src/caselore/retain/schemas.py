@@ -7,11 +7,12 @@ from typing import Any
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError
-from caselore.cases.features import Category, Feature, Text, Vector
+from caselore.cases.features import Feature
 from caselore.cases.schema import Schema, infer_features
 from caselore.retain import logs
 from caselore.retain.books import Book, Session, Settings, type_name
 
+# From this many cases on, inferred features no longer change.
 _SETTLED_AT = 4096
 
 
@@ -66,16 +67,19 @@ def _may_become(session: Session, name: str, found: Feature) -> bool:
     old = session.settings.schema.features[name]
     if type(old) is type(found):
         return True
-    return {type(old), type(found)} == {Category, Text} and _fitted(session, name, found) is not None
+    # With few cases, labels are easily taken for prose or prose for labels. No other change of type is allowed.
+    pair = (old.traits, found.traits)
+    is_label_and_prose = any(one.text and other.labels and not other.listed for one, other in (pair, pair[::-1]))
+    return is_label_and_prose and _fitted(session, name, found) is not None
 
 
 def _fitted(session: Session, name: str, feature: Feature) -> Feature | None:
-    """`feature`, with the length of its vectors settled, or None if a stored value is not of its type."""
+    """`feature` as the stored values settle it, or None if one of them is not of its type."""
     try:
         for value in _stored_values(session, name):
             feature.check(value)
-            if isinstance(feature, Vector) and feature.dimensions is None:
-                feature = replace(feature, dimensions=len(value))
+            if not feature.is_settled:
+                feature = feature.settled_by(value)
     except (ValueError, TypeError):
         return None
     return feature

@@ -24,14 +24,14 @@ def put(session: Session, key: str, value: Any) -> None:
     )
 
 
-def fill(session: Session, given: dict[str, Any]) -> None:
-    """Store those of `given` that the state lacks."""
-    for key, value in given.items():
+def fill(session: Session, defaults: dict[str, Any]) -> None:
+    """Store those of `defaults` that the state lacks."""
+    for key, value in defaults.items():
         if not session.rows("SELECT 1 FROM state WHERE book = ? AND key = ?", validation.name(key, "A state key")):
             put(session, key, value)
 
 
-def everything(session: Session) -> dict[str, Any]:
+def read_all(session: Session) -> dict[str, Any]:
     return {
         key: validation.decode_json(body)
         for key, body in sorted(session.rows("SELECT key, body FROM state WHERE book = ?"))

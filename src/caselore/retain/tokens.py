@@ -17,6 +17,17 @@ _LOCK = -1
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Token(Value):
+    """A token, without its text.
+
+    Attributes:
+        id: Names it for revoking. It is also part of the text.
+        tenant: Whose casebooks it opens.
+        name: Who or what it is for.
+        may_write: Whether it may change anything.
+        created_at: When it was made.
+        revoked_at: When it was revoked, if it has been.
+    """
+
     id: str
     tenant: str
     name: str | None

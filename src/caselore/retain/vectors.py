@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from caselore.retain.books import Session
 from caselore.retain.store import select_in
 
+# The slot under which a model's fingerprint is stored.
 MODEL = -1
 
 
 def digest(text: str) -> int:
-    """Never 0, which stands for no text."""
+    """Identifies a text. It is never 0, which stands for no text."""
     return int.from_bytes(blake2b(text.encode(), digest_size=7).digest()) + 1
 
 
@@ -23,12 +24,13 @@ def decode(body: bytes) -> NDArray[np.float32]:
 
 
 def model(session: Session, part: str) -> NDArray[np.float32] | None:
-    """What the model behind this part's vectors made of a fixed text."""
+    """The fingerprint of the model behind this part's vectors: its embedding of a fixed text."""
     rows = session.rows("SELECT body FROM vectors WHERE book = ? AND slot = ? AND part = ?", MODEL, part)
     return decode(rows[0][0]) if rows else None
 
 
 def replace_model(session: Session, part: str, fingerprint: NDArray[Any]) -> None:
+    """Discard this part's vectors, and record the model that will make the new ones."""
     session.change("DELETE FROM vectors WHERE book = ? AND part = ?", session.book, part)
     session.change(
         "INSERT INTO vectors VALUES (?, ?, ?, 0, ?, ?)", session.book, MODEL, part, session.seq, _encoded(fingerprint)
@@ -36,7 +38,7 @@ def replace_model(session: Session, part: str, fingerprint: NDArray[Any]) -> Non
 
 
 def stored_keys(session: Session, part: str, slots: Sequence[int]) -> set[tuple[int, ...]]:
-    """Pairs of slot and digest."""
+    """The pairs of slot and digest that these cases have vectors for."""
     sql = "SELECT slot, digest FROM vectors WHERE book = ? AND part = ? AND slot IN ({})"
     return set(select_in(session.tx, sql, (session.book, part), slots))
 
@@ -47,9 +49,9 @@ def add(session: Session, part: str, rows: Sequence[tuple[int, int, NDArray[Any]
     session.tx.executemany(
         "INSERT INTO vectors SELECT book, slot, ?, ?, ?, ? FROM cases WHERE book = ? AND slot = ? "
         "ON CONFLICT (book, slot, part, digest) DO NOTHING",
-        [(part, key, session.seq, _encoded(found), session.book, slot) for slot, key, found in rows],
+        [(part, key, session.seq, _encoded(embedding), session.book, slot) for slot, key, embedding in rows],
     )
 
 
-def _encoded(found: NDArray[Any]) -> bytes:
-    return found.astype("<f2").tobytes()
+def _encoded(embedding: NDArray[Any]) -> bytes:
+    return embedding.astype("<f2").tobytes()

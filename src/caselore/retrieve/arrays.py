@@ -107,7 +107,7 @@ class Strings(Persistent):
 
     def extend(self, texts: Sequence[str]) -> None:
         encoded = [text.encode() for text in texts]
-        self.ends.extend(len(self.bytes.data) + np.cumsum([len(each) for each in encoded], dtype=np.int64))
+        self.ends.extend(len(self.bytes.data) + np.cumsum([len(text) for text in encoded], dtype=np.int64))
         self.bytes.extend(np.frombuffer(b"".join(encoded), np.uint8))
 
     def get(self, rows: Array) -> list[str]:
@@ -130,7 +130,7 @@ class Strings(Persistent):
 
 
 class LruCache(OrderedDict[Hashable, Any]):
-    """A cache of the most recently used few."""
+    """A cache of the `size` most recently used values."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -188,13 +188,13 @@ class Postings(Persistent):
         for tail in (self.new_codes, self.new_rows, self.new_values):
             tail.replace(tail.data[:0].copy())
 
-    def _tidy(self) -> None:
+    def _merge_if_long(self) -> None:
         if len(self.new_rows.data) > 2048 + len(self.rows.data) // 256:
             self._merge()
 
     def of(self, code: int | None) -> tuple[Array, Array]:
         """The rows that have `code`, and their values."""
-        self._tidy()
+        self._merge_if_long()
         if code is None:
             return self.rows.data[:0], self.values.data[:0]
         starts = self.starts.data
@@ -207,7 +207,7 @@ class Postings(Persistent):
 
     def of_each(self, codes: Array) -> tuple[Array, Array, Array]:
         """The entries of several distinct codes: for each, its code's place in `codes`, its row and its value."""
-        self._tidy()
+        self._merge_if_long()
         starts, ends = self.starts.data.take(codes, mode="clip"), self.starts.data.take(codes + 1, mode="clip")
         counts = ends - starts
         owners = np.repeat(np.arange(len(codes)), counts)
@@ -227,5 +227,5 @@ class Postings(Persistent):
         return np.concatenate([codes, self.new_codes.data]), np.concatenate([self.rows.data, self.new_rows.data])
 
     def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
-        self._tidy()
+        self._merge_if_long()
         return super().arrays(path)

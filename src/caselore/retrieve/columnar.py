@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from caselore.cases import validation
 from caselore.cases.errors import quote
 from caselore.cases.features import Feature
+from caselore.cases.filters import TRACK_RECORD
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.cases.times import FOREVER
@@ -19,18 +21,6 @@ from caselore.retrieve.columns import Column, EmbeddedTextColumn, MetaColumn, Po
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.log_columns import FeedbackColumns, OutcomeColumns
 from caselore.retrieve.topk import TieBreaker
-
-
-def _kind(feature: Feature) -> str:
-    return "embedded text" if is_embedded(feature) else type_name(feature)
-
-
-def _place(ids: Strings, name: str, row: int) -> str:
-    return f"Case {quote(ids.get(np.array([row]))[0])}, feature {quote(name)}"
-
-
-def same_kinds(kinds: dict[str, str], schema: Schema) -> bool:
-    return all(name in schema.parts and _kind(schema.parts[name]) == was for name, was in kinds.items())
 
 
 class StepNames(Persistent):
@@ -53,7 +43,18 @@ class StepNames(Persistent):
 
 
 class ColumnarIndex(Persistent):
-    """A row for each active version of each case, so that `as_of` is only a mask. Rows are added, never moved."""
+    """A row for each active version of each case, so that `as_of` is only a mask. Rows are added, never moved.
+
+    Attributes:
+        seq: The write that it has caught up to, with that write's `stamp` and count of `erased` cases.
+        unsaved: How many rows of the store it has read since it was loaded.
+        holds_erased: Whether it has the content of an erased case, and so must not be saved.
+        population: Which rows are live, that is, the current version of an active case.
+        slots: By row, its case. Likewise `versions`, `revisions`, `ids`, `created`, `since` and `until`.
+        columns: By part, its values.
+        current: By slot, the case's live row, or -1. Likewise `confidence`, `usefulness` and their counts.
+        fits: What jobs have fitted. It is cleared when the schema changes or a case is erased.
+    """
 
     def __init__(self) -> None:
         self.seq = self.stamp = self.erased = 0
@@ -67,7 +68,6 @@ class ColumnarIndex(Persistent):
         self.meta, self.outcomes, self.feedback = MetaColumn(), OutcomeColumns(), FeedbackColumns()
         self.actions, self.step_agents = StepNames("action"), StepNames("agent")
         self.columns: dict[str, Column] = {}
-        # These go by slot. `current` is the slot's live row, or -1.
         self.current = GrowableArray(np.int32)
         self.confidence, self.outcome_count = GrowableArray(np.float64), GrowableArray(np.int32)
         self.usefulness, self.feedback_count = GrowableArray(np.float64), GrowableArray(np.int32)
@@ -94,6 +94,7 @@ class ColumnarIndex(Persistent):
         return schema is self._schema or same_kinds(self.kinds(), schema)
 
     def use(self, schema: Schema) -> None:
+        """Adopt a schema that it `suits`, adding columns for new features."""
         if schema is self._schema:
             return
         for name, feature in schema.parts.items():
@@ -101,8 +102,10 @@ class ColumnarIndex(Persistent):
                 self.columns[name] = column_for(feature, self.population)
                 self.columns[name].extend([None] * len(self))
             self.columns[name].feature = feature
-            self.columns[name].place = partial(_place, self.ids, name)
-        self.embedded = {name: each for name, each in self.columns.items() if isinstance(each, EmbeddedTextColumn)}
+            self.columns[name].place = partial(_describe_value, self.ids, name)
+        self.embedded = {
+            name: column for name, column in self.columns.items() if isinstance(column, EmbeddedTextColumn)
+        }
         self._schema = schema
         self.fits.clear()
         self.population.memo.clear()
@@ -112,73 +115,78 @@ class ColumnarIndex(Persistent):
             column.embedder = partial(embedders.of, name, column.feature)
 
     def catch_up(self, session: Session) -> None:
+        """Apply the writes since `seq`."""
         self.use(session.settings.schema)
         if session.seq == self.seq:
             return
         self.population.memo.clear()
         self.current.pad(session.slots, -1)
-        standing = (self.confidence, self.outcome_count, self.usefulness, self.feedback_count)
-        for column in standing:
+        track_record = {name: getattr(self, name) for name in TRACK_RECORD}
+        for column in track_record.values():
             column.pad(session.slots, 0)
-        rated_after = self.seq
+        feedback_after = self.seq
         if session.erased != self.erased and self.seq:
             self._forget(feed.erased_slots(session, self.seq))
             # Erasing also blanks the contexts of feedback on other cases.
-            self.feedback, rated_after = FeedbackColumns(), 0
+            self.feedback, feedback_after = FeedbackColumns(), 0
         for batch in feed.replaced_versions(session, self.seq):
-            self._take(batch)
+            self._take_versions(batch)
         for batch in feed.current_versions(session, self.seq):
-            self._take(batch)
-            slots = [row[0] for row in batch]
-            for place, column in enumerate(standing, 9):
-                column.data[slots] = [row[place] for row in batch]
-        for batch in feed.outcomes(session, self.seq):
-            self.outcomes.take(batch)
-            self.unsaved += len(batch)
-        for batch in feed.feedback(session, rated_after):
-            self.feedback.take(batch)
-            self.unsaved += len(batch)
-        for batch in feed.vectors(session, self.seq) if self.embedded else ():
-            self._take_vectors(batch)
+            self._take_versions(batch)
+            slots = [row.slot for row in batch]
+            for name, column in track_record.items():
+                column.data[slots] = list(map(attrgetter(name), batch))
+        for lines in feed.outcomes(session, self.seq):
+            self.outcomes.take(lines)
+            self.unsaved += len(lines)
+        for lines in feed.feedback(session, feedback_after):
+            self.feedback.take(lines)
+            self.unsaved += len(lines)
+        for embeddings in feed.vectors(session, self.seq) if self.embedded else ():
+            self._take_vectors(embeddings)
         self.seq, self.stamp, self.erased = session.seq, session.stamp, session.erased
 
-    def _take_vectors(self, batch: Sequence[tuple[Any, ...]]) -> None:
+    def _take_vectors(self, batch: Sequence[feed.VectorRow]) -> None:
         self.unsaved += len(batch)
         for part, slot, digest, body in batch:
             if part in self.embedded:
                 self.embedded[part].take(None if slot == vectors.MODEL else digest, vectors.decode(body))
-        if len(batch) > len(self) // 30 or any(row[1] == vectors.MODEL for row in batch):
+        if len(batch) > len(self) // 30 or any(row.slot == vectors.MODEL for row in batch):
             self.fits.clear()
 
     def _forget(self, slots: list[int]) -> None:
         gone = np.isin(self.slots.data, slots)
-        self.until.data[gone], self.population.live.data[gone], self.current.data[slots] = -FOREVER, False, -1
+        self.until.data[gone] = -FOREVER
+        self.population.live.data[gone] = False
+        self.current.data[slots] = -1
         self.holds_erased = True
         self.fits.clear()
 
-    def _take(self, batch: Sequence[tuple[Any, ...]]) -> None:
+    def _take_versions(self, batch: Sequence[feed.VersionRow]) -> None:
         self.unsaved += len(batch)
         new = []
-        for version, row in zip(batch, self.current.data[[version[0] for version in batch]].tolist(), strict=True):
-            slot, number, status, _, until = version[:5]
-            if row < 0 or self.versions.data[row] != number:
-                if status == ACTIVE:
+        current_rows = self.current.data[[version.slot for version in batch]].tolist()
+        for version, row in zip(batch, current_rows, strict=True):
+            if row < 0 or self.versions.data[row] != version.version:
+                if version.status == ACTIVE:
                     new.append(version)
-            elif until != FOREVER:
-                self.until.data[row], self.population.live.data[row], self.current.data[slot] = until, False, -1
+            elif version.until != FOREVER:
+                self.until.data[row] = version.until
+                self.population.live.data[row] = False
+                self.current.data[version.slot] = -1
         if new:
             start = len(self)
             self._append(new)
             live = start + self.population.live.data[start:].nonzero()[0]
             self.current.data[self.slots.data[live]] = live
 
-    def _append(self, new: Sequence[tuple[Any, ...]]) -> None:
+    def _append(self, new: Sequence[feed.VersionRow]) -> None:
         start = len(self)
         slots, versions, _, since, until, ids, created, bodies, revisions, *_ = zip(*new, strict=True)
         cases = list(map(validation.decode_json, bodies))
         features = [case.get("features", {}) for case in cases]
         for name, column in self.columns.items():
-            column.extend([each.get(name) for each in (cases if name == PROBLEM else features)])
+            column.extend([parts.get(name) for parts in (cases if name == PROBLEM else features)])
         self.meta.extend(start, [case.get("meta") for case in cases])
         plans = [case.get("plan") for case in cases]
         self.actions.extend(start, plans)
@@ -201,3 +209,15 @@ class ColumnarIndex(Persistent):
         super().restore(arrays, path)
         for place, column in enumerate(self.columns.values()):
             column.restore(arrays, f"{path}/{place}")
+
+
+def same_kinds(kinds: dict[str, str], schema: Schema) -> bool:
+    return all(name in schema.parts and _kind(schema.parts[name]) == was for name, was in kinds.items())
+
+
+def _kind(feature: Feature) -> str:
+    return "embedded text" if is_embedded(feature) else type_name(feature)
+
+
+def _describe_value(ids: Strings, name: str, row: int) -> str:
+    return f"Case {quote(ids.get(np.array([row]))[0])}, feature {quote(name)}"

@@ -12,7 +12,7 @@ from caselore.retain.books import Book, Session
 from caselore.retain.intake import Intake
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import is_embedded
-from caselore.retrieve.embedders import Embedder, Embedders, same_model
+from caselore.retrieve.embedders import Embedder, Embedders, Progress, same_model
 
 _BATCH = 64
 
@@ -23,36 +23,42 @@ def retain(book: Book, embedders: Embedders, record: interchange.CaseRecord) -> 
         with book.reading() as before:
             intake = stack.enter_context(closing(Intake(before.settings, book.label)))
             intake.take([record])
-            parts = _parts(before.settings.schema, embedders)
+            parts = _embedded_parts(before.settings.schema, embedders)
             # A part that this process has yet to complete may be stored under another model.
             reached = {name: last for name in parts if (last := embedders.done.get(name))}
-            texts = _lacking(before, intake.last_id, interchange.content(record.case), reached)
+            texts = _new_texts(before, intake.last_id, interchange.content(record.case), reached)
         found: dict[str, Array] = {}
         try:
-            ready = {name: last[0] for name, last in reached.items() if embedders.of(name, parts[name]) is last[0]}
+            ready = {
+                name: last.embedder
+                for name, last in reached.items()
+                if embedders.of(name, parts[name]) is last.embedder
+            }
             found = {name: ready[name].texts([text])[0] for name, text in texts.items() if name in ready}
         finally:
             # The case is kept even if the model has failed.
             with book.writing() as session:
                 cases.write_intake(session, intake)
-                for name, each in found.items():
-                    row = session.slot(intake.last_id), vectors.digest(texts[name]), each
+                for name, embedding in found.items():
+                    row = session.slot(intake.last_id), vectors.digest(texts[name]), embedding
                     _add(session, name, ready[name], [row])
     was_complete = all(reached.get(name) == (ready.get(name), before.seq, before.stamp) for name in parts)
     if was_complete and session.changed and session.seq == before.seq + 1:
-        embedders.done.update({name: (embedder, session.seq, session.stamp) for name, embedder in ready.items()})
+        embedders.done.update(
+            {name: Progress(embedder, session.seq, session.stamp) for name, embedder in ready.items()}
+        )
     else:
         complete(book, embedders, None)
     return intake.last_id
 
 
-def _parts(schema: Schema, embedders: Embedders) -> dict[str, Text]:
-    embedded = {name: cast(Text, each) for name, each in schema.parts.items() if is_embedded(each)}
+def _embedded_parts(schema: Schema, embedders: Embedders) -> dict[str, Text]:
+    embedded = {name: cast(Text, feature) for name, feature in schema.parts.items() if is_embedded(feature)}
     # A process without the user's function may still write; the next one that has it catches up.
-    return {name: each for name, each in embedded.items() if embedders.at_hand(name, each)}
+    return {name: feature for name, feature in embedded.items() if embedders.is_available(name, feature)}
 
 
-def _lacking(session: Session, case_id: str, case: dict[str, Any], parts: Iterable[str]) -> dict[str, str]:
+def _new_texts(session: Session, case_id: str, case: dict[str, Any], parts: Iterable[str]) -> dict[str, str]:
     """By part, the texts of a case about to be stored that have no vectors."""
     texts = {part: text for part in parts if (text := _text(case, part)).strip()}
     if not texts or (slot := session.find([case_id]).get(case_id)) is None:
@@ -65,9 +71,10 @@ def _lacking(session: Session, case_id: str, case: dict[str, Any], parts: Iterab
 
 
 def complete(book: Book, embedders: Embedders, progress: Callable[[int, int], object] | None) -> int:
+    """Embed every text that has no vectors, and count them. `progress` is told how many are done, of how many."""
     with book.reading() as session:
-        parts = _parts(session.settings.schema, embedders)
-    usable = {name: embedders.of(name, each) for name, each in parts.items()}
+        parts = _embedded_parts(session.settings.schema, embedders)
+    usable = {name: embedders.of(name, feature) for name, feature in parts.items()}
     missing, reached = {}, {}
     for name, embedder in usable.items():
         # Made before the transaction, since it runs the model.
@@ -76,12 +83,15 @@ def complete(book: Book, embedders: Embedders, progress: Callable[[int, int], ob
         with book.reading() as session:
             if same_model(fingerprint, vectors.model(session, name)):
                 after = seq if last is embedder and session.descends_from(seq, stamp) else 0
-                missing[name], reached[name] = _missing(session, name, after), (embedder, session.seq, session.stamp)
+                missing[name], reached[name] = (
+                    _missing(session, name, after),
+                    Progress(embedder, session.seq, session.stamp),
+                )
                 continue
         embedders.done.pop(name, None)
         _adopt_model(book, name, embedder)
         with book.reading() as session:
-            missing[name], reached[name] = _missing(session, name, 0), (embedder, session.seq, session.stamp)
+            missing[name], reached[name] = _missing(session, name, 0), Progress(embedder, session.seq, session.stamp)
     done, total = 0, sum(map(len, missing.values()))
     for name, unembedded in missing.items():
         for count, texts in _batches(book, name, unembedded):
@@ -108,13 +118,11 @@ def _missing(session: Session, part: str, after: int) -> list[tuple[int, int]]:
     """The slot and version of each case changed since the write `after` whose text has no vectors."""
     missing = []
     for batch in feed.current_versions(session, after):
-        held = vectors.stored_keys(session, part, [row[0] for row in batch])
+        stored = vectors.stored_keys(session, part, [row.slot for row in batch])
         for row in batch:
-            if (text := _text(validation.decode_json(row[7]), part)).strip() and (
-                row[0],
-                vectors.digest(text),
-            ) not in held:
-                missing.append((row[0], row[1]))
+            text = _text(validation.decode_json(row.body), part)
+            if text.strip() and (row.slot, vectors.digest(text)) not in stored:
+                missing.append((row.slot, row.version))
     return missing
 
 

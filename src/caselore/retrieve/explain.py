@@ -14,7 +14,7 @@ from caselore.retrieve.view import View
 
 
 def to_decision(view: View, kind: str, rows: Array, matches: Sequence[Match], **decided: Any) -> Decision:
-    """Enough to show these matches again as they are now, with none of their content."""
+    """The log entry from which `to_retrieval` can show these matches again. It holds none of their content."""
     cases: list[list[Any]] = []
     for slot, version, match in zip(*view.stored(rows), matches, strict=True):
         parts = [None if part.missing else part.similarity for part in match.breakdown.values()]
@@ -27,7 +27,15 @@ def to_decision(view: View, kind: str, rows: Array, matches: Sequence[Match], **
     return Decision(view.id, kind, view.at, validation.decode_json(validation.encode_json(view.query.asked)), answer)
 
 
-def matches_of(session: Session, decision: Decision) -> tuple[Match, ...]:
+def to_retrieval(session: Session, decision: Decision) -> Retrieval:
+    """A logged decision's matches, with their cases as they were then."""
+    # Notes are not logged: one can quote any case's value as a suggestion, where erasing that case would not reach.
+    return Retrieval(
+        id=decision.id, matches=_matches(session, decision), query=decision.query, at=from_micros(decision.at)
+    )
+
+
+def _matches(session: Session, decision: Decision) -> tuple[Match, ...]:
     answer, as_of = decision.answer, decision.query.get("as_of")
     moment = entries.Moment(None if as_of is None else to_micros(to_utc(as_of)), answer["seq"], answer["lines"])
     slots, versions = ([case[place] for case in answer["cases"]] for place in (0, 1))
@@ -41,10 +49,3 @@ def matches_of(session: Session, decision: Decision) -> tuple[Match, ...]:
                 breakdown[name] = Part(similarity=part or 0.0, weight=weight, missing=part is None)
         matches.append(Match(**fields, similarity=similarity, score=score, breakdown=breakdown))
     return tuple(matches)
-
-
-def to_retrieval(session: Session, decision: Decision) -> Retrieval:
-    # Notes are not logged: one can quote any case's value as a suggestion, where erasing that case would not reach.
-    return Retrieval(
-        id=decision.id, matches=matches_of(session, decision), query=decision.query, at=from_micros(decision.at)
-    )

@@ -101,8 +101,8 @@ def load(session: Session, uid: str, path: Path) -> ColumnarIndex | None:
 
 def discard(path: Path) -> None:
     """Remove a saved index, with any drafts that a killed process left."""
-    for each in path.parent.glob(f"{path.name}*"):
-        each.unlink(missing_ok=True)
+    for file in path.parent.glob(f"{path.name}*"):
+        file.unlink(missing_ok=True)
 
 
 def verify(book: Book) -> Verdict:

@@ -1,29 +1,46 @@
 """The outcome and feedback logs as columns."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from caselore.cases import validation
 from caselore.cases.features import Text
 from caselore.cases.times import FOREVER
+from caselore.retain.feed import LogRow
 from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent, Postings, Vocabulary
 from caselore.retrieve.columns import Population
 from caselore.retrieve.columns.texts import TextColumn
 
 NO_AGENT = -1
 
+NO_CONTEXT = -1
+# How much of a feedback's context is compared with a query.
+CONTEXT_CHARS = 4000
+
 
 class LogPosition(NamedTuple):
-    """How far a log had come."""
+    """How many lines a log had, and how many changes to them, at some moment."""
 
     lines: int
     changes: int
 
 
 class LogColumns(Persistent):
-    """A row for each line of a log, corrected and retracted ones too. `values` is NaN where there is no verdict."""
+    """A row for each line of a log, corrected and retracted ones too.
+
+    Attributes:
+        row_of_line: By a line's number, its row, or -1.
+        numbers: Each row's line number.
+        slots: Its case.
+        values: Its verdict from 0 to 1, or NaN if it has none.
+        at: When it happened.
+        since: When it came into force.
+        until: When it was corrected or retracted, or `FOREVER`.
+        by_slot: The rows of each case.
+        totals: The running sums that views keep.
+    """
 
     def __init__(self) -> None:
         self.row_of_line, self.numbers = GrowableArray(np.int32), GrowableArray(np.int32)
@@ -33,16 +50,16 @@ class LogColumns(Persistent):
         self.totals = LruCache(32)
         self._changed: list[int] = []
 
-    def take(self, batch: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-        """Apply rows of line, slot, at, since, until, value and more, and give back those that are new."""
-        self.row_of_line.pad(max(row[0] for row in batch) + 1, -1)
-        rows = self.row_of_line.data[[row[0] for row in batch]].tolist()
+    def take(self, batch: Sequence[LogRow]) -> list[LogRow]:
+        """Apply new and changed lines, and give back the new ones."""
+        self.row_of_line.pad(max(row.line for row in batch) + 1, -1)
+        rows = self.row_of_line.data[[row.line for row in batch]].tolist()
         new = []
         for place, row in zip(rows, batch, strict=True):
             if place < 0:
                 new.append(row)
             else:
-                self.until.data[place] = row[4]
+                self.until.data[place] = row.until
                 self._changed.append(place)
         if new:
             lines, slots, at, since, until, observed, *_ = zip(*new, strict=True)
@@ -63,21 +80,24 @@ class LogColumns(Persistent):
         return np.arange(mark.lines, len(self.slots.data)), np.array(self._changed[mark.changes :], np.int64)
 
     def in_force(self, as_of: int | None, rows: Array | slice = slice(None)) -> Array:
+        """Which of these rows count, now or at a past time."""
         if as_of is None:
             return np.asarray(self.until.data[rows] == FOREVER)
         return np.asarray((self.since.data[rows] <= as_of) & (self.until.data[rows] > as_of))
 
 
 class OutcomeColumns(LogColumns):
+    """The outcome log. `agents` has each row's code in `agent_names`, or `NO_AGENT`."""
+
     def __init__(self) -> None:
         super().__init__()
         self.agent_names, self.agents = Vocabulary(), GrowableArray(np.int32)
         self.result_names, self.results = Vocabulary(), Postings(np.float64)
         self._amounts = LruCache(32)
 
-    def take(self, batch: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    def take(self, batch: Sequence[LogRow]) -> list[LogRow]:
         start, new = len(self.slots.data), super().take(batch)
-        bodies = [validation.decode_json(row[6]) for row in new]
+        bodies = [validation.decode_json(row.body) for row in new]
         codes = iter(self.agent_names.add(body["agent"] for body in bodies if "agent" in body))
         self.agents.extend([next(codes) if "agent" in body else NO_AGENT for body in bodies])
         results = [(*item, row) for row, body in enumerate(bodies, start) for item in body.get("results", {}).items()]
@@ -94,8 +114,8 @@ class OutcomeColumns(LogColumns):
         def spread() -> GrowableArray:
             column = GrowableArray(np.float64)
             column.replace(np.full(len(self.slots.data), np.nan))
-            rows, given = self.results.of(self.result_names.code(result or ""))
-            column.data[rows] = given
+            rows, amounts = self.results.of(self.result_names.code(result or ""))
+            column.data[rows] = amounts
             return column
 
         return self.values.data if result is None else self._amounts.get_or_make(result, spread).data
@@ -103,10 +123,6 @@ class OutcomeColumns(LogColumns):
     def by(self, agent: str | None, rows: Array | slice) -> Array | bool:
         """Which rows are this agent's, or with None anyone's."""
         return agent is None or np.asarray(self.agents.data[rows] == self.agent_names.code(agent))
-
-
-NO_CONTEXT = -1
-CONTEXT_CHARS = 4000
 
 
 class FeedbackColumns(LogColumns):
@@ -119,19 +135,19 @@ class FeedbackColumns(LogColumns):
         self.texts, self.population = Vocabulary(), Population()
         self.words = TextColumn(Text(), self.population)
 
-    def take(self, batch: Sequence[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    def take(self, batch: Sequence[LogRow]) -> list[LogRow]:
         new, known = super().take(batch), len(self.texts.tokens)
         self.contexts.pad(len(self.slots.data), NO_CONTEXT)
         self.revisions.pad(len(self.slots.data), 0)
         # Not only the new lines: a context arrives late when its retrieval was in another process's buffer.
-        rows = self.row_of_line.data[[row[0] for row in batch]]
-        given = [validation.decode_json(row[6]).get("context") or (row[7] or b"").decode() for row in batch]
-        codes = iter(self.texts.add(text[:CONTEXT_CHARS] for text in given if text.strip()))
-        contexts = np.array([next(codes) if text.strip() else NO_CONTEXT for text in given])
-        fresh = (contexts != self.contexts.data[rows]) & (contexts != NO_CONTEXT)
-        self.by_context.add(contexts[fresh], rows[fresh])
+        rows = self.row_of_line.data[[row.line for row in batch]]
+        texts = [validation.decode_json(row.body).get("context") or (row.asked or b"").decode() for row in batch]
+        codes = iter(self.texts.add(text[:CONTEXT_CHARS] for text in texts if text.strip()))
+        contexts = np.array([next(codes) if text.strip() else NO_CONTEXT for text in texts])
+        is_new = (contexts != self.contexts.data[rows]) & (contexts != NO_CONTEXT)
+        self.by_context.add(contexts[is_new], rows[is_new])
         self.contexts.data[rows] = contexts
-        self.revisions.data[rows] = [row[8] for row in batch]
+        self.revisions.data[rows] = [row.revision for row in batch]
         if added := self.texts.tokens[known:]:
             self.words.extend(added)
             self.population.live.pad(known + len(added), True)

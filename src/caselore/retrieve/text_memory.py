@@ -30,10 +30,8 @@ _ROUNDS = 5
 _RETRY_SECONDS = 60
 _log = logging.getLogger("caselore")
 
-
-def excerpt(text: str | None) -> str:
-    """What a memory gets of a text."""
-    return (text or "").strip()[:_CHARS]
+# More than are shown, since other features can lift a case whose text is not among the best.
+_CANDIDATES = 200
 
 
 class _Change(NamedTuple):
@@ -43,7 +41,10 @@ class _Change(NamedTuple):
 
 
 class Mirror(forks.Locking):
-    """Its place in the casebook's writes is not stored, so a new process also repairs a memory that lost texts."""
+    """Sends a casebook's problem texts to a text memory, and removes those that are gone.
+
+    How far it has got is not stored, so a new process also repairs a memory that has lost texts.
+    """
 
     def __init__(self, book: Book, memory: TextMemory) -> None:
         self.memory, self._book = memory, book
@@ -57,7 +58,8 @@ class Mirror(forks.Locking):
         super().__init__()
 
     @contextmanager
-    def calling(self, purpose: str) -> Iterator[None]:
+    def failure_to(self, purpose: str) -> Iterator[None]:
+        """Turn any exception from the memory into a `StoreError` that says what it failed to do."""
         try:
             yield
         except Exception as error:
@@ -78,10 +80,10 @@ class Mirror(forks.Locking):
     def drop(self) -> None:
         """Remove every text of a casebook that is gone, unless a new casebook of its name has taken them over."""
         with self._lock:
-            held = self._held(None)
+            held = self._list_texts(None)
             if self._book.name not in books.names(self._book.store, self._book.tenant):
                 for id in held:
-                    with self.calling(f"remove case {quote(id)}"):
+                    with self.failure_to(f"remove case {quote(id)}"):
                         self.memory.remove(self.scope, id)
 
     def _catch_up(self) -> int:
@@ -94,28 +96,29 @@ class Mirror(forks.Locking):
                     if (session.seq, session.stamp) == self._reached and not retry:
                         break
                     follows = self._reached is not None and session.descends_from(*self._reached)
-                sent += self._round(self._reached[0] if follows and self._reached else None, retry)
+                sent += self._send_changes(self._reached[0] if follows and self._reached else None, retry)
                 retry = False
         return sent
 
-    def _round(self, after: int | None, retry: bool) -> int:
+    def _send_changes(self, after: int | None, retry: bool) -> int:
+        """Send the changes since the write `after`, or with None compare everything. Returns how many were sent."""
         held = None
         if after is None:
             # Listed before the store is read, so that another process's new case is not taken for a stray.
-            held, self.mirrored, self._refused = self._held(None), self.mirrored[:0], {}
+            held, self.mirrored, self._refused = self._list_texts(None), self.mirrored[:0], {}
         with self._book.reading() as session:
             mirrored = np.pad(self.mirrored, ((0, session.slots - len(self.mirrored)), (0, 0)), constant_values=-1)
             changes, reached = _changes(session, after or 0, mirrored), (session.seq, session.stamp)
-            erased = [id for (id,) in session.rows("SELECT id FROM tombstones WHERE book = ? AND seq > ?", after or 0)]
+            erased = feed.erased_ids(session, after or 0)
         refused = {id: self._refused[id] for id in self._refused.keys() - changes.keys() - set(erased)}
         if retry:
             changes, refused = refused | changes, {}
         wanted = dict.fromkeys(erased if held is None else held, "") | {id: new.text for id, new in changes.items()}
         if held is None:
-            held = self._held(list(wanted) if len(wanted) <= _LOOKUPS else None) if wanted else {}
+            held = self._list_texts(list(wanted) if len(wanted) <= _LOOKUPS else None) if wanted else {}
         # Removals come first, so that an embedder that is down cannot hold up an erase.
         for id in [id for id, text in wanted.items() if not text and id in held]:
-            with self.calling(f"remove case {quote(id)}"):
+            with self.failure_to(f"remove case {quote(id)}"):
                 self.memory.remove(self.scope, id)
         missing = {id: text for id, text in wanted.items() if text and held.get(id) != text}
         failed = {id: changes[id] for id, text in missing.items() if not self._put(id, text, replaces=id in held)}
@@ -128,7 +131,7 @@ class Mirror(forks.Locking):
 
     def _put(self, id: str, text: str, *, replaces: bool) -> bool:
         """False if the memory refuses this text but otherwise works."""
-        with self.calling(f"take case {quote(id)}"):
+        with self.failure_to(f"take case {quote(id)}"):
             try:
                 self.memory.put(self.scope, id, text)
             except Exception as error:
@@ -140,23 +143,9 @@ class Mirror(forks.Locking):
                 return False
         return True
 
-    def _held(self, ids: list[str] | None) -> dict[str, Any]:
-        with self.calling("list its texts"):
+    def _list_texts(self, ids: list[str] | None) -> dict[str, Any]:
+        with self.failure_to("list its texts"):
             return dict(self.memory.texts(self.scope, ids))
-
-
-def _changes(session: Session, after: int, mirrored: Array) -> dict[str, _Change]:
-    return {
-        id: _Change(slot, version, excerpt(validation.decode_json(body).get(PROBLEM)))
-        for batch in feed.current_versions(session, after)
-        for slot, version, _, _, _, id, _, body, *_ in batch
-        # An outcome marks its case too, but makes no new version.
-        if mirrored[slot, 0] != version
-    }
-
-
-# More than are shown, since other features can lift a case whose text is not among the best.
-_CANDIDATES = 200
 
 
 class TextMemoryScorer:
@@ -194,8 +183,8 @@ class TextMemoryScorer:
                 _log.warning("%s has a text memory. Until you pass it, keywords alone match.", self._book.label)
             view.caveats += ("The problem was matched by keywords alone, since this process lacks the text memory.",)
             return
-        held = _held(mirror.mirrored, view)
-        scores = _searched(mirror, view, held, max(k, _CANDIDATES))
+        held = _mirrored_rows(mirror.mirrored, view)
+        scores = _search(mirror, view, held, max(k, _CANDIDATES))
         view.caveats += ("Approximate: the text memory scored only its best hits, so a closer case may be missing.",)
         if len(others := np.flatnonzero(view.visible & ~held)):
             scores[others] = view.scores[PROBLEM].at(others)
@@ -205,7 +194,22 @@ class TextMemoryScorer:
         view.scores[PROBLEM] = dense_scores(scores)
 
 
-def _held(mirrored: Array, view: View) -> Array:
+def excerpt(text: str | None) -> str:
+    """What a memory gets of a text."""
+    return (text or "").strip()[:_CHARS]
+
+
+def _changes(session: Session, after: int, mirrored: Array) -> dict[str, _Change]:
+    return {
+        row.id: _Change(row.slot, row.version, excerpt(validation.decode_json(row.body).get(PROBLEM)))
+        for batch in feed.current_versions(session, after)
+        for row in batch
+        # An outcome marks its case too, but makes no new version.
+        if mirrored[row.slot, 0] != row.version
+    }
+
+
+def _mirrored_rows(mirrored: Array, view: View) -> Array:
     """The visible rows whose text is the one in the memory. With `as_of`, some have an earlier text."""
     slots = view.index.slots.data
     rows = np.flatnonzero(view.visible & (slots < len(mirrored)))
@@ -216,13 +220,13 @@ def _held(mirrored: Array, view: View) -> Array:
     return held
 
 
-def _searched(mirror: Mirror, view: View, held: Array, wanted: int) -> Array:
-    """The memory knows no filters, so it is asked for more until enough of its hits are visible."""
+def _search(mirror: Mirror, view: View, held: Array, wanted: int) -> Array:
+    """Each row's score. The memory knows no filters, so it is asked for more until enough hits are visible."""
     slots, text = view.index.slots.data, excerpt(view.query.parts[PROBLEM])
     by_slot = np.zeros(view.session.slots)
     limit, wanted = 2 * wanted, min(wanted, int(held.sum()))
     while wanted:
-        with mirror.calling("search"):
+        with mirror.failure_to("search"):
             hits = [(str(id), float(score)) for id, score in mirror.memory.search(mirror.scope, text, limit)]
         scores = dict(sorted(hits, key=lambda hit: hit[1]))
         found = view.session.find(list(scores))

@@ -1,4 +1,8 @@
-"""The exact top k of a weighted sum, found by pruning with upper bounds, and the order of ties."""
+"""The exact top k of a weighted sum of similarities, and the order of ties.
+
+Each part adds a cheap upper bound, as a small whole number, to every row's "level". The rows with the highest levels
+are scored exactly, which gives a threshold. Then only rows whose bound reaches that threshold are scored.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,25 +17,12 @@ Weighted = Sequence[tuple[float, Scores]]
 # Some of the rows that win ties, in that order, and the row from which on they were not considered.
 Favoured = Callable[[], tuple[Array, int]]
 
+# Up to this many rows, scoring them all is quicker than bounding them.
 _FEW = 3000
 # More than single precision can be off by, so that pruning never drops a row that belongs.
 _SLACK = 2e-5
 # Each part rounds its bound up, so with more parts than this a byte would be too coarse.
 _PARTS_IN_A_BYTE = 12
-
-
-def _total(parts: Weighted, rows: Rows, count: int) -> Array:
-    """The similarity of each row."""
-    sums = np.zeros(count)
-    for weight, scores in parts:
-        sums += weight * scores.at(rows)
-    return sums
-
-
-def _rounded(sums: Array | float) -> Array:
-    """Just enough that sums which are equal on paper tie."""
-    fractions, exponents = np.frexp(sums)
-    return np.asarray(np.minimum(np.ldexp(np.rint(fractions * 2.0**44), exponents - 44), 1))
 
 
 def top_k(
@@ -43,30 +34,28 @@ def top_k(
     """
     parts = [part for part in parts if part[0]]
     if visible is None and size <= max(_FEW, k):
-        rows, sums = np.arange(size), _total(parts, slice(None), size)
+        rows, sums = np.arange(size), _weighted_sum(parts, slice(None), size)
     elif visible is not None and np.count_nonzero(visible) <= max(_FEW, k, size // 100):
         rows = visible.nonzero()[0]
-        sums = _total(parts, rows, len(rows))
+        sums = _weighted_sum(parts, rows, len(rows))
     else:
-        rows, sums = _contenders(parts, _bounds(parts, size, visible), k, floor, favoured)
-    last = _kth(sums, k)
+        rows, sums = _score_contenders(parts, _bounds(parts, size, visible), k, floor, favoured)
+    last = _kth_largest(sums, k)
     near = (sums >= last - 1e-12).nonzero()[0]
     rows, sums = rows[near], _rounded(sums[near])
     kept = sums >= max(floor - 1e-12, _rounded(last))
     return rows[kept], sums[kept]
 
 
-def _kth(sums: Array, k: int) -> float:
-    if len(sums) < k:
-        return 0.0
-    if len(sums) > 64 * k + 2000:
-        sums = sums[sums >= _kth(sums[::16], k)]
-    # Sorting is slower than selecting in theory, but selection degrades badly when most values are equal.
-    return float(np.sort(sums)[-k])
-
-
 class _Bounds(NamedTuple):
-    """For each row a small whole number that limits its similarity, or 0 if it is hidden. None passes `ceiling`."""
+    """Upper bounds on each row's similarity.
+
+    Attributes:
+        levels: By row, a small whole number that limits its similarity, or 0 if it is hidden.
+        scale: How many levels make a similarity of 1.
+        unbounded: The weight of the parts that give no bound.
+        ceiling: A similarity that no row passes.
+    """
 
     levels: Array
     scale: float
@@ -74,7 +63,7 @@ class _Bounds(NamedTuple):
     ceiling: float
 
     def level(self, similarity: float) -> int:
-        """The lowest at which a row can be this similar."""
+        """The lowest level at which a row can be this similar."""
         return 1 + max(0, math.ceil((similarity - _SLACK - self.unbounded) * self.scale))
 
 
@@ -92,33 +81,33 @@ def _bounds(parts: Weighted, size: int, visible: Array | None) -> _Bounds:
     return _Bounds(levels, scale, unbounded, ceiling)
 
 
-def _contenders(
+def _score_contenders(
     parts: Weighted, bounds: _Bounds, k: int, floor: float, favoured: Favoured | None
 ) -> tuple[Array, Array]:
     """Score the rows with the highest bounds, to learn what the top k must reach, and then all that still can."""
     wanted = 2 * k + min(_FEW, 100)
-    cut = max(_reached_by(bounds.levels, wanted), bounds.level(floor))
+    cut = max(_level_reached_by(bounds.levels, wanted), bounds.level(floor))
     promising = bounds.levels >= cut
     crowded = np.count_nonzero(promising) > 4 * wanted
     at_ceiling = crowded and cut >= bounds.level(bounds.ceiling)
-    if at_ceiling and favoured and (settled := _unbeatable(parts, bounds, k, favoured)):
+    if at_ceiling and favoured and (settled := _best_of_ties(parts, bounds, k, favoured)):
         return settled
     rows = promising.nonzero()[0]
     if crowded and bounds.unbounded:
         rows = rows[:: max(1, min(50, len(rows) // wanted))]
-    sums = _total(parts, rows, len(rows))
-    needed = max(floor, _kth(sums, k))
+    sums = _weighted_sum(parts, rows, len(rows))
+    needed = max(floor, _kth_largest(sums, k))
     if bounds.level(needed) >= cut and not (crowded and bounds.unbounded):
         return rows, sums
     others = bounds.levels >= bounds.level(needed)
     others[rows] = False
     more = others.nonzero()[0]
     if bounds.unbounded:
-        more = _lasting(parts, more, needed - _SLACK)
-    return np.concatenate([rows, more]), np.concatenate([sums, _total(parts, more, len(more))])
+        more = _rows_reaching(parts, more, needed - _SLACK)
+    return np.concatenate([rows, more]), np.concatenate([sums, _weighted_sum(parts, more, len(more))])
 
 
-def _reached_by(levels: Array, count: int) -> int:
+def _level_reached_by(levels: Array, count: int) -> int:
     """A level that at least `count` rows reach, and few more unless they tie: the best of each of many groups."""
     groups = max(2048, 4 * count)
     if len(levels) >= 2 * groups:
@@ -126,19 +115,19 @@ def _reached_by(levels: Array, count: int) -> int:
     return int(np.sort(levels, kind="stable")[-min(count, len(levels))])
 
 
-def _unbeatable(parts: Weighted, bounds: _Bounds, k: int, favoured: Favoured) -> tuple[Array, Array] | None:
+def _best_of_ties(parts: Weighted, bounds: _Bounds, k: int, favoured: Favoured) -> tuple[Array, Array] | None:
     """If k rows that win ties are as similar as any can be, only rows added since can displace them."""
     level, (ordered, unsorted) = bounds.level(bounds.ceiling), favoured()
-    for some in (ordered[: 64 * k], ordered):
-        if len(first := some[bounds.levels[some] >= level][: 2 * k]) == 2 * k:
+    for candidates in (ordered[: 64 * k], ordered):
+        if len(first := candidates[bounds.levels[candidates] >= level][: 2 * k]) == 2 * k:
             break
     rows = np.concatenate([first, unsorted + (bounds.levels[unsorted:] >= level).nonzero()[0]])
-    sums = _total(parts, rows, len(rows))
+    sums = _weighted_sum(parts, rows, len(rows))
     reached = np.count_nonzero(_rounded(sums[: len(first)]) >= _rounded(bounds.ceiling))
     return (rows, sums) if reached >= k else None
 
 
-def _lasting(parts: Weighted, rows: Array, needed: float) -> Array:
+def _rows_reaching(parts: Weighted, rows: Array, needed: float) -> Array:
     """Those of `rows` that reach `needed`. The parts without a bound are slow, so they see only rows that still can."""
     sums, left = np.zeros(len(rows)), sum(weight for weight, _ in parts)
     for weight, scores in sorted(parts, key=lambda part: (part[1].add is None, -part[0])):
@@ -149,7 +138,32 @@ def _lasting(parts: Weighted, rows: Array, needed: float) -> Array:
     return rows
 
 
+def _weighted_sum(parts: Weighted, rows: Rows, count: int) -> Array:
+    """The similarity of each row."""
+    sums = np.zeros(count)
+    for weight, scores in parts:
+        sums += weight * scores.at(rows)
+    return sums
+
+
+def _kth_largest(sums: Array, k: int) -> float:
+    if len(sums) < k:
+        return 0.0
+    if len(sums) > 64 * k + 2000:
+        sums = sums[sums >= _kth_largest(sums[::16], k)]
+    # Sorting is slower than selecting in theory, but selection degrades badly when most values are equal.
+    return float(np.sort(sums)[-k])
+
+
+def _rounded(sums: Array | float) -> Array:
+    """Round just enough that sums which are equal on paper tie."""
+    fractions, exponents = np.frexp(sums)
+    return np.asarray(np.minimum(np.ldexp(np.rint(fractions * 2.0**44), exponents - 44), 1))
+
+
 class TieBreaker:
+    """Orders rows that score alike: the newer case first, then the lower id."""
+
     def __init__(self, created: GrowableArray, ids: Strings) -> None:
         self._created, self._ids = created, ids
         self._favoured: tuple[Array, int] = (np.zeros(0, np.int64), 0)
@@ -160,10 +174,10 @@ class TieBreaker:
         if len(rows) > k + 200:
             chosen = []
             for key in (scores, created):
-                held = key[places]
-                cut = np.sort(held)[-k]
-                chosen.append(places[held > cut])
-                places, k = places[held == cut], k - len(chosen[-1])
+                keys_left = key[places]
+                cut = np.sort(keys_left)[-k]
+                chosen.append(places[keys_left > cut])
+                places, k = places[keys_left == cut], k - len(chosen[-1])
             places = np.concatenate([*chosen, places[self._ids.lowest(rows[places], k)]])
             k = len(places)
         keys = zip(
@@ -176,7 +190,7 @@ class TieBreaker:
         return np.array([key[-1] for key in sorted(keys)[:k]], np.int64)
 
     def favoured(self) -> tuple[Array, int]:
-        """The first few of so many rows, in order. They are picked again only when many rows have been added."""
+        """The rows that win ties, in order, and how many rows there were. This is redone only after many new rows."""
         size = len(self._created.data)
         if size - self._favoured[1] > size // 256:
             self._favoured = self.ranked(np.arange(size), np.zeros(size, np.int8), min(size, 16 + size // 32)), size

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from caselore.cases import tokenize, validation
+from caselore.cases import times, tokenize, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features import Rarity
 from caselore.cases.schema import PROBLEM
@@ -19,16 +19,22 @@ from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.log_columns import CONTEXT_CHARS, NO_CONTEXT
 from caselore.retrieve.view import Found, View, running_sums, sums_by_case
 
+# How many of the contexts most like the query have their feedback counted.
 _CONTEXTS = 32
-# Help carries over to fairly like questions, but a failure only to very like ones. Softer weights make search worse.
+# Feedback counts as its context's similarity to the query, to these powers. Help carries over to fairly similar
+# questions, but a failure only to very similar ones. Lower powers make search worse.
 _HELP_POWER, _FAILURE_POWER = 4, 8
-_PRIOR, _FAILURE = 0.2, 0.25
+# Neutral feedback that every case starts with, so that a faint signal moves it little.
+_PRIOR_WEIGHT = 0.2
+# What feedback counts for if it is a failure, if it has no context, and if it is a failure of text since rewritten.
+_FAILURE_WEIGHT = 0.25
 _NO_CONTEXT_WEIGHT = 0.1
-_REWRITTEN = 0.25
+_REWRITTEN_WEIGHT = 0.25
 # The most that a case loses, for every question, by a poor record and by age.
-_POOR, _OLD = 0.3, 0.1
-_DAY, _HALF_OLD = 86_400_000_000, 730
-
+_POOR_RECORD_PENALTY, _AGE_PENALTY = 0.3, 0.1
+# In a case's whole record, one help offsets this many failures, and this many bring half of the penalty.
+_FAILURES_PER_HELP, _FAILURES_TO_HALF = 4, 3
+_DAYS_TO_HALF_PENALTY = 730
 
 _RANKS = ("similarity", "usefulness")
 Discount = Callable[[Mapping[str, Any]], float]
@@ -78,7 +84,7 @@ def rank_cases(
 
 def _score_all(view: View, floor: float, rank: str) -> tuple[Found, Array]:
     found = view.leaders(len(view.index) + 1, floor=floor)
-    return found, adjusted(view, *found) if rank == "usefulness" else found.similarities
+    return found, _adjusted_scores(view, *found) if rank == "usefulness" else found.similarities
 
 
 def _best(view: View, found: Found, scores: Array, k: int) -> Ranking:
@@ -146,49 +152,51 @@ def _apply_discounts(scores: Array, k: int, factors_of: Callable[[Array], list[f
     return _Discounted(order[: len(lowered)], lowered)
 
 
-def adjusted(view: View, rows: Array, similarities: Array) -> Array:
+def _adjusted_scores(view: View, rows: Array, similarities: Array) -> Array:
     """A case rises part of the way to 1 where it helped with such questions, and sinks toward 0 where it failed."""
     # In whole days, so that one query gives one answer all day.
-    days = np.maximum((view.query.as_of or view.at) - view.index.since.data[rows], 0) // _DAY
-    scores = similarities * (1 - _OLD * days / (days + _HALF_OLD))
+    days = np.maximum((view.query.as_of or view.at) - view.index.since.data[rows], 0) // times.DAY
+    scores = similarities * (1 - _AGE_PENALTY * days / (days + _DAYS_TO_HALF_PENALTY))
     if not len(view.index.feedback.slots.data):
         return np.asarray(scores)
-    places, likeness = view.index.places(view.index.slots.data[rows]), _likeness(view)
-    poor, helped, failed = view.cached("ratings", lambda: _records(view))
-    if likeness:
-        helped, failed = (usual + more for usual, more in zip((helped, failed), _bearing(view, likeness), strict=True))
-    helped, failed = helped[places], _FAILURE * failed[places]
-    lean = (helped - failed) / (helped + failed + _PRIOR)
-    scores *= 1 - _POOR * poor[places]
-    return np.asarray(scores + lean * np.where(lean > 0, 1 - scores, scores))
+    places, by_context = view.index.places(view.index.slots.data[rows]), _context_similarities(view)
+    poor, helped, failed = view.cached("ratings", lambda: _overall_feedback(view))
+    if by_context:
+        helped, failed = (
+            usual + more for usual, more in zip((helped, failed), _contextual_feedback(view, by_context), strict=True)
+        )
+    helped, failed = helped[places], _FAILURE_WEIGHT * failed[places]
+    balance = (helped - failed) / (helped + failed + _PRIOR_WEIGHT)
+    scores *= 1 - _POOR_RECORD_PENALTY * poor[places]
+    return np.asarray(scores + balance * np.where(balance > 0, 1 - scores, scores))
 
 
-def _records(view: View) -> tuple[Array, Array, Array]:
+def _overall_feedback(view: View) -> tuple[Array, Array, Array]:
     """By case: how poor its whole record is, and the help and failure that have no context."""
     index, ratings = view.index, view.index.feedback
 
     def terms(lines: Array) -> list[Array]:
         verdicts, weights = _verdicts(view, lines), _NO_CONTEXT_WEIGHT * (ratings.contexts.data[lines] == NO_CONTEXT)
-        return [*verdicts, *(weights * each for each in verdicts)]
+        return [*verdicts, *(weights * verdict for verdict in verdicts)]
 
     if view.query.as_of is None:
         good, bad, helped, failed = running_sums(index, ratings, None, terms)
     else:
         lines = ratings.in_force(view.query.as_of).nonzero()[0]
         good, bad, helped, failed = sums_by_case(index, ratings, lines, terms)
-    return bad / (bad + 4 * good + 3), helped, failed
+    return bad / (bad + _FAILURES_PER_HELP * good + _FAILURES_TO_HALF), helped, failed
 
 
-def _bearing(view: View, likeness: dict[int, float]) -> list[Array]:
+def _contextual_feedback(view: View, by_context: dict[int, float]) -> list[Array]:
     """By case, its help and failure with these contexts."""
-    ratings, contexts = view.index.feedback, np.fromiter(likeness, np.int64)
+    ratings, contexts = view.index.feedback, np.fromiter(by_context, np.int64)
     owners, lines, _ = ratings.by_context.of_each(contexts)
     kept = ratings.in_force(view.query.as_of, lines) & (ratings.contexts.data[lines] == contexts[owners])
-    owners, alike = owners[kept], np.fromiter(likeness.values(), float)
+    owners, similarities = owners[kept], np.fromiter(by_context.values(), float)
 
     def terms(lines: Array) -> list[Array]:
         helped, failed = _verdicts(view, lines)
-        return [helped * (alike**_HELP_POWER)[owners], failed * (alike**_FAILURE_POWER)[owners]]
+        return [helped * (similarities**_HELP_POWER)[owners], failed * (similarities**_FAILURE_POWER)[owners]]
 
     return sums_by_case(view.index, ratings, lines[kept], terms)
 
@@ -197,25 +205,25 @@ def _verdicts(view: View, lines: Array) -> tuple[Array, Array]:
     """How far each line says that its case helped, and that it failed."""
     index, ratings = view.index, view.index.feedback
 
-    def standing() -> Array:
+    def rows_by_case() -> Array:
         as_of, found = view.query.as_of, np.full(index.place_count, -1)
         rows = (index.population.live.data if as_of is None else view.visible).nonzero()[0]
         found[index.places(index.slots.data[rows])] = rows
         return found
 
     present = view.query.as_of is None and not view.partial
-    row_of = index.current.data if present else view.cached("rows by case", standing)
+    row_of = index.current.data if present else view.cached("rows by case", rows_by_case)
     rows, helped = row_of[index.places(ratings.slots.data[lines])], ratings.values.data[lines]
     outdated = _outdated(view, rows, ratings.revisions.data[lines], (helped < 1) & (rows >= 0))
-    return helped, (1 - helped) * np.where(outdated, _REWRITTEN, 1)
+    return helped, (1 - helped) * np.where(outdated, _REWRITTEN_WEIGHT, 1)
 
 
 def _outdated(view: View, rows: Array, revisions: Array, among: Array) -> Array:
     """Which of these ratings are of a case that has been rewritten since."""
     slots, current = view.index.slots.data, view.index.revisions.data
     places = defaultdict(list)
-    doubtful = among.nonzero()[0]
-    for place in doubtful[revisions[doubtful] != current[rows[doubtful]]].tolist():
+    candidates = among.nonzero()[0]
+    for place in candidates[revisions[candidates] != current[rows[candidates]]].tolist():
         places[rows[place]].append(place)
     outdated = np.zeros(len(rows), bool)
     for row, own in places.items():
@@ -225,26 +233,26 @@ def _outdated(view: View, rows: Array, revisions: Array, among: Array) -> Array:
     return outdated
 
 
-def _likeness(view: View) -> dict[int, float]:
+def _context_similarities(view: View) -> dict[int, float]:
     """The tf-idf cosine of the query with the contexts most like it."""
     ratings, problem = view.index.feedback, view.query.parts.get(PROBLEM)
-    likeness = {}
+    by_context = {}
     if problem and ratings.texts.tokens:
-        rough = ratings.words.keywords(problem)
-        shared = rough.nonzero()[0]
+        keyword_scores = ratings.words.keywords(problem)
+        shared = keyword_scores.nonzero()[0]
         if len(shared) > _CONTEXTS:
-            shared = shared[rough[shared] >= np.sort(rough[shared])[-_CONTEXTS]]
+            shared = shared[keyword_scores[shared] >= np.sort(keyword_scores[shared])[-_CONTEXTS]]
         rarity = cast(TextColumn, view.index.columns[PROBLEM]).rarity()
         known: dict[str, float] = view.index.population.memo.get_or_make("rarities", dict)
-        asked = _unit(problem, rarity, known)
-        for place in shared[np.argsort(-rough[shared], kind="stable")[:_CONTEXTS]].tolist():
-            theirs = _unit(ratings.texts.tokens[place], rarity, known)
-            likeness[place] = sum(asked[term] * theirs[term] for term in asked.keys() & theirs.keys())
-    return likeness
+        asked = _tfidf_vector(problem, rarity, known)
+        for place in shared[np.argsort(-keyword_scores[shared], kind="stable")[:_CONTEXTS]].tolist():
+            theirs = _tfidf_vector(ratings.texts.tokens[place], rarity, known)
+            by_context[place] = sum(asked[term] * theirs[term] for term in asked.keys() & theirs.keys())
+    return by_context
 
 
-def _unit(text: str, rarity: Rarity, known: dict[str, float]) -> dict[str, float]:
-    terms = _terms(text[:CONTEXT_CHARS])
+def _tfidf_vector(text: str, rarity: Rarity, known: dict[str, float]) -> dict[str, float]:
+    terms = _term_frequencies(text[:CONTEXT_CHARS])
     known.update({term: rarity(term) for term in terms.keys() - known.keys()})
     weights = {term: known[term] * weight for term, weight in terms.items()}
     length = math.hypot(*weights.values())
@@ -252,5 +260,5 @@ def _unit(text: str, rarity: Rarity, known: dict[str, float]) -> dict[str, float
 
 
 @lru_cache(2048)
-def _terms(text: str) -> dict[str, float]:
+def _term_frequencies(text: str) -> dict[str, float]:
     return {term: 1 + math.log(count) for term, count in tokenize.bag_of_words(text).telling().items()}

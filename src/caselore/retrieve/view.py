@@ -23,123 +23,11 @@ from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import Scores, numbers
 from caselore.retrieve.log_columns import LogColumns, LogPosition
 
-
-class AttemptId(str):
-    """An attempt's id, given as `like`: the query's origin, which lends it nothing and need not be stored yet."""
-
-    __slots__ = ()
-
-
-def query_builder(
-    problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
-) -> Callable[[Session], Query]:
-    """What an index calls for the query, inside the transaction that it answers from."""
-
-    def ask(session: Session) -> Query:
-        text, given, origin = problem, features, None if like is None else validation.name(like, "like")
-        settings = session.settings
-        if origin is not None and not isinstance(like, AttemptId):
-            case = entries.entries(session, [session.slot(origin)])[0].case
-            text = case.problem if problem is None else problem
-            given = {**case.features, **validation.mapping(features, "features")}
-        if given is not None and not session.slots and not settings.has_schema:
-            # The first problem comes before the first case, from which the features will be learned.
-            bare, named = (
-                build_query(settings.schema, session.label, text, None, where, as_of, origin),
-                json_features(given),
-            )
-            return replace(bare, asked={**bare.asked, "features": named}) if named else bare
-        if isinstance(like, AttemptId) and not settings.declared:
-            # A new feature is learned when the attempt's case is retained.
-            given = {name: value for name, value in given.items() if name in settings.schema.features}
-        return build_query(settings.schema, session.label, text, given, where, as_of, origin)
-
-    return ask
-
-
-def visible_rows(index: ColumnarIndex, session: Session, query: Query) -> Array:
-    if query.as_of is None:
-        seen = index.population.live.data
-    else:
-        seen = (index.since.data <= query.as_of) & (index.until.data > query.as_of)
-    if query.origin is not None:
-        seen = seen & (index.slots.data != session.find([query.origin]).get(query.origin, -1))
-    unanswered = []
-    for condition in query.conditions:
-        passes = _passing(index, session, condition, query.as_of)
-        if passes is None:
-            unanswered.append(condition)
-        else:
-            seen = seen & passes
-    return _asking_the_store(index, session, seen, unanswered, query.as_of) if unanswered else seen
-
-
-def _passing(index: ColumnarIndex, session: Session, condition: Condition, as_of: int | None) -> Array | None:
-    source, name = condition.field.source, condition.field.name
-    if source == "feature":
-        return index.columns[name].passing(condition)
-    if source == "meta":
-        return index.meta.passing(condition, len(index))
-    if name == "created_at":
-        return numbers.filter_numbers(index.created.data, condition)
-    if name == "status":
-        return np.full(len(index), condition.holds(ACTIVE))
-    if name in TRACK_RECORD:
-        return numbers.filter_numbers(getattr(index, name).data, condition)[index.slots.data] if as_of is None else None
-    if condition.operator in ("eq", "in", "ne"):
-        slots = session.find([case_id for case_id in condition.operands if case_id is not None])
-        return np.isin(index.slots.data, list(slots.values()), invert=condition.operator == "ne")
-    return np.fromiter(map(condition.holds, index.ids.get(np.arange(len(index)))), bool, len(index))
-
-
-def _asking_the_store(
-    index: ColumnarIndex, session: Session, seen: Array, conditions: list[Condition], as_of: int | None
-) -> Array:
-    """The slow way, for the rare filters that need a text's exact wording, or a past confidence."""
-    rows, passes = seen.nonzero()[0], np.zeros(len(index), bool)
-    for start in range(0, len(rows), 500):
-        some = rows[start : start + 500]
-        slots, versions = index.slots.data[some].tolist(), index.versions.data[some].tolist()
-        found = entries.entries(session, slots, versions, entries.Moment(as_of))
-        passes[some] = [all(each.holds(each.field.of(entry)) for each in conditions) for entry in found]
-    return passes
-
-
 # For some lines in force, what each adds to each sum.
 Terms = Callable[[Array], Sequence[Array]]
 
-
-def sums_by_case(index: ColumnarIndex, log: LogColumns, lines: Array, terms: Terms) -> list[Array]:
-    """The sums over these lines, at the index's `places`."""
-    owners = index.places(log.slots.data[lines])
-    return [np.bincount(owners, each, index.place_count).astype(np.float64, copy=False) for each in terms(lines)]
-
-
-def running_sums(index: ColumnarIndex, log: LogColumns, key: Hashable, terms: Terms) -> list[Array]:
-    """`by_case` over all the lines in force. A line's terms may depend on it and on its case's present version."""
-    # Taken out meanwhile, so that sums interrupted halfway are not used again.
-    kept: tuple[LogPosition, int, list[GrowableArray]] | None = log.totals.pop(key, None)
-    if kept is None:
-        sums = []
-        for each in sums_by_case(index, log, log.in_force(None).nonzero()[0], terms):
-            sums.append(GrowableArray(np.float64))
-            sums[-1].replace(each)
-    else:
-        mark, rows, sums = kept
-        added, changed = log.after(mark)
-        # Summed afresh and not subtracted from, so that the last digits are those of a new process.
-        stale = np.union1d(log.slots.data[changed], index.slots.data[rows:])
-        lines = np.concatenate([log.by_slot.of_each(stale)[1], added[~np.isin(log.slots.data[added], stale)]])
-        lines = lines[log.in_force(None, lines)]
-        for column, each in zip(sums, terms(lines), strict=True):
-            column.pad(index.place_count, 0)
-            column.data[stale] = 0
-            np.add.at(column.data, log.slots.data[lines], each.astype(np.float64, copy=False))
-    log.totals.get_or_make(key, lambda: (log.mark(), len(index), sums))
-    return [column.data for column in sums]
-
-
 T = TypeVar("T")
+# By part, weights that replace the schema's.
 Weights = Mapping[str, float] | None
 
 
@@ -154,9 +42,21 @@ class Found(NamedTuple):
 
 
 class View:
-    # Why answers from this view are approximate, if they are.
+    """All that a job sees of a casebook while it answers one query. Cases are rows of `index`.
+
+    Attributes:
+        index: The cases as columns. A job reads it, and changes only its caches.
+        session: The transaction that the index has caught up to.
+        query: What was asked.
+        schema: The casebook's schema.
+        at: When it was asked.
+        id: The id under which the answer is logged.
+        scope: What decides which rows are visible: the filter, the time and the case left out.
+        caveats: Why answers from this view are approximate, if they are.
+        horizon: If set, outcomes from this line of the log on are out of sight.
+    """
+
     caveats: tuple[str, ...] = ()
-    # If set, outcomes from this line of the log on are out of sight.
     horizon: int | None = None
 
     def __init__(
@@ -188,10 +88,12 @@ class View:
 
     @cached_property
     def visible(self) -> Array:
+        """Which rows the query may see."""
         return self.cached("visible", lambda: visible_rows(self.index, self.session, self.query))
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
+        """By part of the query, its similarity to the rows."""
         return {name: self.index.columns[name].scores(value) for name, value in self.query.parts.items()}
 
     def leaders(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
@@ -209,6 +111,7 @@ class View:
         return Found(*topk.top_k(parts, len(self.index), None if everything else among, k, floor, favoured))
 
     def nearest(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
+        """The `k` most similar rows, in order. `among` is a mask within `visible`."""
         found = self._leaders(k, among, weights, floor, self.index.ties.favoured)
         return found.part(self.index.ties.ranked(*found, k))
 
@@ -220,23 +123,26 @@ class View:
         return self.index.slots.data[rows].tolist(), self.index.versions.data[rows].tolist()
 
     def bodies(self, rows: Array) -> list[dict[str, Any]]:
+        """The stored content of these rows."""
         return entries.bodies(self.session, *self.stored(rows))
 
     def matches(
         self, found: Found, weights: Weights = None, scores: Sequence[float] | None = None
     ) -> tuple[Match, ...]:
+        """These rows as results, each with the breakdown of its similarity."""
         parts = [
             (name, share, self.scores[name].at(found.rows).tolist())
             for name, share in weight_shares(self.query.parts, self.schema, weights).items()
         ]
-        similarities = [round(each, 12) or each for each in found.similarities.tolist()]
+        similarities = [round(value, 12) or value for value in found.similarities.tolist()]
         matches = []
         for place, fields in enumerate(
             entries.fields(self.session, *self.stored(found.rows), entries.Moment(self.query.as_of))
         ):
-            has = present_parts(self.schema, fields["case"].problem, fields["case"].features)
+            present = present_parts(self.schema, fields["case"].problem, fields["case"].features)
             breakdown = {
-                name: Part(similarity=each[place], weight=share, missing=name not in has) for name, share, each in parts
+                name: Part(similarity=values[place], weight=share, missing=name not in present)
+                for name, share, values in parts
             }
             score = similarities[place] if scores is None else scores[place]
             matches.append(Match(**fields, similarity=similarities[place], score=score, breakdown=breakdown))
@@ -248,6 +154,7 @@ class View:
         return self.index.seq != self.session.seq
 
     def before(self, line: int) -> "View":
+        """This view without the outcomes from `line` of the log on."""
         earlier = copy(self)
         earlier.horizon = line
         return earlier
@@ -298,3 +205,115 @@ class View:
             return running_sums(self.index, log, key, terms)
         lines = log.in_force(self.query.as_of) & (self.horizon is None or log.numbers.data < self.horizon)
         return sums_by_case(self.index, log, lines.nonzero()[0], terms)
+
+
+class AttemptId(str):
+    """An attempt's id, passed as `like`. Its case is left out, but gives the query nothing and need not exist yet."""
+
+    __slots__ = ()
+
+
+def query_builder(
+    problem: Any = None, features: Any = None, where: Any = None, as_of: Any = None, like: Any = None
+) -> Callable[[Session], Query]:
+    """A function that checks a caller's arguments and builds the query, inside the transaction that answers it."""
+
+    def ask(session: Session) -> Query:
+        settings = session.settings
+        origin = None if like is None else validation.name(like, "like")
+        text, values = problem, features
+        if origin is not None and not isinstance(like, AttemptId):
+            case = entries.entries(session, [session.slot(origin)])[0].case
+            text = case.problem if problem is None else problem
+            values = {**case.features, **validation.mapping(features, "features")}
+        if values is not None and not session.slots and not settings.has_schema:
+            # The first problem comes before the first case, from which the features will be learned.
+            query = build_query(settings.schema, session.label, text, None, where, as_of, origin)
+            unscored = json_features(values)
+            return replace(query, asked={**query.asked, "features": unscored}) if unscored else query
+        if isinstance(like, AttemptId) and not settings.declared:
+            # A new feature is learned when the attempt's case is retained.
+            values = {name: value for name, value in values.items() if name in settings.schema.features}
+        return build_query(settings.schema, session.label, text, values, where, as_of, origin)
+
+    return ask
+
+
+def visible_rows(index: ColumnarIndex, session: Session, query: Query) -> Array:
+    """Which rows pass the query's `as_of` and `where`, leaving out the case that it is about."""
+    if query.as_of is None:
+        visible = index.population.live.data
+    else:
+        visible = (index.since.data <= query.as_of) & (index.until.data > query.as_of)
+    if query.origin is not None:
+        visible = visible & (index.slots.data != session.find([query.origin]).get(query.origin, -1))
+    unanswered = []
+    for condition in query.conditions:
+        passes = _passing(index, session, condition, query.as_of)
+        if passes is None:
+            unanswered.append(condition)
+        else:
+            visible = visible & passes
+    return _filter_in_store(index, session, visible, unanswered, query.as_of) if unanswered else visible
+
+
+def _passing(index: ColumnarIndex, session: Session, condition: Condition, as_of: int | None) -> Array | None:
+    """Which rows pass a condition, or None if the index does not keep enough to tell."""
+    source, name = condition.field.source, condition.field.name
+    if source == "feature":
+        return index.columns[name].passing(condition)
+    if source == "meta":
+        return index.meta.passing(condition, len(index))
+    if name == "created_at":
+        return numbers.filter_numbers(index.created.data, condition)
+    if name == "status":
+        return np.full(len(index), condition.holds(ACTIVE))
+    if name in TRACK_RECORD:
+        return numbers.filter_numbers(getattr(index, name).data, condition)[index.slots.data] if as_of is None else None
+    if condition.operator in ("eq", "in", "ne"):
+        slots = session.find([case_id for case_id in condition.operands if case_id is not None])
+        return np.isin(index.slots.data, list(slots.values()), invert=condition.operator == "ne")
+    return np.fromiter(map(condition.holds, index.ids.get(np.arange(len(index)))), bool, len(index))
+
+
+def _filter_in_store(
+    index: ColumnarIndex, session: Session, visible: Array, conditions: list[Condition], as_of: int | None
+) -> Array:
+    """The slow way, for the rare filters that need a text's exact wording, or a past confidence."""
+    rows, passes = visible.nonzero()[0], np.zeros(len(index), bool)
+    for start in range(0, len(rows), 500):
+        batch = rows[start : start + 500]
+        slots, versions = index.slots.data[batch].tolist(), index.versions.data[batch].tolist()
+        found = entries.entries(session, slots, versions, entries.Moment(as_of))
+        passes[batch] = [all(test.holds(test.field.of(entry)) for test in conditions) for entry in found]
+    return passes
+
+
+def sums_by_case(index: ColumnarIndex, log: LogColumns, lines: Array, terms: Terms) -> list[Array]:
+    """The sums over these lines, at the index's `places`."""
+    owners = index.places(log.slots.data[lines])
+    return [np.bincount(owners, term, index.place_count).astype(np.float64, copy=False) for term in terms(lines)]
+
+
+def running_sums(index: ColumnarIndex, log: LogColumns, key: Hashable, terms: Terms) -> list[Array]:
+    """`sums_by_case` over the lines in force, kept up to date. Terms may depend on a line and its case's version."""
+    # Taken out meanwhile, so that sums interrupted halfway are not used again.
+    kept: tuple[LogPosition, int, list[GrowableArray]] | None = log.totals.pop(key, None)
+    if kept is None:
+        sums = []
+        for term in sums_by_case(index, log, log.in_force(None).nonzero()[0], terms):
+            sums.append(GrowableArray(np.float64))
+            sums[-1].replace(term)
+    else:
+        mark, rows, sums = kept
+        added, changed = log.after(mark)
+        # Summed afresh and not subtracted from, so that the last digits are those of a new process.
+        stale = np.union1d(log.slots.data[changed], index.slots.data[rows:])
+        lines = np.concatenate([log.by_slot.of_each(stale)[1], added[~np.isin(log.slots.data[added], stale)]])
+        lines = lines[log.in_force(None, lines)]
+        for column, term in zip(sums, terms(lines), strict=True):
+            column.pad(index.place_count, 0)
+            column.data[stale] = 0
+            np.add.at(column.data, log.slots.data[lines], term.astype(np.float64, copy=False))
+    log.totals.get_or_make(key, lambda: (log.mark(), len(index), sums))
+    return [column.data for column in sums]

@@ -23,6 +23,16 @@ _KEY = "QDRANT_API_KEY"
 _SECONDS = 60
 # The local mode reports its failures with built-in exceptions.
 _FAILURES = (ApiException, QdrantException, OSError, RuntimeError, ValueError, sqlite3.Error)
+# The places whose last call failed, whichever tenant made it.
+_failing: set[str] = set()
+
+SPARSE = "parts"
+CASE, CURSOR, COUNTS, TALLY = range(4)
+Payload = dict[str, Any]
+
+# Of several copies of a collection, one orders the writes and most must agree on a read.
+_ORDERED, _AGREED = models.WriteOrdering.STRONG, models.ReadConsistencyType.MAJORITY
+_POINTS = 512
 
 
 class MissingError(StoreError):
@@ -46,11 +56,11 @@ class _Shared:
 
 # The local mode allows one client for a folder, and one thread at a time.
 _folders: dict[str, _Shared] = {}
-# The places whose last call failed, whichever tenant made it.
-_failing: set[str] = set()
 
 
 class Connection:
+    """The client that an index URL names. It connects at first use, so that writes never depend on Qdrant."""
+
     def __init__(self, url: str) -> None:
         self._key = os.environ.get(_KEY, "").strip()
         self.is_local = url.startswith(_LOCAL)
@@ -89,7 +99,7 @@ class Connection:
         except CaseloreError:
             raise
         except _FAILURES as error:
-            if not isinstance(failure := self._explained(error, is_missing=is_missing), MissingError):
+            if not isinstance(failure := self._to_store_error(error, is_missing=is_missing), MissingError):
                 _failing.add(self._place)
             # Not chained, since the client's own exceptions can quote the request.
             raise failure from None
@@ -112,7 +122,7 @@ class Connection:
             return QdrantClient(_MEMORY)
         return QdrantClient(path=self._place, force_disable_check_same_thread=True)
 
-    def _explained(self, error: Exception, *, is_missing: bool) -> StoreError:
+    def _to_store_error(self, error: Exception, *, is_missing: bool) -> StoreError:
         status, cause = None, str(error)
         if isinstance(error, UnexpectedResponse):
             status, cause = error.status_code, f"{error.status_code} {error.content.decode(errors='replace')}"
@@ -138,53 +148,9 @@ class Connection:
             self._release()
 
 
-def _folder(path: str) -> str:
-    if not path.strip() or "\0" in path:
-        raise InputError(f'The index "{_LOCAL}" needs a folder after the colon, or "{_MEMORY}".')
-    return path if path == _MEMORY else os.path.realpath(os.path.expanduser(path))
-
-
-def _server(url: str) -> str:
-    """No message quotes the URL, which may hold a key."""
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid or not url.isprintable() or " " in url:
-        raise InputError(f'The index must be a Qdrant URL, such as "http://localhost:6333", or "{_LOCAL}FOLDER".')
-    if "@" in url or parts.query or parts.fragment:
-        raise InputError(f"The index URL takes no user, password or query. Put an API key in {_KEY}.")
-    return url.rstrip("/")
-
-
-SPARSE = "parts"
-CASE, CURSOR, COUNTS, TALLY = range(4)
-Payload = dict[str, Any]
-
-# Of several copies of a collection, one orders the writes and most must agree on a read.
-_ORDERED, _AGREED = models.WriteOrdering.STRONG, models.ReadConsistencyType.MAJORITY
-_POINTS = 512
-
-
-def point_id(epoch: int, kind: int, number: int = 0, version: int = 0) -> str:
-    """Numbers are scrambled, so that the first cases in order of id are a fair sample."""
-    return str(UUID(int=epoch << 96 | kind << 92 | (number * 0x9E3779B97F4A7C15) % 2**64 << 28 | version))
-
-
-def equal(key: str, value: Any) -> models.FieldCondition:
-    return models.FieldCondition(key=key, match=models.MatchValue(value=value))
-
-
-def one_of(key: str, options: list[Any]) -> models.FieldCondition:
-    return models.FieldCondition(key=key, match=models.MatchAny(any=options))
-
-
-def ranged(key: str, **bounds: float) -> models.FieldCondition:
-    return models.FieldCondition(key=key, range=models.Range(**bounds))
-
-
 class Collection:
+    """One casebook's collection."""
+
     def __init__(self, connection: Connection, uid: str) -> None:
         self._connection, self._uid, self._name = connection, uid, connection.collection_name(uid)
 
@@ -199,9 +165,9 @@ class Collection:
                 if not client.collection_exists(self._name):
                     raise
         with self._connection.client(self._name) as client:
-            held = client.get_collection(self._name).config.params.vectors
-        sizes = {name: each.size for name, each in held.items()} if isinstance(held, dict) else {}
-        return sizes == {name: each.size for name, each in dense.items()}
+            existing = client.get_collection(self._name).config.params.vectors
+        sizes = {name: params.size for name, params in existing.items()} if isinstance(existing, dict) else {}
+        return sizes == {name: params.size for name, params in dense.items()}
 
     def drop(self) -> None:
         self._connection.drop_collection(self._uid)
@@ -229,9 +195,9 @@ class Collection:
         """Write points, though over an existing one only if that passes `replacing`."""
         only = models.Filter(must=[replacing]) if replacing else None
         for start in range(0, len(points), _POINTS):
-            some = list(points[start : start + _POINTS])
+            batch = list(points[start : start + _POINTS])
             with self._connection.client(self._name) as client:
-                client.upsert(self._name, some, wait=True, ordering=_ORDERED, update_filter=only, update_mode=mode)
+                client.upsert(self._name, batch, wait=True, ordering=_ORDERED, update_filter=only, update_mode=mode)
 
     def delete(self, condition: models.FieldCondition) -> None:
         with self._connection.client(self._name) as client:
@@ -256,5 +222,42 @@ class Collection:
             return _slots(client.scroll(self._name, among, limit, order_by=order, with_payload=["slot"])[0])
 
 
+def point_id(epoch: int, kind: int, number: int = 0, version: int = 0) -> str:
+    """Numbers are scrambled, so that the first cases in order of id are a fair sample."""
+    return str(UUID(int=epoch << 96 | kind << 92 | (number * 0x9E3779B97F4A7C15) % 2**64 << 28 | version))
+
+
+def equal(key: str, value: Any) -> models.FieldCondition:
+    return models.FieldCondition(key=key, match=models.MatchValue(value=value))
+
+
+def one_of(key: str, options: list[Any]) -> models.FieldCondition:
+    return models.FieldCondition(key=key, match=models.MatchAny(any=options))
+
+
+def ranged(key: str, **bounds: float) -> models.FieldCondition:
+    return models.FieldCondition(key=key, range=models.Range(**bounds))
+
+
 def _slots(points: Iterable[Any]) -> list[int]:
     return [point.payload["slot"] for point in points]
+
+
+def _folder(path: str) -> str:
+    if not path.strip() or "\0" in path:
+        raise InputError(f'The index "{_LOCAL}" needs a folder after the colon, or "{_MEMORY}".')
+    return path if path == _MEMORY else os.path.realpath(os.path.expanduser(path))
+
+
+def _server(url: str) -> str:
+    """No message quotes the URL, which may hold a key."""
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_valid = False
+    if not is_valid or not url.isprintable() or " " in url:
+        raise InputError(f'The index must be a Qdrant URL, such as "http://localhost:6333", or "{_LOCAL}FOLDER".')
+    if "@" in url or parts.query or parts.fragment:
+        raise InputError(f"The index URL takes no user, password or query. Put an API key in {_KEY}.")
+    return url.rstrip("/")

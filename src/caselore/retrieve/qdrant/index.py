@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from caselore.cases.errors import quote
-from caselore.cases.features import Rarity
+from caselore.cases.features import OverlapMeasure, Rarity, measure_of
 from caselore.cases.query import Query
 from caselore.cases.schema import PROBLEM
 from caselore.retain import feed, forks, vectors
 from caselore.retain.books import Book, CasebookGoneError, Session
-from caselore.retain.store import Row
 from caselore.retrieve import value_counts
 from caselore.retrieve.arrays import Array, LruCache, Postings
 from caselore.retrieve.columnar import ColumnarIndex
@@ -32,69 +31,88 @@ from caselore.retrieve.qdrant.search import Search, has_enough_vectors
 from caselore.retrieve.qdrant.sync import Follower
 from caselore.retrieve.view import View
 
-
-class _Wide(TokenColumn):
-    name: str
-    counts: Statistics
-    # Where stored cases are compared with each other, every token is asked about.
-    eager = False
-
-    def _fetch(self) -> None:
-        fetch: Callable[[], None] = partial(self.counts.fetch, [(self.name, self.vocabulary.tokens)])
-        self._population().memo.get_or_make((self, "fetched"), fetch)
-
-    def rarity(self) -> Rarity:
-        if self.eager or getattr(self.feature, "rarity", False):
-            self._fetch()
-        return self.counts.rarity(self.name)
-
-    def _masses(self, power: int) -> Array:
-        def measured() -> Array:
-            codes, rows = self.postings.everything()
-            rarity = self.rarity()
-            holding = np.array([rarity.holding(token) if power else 0 for token in self.vocabulary.tokens])
-            return np.bincount(rows, (rarity.of_count(holding) ** power)[codes], len(self.sizes.data))
-
-        return self._population().memo.get_or_make((self, "masses", power), measured)
+# How often a query starts again when its collection is replaced under it.
+_TRIES = 3
+# How many names' value counts are kept up to date.
+_COUNTED_NAMES = 256
 
 
-class _Sets(_Wide, SetColumn):
-    pass
+class QdrantIndex(forks.Locking):
+    """An `Index` that keeps no case in this process between queries."""
 
-
-class _Trees(_Wide, PathColumn):
-    pass
-
-
-class _Texts(_Wide, TextColumn):
-    pass
-
-
-class _EmbeddedTexts(_Wide, EmbeddedTextColumn):
-    def _coverage(self) -> tuple[Array, bool]:
-        return super()._coverage()[0], bool(len(self.keys.data)) and has_enough_vectors(self.counts, self.name)
-
-
-_WIDE: dict[type, type[_Wide]] = {
-    SetColumn: _Sets,
-    PathColumn: _Trees,
-    TextColumn: _Texts,
-    EmbeddedTextColumn: _EmbeddedTexts,
-}
-
-
-class _BySlot(Postings):
-    """Keyed by a slot's place among a few, so that its size does not follow the casebook's."""
-
-    def __init__(self, slots: Array) -> None:
+    def __init__(self, connection: Connection, book: Book, embedders: Embedders) -> None:
+        self._book, self._embedders = book, embedders
+        self._collection = Collection(connection, book.uid)
+        self._follower = Follower(book, self._collection)
+        self._counts = LruCache(_COUNTED_NAMES)
         super().__init__()
-        self._slots = slots
 
-    def add(self, codes: Any, rows: Any, values: Any = ()) -> None:
-        super().add(np.searchsorted(self._slots, codes), rows, values)
+    def _catch_up(self) -> Cursor:
+        try:
+            # Threads would be safe without the lock, but would all do the same work.
+            with self._lock:
+                return self._follower.catch_up()
+        except CasebookGoneError:
+            # This may have created the collection again after the process that dropped the casebook had removed it.
+            self._collection.drop()
+            raise
 
-    def of_each(self, codes: Array) -> tuple[Array, Array, Array]:
-        return super().of_each(np.searchsorted(self._slots, codes))
+    @contextmanager
+    def view(self, ask: Callable[[Session], Query], need: Need = NEAREST) -> Iterator[View]:
+        with self._book.reading() as session:
+            # A slip in the query is reported at once, and not after the collection has been built.
+            payloads.check(ask(session))
+        for _ in range(_TRIES):
+            cursor = self._catch_up()
+            with self._book.reading() as session:
+                if view := self._view(session, ask(session), cursor, need):
+                    yield view
+                    return
+        raise MissingError(f"{self._book.label} had its Qdrant collection replaced during the query. Try again.")
+
+    def _view(self, session: Session, query: Query, cursor: Cursor, need: Need) -> View | None:
+        """None if the schema or the collection has been replaced since `cursor`."""
+        layout, counts = Layout.of(session), Statistics(self._follower.ledger, cursor)
+        if not layout.extends(cursor.shapes):
+            return None
+        try:
+            slots = Search(self._collection, session, query, counts, self._embedders).slots(layout, cursor.epoch, need)
+        except MissingError:
+            return None
+        if (now := self._follower.ledger.cursor()) is None or now.epoch != cursor.epoch:
+            return None
+        candidates = CandidateIndex(session, query, slots, counts, need)
+        candidates.add_whole_book_facts(query, cursor, counts, self._embedders)
+        view = CandidateView(candidates, session, query, self._book.reading)
+        view.caveats = tuple(_caveats(candidates, query, need))
+        return view
+
+    def values(self, name: str) -> dict[Any, int]:
+        """Qdrant holds hashes and no values, so these counts follow the store."""
+        with self._lock, self._book.reading() as session:
+            target = value_counts.resolve(session, name)
+            return self._counts.get_or_make(target, partial(value_counts.StoreCounts, target)).current(session)
+
+    def forget(self) -> None:
+        # The database may also have been opened with no index, which saves one beside it.
+        LocalIndex(self._book, self._embedders).forget()
+        if self._follower.ledger.cursor() is not None:
+            self._catch_up()
+
+    def drop(self) -> None:
+        LocalIndex(self._book, self._embedders).drop()
+        self._collection.drop()
+
+    def close(self) -> None:
+        pass
+
+
+class CandidateView(View):
+    """Every candidate has already passed the query's filter."""
+
+    @cached_property
+    def visible(self) -> Array:
+        return np.ones(len(self.index), bool)
 
 
 class CandidateIndex(ColumnarIndex):
@@ -106,9 +124,11 @@ class CandidateIndex(ColumnarIndex):
             self.columns[name] = self._column(name, column_for(feature, self.population), counts, need)
         self.use(session.settings.schema)
         versions = feed.versions_as_of(session, slots, query.as_of)
-        passing = (one for one in versions if all(each.holds(one.value(each.field)) for each in query.conditions))
-        rows = sorted((version.row[:9] for version in passing), key=lambda row: row[0])
-        slots = [row[0] for row in rows]
+        passing = (
+            version for version in versions if all(test.holds(version.value(test.field)) for test in query.conditions)
+        )
+        rows = sorted((version.row for version in passing), key=lambda row: row.slot)
+        slots = [row.slot for row in rows]
         # Only its length is read, and this takes no memory.
         self.current.replace(np.broadcast_to(np.int32(-1), session.slots))
         if rows:
@@ -132,9 +152,9 @@ class CandidateIndex(ColumnarIndex):
         return len(self)
 
     def _column(self, name: str, plain: Column, counts: Statistics, need: Need) -> Column:
-        if type(plain) not in _WIDE:
+        if type(plain) not in _WHOLE_BOOK_COLUMNS:
             return plain
-        column = _WIDE[type(plain)](plain.feature, self.population)
+        column = _WHOLE_BOOK_COLUMNS[type(plain)](plain.feature, self.population)
         column.name, column.counts, column.eager = name, counts, need.pools is not None
         return column
 
@@ -146,7 +166,7 @@ class CandidateIndex(ColumnarIndex):
             if part in self.embedded:
                 self.embedded[part].take(digest, vectors.decode(body))
 
-    def inform(self, query: Query, cursor: Cursor, counts: Statistics, embedders: Embedders) -> None:
+    def add_whole_book_facts(self, query: Query, cursor: Cursor, counts: Statistics, embedders: Embedders) -> None:
         """Tell the columns of the labels and numbers that only other cases have, which notes on a query go by."""
         self.embed_with(embedders)
         for name, value in query.parts.items():
@@ -157,98 +177,87 @@ class CandidateIndex(ColumnarIndex):
                 column._extent = (0, *cursor.extents[keyword(name)])
 
 
-def _renumbered(lines: Sequence[Row]) -> list[Row]:
-    return [(number, *line[1:]) for number, line in enumerate(lines)]
-
-
-class CandidateView(View):
-    @cached_property
-    def visible(self) -> Array:
-        return np.ones(len(self.index), bool)
-
-
-_TRIES = 3
-# How many names' value counts are kept up to date.
-_COUNTED_NAMES = 256
-
-
-class QdrantIndex(forks.Locking):
-    """Keeps nothing of the cases between queries."""
-
-    def __init__(self, connection: Connection, book: Book, embedders: Embedders) -> None:
-        self._book, self._embedders = book, embedders
-        self._collection = Collection(connection, book.uid)
-        self._follower = Follower(book, self._collection)
-        self._counts = LruCache(_COUNTED_NAMES)
-        super().__init__()
-
-    def _caught_up(self) -> Cursor:
-        try:
-            # Threads would be safe without the lock, but would all do the same work.
-            with self._lock:
-                return self._follower.caught_up()
-        except CasebookGoneError:
-            # This may have created the collection again after the process that dropped the casebook had removed it.
-            self._collection.drop()
-            raise
-
-    @contextmanager
-    def view(self, ask: Callable[[Session], Query], need: Need = NEAREST) -> Iterator[View]:
-        with self._book.reading() as session:
-            # A slip in the query is reported at once, and not after the collection has been built.
-            payloads.check(ask(session))
-        for _ in range(_TRIES):
-            cursor = self._caught_up()
-            with self._book.reading() as session:
-                if view := self._view(session, ask(session), cursor, need):
-                    yield view
-                    return
-        raise MissingError(f"{self._book.label} had its Qdrant collection replaced during the query. Try again.")
-
-    def _view(self, session: Session, query: Query, cursor: Cursor, need: Need) -> View | None:
-        """None if the schema or the collection has been replaced since `cursor`."""
-        layout, counts = Layout.of(session), Statistics(self._follower.ledger, cursor)
-        if not layout.extends(cursor.shapes):
-            return None
-        try:
-            slots = Search(self._collection, session, query, counts, self._embedders).slots(layout, cursor.epoch, need)
-        except MissingError:
-            return None
-        if (now := self._follower.ledger.cursor()) is None or now.epoch != cursor.epoch:
-            return None
-        window = CandidateIndex(session, query, slots, counts, need)
-        window.inform(query, cursor, counts, self._embedders)
-        view = CandidateView(window, session, query, self._book.reading)
-        view.caveats = tuple(_caveats(window, query, need))
-        return view
-
-    def values(self, name: str) -> dict[Any, int]:
-        """Qdrant holds hashes and no values, so these counts follow the store."""
-        with self._lock, self._book.reading() as session:
-            target = value_counts.resolve(session, name)
-            return self._counts.get_or_make(target, partial(value_counts.StoreCounts, target)).current(session)
-
-    def forget(self) -> None:
-        # The database may also have been opened with no index, which saves one beside it.
-        LocalIndex(self._book, self._embedders).forget()
-        if self._follower.ledger.cursor() is not None:
-            self._caught_up()
-
-    def drop(self) -> None:
-        LocalIndex(self._book, self._embedders).drop()
-        self._collection.drop()
-
-    def close(self) -> None:
-        pass
-
-
-def _caveats(window: CandidateIndex, query: Query, need: Need) -> Iterator[str]:
+def _caveats(candidates: CandidateIndex, query: Query, need: Need) -> Iterator[str]:
     if need.pools:
         yield "Approximate: Qdrant chose the nearest cases, and overall figures come from those and a sample."
     else:
         yield "Approximate: Qdrant chose the candidates, so a closer case may have been missed."
-    if PROBLEM in query.parts and window.columns[PROBLEM].feature.memory is not None:
+    if PROBLEM in query.parts and candidates.columns[PROBLEM].feature.memory is not None:
         yield "The text memory scored only the candidates that Qdrant chose, and drew none of its own."
     for name in query.parts:
-        if type(window.columns[name]) is PairwiseColumn:
+        if type(candidates.columns[name]) is PairwiseColumn:
             yield f"Qdrant cannot compare {quote(name)}, a type of your own, so only an equal value drew candidates."
+
+
+def _renumbered(lines: Sequence[feed.LogRow]) -> list[feed.LogRow]:
+    return [row._replace(line=number) for number, row in enumerate(lines)]
+
+
+class _BySlot(Postings):
+    """Keyed by a slot's place among a few, so that its size does not follow the casebook's."""
+
+    def __init__(self, slots: Array) -> None:
+        super().__init__()
+        self._slots = slots
+
+    def add(self, codes: Any, rows: Any, values: Any = ()) -> None:
+        super().add(np.searchsorted(self._slots, codes), rows, values)
+
+    def of_each(self, codes: Array) -> tuple[Array, Array, Array]:
+        return super().of_each(np.searchsorted(self._slots, codes))
+
+
+class _WholeBookColumn(TokenColumn):
+    """Mixed into a column of candidates, so that tokens are as rare as they are in the whole casebook."""
+
+    name: str
+    counts: Statistics
+    # Where stored cases are compared with each other, every token is asked about.
+    eager = False
+
+    def _fetch(self) -> None:
+        fetch: Callable[[], None] = partial(self.counts.fetch, [(self.name, self.vocabulary.tokens)])
+        self._population().memo.get_or_make((self, "fetched"), fetch)
+
+    def is_weighted_by_rarity(self) -> bool:
+        measure = measure_of(self.feature)
+        return isinstance(measure, OverlapMeasure) and measure.rarity_power > 0
+
+    def rarity(self) -> Rarity:
+        if self.eager or self.is_weighted_by_rarity():
+            self._fetch()
+        return self.counts.rarity(self.name)
+
+    def _masses(self, power: int) -> Array:
+        def measured() -> Array:
+            codes, rows = self.postings.everything()
+            rarity = self.rarity()
+            holding = np.array([rarity.holding(token) if power else 0 for token in self.vocabulary.tokens])
+            return np.bincount(rows, (rarity.of_count(holding) ** power)[codes], len(self.sizes.data))
+
+        return self._population().memo.get_or_make((self, "masses", power), measured)
+
+
+class _SetColumn(_WholeBookColumn, SetColumn):
+    pass
+
+
+class _PathColumn(_WholeBookColumn, PathColumn):
+    pass
+
+
+class _TextColumn(_WholeBookColumn, TextColumn):
+    pass
+
+
+class _EmbeddedTextColumn(_WholeBookColumn, EmbeddedTextColumn):
+    def _coverage(self) -> tuple[Array, bool]:
+        return super()._coverage()[0], bool(len(self.keys.data)) and has_enough_vectors(self.counts, self.name)
+
+
+_WHOLE_BOOK_COLUMNS: dict[type, type[_WholeBookColumn]] = {
+    SetColumn: _SetColumn,
+    PathColumn: _PathColumn,
+    TextColumn: _TextColumn,
+    EmbeddedTextColumn: _EmbeddedTextColumn,
+}

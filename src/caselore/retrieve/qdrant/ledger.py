@@ -1,6 +1,4 @@
-"""How far Qdrant has followed the store, and how many cases hold each word.
-
-How far Qdrant has followed the store, and how many cases hold each word. Both are points of the collection.
+"""How far Qdrant has followed the store, and how many cases hold each word. Both are points of the collection.
 
 Qdrant has no transactions, only conditional writes of one point. So a process first claims a step by swapping the
 cursor for one that carries the step's changes. Any process may then apply them, and each point takes a step once.
@@ -18,10 +16,9 @@ from msgspec.structs import replace
 from qdrant_client import models
 
 from caselore.cases import tokenize
-from caselore.cases.features import Category, Feature, Paths, Rarity, Set
+from caselore.cases.features import Feature, LabelMeasure, OverlapMeasure, Rarity, measure_of
 from caselore.cases.features.text import MAX_COUNTED_LENGTH
 from caselore.cases.validation import token
-from caselore.retrieve.qdrant import sketches
 from caselore.retrieve.qdrant.client import (
     COUNTS,
     CURSOR,
@@ -39,6 +36,8 @@ Counts = dict[int, int]
 
 _BUCKETS = 4096
 _CURSOR = point_id(0, CURSOR)
+
+_CASES, _LENGTH, _EMBEDDED = "cases", "length", "embedded"
 
 
 class Changes(msgspec.Struct, frozen=True):
@@ -68,27 +67,9 @@ class Cursor(msgspec.Struct, frozen=True, kw_only=True):
     pending: Changes | None = None
 
 
-def _packed(counts: Mapping[int, int]) -> bytes:
-    return np.array([pair for pair in counts.items() if pair[1]], "<i8").tobytes()
-
-
-def _unpacked(packed: bytes) -> Counts:
-    return dict(np.frombuffer(packed, "<i8").reshape(-1, 2).tolist())
-
-
-def _held(payload: Payload | None) -> Counts:
-    return _unpacked(msgspec.convert(payload["counts"], bytes)) if payload else {}
-
-
-def _point(point: str, **payload: Any) -> models.PointStruct:
-    return models.PointStruct(id=point, vector={}, payload=msgspec.to_builtins(payload))
-
-
-def _random(size: int) -> int:
-    return int.from_bytes(os.urandom(size)) or 1
-
-
 class Ledger:
+    """Reads and moves a collection's cursor, and keeps its counts."""
+
     def __init__(self, collection: Collection) -> None:
         self._collection = collection
 
@@ -110,9 +91,9 @@ class Ledger:
     def advance(self, old: Cursor, new: Cursor, tallies: Mapping[int, Counts]) -> Cursor | None:
         """Move the cursor and count these slots afresh, or give None if another process has moved it first."""
         ids = {slot: point_id(old.epoch, TALLY, slot) for slot in tallies}
-        held, gained, differing = self._collection.get(ids.values()), Counter[int](), {}
+        stored, gained, differing = self._collection.get(ids.values()), Counter[int](), {}
         for slot, tally in tallies.items():
-            if (before := _held(held.get(ids[slot]))) != tally:
+            if (before := _stored_counts(stored.get(ids[slot]))) != tally:
                 gained.update(tally)
                 gained.subtract(before)
                 differing[slot] = _packed(tally)
@@ -120,9 +101,9 @@ class Ledger:
         new = replace(new, turn=_random(6), step=old.step + 1, pending=changes)
         self._put(new, old)
         now = self.cursor()
-        return self.settled(now) if now and now.turn == new.turn else None
+        return self.apply_pending(now) if now and now.turn == new.turn else None
 
-    def settled(self, cursor: Cursor) -> Cursor:
+    def apply_pending(self, cursor: Cursor) -> Cursor:
         """Apply the changes that a cursor carries, whoever claimed them."""
         if cursor.pending is None:
             return cursor
@@ -130,10 +111,10 @@ class Ledger:
         for key, amount in _unpacked(cursor.pending.counts).items():
             gained[point_id(cursor.epoch, COUNTS, key % _BUCKETS)][key] = amount
         packed = {point_id(cursor.epoch, TALLY, slot): tally for slot, tally in cursor.pending.tallies.items()}
-        held = self._collection.get(gained)
+        stored = self._collection.get(gained)
         for point, amounts in gained.items():
-            counts = _held(held.get(point))
-            packed[point] = _packed(counts | {key: counts.get(key, 0) + each for key, each in amounts.items()})
+            counts = _stored_counts(stored.get(point))
+            packed[point] = _packed(counts | {key: counts.get(key, 0) + amount for key, amount in amounts.items()})
         points = [_point(point, step=cursor.step, counts=counts) for point, counts in packed.items()]
         self._collection.put(points, ranged("step", lt=cursor.step))
         self._put(done := replace(cursor, pending=None), cursor)
@@ -144,31 +125,8 @@ class Ledger:
         for payload in self._collection.get(
             {point_id(cursor.epoch, COUNTS, key % _BUCKETS) for key in wanted}
         ).values():
-            wanted |= {key: count for key, count in _held(payload).items() if key in wanted}
+            wanted |= {key: count for key, count in _stored_counts(payload).items() if key in wanted}
         return wanted
-
-
-_CASES, _LENGTH, _EMBEDDED = "cases", "length", "embedded"
-
-
-def _total(name: str, what: str) -> int:
-    return hashed("total", name, what)
-
-
-def counted_tokens(feature: Feature, value: Any) -> Iterable[str]:
-    """What is counted of a value other than text. Sets always are, so that turning `rarity` on rebuilds nothing."""
-    if type(feature) is Category:
-        return [token(value)]
-    return sketches.members(feature, value) or () if type(feature) in (Set, Paths) else ()
-
-
-def tally(name: str, held: Iterable[str]) -> Counts:
-    return {hashed(name, each): 1 for each in held} | {_total(name, _CASES): 1}
-
-
-def text_tally(name: str, bag: tokenize.Bag, is_embedded: bool) -> Counts:
-    totals = {_total(name, _LENGTH): min(bag.length, MAX_COUNTED_LENGTH), _total(name, _EMBEDDED): int(is_embedded)}
-    return tally(name, bag.counts) | {key: amount for key, amount in totals.items() if amount}
 
 
 class Statistics:
@@ -180,9 +138,9 @@ class Statistics:
 
     def fetch(self, wanted: Iterable[tuple[str, Iterable[str]]]) -> None:
         keys = set()
-        for name, held in wanted:
-            keys |= {hashed(name, each) for each in held} | {
-                _total(name, each) for each in (_CASES, _LENGTH, _EMBEDDED)
+        for name, terms in wanted:
+            keys |= {hashed(name, term) for term in terms} | {
+                _total_key(name, total) for total in (_CASES, _LENGTH, _EMBEDDED)
             }
         self._known |= self._ledger.counts(self._cursor, keys - self._known.keys())
 
@@ -191,15 +149,60 @@ class Statistics:
             self._known |= self._ledger.counts(self._cursor, [key])
         return self._known[key]
 
-    def holding(self, name: str, held: str) -> int:
-        return self._count(hashed(name, held))
+    def holding(self, name: str, term: str) -> int:
+        return self._count(hashed(name, term))
 
     def rarity(self, name: str, arriving: Iterable[tokenize.Bag] = ()) -> Rarity:
         lengths = [min(bag.length, MAX_COUNTED_LENGTH) for bag in arriving]
-        cases = self._count(_total(name, _CASES)) + len(lengths)
-        length = self._count(_total(name, _LENGTH)) + sum(lengths)
+        cases = self._count(_total_key(name, _CASES)) + len(lengths)
+        length = self._count(_total_key(name, _LENGTH)) + sum(lengths)
         return Rarity(cases, partial(self.holding, name), length / max(cases, 1))
 
     def embedded(self, name: str) -> tuple[int, int]:
         """How many cases have vectors of this part, and how many have the part."""
-        return self._count(_total(name, _EMBEDDED)), self._count(_total(name, _CASES))
+        return self._count(_total_key(name, _EMBEDDED)), self._count(_total_key(name, _CASES))
+
+
+def counted_tokens(feature: Feature, value: Any) -> Iterable[str]:
+    """What is counted of a value other than text. Sets always are, so that turning `rarity` on rebuilds nothing."""
+    measure = measure_of(feature)
+    if isinstance(measure, LabelMeasure):
+        return [token(value)]
+    return measure.tokens(value) if isinstance(measure, OverlapMeasure) and feature.traits.members else ()
+
+
+def tally(name: str, terms: Iterable[str]) -> Counts:
+    """What a value with these terms adds to the counts."""
+    return {hashed(name, term): 1 for term in terms} | {_total_key(name, _CASES): 1}
+
+
+def text_tally(name: str, bag: tokenize.Bag, is_embedded: bool) -> Counts:
+    totals = {
+        _total_key(name, _LENGTH): min(bag.length, MAX_COUNTED_LENGTH),
+        _total_key(name, _EMBEDDED): int(is_embedded),
+    }
+    return tally(name, bag.counts) | {key: amount for key, amount in totals.items() if amount}
+
+
+def _total_key(name: str, what: str) -> int:
+    return hashed("total", name, what)
+
+
+def _packed(counts: Mapping[int, int]) -> bytes:
+    return np.array([pair for pair in counts.items() if pair[1]], "<i8").tobytes()
+
+
+def _unpacked(packed: bytes) -> Counts:
+    return dict(np.frombuffer(packed, "<i8").reshape(-1, 2).tolist())
+
+
+def _stored_counts(payload: Payload | None) -> Counts:
+    return _unpacked(msgspec.convert(payload["counts"], bytes)) if payload else {}
+
+
+def _point(point: str, **payload: Any) -> models.PointStruct:
+    return models.PointStruct(id=point, vector={}, payload=msgspec.to_builtins(payload))
+
+
+def _random(size: int) -> int:
+    return int.from_bytes(os.urandom(size)) or 1

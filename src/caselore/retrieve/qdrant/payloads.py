@@ -7,7 +7,7 @@ from qdrant_client import models
 
 from caselore.cases import filters
 from caselore.cases.errors import InputError, quote
-from caselore.cases.features import Category, Vector
+from caselore.cases.features import LabelMeasure, measure_of
 from caselore.cases.filters import ORDERINGS, TRACK_RECORD, Condition, Field
 from caselore.cases.query import Query
 from caselore.cases.schema import Schema
@@ -23,7 +23,7 @@ _Index = models.PayloadSchemaType
 
 
 def keyword(*names: str) -> str:
-    """A keyword. Besides values, these say what a case has: a plan, an agent's outcome, a result."""
+    """A hash that stands for a value, or for something that a case has: a plan, an agent's outcome, a result."""
     return f"{hashed(*names):x}"
 
 
@@ -31,19 +31,22 @@ def _label(field: Field, *names: str) -> str:
     return keyword(field.source, field.name, *names)
 
 
-def _keywords(field: Field, schema: Schema) -> str:
-    is_own = field.source == "feature" and type(schema.features[field.name]) is Category
+def _keyword_key(field: Field, schema: Schema) -> str:
+    """The payload key that holds this field's keywords."""
+    is_own = field.source == "feature" and isinstance(measure_of(schema.features[field.name]), LabelMeasure)
     return f"k{keyword(field.name)}" if is_own or field.kind == "set" else _LABELS
 
 
-def _numbers(field: Field) -> str | None:
+def _number_key(field: Field) -> str | None:
+    """The payload key that holds this field's number, if it has one of its own."""
     if field.kind in ("set", "other"):
         return None
     return field.name if field.source == "case" else f"n{keyword(field.name)}"
 
 
 def fields(schema: Schema) -> list[Field]:
-    names = [name for name, feature in schema.features.items() if not isinstance(feature, Vector)]
+    """The fields that a filter can name, other than `meta`."""
+    names = [name for name, feature in schema.features.items() if feature.traits.filterable]
     own = [
         Field("case", "id"),
         Field("case", CREATED, "time"),
@@ -53,31 +56,32 @@ def fields(schema: Schema) -> list[Field]:
 
 
 def indexes(schema: Schema) -> dict[str, models.PayloadSchemaType]:
+    """The payload indexes that the collection needs."""
     found = dict.fromkeys(("epoch", "slot", "since", "until", "step", "turn"), _Index.INTEGER)
     found |= {"live": _Index.BOOL, f"{_AMOUNTS}[].name": _Index.KEYWORD, f"{_AMOUNTS}[].amount": _Index.FLOAT}
     for field in fields(schema):
-        found[_keywords(field, schema)] = _Index.KEYWORD
-        if key := _numbers(field):
+        found[_keyword_key(field, schema)] = _Index.KEYWORD
+        if key := _number_key(field):
             found[key] = _Index.FLOAT
     return found
 
 
 def payload(version: Version, schema: Schema, known: Iterable[Field], marks: Iterable[str]) -> Payload:
-    since, until = version.span
-    held: Payload = {"slot": version.slot, "live": version.is_live, "since": since, "until": until}
-    held |= {_LABELS: list(marks), _AMOUNTS: []}
+    row = version.row
+    stored: Payload = {"slot": row.slot, "live": version.is_live, "since": row.since, "until": row.until}
+    stored |= {_LABELS: list(marks), _AMOUNTS: []}
     for field in (*known, *(Field("meta", key) for key in version.case.get("meta", {}))):
         if (value := version.value(field)) is None:
             continue
-        labels = held.setdefault(_keywords(field, schema), [])
+        labels = stored.setdefault(_keyword_key(field, schema), [])
         labels += [_label(field), _label(field, "is", token(value))]
         if type(value) is list:
             labels += [_label(field, "has", token(member)) for member in value]
-        if key := _numbers(field):
-            held[key] = float(value)
+        if key := _number_key(field):
+            stored[key] = float(value)
         elif is_number(value):
-            held[_AMOUNTS].append({"name": _label(field), "amount": float(value)})
-    return held
+            stored[_AMOUNTS].append({"name": _label(field), "amount": float(value)})
+    return stored
 
 
 def visible(query: Query, schema: Schema, epoch: int, origin: int | None) -> list[Any]:
@@ -89,7 +93,7 @@ def visible(query: Query, schema: Schema, epoch: int, origin: int | None) -> lis
         tests += [ranged("since", lte=query.as_of), ranged("until", gt=query.as_of)]
     if origin is not None:
         tests.append(models.Filter(must_not=[equal("slot", origin)]))
-    return [*tests, *(test for each in query.conditions for test in _tests(each, schema))]
+    return [*tests, *(test for condition in query.conditions for test in _tests(condition, schema))]
 
 
 def marked(label: str) -> models.FieldCondition:
@@ -111,13 +115,14 @@ def check(query: Query) -> None:
 
 
 def _tests(condition: Condition, schema: Schema) -> Iterator[Any]:
-    field, operator, key = condition.field, condition.operator, _keywords(condition.field, schema)
-    if field[:2] == ("case", "status"):
+    """The Qdrant conditions that together mean this one."""
+    field, operator, key = condition.field, condition.operator, _keyword_key(condition.field, schema)
+    if (field.source, field.name) == ("case", "status"):
         # Only active cases have points, and loading them tests the status again.
         return
     if operator in ORDERINGS:
         bound = {operator: float(condition.operands[0])}
-        if own := _numbers(field):
+        if own := _number_key(field):
             yield ranged(own, **bound)
         else:
             inner = models.Filter(must=[equal("name", _label(field)), ranged("amount", **bound)])
@@ -125,11 +130,11 @@ def _tests(condition: Condition, schema: Schema) -> Iterator[Any]:
     elif operator in ("any", "all"):
         # A lone value counts as a list of one.
         ways = ("has",) if field.kind == "set" else ("has", "is")
-        groups = [condition.tokens] if operator == "any" else [frozenset([each]) for each in condition.tokens]
+        groups = [condition.tokens] if operator == "any" else [frozenset([operand]) for operand in condition.tokens]
         yield equal(key, _label(field))
-        yield from (one_of(key, [_label(field, way, each) for each in group for way in ways]) for group in groups)
+        yield from (one_of(key, [_label(field, way, operand) for operand in group for way in ways]) for group in groups)
     else:
-        same: list[Any] = [one_of(key, [_label(field, "is", each) for each in condition.tokens])]
+        same: list[Any] = [one_of(key, [_label(field, "is", operand) for operand in condition.tokens])]
         if None in condition.operands:
             same.append(models.Filter(must_not=[equal(key, _label(field))]))
         yield models.Filter(must_not=same) if operator == "ne" else models.Filter(should=same)

@@ -1,12 +1,20 @@
 """Asking Qdrant for the cases that one answer needs."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from qdrant_client import models
 
 from caselore.cases import tokenize
-from caselore.cases.features import Category, Feature, Text, Vector
+from caselore.cases.features import (
+    CosineMeasure,
+    Feature,
+    KeywordMeasure,
+    LabelMeasure,
+    OverlapMeasure,
+    Text,
+    measure_of,
+)
 from caselore.cases.query import Query, weight_shares
 from caselore.retain import vectors
 from caselore.retain.books import Session, job_settings
@@ -19,6 +27,7 @@ from caselore.retrieve.qdrant.ledger import Statistics
 from caselore.retrieve.qdrant.points import Layout, dense_name
 from caselore.retrieve.view import Weights
 
+# How many cases one search draws, and how many more a job gets as a sample of the whole.
 CANDIDATES, SAMPLE = 200, 1000
 # How far down each of several vectors' lists Qdrant looks when it adds up their scores.
 _DEPTH = 5
@@ -26,37 +35,16 @@ _MOST_SEARCHES = 8
 _MOST_AGENTS, _EACH_AGENT = 50, 20
 
 
-def _counted(feature: Feature, value: Any) -> Any:
-    """The tokens of a query's part whose counts matter."""
-    if type(feature) is Text:
-        return tokenize.bag_of_words(value).telling()
-    if type(feature) is Category:
-        return feature.likes(value)
-    return ledger.counted_tokens(feature, value) if getattr(feature, "rarity", False) else ()
-
-
-def _label(pool: Pool) -> str | None:
-    """The keyword that the points of a pool's cases carry."""
-    if pool.agent is not None:
-        return points.by_agent(pool.agent)
-    if pool.result is not None:
-        return points.with_result(pool.result)
-    return {"outcome": points.TRIED, "plan": points.PLANNED, None: None}[pool.having]
-
-
-def has_enough_vectors(counts: Statistics, name: str) -> bool:
-    have, cases = counts.embedded(name)
-    return have >= max(1, texts.MIN_EMBEDDED_SHARE * cases)
-
-
 class Search:
+    """The searches for one query."""
+
     def __init__(
         self, collection: Collection, session: Session, query: Query, counts: Statistics, embedders: Embedders
     ) -> None:
         self._collection, self._session, self._query = collection, session, query
         self._counts, self._embedders = counts, embedders
         self._schema = session.settings.schema
-        counts.fetch((name, _counted(self._schema.parts[name], value)) for name, value in query.parts.items())
+        counts.fetch((name, _tokens_to_count(self._schema.parts[name], value)) for name, value in query.parts.items())
 
     def slots(self, layout: Layout, epoch: int, need: Need) -> list[int]:
         """The candidates, and for a job that needs the overall record a sample as well."""
@@ -109,15 +97,15 @@ class Search:
             feature, value = self._schema.parts[name], self._query.parts[name]
             if not share:
                 continue
-            if type(feature) is Vector:
+            if isinstance(measure_of(feature), CosineMeasure):
                 asked += [(share, dense_name(name), points.unit(value))] if name in layout.dense else []
                 continue
-            if type(feature) is Text and name in layout.dense and has_enough_vectors(self._counts, name):
-                embedder = self._embedders.of(name, feature)
+            if name in layout.dense and has_enough_vectors(self._counts, name):
+                embedder = self._embedders.of(name, cast(Text, feature))
                 if same_model(embedder.fingerprint, vectors.model(self._session, name)):
-                    meaning = share * texts.EMBEDDING_WEIGHT
-                    asked.append((meaning, dense_name(name), [embedder.query(value).sum(axis=0).tolist()]))
-                    share -= meaning
+                    embedding_share = share * texts.EMBEDDING_WEIGHT
+                    asked.append((embedding_share, dense_name(name), [embedder.query(value).sum(axis=0).tolist()]))
+                    share -= embedding_share
             sketched.append((name, share, sketches.of_query(feature, value, self._counts.rarity(name))))
         if (sparse := sketches.vector(sketched, is_query=True)).indices:
             asked.append((1.0, SPARSE, sparse))
@@ -125,3 +113,27 @@ class Search:
             (weight, models.Prefetch(query=vector, using=using, filter=among, limit=_DEPTH * limit))
             for weight, using, vector in asked
         ]
+
+
+def has_enough_vectors(counts: Statistics, name: str) -> bool:
+    have, cases = counts.embedded(name)
+    return have >= max(1, texts.MIN_EMBEDDED_SHARE * cases)
+
+
+def _label(pool: Pool) -> str | None:
+    """The keyword that the points of a pool's cases carry."""
+    if pool.agent is not None:
+        return points.by_agent(pool.agent)
+    if pool.result is not None:
+        return points.with_result(pool.result)
+    return {"outcome": points.TRIED, "plan": points.PLANNED, None: None}[pool.having]
+
+
+def _tokens_to_count(feature: Feature, value: Any) -> Any:
+    """The tokens of a query's part whose counts matter."""
+    measure = measure_of(feature)
+    if isinstance(measure, KeywordMeasure):
+        return tokenize.bag_of_words(value).telling()
+    if isinstance(measure, LabelMeasure):
+        return measure.likes(value)
+    return ledger.counted_tokens(feature, value) if isinstance(measure, OverlapMeasure) and measure.rarity_power else ()

@@ -5,14 +5,22 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from hashlib import blake2b
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from qdrant_client import models
 
 from caselore.cases import tokenize
-from caselore.cases.features import Category, Date, Feature, Number, Paths, Rarity, Sequence, Set, Text
+from caselore.cases.features import (
+    DistanceMeasure,
+    Feature,
+    KeywordMeasure,
+    LabelMeasure,
+    Number,
+    OverlapMeasure,
+    Rarity,
+    measure_of,
+)
 from caselore.cases.features.text import passage_length, saturation, term_weights
 from caselore.cases.validation import token
 from caselore.retrieve.arrays import Array
@@ -30,7 +38,7 @@ _RATIO = Number(scale=1, curve="exponential")
 def hashed(*names: str) -> int:
     """63 bits that stand for a name, so that Qdrant holds no text."""
     return (
-        int.from_bytes(blake2b("".join(f"{len(each)}:{each}" for each in names).encode(), digest_size=8).digest()) >> 1
+        int.from_bytes(blake2b("".join(f"{len(name)}:{name}" for name in names).encode(), digest_size=8).digest()) >> 1
     )
 
 
@@ -50,22 +58,10 @@ def vector(parts: Iterable[tuple[str, float, Sketch]], is_query: bool = False) -
 
 def shape(feature: Feature) -> Any:
     """Those of a feature's settings that its cases' sketches depend on."""
-    if type(feature) in (Number, Date):
+    if isinstance(measure_of(feature), DistanceMeasure):
         return {name: value for name, value in feature.to_dict().items() if name != "weight"}
     # A type of the user's own may filter as a set or a number, but only in a process that has registered it.
-    return [feature.to_dict()["type"], isinstance(feature, Set), isinstance(feature, Number | Date)]
-
-
-def members(feature: Feature, value: Any) -> Collection[str] | None:
-    """The tokens of a value that is compared by what it shares, or else None."""
-    if type(feature) is Paths:
-        return feature.places(value)
-    if type(feature) is Set:
-        return feature.members(value)
-    if type(feature) is Sequence:
-        items = feature.items(value)
-        return {*items, *(token(list(pair)) for pair in pairwise(items))}
-    return None
+    return [feature.to_dict()["type"], feature.traits.members, feature.traits.ordered]
 
 
 def of_text(text: str, bag: tokenize.Bag, rarity: Rarity) -> Sketch:
@@ -79,9 +75,12 @@ def of_text(text: str, bag: tokenize.Bag, rarity: Rarity) -> Sketch:
 
 
 def of_case(feature: Feature, value: Any) -> Sketch:
-    if (shared := members(feature, value)) is not None:
-        return {**dict.fromkeys(shared, max(len(shared), 1) ** -0.5), _whole(shared): 1.0}
-    if (placed := _placed(feature, value)) is None:
+    """The sketch of a stored value other than a text. One of an unknown measure matches only an equal value."""
+    measure = measure_of(feature)
+    if isinstance(measure, OverlapMeasure):
+        tokens = measure.tokens(value)
+        return {**dict.fromkeys(tokens, max(len(tokens), 1) ** -0.5), _equality_key(tokens): 1.0}
+    if not isinstance(measure, DistanceMeasure) or (placed := _place_on_line(measure, value)) is None:
         return {token(value): 1.0}
     side, position, _ = placed
     sketch: Sketch = {}
@@ -92,43 +91,47 @@ def of_case(feature: Feature, value: Any) -> Sketch:
 
 
 def of_query(feature: Feature, value: Any, rarity: Rarity) -> Sketch:
-    if type(feature) is Category:
-        return feature.likes(value)
-    if type(feature) is Text:
-        weights, own = term_weights(tokenize.bag_of_words(value), rarity)
-        return {term: weight / own for term, weight in weights.items()}
-    if (shared := members(feature, value)) is not None:
-        power = getattr(feature, "rarity", 0) * (2 if type(feature) is Paths else 1)
-        worth: Mapping[str, float] = {each: rarity(each) ** power for each in shared} if power else Counter(shared)
-        equal = 1.0 if not shared else 0.0 if type(feature) is Paths else _EQUAL
-        unit = (1 - equal) * math.sqrt(len(shared)) / (sum(worth.values()) or 1)
-        return {**{each: amount * unit for each, amount in worth.items()}, _whole(shared): equal}
-    if (placed := _placed(feature, value)) is None:
-        return {token(value): 1.0}
-    return _curve(*placed)
+    """The sketch whose dot product with a case's is close to their similarity."""
+    measure = measure_of(feature)
+    if isinstance(measure, LabelMeasure):
+        return measure.likes(value)
+    if isinstance(measure, KeywordMeasure):
+        weights, total = term_weights(tokenize.bag_of_words(value), rarity)
+        return {term: weight / total for term, weight in weights.items()}
+    if isinstance(measure, OverlapMeasure):
+        return _of_tokens(measure, measure.tokens(value), rarity)
+    if isinstance(measure, DistanceMeasure) and (placed := _place_on_line(measure, value)):
+        return _curve(*placed)
+    return {token(value): 1.0}
 
 
-def _whole(shared: Collection[str]) -> str:
-    return f"\0={hashed(*sorted(shared))}"
+def _of_tokens(measure: OverlapMeasure, tokens: Collection[str], rarity: Rarity) -> Sketch:
+    power = measure.rarity_power
+    weights: Mapping[str, float] = {name: rarity(name) ** power for name in tokens} if power else Counter(tokens)
+    equality_share = 1.0 if not tokens else 0.0 if measure.cosine else _EQUAL
+    unit = (1 - equality_share) * math.sqrt(len(tokens)) / (sum(weights.values()) or 1)
+    return {**{name: weight * unit for name, weight in weights.items()}, _equality_key(tokens): equality_share}
 
 
-def _placed(feature: Feature, value: Any) -> tuple[str, float, Number] | None:
-    """Which line a number is on, where in units of the scale, and the curve along that line."""
-    if type(feature) is Date:
-        feature, value = feature.line, Date.days(value)
-    if type(feature) is not Number:
-        return None
-    if feature.curve == "ratio" or feature.scale is None:
+def _equality_key(tokens: Collection[str]) -> str:
+    """A key that only values with just these tokens share."""
+    return f"\0={hashed(*sorted(tokens))}"
+
+
+def _place_on_line(measure: DistanceMeasure, value: Any) -> tuple[str, float, Number] | None:
+    """Which line a value is on, where in units of the scale, and the curve along that line."""
+    line, number = measure.line, measure.coordinate(value)
+    if line.curve == "ratio" or line.scale is None:
         # The smaller over the larger is an exponential curve over their logarithms.
-        return ("+" if value > 0 else "-", math.log(abs(value)), _RATIO) if value else None
-    return "", float(feature.position(float(value))) / feature.scale, Number(scale=1, curve=feature.curve)
+        return ("+" if number > 0 else "-", math.log(abs(number)), _RATIO) if number else None
+    return "", float(line.position(number)) / line.scale, Number(scale=1, curve=line.curve)
 
 
 def _curve(side: str, position: float, curve: Number) -> Sketch:
     """The curve on the coarsest grid. Near the query, each finer grid adds what the one before it misses."""
 
     def heights(apart: Array) -> Array:
-        return np.array([curve.similarity(0, each) for each in apart.tolist()])
+        return np.array([curve.similarity(0, distance) for distance in apart.tolist()])
 
     sketch: Sketch = {}
     for grid in _GRIDS:
@@ -141,5 +144,5 @@ def _curve(side: str, position: float, curve: Number) -> Sketch:
             steps, known = np.arange(-_FINER, 2 * _FINER), (np.arange(-1, 3) - over) / coarse
             apart = (steps / _FINER - over) / coarse
             first, amounts = int(node) * _FINER, heights(apart) - np.interp(apart, known, heights(known))
-        sketch |= {f"{side}{grid} {first + step}": each for step, each in zip(steps.tolist(), amounts, strict=True)}
+        sketch |= {f"{side}{grid} {first + step}": amount for step, amount in zip(steps.tolist(), amounts, strict=True)}
     return sketch

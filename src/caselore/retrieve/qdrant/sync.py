@@ -21,10 +21,12 @@ _PAUSE = 0.02
 
 
 class Follower:
+    """Keeps one collection in step with its casebook."""
+
     def __init__(self, book: Book, collection: Collection) -> None:
         self._book, self._collection, self.ledger = book, collection, Ledger(collection)
 
-    def caught_up(self) -> Cursor:
+    def catch_up(self) -> Cursor:
         """The cursor, once Qdrant has every write that was committed when this was called."""
         wanted, restarts, unclaimed = None, 0, list[int]()
         while restarts < _RESTARTS:
@@ -34,15 +36,15 @@ class Follower:
                 with self._book.reading() as session:
                     layout, wanted = Layout.of(session), min(session.seq, session.seq if wanted is None else wanted)
                     if cursor is None or not self._is_usable(cursor, session, layout):
-                        self._start_over(layout, cursor)
+                        self._rebuild(layout, cursor)
                         restarts += 1
                         continue
                     # A slower process may have written a case again after a quicker one erased it.
                     self._erase(session, unclaimed)
-                    cursor = self.ledger.settled(cursor)
+                    cursor = self.ledger.apply_pending(cursor)
                     if cursor.seq >= wanted:
                         return cursor
-                    cursor, unclaimed = self._pass(session, layout, cursor)
+                    cursor, unclaimed = self._write_changes(session, layout, cursor)
                     if cursor and cursor.seq >= wanted:
                         return cursor
                 time.sleep(_PAUSE)
@@ -58,18 +60,18 @@ class Follower:
     def _is_usable(cursor: Cursor, session: Session, layout: Layout) -> bool:
         return session.descends_from(cursor.newest, cursor.stamp) and layout.extends(cursor.shapes)
 
-    def _start_over(self, layout: Layout, unusable: Cursor | None) -> None:
+    def _rebuild(self, layout: Layout, unusable: Cursor | None) -> None:
         if unusable is not None:
             if (now := self.ledger.cursor()) is None or now.epoch != unusable.epoch:
                 return
             self._collection.drop()
-        if self._collection.create({dense_name(name): each for name, each in layout.dense.items()}):
+        if self._collection.create({dense_name(name): params for name, params in layout.dense.items()}):
             self._collection.add_indexes(payloads.indexes(layout.schema))
             self.ledger.begin(layout.shapes)
         else:
             self._collection.drop()
 
-    def _pass(self, session: Session, layout: Layout, cursor: Cursor) -> tuple[Cursor | None, list[int]]:
+    def _write_changes(self, session: Session, layout: Layout, cursor: Cursor) -> tuple[Cursor | None, list[int]]:
         """Write the changed cases. If another process overtakes this one, give no cursor, and the slots in hand."""
         if layout.shapes != cursor.shapes:
             self._collection.add_indexes(payloads.indexes(layout.schema))
@@ -108,16 +110,16 @@ class Follower:
 
 
 def _requests(points: list[models.PointStruct]) -> Iterator[list[models.PointStruct]]:
-    """Embeddings and old versions can make a batch many times the size of its cases."""
-    some, numbers = [], 0
+    """Split points into requests, since embeddings and old versions can be many times the size of their cases."""
+    request, numbers = [], 0
     for point in points:
-        some.append(point)
+        request.append(point)
         for vector in point.vector.values() if isinstance(point.vector, dict) else ():
             if isinstance(vector, models.SparseVector):
                 numbers += 2 * len(vector.indices)
             elif isinstance(vector, list):
                 numbers += len(vector) * (len(vector[0]) if isinstance(vector[0], list) else 1)
         if numbers >= _NUMBERS:
-            yield some
-            some, numbers = [], 0
-    yield some
+            yield request
+            request, numbers = [], 0
+    yield request
