@@ -2,19 +2,20 @@
 
 from caselore.attempts import Attempt
 from caselore.casebook import Casebook
-from caselore.cases.errors import CaseloreError, InputError, NotFoundError, StoreError
-from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Vector
+from caselore.cases.errors import CaseloreError, InputError, MissingExtraError, NotFoundError, StoreError
+from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Traits, Vector
 from caselore.cases.records import Case, Feedback, Outcome, Step
-from caselore.cases.results import Entry, Match, Retrieval
+from caselore.cases.results import Entry, Match, Part, Retrieval
 from caselore.cases.schema import Schema
 from caselore.lore import Lore, open
 from caselore.reuse.adapt.changes import PlanChange
 from caselore.reuse.adapt.plan import Plan
-from caselore.reuse.calibrate import Calibration
-from caselore.reuse.route.decision import Routing
+from caselore.reuse.calibrate import Calibration, Stat
+from caselore.reuse.neighbours import Tuned
+from caselore.reuse.route.decision import Option, Routing
 from caselore.revise.evaluation import Evaluation
 from caselore.revise.rules import RuleChange
-from caselore.revise.signals import Signal
+from caselore.revise.signals import Cited, Signal, Usage
 from caselore.revise.tuning import Tuning
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Casebook",
     "CaseloreError",
     "Category",
+    "Cited",
     "Date",
     "Entry",
     "Evaluation",
@@ -32,9 +34,12 @@ __all__ = [
     "InputError",
     "Lore",
     "Match",
+    "MissingExtraError",
     "NotFoundError",
     "Number",
+    "Option",
     "Outcome",
+    "Part",
     "Paths",
     "Plan",
     "PlanChange",
@@ -45,10 +50,14 @@ __all__ = [
     "Sequence",
     "Set",
     "Signal",
+    "Stat",
     "Step",
     "StoreError",
     "Text",
+    "Traits",
+    "Tuned",
     "Tuning",
+    "Usage",
     "Vector",
     "open",
 ]

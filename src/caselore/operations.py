@@ -22,6 +22,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from caselore.casebook import Casebook
 from caselore.cases import limits
 from caselore.lore import Lore
+from caselore.reuse.jobs import JOBS
 
 REQUIRED: Any = inspect.Parameter.empty
 Lane = Literal["read", "write", "slow"]
@@ -98,7 +99,7 @@ _DETAILS: dict[str, dict[str, Any]] = {
     "stale_days": {"minimum": 0},
     "keep_days": {"minimum": 0},
     "rank": {"choices": ("similarity", "usefulness")},
-    "job": {"choices": ("route", "calibrate", "adapt")},
+    "job": {"choices": tuple(JOBS)},
     "method": {"choices": ("replay", "folds")},
 }
 

@@ -168,8 +168,17 @@ def listed():
     return {thing: parts.split() for thing, _, parts in lines}
 
 
+def _exported_name(thing, offered):
+    """A result that could not be imported when it was listed goes by its import path once it can."""
+    if not thing.startswith("result ") or thing in offered:
+        return thing
+    package, _, name = thing.removeprefix("result ").partition(".")
+    return next((path for path in (f"caselore.{package}.{name}", f"caselore.{name}") if path in offered), thing)
+
+
 def lost(promised, offered):
     """What was promised and is no longer offered. A required part may become optional."""
+    promised = {_exported_name(thing, offered): parts for thing, parts in promised.items()}
     gone = [thing for thing in promised if thing not in offered]
     for thing in promised.keys() & offered.keys():
         gone += [f"{thing} | {part}" for part in promised[thing] if not {part, f"{part}="} & set(offered[thing])]

@@ -25,3 +25,8 @@ def test_a_removed_method_and_a_renamed_parameter_are_noticed(surface, monkeypat
         "caselore.Casebook.reinstate()",
         "caselore.Casebook.retire() | 2:reason=",
     ]
+
+
+def test_every_returned_type_can_be_imported_for_annotations(surface):
+    unexported = [thing for thing, _ in surface.python(surface.MODULES) if thing.startswith("result ")]
+    assert [thing for thing in unexported if not thing.startswith("result cli.")] == []
