@@ -15,18 +15,19 @@ from caselore.cases.errors import NotFoundError, StoreError
 from caselore.cases.records import Value
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.lore import Lore
-from caselore.retain import books, cases, integrity, postgres_url, retrieval_log, schemas, snapshot_files, tokens
-from caselore.retain import copy as copying
+from caselore.retain import books, cases, integrity, postgres_url, retrieval_log, snapshot_files, tokens
 from caselore.retain.books import Book, Settings
+from caselore.retain.copy import copy_database, require_contents
+from caselore.retain.entries import Position, Scan
 from caselore.retain.intake import Intake
 from caselore.retain.retrieval_log import DecisionSummary
-from caselore.retain.scan import Position, Scan
 from caselore.retain.sqlite import MEMORY
 from caselore.retain.store import Store
 from caselore.retain.tokens import Token
 from caselore.retrieve import index_file, value_counts
 from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.view import query_builder
+from caselore.reuse.jobs import JOBS
 
 __all__ = [
     "Checked",
@@ -112,9 +113,9 @@ def copy(source: Lore, open_target: Callable[[], Lore]) -> Copied:
         NotFoundError: The source holds nothing.
         InputError: The target is not empty.
     """
-    copying.require_contents(source._store)
+    require_contents(source._store)
     with open_target() as target:
-        counts = copying.copy_database(source._store, target._store)
+        counts = copy_database(source._store, target._store)
     collections = []
     if qdrant := source._qdrant:
         with source._store.read() as tx:
@@ -333,7 +334,7 @@ class Import:
     def store(self, casebook: Casebook) -> None:
         """Declare the schema and store the records in one transaction, so a stopped import fixes no type."""
         with casebook._book.writing() as session:
-            schemas.declare(session, self._schema)
+            cases.declare_schema(session, self._schema)
             cases.write_intake(session, self._intake)
         casebook.embed()
 
@@ -341,5 +342,5 @@ class Import:
 @contextmanager
 def prepare_import(schema: Schema) -> Iterator[Import]:
     """An empty `Import` for records of this schema. Its temporary files go when the block ends."""
-    with closing(Intake(Settings(schema, declared=True), "The schema")) as intake:
+    with closing(Intake(Settings(schema, declared=True), "The schema", JOBS)) as intake:
         yield Import(schema, intake)

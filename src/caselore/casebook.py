@@ -16,11 +16,10 @@ from caselore.cases.interchange import Status
 from caselore.cases.records import Case, Citation, Feedback, Outcome, as_records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
-from caselore.retain import cases, entries, erasure, logs, retrieval_log, scan, schemas
-from caselore.retain.books import Book
+from caselore.retain import cases, entries, erasure, logs, retrieval_log
+from caselore.retain.books import Book, State
 from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
-from caselore.retain.state import State
 from caselore.retrieve import embeddings, explain, usefulness
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.embedders import Embedders
@@ -30,7 +29,7 @@ from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, notes
 from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
 from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
-from caselore.reuse.jobs import find_job
+from caselore.reuse.jobs import JOBS, find_job
 from caselore.reuse.route.decision import Routing, from_log, route, routing_need, to_log
 from caselore.revise import evaluation, signals, tuning
 from caselore.revise import rules as _rules
@@ -117,7 +116,7 @@ class Casebook:
         Returns:
             How many cases were given.
         """
-        count = cases.retain_records(self._book, records)
+        count = cases.retain_records(self._book, records, JOBS)
         if embed:
             self.embed()
         return count
@@ -154,7 +153,7 @@ class Casebook:
             where: A filter: feature names, `meta.KEY` or built-in fields, each with a value or a test.
             order_by: The field to sort by, or `-field` for descending. The default is the order of storing.
         """
-        return iter(scan.Scan(self._book, where, order_by))
+        return iter(entries.Scan(self._book, where, order_by))
 
     def values(self, feature: str) -> dict[Any, int]:
         """Count the active cases that have each value of a feature. The members of a set count one by one.
@@ -173,7 +172,7 @@ class Casebook:
 
     def export(self) -> Iterator[dict[str, Any]]:
         """Give a header and then each case, in the interchange format that `retain_many` restores from."""
-        return scan.export(self._book)
+        return entries.export(self._book)
 
     def __len__(self) -> int:
         with self._book.reading() as session:
@@ -699,7 +698,7 @@ def _scratch(schema: Schema) -> Iterator[Casebook]:
     book = Casebook("scratch", Book(store, "default", "scratch"))
     try:
         with book._book.writing() as session:
-            schemas.declare(session, replace(schema, problem=replace(schema.problem, memory=None)))
+            cases.declare_schema(session, replace(schema, problem=replace(schema.problem, memory=None)))
         yield book
     finally:
         book._close()

@@ -14,7 +14,7 @@ from caselore.casebook import Casebook
 from caselore.cases import validation
 from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you_mean, quote, requires_extra
 from caselore.cases.schema import Schema
-from caselore.retain import books, postgres_url, retrieval_log, schemas
+from caselore.retain import books, cases, postgres_url, retrieval_log
 from caselore.retain.books import Book
 from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
@@ -98,7 +98,7 @@ class Lore:
             raise InputError(f"schema must be a Schema, such as Schema({{...}}), not {quote(schema)}.")
         casebook = self._open(name, create=True)
         if schema is not None:
-            schemas.declare_if_changed(casebook._book, schema)
+            cases.declare_schema_if_changed(casebook._book, schema)
             casebook._adopt(schema)
         return casebook
 
@@ -280,24 +280,6 @@ def _connect_qdrant(url: str) -> "Connection":
     with requires_extra("An index URL", "qdrant"):
         from caselore.retrieve.qdrant import Connection
     return Connection(url)
-
-
-def store_of(lore: Lore) -> Store:
-    return lore._store
-
-
-def qdrant_of(lore: Lore) -> "Connection | None":
-    return lore._qdrant
-
-
-def book_of(casebook: Casebook) -> Book:
-    return casebook._book
-
-
-def existing(lore: Lore, name: str) -> Casebook | None:
-    with suppress(NotFoundError):
-        return lore._open(validation.name(name, "A casebook's name"), create=False)
-    return None
 
 
 def decisions(

@@ -7,7 +7,7 @@ import caselore
 from caselore import snapshots
 from caselore.cli import main
 from caselore.http.console import curation, routes
-from caselore.retain import copy
+from caselore.retain import books
 
 JOBS = "/v1/casebooks/jobs"
 RULES = [{"action": "retire", "where": {"id": "j1"}}]
@@ -81,9 +81,9 @@ def console(api, decision):
 
 def rows(lore):
     with lore._store.read() as tx:
-        keys = copy.keys(tx, lore.tenant)
+        keys = [each.key for each in books.identities(tx, lore.tenant)]
         sql = "SELECT * FROM {} WHERE book = ?"
-        return {name: [set(tx.execute(sql.format(name), (key,))) for key in keys] for name in ("books", *copy.TABLES)}
+        return {name: [set(tx.execute(sql.format(name), (key,))) for key in keys] for name in ("books", *books.TABLES)}
 
 
 def test_the_first_token_locks_a_running_server_for_good(start, notes, tokens):

@@ -9,7 +9,7 @@ import pytest
 from caselore import Casebook, Schema, Text
 from caselore.cases import interchange
 from caselore.http.intake import CaseRecord
-from caselore.retain import entries, scan
+from caselore.retain import entries
 
 JOBS = "/v1/casebooks/jobs"
 
@@ -145,7 +145,7 @@ def test_pages_add_up_to_the_scan_while_cases_are_added(api, repairs, order_by, 
         found += page
         repairs.retain({"problem": f"Added after {len(found)}", "features": {"rooms": 3}})
         if forgetful:
-            scan._orders.clear()
+            entries._orders.clear()
     assert found == expected
 
 

@@ -1,18 +1,17 @@
-"""One casebook inside a store: its settings, and the transactions that read and change it."""
+"""One casebook inside a store: its settings, its application state, and the transactions that read and change it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from caselore.cases import limits, times, validation
+from caselore.cases import interchange, limits, times, validation
 from caselore.cases.errors import InputError, NotFoundError, StoreError, quote
 from caselore.cases.features import Feature
 from caselore.cases.schema import Schema, stored_schema
 from caselore.retain.store import Row, Store, Transaction, first_row, select_in
 
-JOBS = ("route", "calibrate", "adapt")
 # The tables of a casebook's rows, with the order in which an index of each holds them. `book` is the first column.
 TABLES = {
     "settings": "book",
@@ -110,9 +109,7 @@ def type_name(feature: Feature) -> str:
 
 
 def job_settings(key: str, stored: Any) -> dict[str, Any]:
-    """What this release knows of one job's stored tuning, checked. A later release may add jobs and settings."""
-    if key.partition(":")[0] not in JOBS:
-        return {}
+    """What this release knows of one job's stored tuning, checked. A later release may add settings."""
     try:
         tuning = validation.mapping(stored, "it")
         known: dict[str, Any] = {}
@@ -303,3 +300,69 @@ def _create(tx: Transaction, tenant: str, name: str) -> Row:
 
 def _random_stamp() -> int:
     return int.from_bytes(os.urandom(7))
+
+
+class MissingKeyError(NotFoundError, KeyError):
+    def __str__(self) -> str:
+        return f"The state has no key {quote(self.args[0])}."
+
+
+def _put_state(session: Session, key: str, value: Any) -> None:
+    session.tx.execute(
+        "INSERT INTO state VALUES (?, ?, ?) ON CONFLICT (book, key) DO UPDATE SET body = excluded.body",
+        (
+            session.book,
+            validation.name(key, "A state key"),
+            interchange.encode_body(validation.json_value(value, f"State {quote(key)}")),
+        ),
+    )
+
+
+def fill_state(session: Session, defaults: dict[str, Any]) -> None:
+    """Store those of `defaults` that the state lacks."""
+    for key, value in defaults.items():
+        if not session.rows("SELECT 1 FROM state WHERE book = ? AND key = ?", validation.name(key, "A state key")):
+            _put_state(session, key, value)
+
+
+def read_state(session: Session) -> dict[str, Any]:
+    return {
+        key: validation.decode_json(body)
+        for key, body in sorted(session.rows("SELECT key, body FROM state WHERE book = ?"))
+    }
+
+
+class State(MutableMapping[str, Any]):
+    """JSON values by name. Each assignment is a durable write; changing a value in place stores nothing."""
+
+    def __init__(self, book: Book) -> None:
+        self._book = book
+
+    def __getitem__(self, key: str) -> Any:
+        with self._book.reading() as session:
+            for (body,) in session.rows(
+                "SELECT body FROM state WHERE book = ? AND key = ?", validation.name(key, "A state key")
+            ):
+                return validation.decode_json(body)
+        raise MissingKeyError(key)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        with self._book.writing() as session:
+            _put_state(session, key, value)
+
+    def __delitem__(self, key: str) -> None:
+        with self._book.writing() as session:
+            if not session.rows(
+                "DELETE FROM state WHERE book = ? AND key = ? RETURNING key", validation.name(key, "A state key")
+            ):
+                raise MissingKeyError(key)
+
+    def __iter__(self) -> Iterator[str]:
+        with self._book.reading() as session:
+            return iter(sorted(key for (key,) in session.rows("SELECT key FROM state WHERE book = ?")))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

@@ -1,25 +1,111 @@
-"""Writing cases: new ones in bulk, and revisions and changes of status of stored ones."""
+"""Writing cases: new ones in bulk, revisions and changes of status, and the changes of schema that come with them."""
 
-from collections.abc import Container, Iterable
-from contextlib import closing
+from collections.abc import Container, Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
 from caselore.cases import interchange, validation
 from caselore.cases.confidence import moving_average
 from caselore.cases.errors import InputError, quote
+from caselore.cases.features import Feature
 from caselore.cases.interchange import ACTIVE, CaseRecord, Status
+from caselore.cases.schema import Schema, infer_features
 from caselore.cases.times import FOREVER, from_micros, to_micros
-from caselore.retain import logs, schemas, state
-from caselore.retain.books import Book, Session, type_name
+from caselore.retain import books, logs
+from caselore.retain.books import Book, Session, Settings, type_name
 from caselore.retain.intake import Intake, Ready
 from caselore.retain.store import insert, select_in
 
+# From this many cases on, inferred features no longer change.
+_SETTLED_AT = 4096
 
-def retain_records(book: Book, records: Iterable[Any]) -> int:
-    """Store all of `records` or none, and give their count."""
+
+def declare_schema_if_changed(book: Book, schema: Schema) -> None:
+    """Declare `schema`. Repeating the stored one takes no write, so it also works on a read-only database."""
+    book.reload()
     with book.reading() as session:
-        intake = Intake(session.settings, book.label)
+        stored = session.settings
+    if not stored.declared or stored.with_schema(schema).encoded() != stored.encoded():
+        with book.writing() as session:
+            declare_schema(session, schema)
+
+
+def declare_schema(session: Session, schema: Schema) -> None:
+    """Use `schema`. Its types replace inferred ones if the stored values allow it."""
+    settings = session.settings
+    for name in settings.inferred:
+        wanted = schema.features.get(name)
+        if (
+            wanted
+            and type_name(wanted) != type_name(settings.schema.features[name])
+            and (fit := _fitted(session, name, wanted))
+        ):
+            settings = settings.with_feature(name, fit)
+    _use_settings(session, replace(settings.with_schema(schema), declared=True, inferred=()))
+
+
+def _use_settings(session: Session, settings: Settings) -> None:
+    """Change the settings, and with them every standing if the prior or learning rate is new."""
+    old, new = session.settings.schema, settings.schema
+    session.settings = settings
+    if (new.prior, new.learning_rate) != (old.prior, old.learning_rate):
+        logs.recompute_standings(session)
+
+
+def _infer_features_again(session: Session, count_before: int) -> None:
+    """Refit the inferred features if the count of cases has passed a power of two, which keeps the cost linear."""
+    passed = session.case_count.bit_length() > count_before.bit_length()
+    if not passed or count_before >= _SETTLED_AT or not session.settings.inferred:
+        return
+    sql = "SELECT body FROM cases WHERE book = ? ORDER BY slot LIMIT ?"
+    cases = [_features(body) for (body,) in session.tx.stream(sql, (session.book, _SETTLED_AT))]
+    for name in session.settings.inferred:
+        # Values that were accepted one at a time may suggest no type together, which must not fail the write.
+        with suppress(InputError):
+            found = infer_features({"features": {name: case.get(name)}} for case in cases).get(name)
+            if found and _may_become(session, name, found):
+                session.settings = session.settings.with_feature(name, found)
+
+
+def _may_become(session: Session, name: str, found: Feature) -> bool:
+    old = session.settings.schema.features[name]
+    if type(old) is type(found):
+        return True
+    # With few cases, labels are easily taken for prose or prose for labels. No other change of type is allowed.
+    pair = (old.traits, found.traits)
+    is_label_and_prose = any(one.text and other.labels and not other.listed for one, other in (pair, pair[::-1]))
+    return is_label_and_prose and _fitted(session, name, found) is not None
+
+
+def _fitted(session: Session, name: str, feature: Feature) -> Feature | None:
+    """`feature` as the stored values settle it, or None if one of them is not of its type."""
+    try:
+        for value in _stored_values(session, name):
+            feature.check(value)
+            if not feature.is_settled:
+                feature = feature.settled_by(value)
+    except (ValueError, TypeError):
+        return None
+    return feature
+
+
+def _stored_values(session: Session, name: str) -> Iterator[Any]:
+    # Old revisions count, because `as_of` scores them with today's schema.
+    for table in ("cases", "history"):
+        for (body,) in session.tx.stream(f"SELECT body FROM {table} WHERE book = ?", (session.book,)):
+            if (value := _features(body).get(name)) is not None:
+                yield value
+
+
+def _features(body: bytes) -> Any:
+    return validation.decode_json(body).get("features", {})
+
+
+def retain_records(book: Book, records: Iterable[Any], jobs: Container[str]) -> int:
+    """Store all of `records` or none, and give their count. For `jobs`, see `Intake`."""
+    with book.reading() as session:
+        intake = Intake(session.settings, book.label, jobs)
     with closing(intake):
         intake.take(records)
         if intake.count or intake.headers:
@@ -44,7 +130,7 @@ def write_intake(session: Session, intake: Intake) -> None:
             schema.check(validation.decode_json(body).get("features", {}), session.label)
         _write(session, batch)
     if not restoring:
-        schemas.infer_again(session, count_before)
+        _infer_features_again(session, count_before)
 
 
 def first_replaced_problem(session: Session, intake: Intake) -> str | None:
@@ -61,8 +147,8 @@ def first_replaced_problem(session: Session, intake: Intake) -> str | None:
 
 def _adopt_settings(session: Session, intake: Intake) -> None:
     for header in intake.headers:
-        schemas.use(session, session.settings.filled_from(header))
-    state.fill(session, intake.state)
+        _use_settings(session, session.settings.filled_from(header))
+    books.fill_state(session, intake.state)
     if intake.settled:
         _adopt_features(session, intake)
     session.settings = session.settings.with_results(intake.settings.results)
@@ -161,7 +247,7 @@ def _canonical(body: bytes) -> bytes:
 
 def revise_content(session: Session, slot: int, body: bytes) -> None:
     """Give a case new content, as its next revision."""
-    _archive(session, slot, session.now)
+    _archive_version(session, slot, session.now)
     session.change(
         "UPDATE cases SET revision = revision + 1, body = ? WHERE book = ? AND slot = ?", body, session.book, slot
     )
@@ -198,7 +284,7 @@ def change_status(session: Session, case_id: str, status: Status) -> int:
 def set_status(session: Session, slot: int, status: Status) -> None:
     wanted = (status.name, None if status.reason is None else status.reason.encode(), status.superseded_by)
     if session.rows("SELECT status, reason, successor FROM cases WHERE book = ? AND slot = ?", slot) != [wanted]:
-        _archive(session, slot, session.now if status.at is None else to_micros(status.at))
+        _archive_version(session, slot, session.now if status.at is None else to_micros(status.at))
         sql = "UPDATE cases SET status = ?, reason = ?, successor = ? WHERE book = ? AND slot = ?"
         session.change(sql, *wanted, session.book, slot)
 
@@ -212,7 +298,7 @@ def _is_later_status(session: Session, slot: int, status: Status) -> bool:
     return current == ACTIVE and not session.rows(hidden, slot, ACTIVE)
 
 
-def _archive(session: Session, slot: int, at: int) -> None:
+def _archive_version(session: Session, slot: int, at: int) -> None:
     """Move a case's current version to the history, as of `at`, and start the next."""
     ((since,),) = session.rows("SELECT since FROM cases WHERE book = ? AND slot = ?", slot)
     change = (max(at, since), session.seq, session.book, slot)

@@ -72,16 +72,6 @@ def counts(tx: Transaction, tenant: str) -> dict[str, int]:
     return {table: count for table in ("books", *TABLES) for (count,) in tx.execute(sql.format(table), (tenant,))}
 
 
-def keys(tx: Transaction, tenant: str) -> list[int]:
-    return [row[0] for row in _books(tx, tenant)]
-
-
-def uids(store: Store) -> list[str]:
-    """What names each casebook's index. A copy gets new ones."""
-    with store.read() as tx:
-        return [row[3] for row in _books(tx, None)]
-
-
 def _books(tx: Transaction, tenant: str | None) -> list[Row]:
     if tenant is None:
         return list(tx.execute("SELECT * FROM books ORDER BY book"))

@@ -2,7 +2,7 @@
 
 import pickle
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import Any
@@ -41,8 +41,9 @@ class Intake:
         last_id: The id of the last one.
     """
 
-    def __init__(self, settings: Settings, label: str) -> None:
-        self.settings, self._label = settings, label
+    def __init__(self, settings: Settings, label: str, jobs: Container[str] = ()) -> None:
+        """`jobs` names those whose tuning in a header is checked. Any other is a later release's, and is only kept."""
+        self.settings, self._label, self._jobs = settings, label, jobs
         self.headers: list[Settings] = []
         self.state: dict[str, Any] = {}
         self.settled: set[str] = set()
@@ -84,7 +85,7 @@ class Intake:
         } | self.state
         # Exports have named their stored format since the second.
         self._is_format_1 = "format" not in header
-        self.headers.append(_exported_settings(header))
+        self.headers.append(_exported_settings(header, self._jobs))
         self.settings = self.settings.filled_from(self.headers[-1])
 
     def _spill(self, batch: list[tuple[CaseRecord, bytes]]) -> None:
@@ -191,10 +192,11 @@ class Intake:
             self._id_counts_on_disk.close()
 
 
-def _exported_settings(header: Any) -> Settings:
+def _exported_settings(header: Any, jobs: Container[str]) -> Settings:
     tuning = validation.json_value(validation.mapping(header.get("tuning"), "tuning"), "tuning")
     for key, stored in tuning.items():
-        job_settings(key, stored)
+        if key.partition(":")[0] in jobs:
+            job_settings(key, stored)
     if header.get("schema") is None:
         return Settings(tuning=tuning)
     schema, declared = stored_schema(header["schema"]), header.get("declared", False)

@@ -21,9 +21,8 @@ from psycopg.types.numeric import Int8Dumper, NumericBinaryLoader
 
 from caselore.cases.errors import CaseloreError, InputError, NotFoundError, StoreError
 from caselore.retain import migrations
-from caselore.retain.pool import CLOSED, Pool
 from caselore.retain.postgres_url import MALFORMED, Address
-from caselore.retain.store import Row, Transaction
+from caselore.retain.store import CLOSED, ConnectionPool, Row, Transaction
 
 Connection = psycopg.Connection[Row]
 
@@ -209,8 +208,8 @@ class _Pools:
 
     def __init__(self, address: Address, timeout: float) -> None:
         self.server = Server(address, timeout)
-        self.readers = Pool(self.server.connect, most=address.pool_size)
-        self.writers = Pool(self.server.connect, most=address.pool_size)
+        self.readers = ConnectionPool(self.server.connect, most=address.pool_size)
+        self.writers = ConnectionPool(self.server.connect, most=address.pool_size)
 
 
 # A service opens the database once for each tenant, and must not use up the server's connections by that.
@@ -320,7 +319,7 @@ class PostgresStore:
             ) from error
 
     @contextmanager
-    def _transaction(self, pool: Pool[Connection], begin: str, wait: float) -> Iterator[Statements]:
+    def _transaction(self, pool: ConnectionPool[Connection], begin: str, wait: float) -> Iterator[Statements]:
         """`begin` may end by selecting the format, in case a newer caselore has migrated it since this one opened."""
         if self._pools is None:
             raise StoreError(CLOSED)

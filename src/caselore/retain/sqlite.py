@@ -14,8 +14,7 @@ from pathlib import Path
 
 from caselore.cases.errors import StoreError
 from caselore.retain import migrations
-from caselore.retain.pool import Pool
-from caselore.retain.store import Transaction
+from caselore.retain.store import ConnectionPool, Transaction
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"lore")
@@ -76,7 +75,7 @@ class SQLiteStore:
         self._timeout = timeout
         self._connector = _Connector(self.path, timeout)
         connect = self._connector.connect
-        self._pool = Pool(connect) if self.path else Pool(connect, most=1, inherited=True)
+        self._pool = ConnectionPool(connect) if self.path else ConnectionPool(connect, most=1, inherited=True)
         try:
             self._prepare()
         except BaseException:

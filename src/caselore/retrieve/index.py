@@ -9,7 +9,7 @@ from caselore.cases.errors import InputError, StoreError
 from caselore.cases.query import Query
 from caselore.retain import forks
 from caselore.retain.books import Book, Session, Settings
-from caselore.retain.pool import REENTERED
+from caselore.retain.store import REENTERED
 from caselore.retrieve import index_file, value_counts
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.embedders import Embedders
@@ -17,8 +17,6 @@ from caselore.retrieve.view import View
 
 # Catching up on fewer changes than this share of the rows is cheaper than saving them all.
 _WORTH_SAVING = 1 / 200
-NONE, SOUND, REBUILT = "none", "sound", "rebuilt"
-check_saved_index = index_file.verify
 
 
 class Pool(NamedTuple):

@@ -15,8 +15,7 @@ from caselore.cases.interchange import ACTIVE, RETIRED, SUPERSEDED, Status
 from caselore.cases.query import present_parts, weight_shares
 from caselore.cases.schema import Schema
 from caselore.retain import cases
-from caselore.retain.books import Book, Session
-from caselore.retain.state import State
+from caselore.retain.books import Book, Session, State
 from caselore.retain.store import select_in
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array
