@@ -29,9 +29,9 @@ def test_rows_that_share_an_id_are_one_case_with_each_outcome(file):
 
 
 def test_attempts_that_differ_in_a_feature_name_the_flags(file):
-    with pytest.raises(CaseloreError, match=r'"t1" is on line 3.*--result'):
+    with pytest.raises(CaseloreError, match=r'"t1" is on line 3.*results='):
         read(file(TABLE), id="id", date="when")
-    assert any("--result" in note for note in read(file(TABLE)).notes)
+    assert any("results=" in note for note in read(file(TABLE)).notes)
 
 
 def test_repeated_id_without_an_agent_is_still_a_slip(file):

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from caselore.cases import limits
 from caselore.cases.errors import InputError
 from caselore.cases.features import Category, Number
 from caselore.cases.schema import Schema
-from caselore.files import bounds, read
+from caselore.files import read
 
 CLEAN = """id,problem,trade,area,cost
 a,Leak in the café,plumbing,12.5,1250
@@ -98,9 +99,14 @@ def test_values_read_as_a_person_reads_them(file, cells, expected):
 @pytest.mark.parametrize(
     ("cells", "message", "option", "expected"),
     [
-        (["7", "1.250"], r'line 3, column "x": "1.250" could be 1.25 or 1250.*--decimal ,', {"decimal": ","}, 1250),
-        (["1/1/2026", "03/04/2026"], r'line 3, column "x".*--date-order dmy', {"date_order": "mdy"}, "2026-03-04"),
-        (["1", "2", "3", "1O"], r'line 5, column "x": "1O".*--type x=category', {"types": {"X": "category"}}, "1O"),
+        (["7", "1.250"], r'line 3, column "x": "1.250" could be 1.25 or 1250.*decimal=","', {"decimal": ","}, 1250),
+        (["1/1/2026", "03/04/2026"], r'line 3, column "x".*date_order="dmy"', {"date_order": "mdy"}, "2026-03-04"),
+        (
+            ["1", "2", "3", "1O"],
+            r'line 5, column "x": "1O".*types={"x": "category"}',
+            {"types": {"X": "category"}},
+            "1O",
+        ),
         (["1.5", "2.5", "3,5"], r'line 4, column "x".*decimal mark', {"types": {"x": "text"}}, "3,5"),
         (["1", "2", "3", "inf"], r'line 5, column "x"', {"ignore": ["x"]}, None),
     ],
@@ -117,15 +123,15 @@ def test_doubtful_cell_is_named_with_the_way_out(file, cells, message, option, e
         ("", {}, "empty"),
         (CLEAN, {"problem": "problme"}, 'Did you mean "problem"'),
         (CLEAN, {"id": "trade"}, "line 2 and, with other content, on line 4"),
-        (CLEAN, {"id": "id", "agent": "ID"}, "both --id and --agent"),
+        (CLEAN, {"id": "id", "agent": "ID"}, "both id= and agent="),
         (CLEAN, {"success": "cost"}, 'line 2, column "cost"'),
         (CLEAN, {"types": {"cost": "numbr"}}, 'Did you mean "number"'),
         (CLEAN, {"weights": {"cost": -1}}, "0 or more"),
-        (CLEAN, {"encoding": "rot13"}, "--encoding"),
+        (CLEAN, {"encoding": "rot13"}, "encoding="),
         (CLEAN + ",Leak,roofing,1,2\n", {"id": "id"}, 'line 5, column "id"'),
         (CLEAN + "d,Leak, again,plumbing,1,2\n", {}, "line 5: .*past the header"),
         (CLEAN + 'd,"Leak,plumbing,1,2\ne,Tap,plumbing,1,2\n', {}, "line 5: a quoted cell"),
-        (CLEAN.encode() + b"d,caf\xe9,plumbing,1,2\n", {}, "line 5: .*--encoding"),
+        (CLEAN.encode() + b"d,caf\xe9,plumbing,1,2\n", {}, "line 5: .*encoding="),
         ("a,A\nx,y\n", {}, "two columns"),
         ("1,2,3\n4,5,6\n", {}, "header row"),
         (gzip.compress(CLEAN.encode())[:-12], {}, "cut short"),
@@ -212,7 +218,7 @@ def test_file_changed_after_it_was_examined_is_refused(file):
 
 @pytest.mark.parametrize(("bound", "message"), [("LINE_CHARS", "line is longer"), ("UNPACKED_BYTES", "unpacks")])
 def test_oversized_input_is_refused(file, monkeypatch, bound, message):
-    monkeypatch.setattr(bounds, bound, 1000)
+    monkeypatch.setattr(limits, bound, 1000)
     with pytest.raises(InputError, match=message):
         read(file(gzip.compress(b"a,b\n" + b"x" * 500_000)))
 

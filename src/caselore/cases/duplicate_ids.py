@@ -52,12 +52,6 @@ class RepeatedHashes:
         self._spool.close()
 
 
-NO_IDS = (
-    "With no id column, each case gets its id from its content, so a row that is edited and imported again "
-    "becomes a new case. To update rows in place, add an id column and pass --id."
-)
-
-
 def clash_message(id: str, first: int, second: int) -> str:
     return f"the id {quote(id)} is on line {first} and, with other content, on line {second}. Give each its own id."
 

@@ -1,5 +1,6 @@
-"""Sizes past which input is refused. docs/limits.md lists them for users."""
+"""Sizes past which input is refused. The manual's page on limits lists them for users."""
 
+# Cases and queries
 CASE_BYTES = 4_000_000
 TEXT_CHARS = 1_000_000
 NAME_CHARS = 1_000
@@ -10,3 +11,15 @@ VECTOR_LENGTH = 16_384
 FILTER_VALUES = 100_000
 K = 10_000
 MAGNITUDE = 1e100
+
+# Files
+LINE_CHARS = 16_000_000
+CELL_CHARS = CASE_BYTES
+COLUMNS = FEATURES
+# A compressed file may always unpack to UNPACKED_BYTES, and past that to UNPACKED_RATIO times its own size.
+UNPACKED_BYTES = 256_000_000
+UNPACKED_RATIO = 200
+# A sheet is held in memory whole, unlike a text file.
+WORKBOOK_BYTES = 1_000_000_000
+SHEET_CELLS = 20_000_000
+SCHEMA_BYTES = 4_000_000

@@ -344,7 +344,7 @@ def match_spellings(texts: Collection[Any], stored: Collection[Any]) -> list[Any
     ['acme', 2, True, 'new']
     """
     exact = {label for label in stored if isinstance(label, str)}
-    if all(not isinstance(text, str) or text in exact for text in texts):
+    if not stored or all(not isinstance(text, str) or text in exact for text in texts):
         return list(texts)
     labels = list(stored)
     first_places: dict[tuple[str, Any], int] = {}

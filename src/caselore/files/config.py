@@ -8,22 +8,22 @@ from typing import Any
 from caselore.cases import limits, validation
 from caselore.files.streams import Stream
 
-# The YAML scanner looks ahead from each open bracket, which takes seconds for a long run of them.
+# The YAML scanner looks ahead from item open bracket, which takes seconds for a long run of them.
 _BRACKETS = re.compile(r"[\[{]{100}")
 
 
-def load(path: str | os.PathLike[str], what: str, most_bytes: int) -> tuple[Any, Stream]:
+def load(path: str | os.PathLike[str], what: str, max_bytes: int) -> tuple[Any, Stream]:
     """The file's content, and its stream, by which a later error can name the file."""
     stream = Stream(path)
-    if any(size > most_bytes for size in accumulate(map(len, stream.blocks()))):
-        raise stream.error(f"a {what} file may have at most {most_bytes:,} bytes.")
-    content = _decoded(stream)
-    if not _is_bounded(content, most_bytes // 2):
+    if any(size > max_bytes for size in accumulate(map(len, stream.blocks()))):
+        raise stream.error(f"a {what} file may have at most {max_bytes:,} bytes.")
+    content = _parse(stream)
+    if not _is_bounded(content, max_bytes // 2):
         raise stream.error(f"its aliases expand too far, or refer to themselves. Write the {what} out.")
     return content, stream
 
 
-def _decoded(stream: Stream) -> Any:
+def _parse(stream: Stream) -> Any:
     from ruamel.yaml import YAML
 
     text = "".join(stream.lines())
@@ -45,10 +45,11 @@ def _decoded(stream: Stream) -> Any:
         raise stream.error(f"not valid JSON or YAML: {why}.", mark and mark.line + 1) from None
 
 
-def _is_bounded(content: Any, left: int) -> bool:
+def _is_bounded(content: Any, budget: int) -> bool:
+    """Whether `content` has at most `budget` items at all depths, with each YAML alias counted in full."""
     waiting = [content]
-    while waiting and left >= 0:
-        if isinstance(each := waiting.pop(), dict | list | tuple):
-            waiting.extend(each.values() if isinstance(each, dict) else each)
-            left -= len(each)
-    return left >= 0
+    while waiting and budget >= 0:
+        if isinstance(item := waiting.pop(), dict | list | tuple):
+            waiting.extend(item.values() if isinstance(item, dict) else item)
+            budget -= len(item)
+    return budget >= 0

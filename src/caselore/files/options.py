@@ -1,26 +1,26 @@
 """What the caller says about a file, checked before the file is opened."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from caselore.cases import validation
-from caselore.cases.errors import InputError, did_you_mean, quote
+from caselore.cases import limits, validation
+from caselore.cases.errors import Argument, InputError, Message, did_you_mean, quote
 from caselore.cases.features import Feature
 from caselore.cases.literals import fold, name_key
 from caselore.cases.schema import Schema
-from caselore.files import bounds, config
+from caselore.files import config
 from caselore.files.streams import Progress, Stream
 
+# The uses that a caller can give to a column. Only one column can have each of the first.
 SINGLE_ROLES = ("id", "problem", "solution", "date", "agent", "success")
 ROLES = (*SINGLE_ROLES, "result", "meta", "ignore")
-TYPES = ("category", "number", "date", "set", "paths", "sequence", "text", "vector")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """`roles` pairs a role with the column that was named for it."""
+    """The checked arguments of `read`, which explains them. `roles` pairs a role with the column named for it."""
 
     roles: list[tuple[str, str]]
     types: dict[str, str]
@@ -31,57 +31,67 @@ class Options:
     spellings: dict[str, list[str]]
     decimal: str | None
     date_order: str | None
+    delimiter: str | None
+    sheet: str | int | None
     progress: Progress | None
 
-    def declared(self, *others: Schema | None) -> dict[str, Feature]:
-        """The features that need no inference. A schema that the caller gives wins over the stored one."""
-        schemas = (*others, self.known, self.schema)
+    def declared_features(self, exported: Schema | None = None) -> dict[str, Feature]:
+        """The features that need no inference. The caller's schema wins over the casebook's, and that over a file's."""
+        schemas = (exported, self.known, self.schema)
         return {name: feature for schema in schemas if schema for name, feature in schema.features.items()}
 
-    def completed(self, features: Mapping[str, Feature], inferred: Schema) -> Schema:
+    def complete_schema(self, features: Mapping[str, Feature], default: Schema) -> Schema:
         """The schema of these features together with those that the casebook or the caller already has."""
-        base = self.schema or self.known or inferred
-        return replace(base, features={**self.declared(), **features})
+        return replace(self.schema or self.known or default, features={**self.declared_features(), **features})
 
 
-def choice(value: Any, flag: str, allowed: Iterable[str]) -> str:
+def role_argument(role: str, column: str | None = None) -> Argument:
+    """The argument of `read` that gives a column this role."""
+    value = column if column is None or role in SINGLE_ROLES else [column]
+    return Argument("results" if role == "result" else role, value)
+
+
+def find_column(name: str, headers: Iterable[str], argument: Argument, stream: Stream) -> str:
+    """The header that the caller means by `name`, which was given as `argument`."""
+    known = list(headers)
+    if name in known:
+        return name
+    for key in (fold, name_key):
+        for header in known:
+            if key(header) == key(name):
+                return header
+    hint = did_you_mean(name, known)
+    raise stream.error(Message(argument, f" names {quote(name)}, but there is no such column. {hint}"))
+
+
+def check_choice(value: Any, parameter: str, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value.strip().lower() not in allowed:
-        raise InputError(f"{flag} cannot be {quote(value)}. {did_you_mean(value, allowed)}")
+        raise InputError(Message(Argument(parameter), f" cannot be {quote(value)}. {did_you_mean(value, allowed)}"))
     return value.strip().lower()
 
 
-def named(name: str, among: Iterable[str], flag: str, stream: Stream) -> str:
-    """The column that the caller means by `name`."""
-    names = list(among)
-    if name in names:
-        return name
-    for key in (fold, name_key):
-        for column in names:
-            if key(column) == key(name):
-                return column
-    raise stream.error(f"{flag} names {quote(name)}, but there is no such column. {did_you_mean(name, names)}")
-
-
-def checked_encoding(encoding: Any) -> str:
+def check_encoding(encoding: Any) -> str:
     try:
-        "a".encode(validation.name(encoding, "--encoding"))
+        "a".encode(validation.name(encoding, "The encoding"))
     except (LookupError, UnicodeError):
-        raise InputError(f"--encoding cannot be {quote(encoding)}. Try utf-8, utf-16 or cp1252.") from None
+        advice = f" cannot be {quote(encoding)}. Try utf-8, utf-16 or cp1252."
+        raise InputError(Message(Argument("encoding"), advice)) from None
     return str(encoding)
 
 
-def checked_delimiter(delimiter: Any) -> str:
+def check_delimiter(delimiter: Any) -> str:
     if delimiter in ("tab", "\\t"):
         return "\t"
     if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0':
-        raise InputError(f'--delimiter must be one character or "tab", not {quote(delimiter)}.')
+        raise InputError(Message(Argument("delimiter"), f' must be one character or "tab", not {quote(delimiter)}.'))
     return delimiter
 
 
-def load_schema(given: Schema | str | os.PathLike[str]) -> Schema:
-    if isinstance(given, Schema):
-        return given
-    content, stream = config.load(given, "schema", bounds.SCHEMA_BYTES)
+def load_schema(schema: Schema | str | os.PathLike[str]) -> Schema:
+    """The schema itself, or the one that a JSON or YAML file describes."""
+    if isinstance(schema, Schema):
+        return schema
+    content, stream = config.load(schema, "schema", limits.SCHEMA_BYTES)
     try:
         return Schema.from_dict(content)
     except InputError as error:

@@ -5,17 +5,22 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from caselore.cases.errors import InputError
+from caselore.cases.errors import Argument, InputError, render
 from caselore.cases.schema import Schema
+
+Records = Iterator[dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Source:
-    """The cases of a file as interchange mappings, read afresh each time they are iterated.
+    """The cases of a file. Iterating reads them afresh, as the mappings that `Casebook.retain_many` takes.
 
-    `count` leaves out an export's header. `columns` gives each column's role ("id", "result", "ignored"…)
-    or, for a feature, its type. `notes` are sentences for the user about what was assumed. `units` gives
-    the unit that was written after the numbers of a feature or result.
+    Attributes:
+        schema: The features that were inferred, together with those that were declared.
+        count: How many cases there are.
+        columns: Each column's role ("id", "result", "ignored"…) or, for a feature, its type.
+        notes: Sentences for the user about what was assumed.
+        units: The unit that was written after the numbers of a feature or result.
     """
 
     schema: Schema = field(repr=False)
@@ -23,15 +28,27 @@ class Source:
     columns: dict[str, str]
     notes: tuple[str, ...]
     units: Mapping[str, str] = field(default_factory=dict)
-    _records: Callable[[], Iterator[dict[str, Any]]] = field(repr=False)
-    _unchecked: Callable[[], Iterator[dict[str, Any]]] | None = field(default=None, repr=False)
+    _records: Callable[[], Records] = field(repr=False)
+    # The same records, sooner, for a caller that checks them anyway.
+    _unchecked: Callable[[], Records] | None = field(default=None, repr=False)
+    _messages: tuple[str, ...] = field(init=False, repr=False)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __post_init__(self) -> None:
+        # Callers get plain strings, since some serializers refuse a subclass such as `Message`.
+        object.__setattr__(self, "_messages", self.notes)
+        object.__setattr__(self, "notes", tuple(map(str, self.notes)))
+
+    def __iter__(self) -> Records:
         return self._records()
 
 
-def feed(source: Source, take: Callable[[Iterator[dict[str, Any]]], object]) -> None:
-    """Give the cases to `take`, which checks each, so that only a faulty file is checked here too, for the line."""
+def render_notes(source: Source, spell: Callable[[Argument], str]) -> list[str]:
+    """The source's notes, with each argument that they name written by `spell`."""
+    return [render(message, spell) for message in source._messages]
+
+
+def feed(source: Source, take: Callable[[Records], object]) -> None:
+    """Give the cases to `take`, which checks each. Only if it refuses one is the file read again, to name the line."""
     try:
         take((source._unchecked or source._records)())
     except InputError:

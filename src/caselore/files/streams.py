@@ -12,63 +12,41 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
-from caselore.cases.errors import InputError, quote
-from caselore.files import bounds
+from caselore.cases import limits
+from caselore.cases.errors import Argument, InputError, Message, quote
 
+Progress = Callable[[int, int], object]
+
+_BLOCK_BYTES = 1 << 20
 # UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
-_HIGH = re.compile(rb"[\x80-\xff]+")
+_NON_ASCII = re.compile(rb"[\x80-\xff]+")
 
 
-def detect_encoding(blocks: Callable[[], Iterator[bytes]]) -> str:
-    start = next(blocks(), b"")[:4096]
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) // 20, 4 * min(even, odd)):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    decoder, has_utf8 = codecs.getincrementaldecoder("utf-8")(), False
-    for block in blocks():
-        try:
-            has_utf8 |= not decoder.decode(block).isascii()
-        except UnicodeDecodeError:
-            # UTF-8 with a stray byte is reported, since any other reading would garble its good letters.
-            return "utf-8" if has_utf8 or _mostly_utf8(block) else _legacy(block)
-    return "cp1252" if decoder.getstate()[0] and not has_utf8 else "utf-8"
-
-
-def _mostly_utf8(block: bytes) -> bool:
-    runs = _HIGH.findall(block)
-    return 2 * sum("\ufffd" not in run.decode(errors="replace") for run in runs) >= max(len(runs), 1)
-
-
-def _legacy(block: bytes) -> str:
-    # Western text has its accents and signs one at a time, and detectors often mistake so few for another page.
-    runs = _HIGH.findall(block)
-    if 4 * sum(len(run) > 2 for run in runs) <= len(runs) and "\ufffd" not in block.decode("cp1252", "replace"):
-        return "cp1252"
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(b"\n".join([line for line in block.splitlines() if not line.isascii()][:500])).best()
-    return best.encoding if best else "utf-8"
-
-
-Progress = Callable[[int, int], object]
-_BLOCK = 1 << 20
+class FileError(InputError):
+    """A fault in a file. The message starts with the file's name, and with the line and column if they are known."""
 
 
 class Stream:
-    """A file that can be read any number of times, and that names itself in errors."""
+    """A file that can be read any number of times, and that names itself in errors.
+
+    Attributes:
+        name: What messages call it.
+        path: Where it is, or where the copy of a pipe is.
+        size: Its bytes on disk.
+        encoding: Its text's encoding, or None until that has been detected.
+        notes: What its readers had to assume, for the user.
+    """
 
     def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
         if not isinstance(path, str | os.PathLike) or "\0" in str(path):
@@ -77,8 +55,8 @@ class Stream:
         self.path = Path(path)
         self.encoding = encoding
         self.notes: list[str] = []
-        self._decodes = False
-        with self._reporting():
+        self._is_decodable = False
+        with self._translate_errors():
             if path == "-":
                 self._spool(sys.stdin.buffer)
             elif not self.path.is_file():
@@ -87,9 +65,15 @@ class Stream:
             self._stamp = self._stat()
         self.size = self._stamp[0]
 
-    def error(self, message: object, line: int | None = None, column: str | None = None) -> InputError:
+    def error(self, message: object, line: int | None = None, column: str | None = None) -> FileError:
+        """The error for a fault at this place. `message` may be a text, a `Message` or another error."""
         place = self.name + (f", line {line}" if line else "") + (f", column {quote(column)}" if column else "")
-        return InputError(f"{place}: {message}")
+        return FileError(Message(f"{place}: ", message))
+
+    def note(self, note: str) -> None:
+        """Add a note, once however often the file is read."""
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _spool(self, pipe: IO[bytes]) -> None:
         handle, name = tempfile.mkstemp(prefix="caselore-")
@@ -103,7 +87,7 @@ class Stream:
         return status.st_size, status.st_mtime_ns
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -113,22 +97,29 @@ class Stream:
 
     @contextmanager
     def _open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-        with self._reporting(), self.path.open("rb") as raw:
+        with self._translate_errors(), self.path.open("rb") as raw:
             if self._stat() != self._stamp:
                 raise self.error("the file changed while it was being read. Read it again.")
-            packed = raw.peek(2)[:2] == b"\x1f\x8b"
-            yield raw, cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if packed else raw
+            is_gzipped = raw.peek(2)[:2] == b"\x1f\x8b"
+            yield raw, cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if is_gzipped else raw
+
+    @cached_property
+    def first_line(self) -> str:
+        """The first line that is not blank, trimmed."""
+        return next((line.strip() for line in self.lines() if line.strip()), "")
 
     def head(self) -> bytes:
+        """The first few thousand bytes, unpacked."""
         with self._open() as (_, data):
             return data.read(4096)
 
     def blocks(self) -> Iterator[bytes]:
-        most = max(bounds.UNPACKED_BYTES, bounds.UNPACKED_RATIO * self.size)
+        """All the bytes, unpacked."""
+        limit = max(limits.UNPACKED_BYTES, limits.UNPACKED_RATIO * self.size)
         with self._open() as (_, data):
-            while block := data.read(_BLOCK):
-                if data.tell() > most:
-                    raise self.error(f"unpacks to more than {most:,} bytes. If that is expected, unpack it first.")
+            while block := data.read(_BLOCK_BYTES):
+                if data.tell() > limit:
+                    raise self.error(f"unpacks to more than {limit:,} bytes. If that is expected, unpack it first.")
                 yield block
 
     def _settle_encoding(self) -> str:
@@ -136,7 +127,8 @@ class Stream:
         if self.encoding is None:
             self.encoding = detect_encoding(self.blocks)
             if not self.encoding.startswith("utf"):
-                self.notes.append(f"Read the text as {self.encoding}. If letters look wrong, pass --encoding.")
+                advice = Message("If letters look wrong, pass ", Argument("encoding"), ".")
+                self.note(Message(f"Read the text as {self.encoding}. ", advice))
         decoder, line = codecs.getincrementaldecoder(self.encoding)(), 1
         try:
             for block in self.blocks():
@@ -145,28 +137,62 @@ class Stream:
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(b"\n")
-            raise self.error(
-                f"the text is not valid {self.encoding}. Pass --encoding, such as --encoding cp1252, "
-                "or save the file as UTF-8.",
-                line,
-            ) from None
-        self._decodes = True
+            advice = Message("Pass its encoding, such as ", Argument("encoding", "cp1252"), ", or save it as UTF-8.")
+            raise self.error(Message(f"the text is not valid {self.encoding}. ", advice), line) from None
+        self._is_decodable = True
         return self.encoding
 
     def lines(self, progress: Progress | None = None, newline: str = "") -> Iterator[str]:
         """Each line with its ending."""
-        encoding = self.encoding if self._decodes else self._settle_encoding()
+        encoding = self.encoding if self._is_decodable else self._settle_encoding()
         with self._open() as (raw, data), io.TextIOWrapper(data, encoding, newline=newline) as text:
             number = 0
-            while line := text.readline(bounds.LINE_CHARS + 1):
+            while line := text.readline(limits.LINE_CHARS + 1):
                 number += 1
-                if len(line) > bounds.LINE_CHARS:
-                    raise self.error(f"the line is longer than the limit of {bounds.LINE_CHARS:,} characters.", number)
+                if len(line) > limits.LINE_CHARS:
+                    raise self.error(f"the line is longer than the limit of {limits.LINE_CHARS:,} characters.", number)
                 if "\0" in line:
-                    raise self.error("holds a NUL character, so it is not a text file. Check --encoding.", number)
+                    reason = "holds a NUL character, so it is not a text file."
+                    raise self.error(Message(reason, " Check ", Argument("encoding"), "."), number)
                 if progress and not number % 2048:
                     progress(raw.tell(), self.size)
                 # Files that were joined have a byte-order mark on later lines too; DOS ends a file with Ctrl-Z.
                 yield "" if line == "\x1a" else line.lstrip("\ufeff")
         if progress:
             progress(self.size, self.size)
+
+
+def detect_encoding(blocks: Callable[[], Iterator[bytes]]) -> str:
+    """A text's encoding, from its bytes. `blocks` gives those from the start each time that it is called."""
+    start = next(blocks(), b"")[:4096]
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    # In UTF-16, every other byte of Latin text is zero.
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    if max(even, odd) > max(len(start) // 20, 4 * min(even, odd)):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    decoder, has_utf8 = codecs.getincrementaldecoder("utf-8")(), False
+    for block in blocks():
+        try:
+            has_utf8 |= not decoder.decode(block).isascii()
+        except UnicodeDecodeError:
+            # UTF-8 with a stray byte is reported, since any other reading would garble its good letters.
+            return "utf-8" if has_utf8 or _is_mostly_utf8(block) else _legacy_encoding(block)
+    return "cp1252" if decoder.getstate()[0] and not has_utf8 else "utf-8"
+
+
+def _is_mostly_utf8(block: bytes) -> bool:
+    runs = _NON_ASCII.findall(block)
+    return 2 * sum("\ufffd" not in run.decode(errors="replace") for run in runs) >= max(len(runs), 1)
+
+
+def _legacy_encoding(block: bytes) -> str:
+    # Western text has its accents and signs one at a time, and detectors often mistake so few for another page.
+    runs = _NON_ASCII.findall(block)
+    if 4 * sum(len(run) > 2 for run in runs) <= len(runs) and "\ufffd" not in block.decode("cp1252", "replace"):
+        return "cp1252"
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(b"\n".join([line for line in block.splitlines() if not line.isascii()][:500])).best()
+    return best.encoding if best else "utf-8"

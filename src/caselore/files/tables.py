@@ -1,48 +1,69 @@
 """A table as cases: one pass learns what its columns are, and later ones convert its rows."""
 
-import shlex
-from collections.abc import Iterator
-from contextlib import closing, suppress
+import pickle
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from caselore.cases import interchange, limits, validation
-from caselore.cases.duplicate_ids import NO_IDS, IdTable, clash_message
-from caselore.cases.errors import InputError, quote
-from caselore.cases.features import Feature, infer_feature
-from caselore.cases.literals import name_key
-from caselore.cases.schema import Schema
-from caselore.files import attempts, conventions, roles
-from caselore.files.columns import Column, Convert
-from caselore.files.delimited import Row
-from caselore.files.grids import Grid
-from caselore.files.options import Options, named
-from caselore.files.profiles import Profile
+from caselore.cases.duplicate_ids import IdTable, clash_message
+from caselore.cases.errors import Argument, InputError, Message, quote
+from caselore.cases.features import Category, Date, Feature, Number
+from caselore.cases.literals import AmbiguousValueError, name_key
+from caselore.cases.schema import PROBLEM, RESERVED_PREFIXES, Schema
+from caselore.cases.times import to_utc
+from caselore.files.columns import (
+    OUTCOME_FIELDS,
+    Column,
+    Converter,
+    assign_guessed_roles,
+    assign_named_roles,
+    guess_roles,
+)
+from caselore.files.grid import Grid, Row
+from caselore.files.options import Options, find_column, role_argument
 from caselore.files.source import Source
 from caselore.files.streams import Stream
-from caselore.files.values import TYPED, json_in, to_text
+from caselore.files.values import TYPED, Profile, json_in, shared_convention, to_text
 
-_KINDS = {
-    "id": "name",
-    "key": "name",
-    "exception": "name",
-    "problem": "text",
-    "note": "text",
-    "success": "verdict",
-    "result": "number",
-}
-_KINDS |= {"date": "date", "at": "date", "status_at": "date", "reason": "text", "superseded_by": "name"}
+# A case, and the line of its row.
+_NumberedCase = tuple[int, dict[str, Any]]
+
+# The mappings that a row is gathered into, and the one that each role fills. Any other role is a field of the case.
 _CASE, _FEATURES, _META, _OUTCOME, _RESULTS = range(5)
-_PARTS = {"feature": _FEATURES, "meta": _META, "result": _RESULTS}
-_PARTS |= dict.fromkeys(["agent", "success", "note", "key", "at", "exception"], _OUTCOME)
+_TARGETS = {"feature": _FEATURES, "meta": _META, "result": _RESULTS}
+_TARGETS |= dict.fromkeys(["agent", "success", *OUTCOME_FIELDS], _OUTCOME)
+# The roles in which rows that are attempts at one case may differ.
+_ATTEMPT_ROLES = ("agent", "success", "result", "date", "ignored")
+
+# These bound memory: the cells that all columns sample, the size of a batch of rows, and the values remembered.
+_SAMPLED_CELLS, _BATCH_BYTES, _CACHED_VALUES = 400_000, 2_000_000, 200_000
+
+_TYPES, _WEIGHTS = Argument("types"), Argument("weights")
+_NO_IDS = Message(
+    "With no id column, each case gets its id from its content, so a row that is edited and imported again "
+    "becomes a new case. To update rows in place, add an id column and pass ",
+    role_argument("id"),
+    ".",
+)
+_NAME_THE_ATTEMPTS = Message(
+    " For attempts at one case, name the columns that differ with ",
+    *(role_argument("success"), ", ", role_argument("result"), ", ", role_argument("date")),
+    *(" or ", role_argument("ignore"), "."),
+)
 
 
 def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
+    """The cases in a grid of cells, whichever format it came from."""
     table = _Table(stream, grid, options)
     return Source(
         schema=table.schema,
-        count=table.count - table.repeats,
-        columns=table.described,
+        count=table.row_count - table.further_attempts,
+        columns=table.read_as,
         notes=tuple(stream.notes),
         units=table.units,
         _records=table.cases,
@@ -52,186 +73,208 @@ def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
 class _Table:
     def __init__(self, stream: Stream, grid: Grid, options: Options) -> None:
         self.stream, self.grid, self.options = stream, grid, options
-        size = max(256, min(8192, 400_000 // len(grid.headers)))
+        sample_size = max(256, min(8192, _SAMPLED_CELLS // len(grid.headers)))
         self.columns = [
-            Column(header=header, name=header, profile=Profile(size), exported=grid.exported) for header in grid.headers
+            Column(header=header, name=header, profile=Profile(sample_size), exported=grid.exported)
+            for header in grid.headers
         ]
-        self.types = {named(name, grid.headers, "--type", stream): kind for name, kind in options.types.items()}
-        self.weights = {named(name, grid.headers, "--weight", stream): each for name, each in options.weights.items()}
-        self.count = self.repeats = 0
-        roles.assign_named(self.columns, options, stream)
-        guesses = roles.candidates(self.columns, options)
+        self.types = self._by_header(options.types, _TYPES)
+        self.weights = self._by_header(options.weights, _WEIGHTS)
+        self.row_count = self.further_attempts = 0
+        self.features: dict[str, Feature] = {}
+        self.read_as: dict[str, str] = {}
+        self.units: dict[str, str] = {}
+
+        assign_named_roles(self.columns, options, stream)
+        guesses = guess_roles(self.columns, options)
         self._survey(guesses)
-        if not self.count and not grid.exported:
+        if not self.row_count and not grid.exported:
             raise stream.error("the file has a header but no rows.")
         self._settle_conventions()
-        roles.assign_guessed(guesses, stream)
+        assign_guessed_roles(guesses, stream)
         if not any(column.role == "id" for column in self.columns):
-            stream.notes.append(NO_IDS)
-        self.features: dict[str, Feature] = {}
-        self.described: dict[str, str] = {}
-        self.steps: list[tuple[int, Column, Convert]] = []
-        self.units: dict[str, str] = {}
-        for index, column in enumerate(self.columns):
-            if convert := self._planned(column):
-                self.steps.append((index, column, convert))
-                if (unit := column.profile.unit) and self.described[column.header] in ("number", "result"):
-                    self.units[column.name] = unit
-                    stream.notes.append(f"Read {quote(column.header)} as numbers, in {unit}.")
-        try:
-            self.schema = options.completed(self.features, Schema({}))
-        except InputError as error:
-            raise stream.error(error) from None
-        self._check_result_names()
+            stream.note(_NO_IDS)
+        self.converters = list(self._choose_converters())
+        self.schema = self._schema()
+
+    def _by_header(self, settings: Mapping[str, Any], argument: Argument) -> dict[str, Any]:
+        return {find_column(name, self.grid.headers, argument, self.stream): settings[name] for name in settings}
+
+    # Learning what the columns are
+
+    def _survey(self, guesses: dict[str, Column]) -> None:
+        """Profile each column, and look for ids that repeat. A guessed id column that has any is not the id."""
+        key = next((column for column in self.columns if column.role == "id"), guesses.get("id"))
+        key_index = self.grid.headers.index(key.header) if key else 0
+        varying = _attempt_columns(self.columns, guesses)
+        fixed = [index for index in range(len(self.columns)) if index not in varying]
+        with closing(IdTable()) as ids:
+            for batch in self._batches():
+                lines, rows = zip(*batch, strict=True)
+                self.row_count += len(rows)
+                for column, cells in zip(self.columns, zip(*rows, strict=True), strict=True):
+                    if column.role != "ignored":
+                        column.profile.add(cells, lines)
+                for line, row in batch if key else ():
+                    if row[key_index]:
+                        ids.add(to_text(row[key_index]), line, _join_cells(row, fixed), _join_cells(row, varying))
+            clash = ids.clash()
+            self.further_attempts = ids.further_attempts() if varying and not clash else 0
+        if self.further_attempts:
+            self.stream.note("Rows that share an id were read as attempts at one case, each with its own outcome.")
+        if key and clash:
+            case_id, first, second = clash
+            way_out = _NAME_THE_ATTEMPTS if varying else ""
+            if key.role == "id" or key.exported:
+                raise self.stream.error(Message(clash_message(case_id, first, second), way_out), second, key.header)
+            del guesses["id"]
+            reason = f"Column {quote(key.header)} is not the id: lines {first} and {second} share {quote(case_id)}."
+            self.stream.note(Message(reason, way_out))
 
     def _batches(self) -> Iterator[list[Row]]:
         batch, size = [], 0
-        for row in self.grid.body(self.options.progress):
-            batch.append(row)
-            size += sum(map(len, row[1])) + 50 * len(row[1])
-            if size > 2_000_000:
+        for line, cells in self.grid.body(self.options.progress):
+            batch.append((line, cells))
+            # A string takes about 50 bytes besides its text.
+            size += sum(map(len, cells)) + 50 * len(cells)
+            if size > _BATCH_BYTES:
                 yield batch
                 batch, size = [], 0
         if batch:
             yield batch
 
-    def _survey(self, guesses: dict[str, Column]) -> None:
-        key = next((column for column in self.columns if column.role == "id"), guesses.get("id"))
-        position = self.grid.headers.index(key.header) if key else 0
-        varying = attempts.columns(self.columns, guesses)
-        fixed = [index for index in range(len(self.columns)) if index not in varying]
-        with closing(IdTable()) as ids:
-            for batch in self._batches():
-                lines, rows = zip(*batch, strict=True)
-                self.count += len(rows)
-                for column, cells in zip(self.columns, zip(*rows, strict=True), strict=True):
-                    if column.role != "ignored":
-                        column.profile.add(cells, lines)
-                for line, row in batch if key else ():
-                    if row[position]:
-                        ids.add(to_text(row[position]), line, _joined(row, fixed), _joined(row, varying))
-            clash = ids.clash()
-            self.repeats = ids.further_attempts() if varying and not clash else 0
-        if self.repeats:
-            self.stream.notes.append(attempts.NOTE)
-        if key and clash:
-            way_out = attempts.WAY_OUT if varying else ""
-            if key.role == "id" or key.exported:
-                raise self.stream.error(clash_message(*clash) + way_out, clash[2], key.header)
-            del guesses["id"]
-            self.stream.notes.append(
-                f"Column {quote(key.header)} is not the id: lines {clash[1]} and {clash[2]} share {quote(clash[0])}."
-                + way_out
-            )
-
     def _settle_conventions(self) -> None:
+        """Give each column a decimal mark and a date order: the caller's, its own, or the rest of the file's."""
         profiles = [column.profile for column in self.columns]
-        decimal = conventions.agreed(profiles, "number") or ("." if self.grid.exported else None)
-        order = conventions.agreed(profiles, "date")
+        decimal = shared_convention(profiles, "number") or ("." if self.grid.exported else None)
+        order = shared_convention(profiles, "date")
         for column in self.columns:
-            column.decimal = self.options.decimal or conventions.shown_by(column.profile, "number") or decimal
-            column.date_order = self.options.date_order or conventions.shown_by(column.profile, "date") or order
+            column.decimal = self.options.decimal or column.profile.convention("number") or decimal
+            column.date_order = self.options.date_order or column.profile.convention("date") or order
 
-    def _planned(self, column: Column) -> Convert | None:
-        if column.role == "feature":
-            return self._feature(column)
-        for flag, given in (("--type", self.types), ("--weight", self.weights)):
-            if column.header in given and (flag, column.role) != ("--type", "meta"):
-                raise self.stream.error(f"{flag} is for features, and this is the {column.role}.", column=column.header)
-        self.described[column.header] = "created_at" if column.role == "date" else column.role
-        if column.role == "ignored":
-            return None
-        if column.role == "meta":
-            evident = column.evident_kind()
-            is_mixed = evident in ("number", "date") and column.profile.kinds[evident] < column.profile.filled
-            return column.converter(self.types.get(column.header, None if is_mixed else evident))
-        if column.role == "solution" and not column.exported:
-            text = column.converter("text")
-            return lambda cell: json_in(cell) if cell.startswith(TYPED) else text(cell)
-        if column.role == "agent":
-            return column.converter("name" if column.exported else "category")
-        return column.converter(_KINDS.get(column.role))
+    def _choose_converters(self) -> Iterator[tuple[int, Column, Converter]]:
+        """Each column that is kept, with its position and the function that reads its cells."""
+        for index, column in enumerate(self.columns):
+            if column.role != "feature":
+                convert, is_numeric = self._role_converter(column), column.role == "result"
+            elif feature := self._feature(column):
+                self.features[column.name], self.read_as[column.header] = feature, feature.kind
+                convert, is_numeric = column.converter(feature), feature.traits.numeric
+            else:
+                continue
+            if is_numeric and (unit := column.profile.unit):
+                self.units[column.name] = unit
+                self.stream.note(f"Read {quote(column.header)} as numbers, in {unit}.")
+            if convert:
+                yield index, column, convert
 
-    def _feature(self, column: Column) -> Convert | None:
-        declared = self.options.declared()
+    def _role_converter(self, column: Column) -> Converter | None:
+        role = column.role
+        has_type = column.header in self.types and role != "meta"
+        if has_type or column.header in self.weights:
+            message = Message(_TYPES if has_type else _WEIGHTS, f" is for features, and this is the {role}.")
+            raise self.stream.error(message, column=column.header)
+        self.read_as[column.header] = "created_at" if role == "date" else role
+        match role:
+            case "ignored":
+                return None
+            case "meta":
+                return column.meta_converter(self.types.get(column.header))
+            case "id" | "key" | "exception" | "superseded_by":
+                return column.name_converter()
+            case "problem" | "note" | "reason":
+                return column.text_converter()
+            case "success":
+                return column.to_verdict
+            case "result":
+                return column.converter(Number())
+            case "date" | "at" | "status_at":
+                return column.converter(Date())
+            case "agent" if column.exported:
+                return column.name_converter()
+            case "solution" if not column.exported:
+                convert_text = column.text_converter()
+                return lambda cell: json_in(cell) if cell.startswith(TYPED) else convert_text(cell)
+        return column.converter(None)
+
+    def _feature(self, column: Column) -> Feature | None:
+        """The column's feature, as it is declared or else inferred. An empty column has none."""
+        declared = self.options.declared_features()
         if column.name not in declared:
             free = declared.keys() - {other.name for other in self.columns}
             column.name = min((name for name in free if name_key(name) == name_key(column.name)), default=column.name)
         column.stored = self.options.spellings.get(column.name, ())
-        feature, forced = declared.get(column.name), self.types.get(column.header)
-        if column.name == "problem" or column.name.startswith(("meta.", "case.")):
-            raise self.stream.error("no feature may have this name. Rename it, or pass --ignore.", column=column.header)
-        if feature and forced and forced != feature.kind:
+        feature, kind = declared.get(column.name), self.types.get(column.header)
+        if column.name == PROBLEM or column.name.startswith(RESERVED_PREFIXES):
+            message = Message("no feature may have this name. Rename it, or pass ", role_argument("ignore"), ".")
+            raise self.stream.error(message, column=column.header)
+        if feature and kind and kind != feature.kind:
             if self.options.known and column.name in self.options.known.features:
-                message = f"the casebook stores it as a {feature.kind}, and a stored type cannot change."
-                raise self.stream.error(f"{message} Drop --type, or use another casebook.", column=column.header)
+                reason = f"the casebook stores it as a {feature.kind}, and a stored type cannot change."
+                message = Message(reason, " Drop ", _TYPES, ", or use another casebook.")
+                raise self.stream.error(message, column=column.header)
             feature = None
-        if feature is None and not column.profile.sample and not forced:
+        if feature is None and not column.profile.sample and not kind:
             if column.header not in self.grid.unnamed:
-                self.described[column.header] = "empty"
+                self.read_as[column.header] = "empty"
             return None
-        feature = feature or self._inferred(column, forced)
+        feature = feature or self._infer(column, kind)
         try:
-            if column.header in self.weights:
-                feature = replace(feature, weight=self.weights[column.header])
+            return replace(feature, weight=self.weights[column.header]) if column.header in self.weights else feature
         except InputError as error:
             raise self.stream.error(error, column=column.header) from None
-        self.features[column.name], self.described[column.header] = feature, feature.kind
-        return column.converter(feature.kind)
 
-    def _inferred(self, column: Column, forced: str | None) -> Feature:
-        kind = forced or column.evident_kind()
-        convert, sample = column.converter(kind), []
-        for cell in column.profile.sample:
-            with suppress(InputError):  # It is reported with its line when the rows are converted.
-                if (value := convert(cell)) is not None:
-                    sample.append(value)
-        # Where the sample is at odds with itself, its first value sets the type and the odd row is named later.
-        for evidence in (sample, sample[:1]):
-            try:
-                feature = infer_feature(column.name, evidence, forced)
-                wanted = kind or ("category" if feature.kind == "date" and not column.exported else feature.kind)
-                return feature if feature.kind == wanted else infer_feature(column.name, evidence, wanted)
-            except InputError as error:
-                fault = f"{error} --meta or --ignore keeps the column out of the features."
-        line = min(line for found, (line, _) in column.profile.first.items() if found != "missing")
-        raise self.stream.error(fault, line, column.header)
+    def _infer(self, column: Column, kind: str | None) -> Feature:
+        try:
+            return column.infer_feature(kind)
+        except InputError as error:
+            line = min(line for cell_kind, (line, _) in column.profile.first.items() if cell_kind != "missing")
+            either = Message(role_argument("meta"), " or ", role_argument("ignore"))
+            message = Message(error, " ", either, " keeps the column out of the features.")
+            raise self.stream.error(message, line, column.header) from None
 
-    def _check_result_names(self) -> None:
+    def _schema(self) -> Schema:
+        try:
+            schema = self.options.complete_schema(self.features, Schema())
+        except InputError as error:
+            raise self.stream.error(error) from None
         for column in self.columns:
-            if column.role == "result" and column.name in self.schema.features:
+            if column.role == "result" and column.name in schema.features:
                 raise self.stream.error("a result cannot have a feature's name. Rename it.", column=column.header)
+        return schema
+
+    # Converting the rows
 
     def cases(self) -> Iterator[dict[str, Any]]:
-        rows = self._rows()
-        return attempts.merged(rows, self.stream) if self.repeats else (case for _, case in rows)
+        rows = self._convert_rows()
+        return _merge_attempts(rows, self.stream) if self.further_attempts else (case for _, case in rows)
 
-    def _rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+    def _convert_rows(self) -> Iterator[_NumberedCase]:
         steps = [
-            (index, column, convert, _PARTS.get(column.role, _CASE), _field(column), dict[str, Any]())
-            for index, column, convert in self.steps
+            (index, column, convert, _TARGETS.get(column.role, _CASE), _field_name(column), dict[str, Any]())
+            for index, column, convert in self.converters
         ]
-        required = next((index for index, column, _ in self.steps if column.role == "id"), None)
-        if not any(role == "id" for role, _ in self.options.roles):
-            required = None
-        room = 200_000 // (len(steps) or 1)
+        # An id may be left out only if the column was merely guessed to be the id.
+        is_id_named = any(role == "id" for role, _ in self.options.roles)
+        required = next((index for index, column, _ in self.converters if column.role == "id" and is_id_named), None)
+        cache_size = _CACHED_VALUES // (len(steps) or 1)
         for line, cells in self.grid.body(None):
-            parts: tuple[dict[str, Any], ...] = ({}, {}, {}, {}, {})
-            for index, column, convert, part, field, memo in steps:
+            targets: tuple[dict[str, Any], ...] = ({}, {}, {}, {}, {})
+            for index, column, convert, target, field, cache in steps:
                 if not (cell := cells[index]):
                     if index == required:
                         raise self.stream.error("the id is empty. Fill it in.", line, column.header)
                     continue
-                if (value := memo.get(cell)) is None:
-                    value = self._value(column, convert, cell, line)
+                if (value := cache.get(cell)) is None:
+                    value = self._convert_cell(column, convert, cell, line)
                     if value is None:
                         continue
-                    if len(memo) < room and len(cell) < 100 and not isinstance(value, list | dict):
-                        memo[cell] = value
-                parts[part][field] = value
-            yield line, self._case(parts, cells, line)
+                    if len(cache) < cache_size and len(cell) < 100 and not isinstance(value, list | dict):
+                        cache[cell] = value
+                targets[target][field] = value
+            yield line, self._assemble_case(targets, cells, line)
 
-    def _value(self, column: Column, convert: Convert, cell: str, line: int) -> Any:
+    def _convert_cell(self, column: Column, convert: Converter, cell: str, line: int) -> Any:
         try:
             value = convert(cell if column.exported or "\r" not in cell else cell.replace("\r\n", "\n"))
             if type(value) is list or type(value) is dict:
@@ -240,19 +283,21 @@ class _Table:
                 self.features[column.name].check(value)
             elif value is not None and column.role in ("id", "agent", "key"):
                 return validation.name(value, f"The {column.role}")
+        except AmbiguousValueError as error:
+            one, other = (Argument(error.setting, choice) for choice in error.choices)
+            message = Message(error.readings, " Pass ", one, " or ", other)
+            raise self.stream.error(message, line, column.header) from None
         except (ValueError, TypeError) as error:
-            raise self.stream.error(f"{error}{self._way_out(column, str(error))}", line, column.header) from None
+            raise self.stream.error(Message(error, self._way_out(column)), line, column.header) from None
         return value
 
-    def _way_out(self, column: Column, message: str) -> str:
-        if " --" in message:
-            return ""
-        if column.role != "feature" or column.name in self.options.declared():
+    def _way_out(self, column: Column) -> str:
+        if column.role != "feature" or column.name in self.options.declared_features():
             return " Correct the cell, or leave it empty."
-        return f" Correct the cell, or pass --type {shlex.quote(column.header + '=category')}"
+        return Message(" Correct the cell, or pass ", Argument("types", {column.header: Category.kind}))
 
-    def _case(self, parts: tuple[dict[str, Any], ...], cells: list[str], line: int) -> dict[str, Any]:
-        case, features, meta, outcome, results = parts
+    def _assemble_case(self, targets: tuple[dict[str, Any], ...], cells: list[str], line: int) -> dict[str, Any]:
+        case, features, meta, outcome, results = targets
         case["features"] = features
         if meta:
             case["meta"] = meta
@@ -272,11 +317,52 @@ class _Table:
         return case
 
 
-def _joined(row: list[str], positions: list[int]) -> bytes:
-    return "\x1f".join([row[at] for at in positions]).encode()
-
-
-def _field(column: Column) -> str:
+def _field_name(column: Column) -> str:
     if column.role in ("feature", "meta", "result"):
         return column.name
     return "created_at" if column.role == "date" else column.role
+
+
+# In a table with a row for each attempt, rows that share an id are one case with several outcomes.
+
+
+def _attempt_columns(columns: list[Column], guesses: Mapping[str, Column]) -> list[int]:
+    """The positions in which one case's rows may differ. Without an agent, a repeated id is more likely a slip."""
+    guessed = {column.header: role for role, column in guesses.items()}
+    roles = [guessed.get(column.header, column.role) for column in columns]
+    if "agent" not in roles or columns[0].exported:
+        return []
+    return [index for index, role in enumerate(roles) if role in _ATTEMPT_ROLES]
+
+
+def _join_cells(row: list[str], positions: list[int]) -> bytes:
+    return "\x1f".join([row[index] for index in positions]).encode()
+
+
+def _merge_attempts(rows: Iterable[_NumberedCase], stream: Stream) -> Iterator[dict[str, Any]]:
+    """Cases in the order of their first rows. The rows wait in a temporary file, since they may be far apart."""
+    with closing(sqlite3.connect("")) as db:
+        db.execute("CREATE TABLE rows (id TEXT, content BLOB)")
+        db.executemany("INSERT INTO rows VALUES (?, ?)", ((row[1].get("id"), pickle.dumps(row)) for row in rows))
+        ordered = db.execute(
+            "SELECT CASE WHEN id IS NULL THEN rowid ELSE min(rowid) OVER (PARTITION BY id) END AS first, content "
+            "FROM rows ORDER BY first, rowid"
+        )
+        for _, group in groupby(ordered, itemgetter(0)):
+            yield _merge_rows([pickle.loads(content) for _, content in group], stream)
+
+
+def _merge_rows(rows: list[_NumberedCase], stream: Stream) -> dict[str, Any]:
+    first_line, case = rows[0]
+    outcomes: list[dict[str, Any]] = []
+    dates: list[str] = []
+    for line, row in rows:
+        when = {"at": row.pop("created_at")} if "created_at" in row else {}
+        dates += when.values()
+        outcomes += [outcome | when for outcome in row.pop("outcomes", ())]
+        # A column that was only named like an outcome's has turned out to be a feature.
+        if row != case:
+            raise stream.error(Message(clash_message(case["id"], first_line, line), _NAME_THE_ATTEMPTS), line)
+    if dates:
+        case["created_at"] = min(dates, key=lambda date: to_utc(date, "The date"))
+    return case | {"outcomes": outcomes} if outcomes else case

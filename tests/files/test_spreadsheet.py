@@ -36,7 +36,7 @@ def test_typed_cells_are_not_guessed_at(book, tmp_path, name):
         {"id": "1", "features": {"ratio": 1.125, "day": "2026-04-03", "postcode": "01234", "paid": True}},
         {"id": "2", "features": {"ratio": 0.3, "day": "2026-04-05", "postcode": "98765", "paid": False}},
     ]
-    assert "--sheet" in source.notes[0]
+    assert "sheet=" in source.notes[0]
 
 
 def test_error_names_the_row_that_the_spreadsheet_shows(book, tmp_path):

@@ -1,38 +1,60 @@
 """JSON Lines, holding either interchange records or flat objects that are rows of a table."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from pathlib import PurePath
+from typing import IO, Any
 
-from caselore.cases import interchange, validation
-from caselore.cases.duplicate_ids import NO_IDS, IdTable, RepeatedHashes, clash_message
-from caselore.cases.errors import InputError, quote
+from caselore.cases import interchange, limits, validation
+from caselore.cases.duplicate_ids import IdTable, RepeatedHashes, clash_message
+from caselore.cases.errors import Argument, InputError, Message, quote
 from caselore.cases.features import infer_feature
 from caselore.cases.literals import fold
 from caselore.cases.schema import Schema, stored_schema
-from caselore.files import bounds
-from caselore.files.delimited import Row
-from caselore.files.grids import Grid
-from caselore.files.options import Options, named
+from caselore.files.formats import Format
+from caselore.files.grid import Grid, Row
+from caselore.files.options import Options, find_column, role_argument
 from caselore.files.source import Source
-from caselore.files.streams import Progress, Stream
+from caselore.files.streams import FileError, Progress, Stream
 from caselore.files.tables import read_table
-from caselore.files.values import as_cell
+from caselore.files.values import to_cell
 
 _NESTED = {"features": dict, "meta": dict, "outcomes": list, "plan": list, "feedback": list, "citations": list}
 _FIELDS = {*_NESTED, "id", "problem", "solution", "created_at"}
+_SUFFIXES = (".jsonl", ".ndjson")
+_NO_IDS = (
+    "With no id, values case gets its id from its content, so a row that is edited and imported again becomes a new "
+    "case. To update rows in place, add an id."
+)
 
 
-def read_json_lines(stream: Stream, options: Options) -> Source:
+def _recognize(stream: Stream) -> bool:
+    first = stream.first_line
+    if first == "[" or first.replace(" ", "").startswith("[{"):
+        raise stream.error("this is one JSON array. Put values object on its own line, as jq -c '.[]' does.")
+    # The name settles only what the content leaves open.
+    is_named = not set(_SUFFIXES).isdisjoint(PurePath(stream.name.lower()).suffixes)
+    return first.startswith("{") or (is_named and not set(first) & set(",;\t<"))
+
+
+def _write(records: Iterable[Mapping[str, Any]], out: IO[bytes], is_piped: bool) -> int:
+    count = 0
+    for record in records:
+        out.write(validation.encode_json(record) + b"\n")
+        count += "caselore" not in record
+    return count
+
+
+def _read(stream: Stream, options: Options) -> Source:
     if _is_interchange(stream, options):
-        return _Records(stream, options).source()
+        return _Interchange(stream, options).source()
     return read_table(stream, _flat_grid(stream), options)
 
 
-def _objects(stream: Stream, progress: Progress | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
+def read_objects(stream: Stream, progress: Progress | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     for line, text in enumerate(stream.lines(progress), 1):
         if not (text := text.strip()):
             continue
@@ -49,12 +71,12 @@ def _objects(stream: Stream, progress: Progress | None = None) -> Iterator[tuple
         except (ValueError, RecursionError):
             raise stream.error("the JSON is nested too deeply, or holds a huge number or bad Unicode.", line) from None
         if not isinstance(found, dict):
-            raise stream.error(f"each line must hold one JSON object, not {quote(found)}.", line)
+            raise stream.error(f"values line must hold one JSON object, not {quote(found)}.", line)
         yield line, found
 
 
 def _is_interchange(stream: Stream, options: Options) -> bool:
-    for _, found in _objects(stream):
+    for _, found in read_objects(stream):
         if "caselore" in found or any(isinstance(found.get(key), _NESTED[key]) for key in ("features", "outcomes")):
             return True
         if not found.keys() <= _FIELDS:
@@ -62,37 +84,39 @@ def _is_interchange(stream: Stream, options: Options) -> bool:
     return not (options.roles or options.types)
 
 
-def _is_usual(record: dict[str, Any]) -> bool:
+def _has_usual_shape(record: dict[str, Any]) -> bool:
+    """Whether a record's id, features and results can be looked at without checking all of it."""
     features, outcomes = record.get("features", {}), record.get("outcomes", [])
     if type(record.get("id", "")) is not str or type(features) is not dict or type(outcomes) is not list:
         return False
     for outcome in outcomes:
         if type(outcome) is not dict or type(outcome.get("results", {})) is not dict:
             return False
-    return len(features) <= bounds.COLUMNS and "caselore" not in record
+    return len(features) <= limits.COLUMNS and "caselore" not in record
 
 
 def _flat_grid(stream: Stream) -> Grid:
+    """The objects as a table, with a column for values key. Keys that differ only in case share one."""
     headers: list[str] = []
     places: dict[str, int] = {}
     by_spelling: dict[str, int] = {}
-    for line, found in _objects(stream):
+    for line, found in read_objects(stream):
         for key in [key for key in found if key not in places]:
             places[key] = by_spelling.setdefault(fold(key), len(headers))
             if places[key] == len(headers):
                 headers.append(key.replace("\0", "").strip() or f"column {len(headers) + 1}")
-            if len(places) > bounds.COLUMNS:
-                raise stream.error(f"the objects have more than {bounds.COLUMNS:,} different keys.", line)
+            if len(places) > limits.COLUMNS:
+                raise stream.error(f"the objects have more than {limits.COLUMNS:,} different keys.", line)
 
     def rows(progress: Progress | None) -> Iterator[Row]:
         yield 0, headers
-        for line, found in _objects(stream, progress):
+        for line, found in read_objects(stream, progress):
             cells = [""] * len(headers)
             for key, value in found.items():
                 try:
                     if cells[places[key]]:
                         raise InputError("the object has this key twice, in different spellings. Rename one.")
-                    cells[places[key]] = as_cell(value)
+                    cells[places[key]] = to_cell(value)
                 except InputError as error:
                     raise stream.error(error, line, key) from None
             yield line, cells
@@ -100,18 +124,20 @@ def _flat_grid(stream: Stream) -> Grid:
     return Grid(stream, rows, framed=False)
 
 
-class _Records:
+class _Interchange:
     """Interchange records, which are passed on as they are but for features that the caller ignores."""
 
     def __init__(self, stream: Stream, options: Options) -> None:
         self.stream, self.options = stream, options
         for role, _ in options.roles:
             if role != "ignore":
-                raise stream.error(f"--{role} is for tables. These records already say what each part is.")
+                raise stream.error(
+                    Message(role_argument(role), " is for tables. These records say what values part is.")
+                )
         self.ignored = {fold(name) for _, name in options.roles}
         self.header: dict[str, Any] | None = None
         self.exported: Schema | None = None
-        self.declared = options.declared()
+        self.declared = options.declared_features()
         self.count = 0
         # Only their keys are used, in the order that they were met.
         self.names: dict[str, Any] = {}
@@ -122,14 +148,14 @@ class _Records:
     def source(self) -> Source:
         stream = self.stream
         with closing(RepeatedHashes()) as ids:
-            inferred = self._inferred(ids)
+            inferred = self._infer_schema(ids)
             if repeated := ids.hashes():
                 self._refuse_clash(repeated)
         for _, name in self.options.roles:
-            named(name, self.names, "--ignore", stream)
+            find_column(name, self.names, role_argument("ignore"), stream)
         self.schema = self._schema(inferred)
         if not self.has_ids:
-            stream.notes.append(NO_IDS.replace("id column", "id").replace(" and pass --id", ""))
+            stream.note(_NO_IDS)
         features = self.schema.features
         columns = {name: features[name].kind if name in features else "empty" for name in self.names}
         columns |= {name: "ignored" for name in self.names if fold(name) in self.ignored}
@@ -145,28 +171,29 @@ class _Records:
 
     def _refuse_clash(self, repeated: set[int]) -> None:
         with closing(IdTable()) as ids:
-            for line, record in _objects(self.stream):
+            for line, record in read_objects(self.stream):
                 if record.get("id") is not None and hash(case_id := str(record["id"])) in repeated:
                     ids.add(case_id, line, validation.encode_json(record, canonical=True))
             if clash := ids.clash():
                 raise self.stream.error(clash_message(*clash), clash[2])
 
-    def _kept(self, record: dict[str, Any]) -> dict[str, Any]:
+    def _drop_ignored(self, record: dict[str, Any]) -> dict[str, Any]:
         if self.ignored and isinstance(features := record.get("features"), dict):
             record["features"] = {name: value for name, value in features.items() if fold(name) not in self.ignored}
         return record
 
-    def _surveyed(self, ids: RepeatedHashes) -> Iterator[dict[str, Any]]:
-        for line, record in _objects(self.stream, self.options.progress):
+    def _survey(self, ids: RepeatedHashes) -> Iterator[dict[str, Any]]:
+        """Count the records and note their ids and names, while giving the features that need inference."""
+        for line, record in read_objects(self.stream, self.options.progress):
             try:
                 if interchange.is_header(record) and not self.count and self.header is None:
                     self.header = record
                     if record.get("schema") is not None:
                         self.exported = stored_schema(record["schema"])
-                        self.declared = self.options.declared(self.exported)
+                        self.declared = self.options.declared_features(self.exported)
                     continue
                 # Values are checked when the records are read. A survey needs only their shape to be right.
-                case_id = record.get("id") if _is_usual(record) else interchange.parse(record).case.id
+                case_id = record.get("id") if _has_usual_shape(record) else interchange.parse(record).case.id
                 if case_id is None:
                     self.has_ids = False
                 else:
@@ -174,32 +201,32 @@ class _Records:
                 self.names.update(record.get("features") or ())
                 for outcome in record.get("outcomes") or ():
                     self.results.update(outcome.get("results") or ())
-                if len(self.names) + len(self.results) > 2 * bounds.COLUMNS:
-                    raise InputError(f"the records have more than {bounds.COLUMNS:,} different features or results.")
+                if len(self.names) + len(self.results) > 2 * limits.COLUMNS:
+                    raise InputError(f"the records have more than {limits.COLUMNS:,} different features or results.")
             except InputError as error:
                 raise self.stream.error(error, line) from None
             self.count += 1
             yield {"features": self._undeclared(record)}
 
-    def _inferred(self, ids: RepeatedHashes) -> Schema:
+    def _infer_schema(self, ids: RepeatedHashes) -> Schema:
         try:
-            return Schema.infer(self._surveyed(ids))
+            return Schema.infer(self._survey(ids))
+        except FileError:
+            raise
         except InputError as error:
-            if str(error).startswith(self.stream.name):
-                raise
-            self._find_misfit()
+            self._raise_at_misfit()
             raise self.stream.error(error) from None
 
     def _undeclared(self, record: dict[str, Any]) -> dict[str, Any]:
-        features = self._kept(record).get("features") or {}
+        features = self._drop_ignored(record).get("features") or {}
         if not self.declared:
             return features
         return {name: value for name, value in features.items() if name not in self.declared}
 
-    def _find_misfit(self) -> None:
+    def _raise_at_misfit(self) -> None:
         """Inference works on a sample, so the line of a value that it refuses takes another pass."""
         first: dict[str, Any] = {}
-        for line, record in _objects(self.stream):
+        for line, record in read_objects(self.stream):
             for name, value in self._undeclared(record).items():
                 try:
                     if value is not None:
@@ -210,24 +237,25 @@ class _Records:
     def _schema(self, inferred: Schema) -> Schema:
         options, stream = self.options, self.stream
         features = {**inferred.features, **self.declared}
-        for given, kind in options.types.items():
-            name = named(given, features, "--type", stream)
+        for column, kind in options.types.items():
+            name = find_column(column, features, Argument("types"), stream)
             if features[name].kind != kind:
                 if options.known and name in options.known.features:
-                    raise stream.error(f"the casebook stores {quote(name)} as a {features[name].kind}. Drop --type.")
-                found = (record.get("features") or {} for _, record in _objects(stream))
-                sample = list(islice((each[name] for each in found if each.get(name) is not None), 4096))
+                    reason = f"the casebook stores {quote(name)} as a {features[name].kind}."
+                    raise stream.error(Message(reason, " Drop ", Argument("types"), "."))
+                found = (record.get("features") or {} for _, record in read_objects(stream))
+                sample = list(islice((values[name] for values in found if values.get(name) is not None), 4096))
                 features[name] = infer_feature(name, sample, kind)
-        for given, weight in options.weights.items():
-            name = named(given, features, "--weight", stream)
+        for column, weight in options.weights.items():
+            name = find_column(column, features, Argument("weights"), stream)
             features[name] = replace(features[name], weight=weight)
-        return options.completed(features, self.exported or inferred)
+        return options.complete_schema(features, self.exported or inferred)
 
     def records(self, check: bool = True) -> Iterator[dict[str, Any]]:
         if self.header:
             yield {**self.header, "schema": self.schema.to_dict()}
-        for line, record in islice(_objects(self.stream), bool(self.header), None):
-            self._kept(record)
+        for line, record in islice(read_objects(self.stream), bool(self.header), None):
+            self._drop_ignored(record)
             if check and not self.is_checked:
                 try:
                     self.schema.check(interchange.parse(record).case.features)
@@ -236,3 +264,6 @@ class _Records:
             yield record
         # The stream refuses a file that has changed since.
         self.is_checked |= check
+
+
+FORMATS = (Format(name="jsonl", suffixes=_SUFFIXES, read=_read, recognize=_recognize, write=_write),)

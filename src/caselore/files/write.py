@@ -12,48 +12,52 @@ from typing import IO, Any, cast
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, quote
-from caselore.files.flattening import write_table
-from caselore.files.options import choice
-
-_SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv"}
+from caselore.files.formats import Writer, all_formats
+from caselore.files.options import check_choice
 
 
 def write(records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str], *, format: str | None = None) -> int:
-    """Write the mappings of `Casebook.export()` and return the number of cases.
+    """Write a casebook's export to a file. A file that exists is replaced only once the new one is complete.
 
-    The format is "jsonl", "csv" or "tsv", by default the one that the name shows or else "jsonl". A name that ends
-    in .gz is gzipped, and "-" is standard output. A file is replaced only once the new one is complete.
+    Args:
+        records: The mappings that `Casebook.export()` gives.
+        path: The file, or "-" for standard output. A name that ends in .gz is gzipped.
+        format: "jsonl", "csv" or "tsv". By default, the one that the name shows, or else "jsonl". Only JSON Lines
+            keeps everything: a table has each case's latest outcome, and no feedback or citations.
+
+    Returns:
+        The number of cases written.
+
+    Raises:
+        InputError: If the file or its format cannot be written.
     """
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InputError(f"The file must be given as a path, not {quote(path)}.")
-    name = str(path).lower()
-    suffix = os.path.splitext(name.removesuffix(".gz"))[1]
-    if format is None and suffix in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path}: workbooks cannot be written. Export to .csv, which a spreadsheet opens.")
-    format = _SUFFIXES.get(suffix, "jsonl") if format is None else choice(format, "--format", ("jsonl", "csv", "tsv"))
-    checked = (validation.mapping(record, "A record") for record in validation.iterable(records, "records"))
+    writer = _choose_writer(str(path), format)
+    mappings = (validation.mapping(record, "A record") for record in validation.iterable(records, "records"))
     try:
-        with _destination(path) as raw, _packed(raw, name.endswith(".gz")) as out:
-            if format == "jsonl":
-                return _write_lines(checked, out)
-            # Without a byte-order mark Excel garbles UTF-8; with one, programs down a pipe stumble.
-            return write_table(checked, out, "," if format == "csv" else "\t", marked=path != "-")
+        with _destination(path) as raw, _compressed(raw, str(path).lower().endswith(".gz")) as out:
+            return writer(mappings, out, path == "-")
     except BrokenPipeError:
         raise
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from None
 
 
-def _write_lines(records: Iterable[Mapping[str, Any]], out: IO[bytes]) -> int:
-    count = 0
-    for record in records:
-        out.write(validation.encode_json(record) + b"\n")
-        count += "caselore" not in record
-    return count
+def _choose_writer(path: str, format: str | None) -> Writer:
+    writers = {name: entry.write for name, entry in all_formats().items() if entry.write}
+    if format is not None:
+        return writers[check_choice(format, "format", writers)]
+    suffix = os.path.splitext(path.lower().removesuffix(".gz"))[1]
+    name = next((name for name, entry in all_formats().items() if suffix in entry.suffixes), "jsonl")
+    if name not in writers:
+        what = "workbooks" if all_formats()[name].has_sheets else f"{name} files"
+        raise InputError(f"{path}: {what} cannot be written. Export to .csv, which a spreadsheet opens.")
+    return writers[name]
 
 
 @contextmanager
-def _packed(out: IO[bytes], wanted: bool) -> Iterator[IO[bytes]]:
+def _compressed(out: IO[bytes], wanted: bool) -> Iterator[IO[bytes]]:
     if not wanted:
         yield out
         return
