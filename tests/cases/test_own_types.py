@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import pytest
 
 import caselore
-from caselore import Case, CaseloreError, Feature, Schema, Text
+from caselore import Case, CaseloreError, Feature, Number, Schema, Text, files
+from caselore.cases.features import Traits
+from caselore.cases.parser import parse_value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,3 +120,37 @@ def test_the_problem_cannot_have_a_type_of_ones_own():
 
     with pytest.raises(CaseloreError, match="problem must be"):
         Schema(problem=Shouted())
+
+
+def test_a_type_with_its_own_text_form_and_order_works_in_tables_and_filters(memory, tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Version(Feature):
+        traits = Traits(ordered=True)
+
+        def from_text(self, text, notation=None):
+            return [int(part) for part in text.removeprefix("v").split(".")]
+
+        def as_number(self, value):
+            return value[0] * 1000.0 + value[1]
+
+        def similarity(self, query, case):
+            return float(query[0] == case[0])
+
+    (path := tmp_path / "bugs.csv").write_text("id,since\na,v1.9\nb,v1.10\nc,v2.0\n")
+    source = files.read(path, schema=Schema({"since": Version()}))
+    book = memory.casebook("bugs", source.schema)
+    book.retain_many(source)
+    found = book.retrieve(features={"since": parse_value("v1.2", Version())}, where={"since": {"gt": [1, 9]}})
+    assert [(match.case.id, match.similarity) for match in found.matches] == [("b", 1), ("c", 0)]
+
+
+def test_a_subclass_of_number_is_read_filtered_and_counted_as_a_number(memory, tmp_path):
+    class Price(Number):
+        pass
+
+    (path := tmp_path / "jobs.csv").write_text('id,price\na,"£1,250.00"\nb,£40\nc,£40\n')
+    source = files.read(path, schema=Schema({"price": Price()}))
+    book = memory.casebook("jobs", source.schema)
+    book.retain_many(source)
+    assert [entry.case.id for entry in book.scan({"price": {"gt": 100}})] == ["a"]
+    assert book.values("price") == {40: 2, 1250: 1}

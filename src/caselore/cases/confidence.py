@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 
 def moving_average(observed: Iterable[float], prior: float, learning_rate: float) -> float:
-    """Move from `prior` toward each observation in turn, so that the latest count most.
+    """An exponential moving average: move from `prior` toward each observation in turn.
 
     >>> round(moving_average([1, 0], 0.5, 0.2), 2)
     0.48
     """
     value = prior
-    for each in observed:
-        value += learning_rate * (each - value)
+    for observation in observed:
+        value += learning_rate * (observation - value)
     return value
 
 

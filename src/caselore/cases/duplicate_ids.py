@@ -10,7 +10,7 @@ import numpy as np
 from caselore.cases.errors import StoreError, quote
 
 _BLOCK_BYTES = 1 << 20
-_MOST_PASSES = 64
+_MAX_PASSES = 64
 
 
 def temp_space_error(error: OSError) -> StoreError:
@@ -40,7 +40,7 @@ class RepeatedHashes:
         """Those that were added twice or more. Each pass sorts only a share of them."""
         self._flush()
         size, repeated = self._spool.tell(), set[int]()
-        passes = min(-(-size // _BLOCK_BYTES), _MOST_PASSES) if size > 8 else 0
+        passes = min(-(-size // _BLOCK_BYTES), _MAX_PASSES) if size > 8 else 0
         for share in range(passes):
             self._spool.seek(0)
             blocks = (np.frombuffer(self._spool.read(_BLOCK_BYTES), np.int64) for _ in range(0, size, _BLOCK_BYTES))

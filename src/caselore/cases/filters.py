@@ -1,14 +1,13 @@
 """`where`: its parsing, and what each condition means for one value."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
-from caselore.cases.features import Date, Number, Set, Vector
 from caselore.cases.interchange import STATUSES
 from caselore.cases.results import Entry
 from caselore.cases.schema import Schema
@@ -17,17 +16,29 @@ from caselore.cases.validation import is_number, token
 
 TRACK_RECORD = ("confidence", "outcome_count", "usefulness", "feedback_count")
 ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
-_BUILT_IN = ("id", "created_at", "status", *TRACK_RECORD)
-_OPERATORS = ("eq", "ne", "in", *ORDERINGS, "any", "all")
 LIST_OPERATORS = ("in", "any", "all")
+_OPERATORS = ("eq", "ne", "in", *ORDERINGS, "any", "all")
+_BUILT_IN = ("id", "created_at", "status", *TRACK_RECORD)
+
+
+def _as_float(value: Any) -> float:
+    return float(validation.number(value, "the value"))
 
 
 class Field(NamedTuple):
-    """Something to filter or order by. Times are compared as numbers, so as instants."""
+    """Something to filter or order by.
+
+    Attributes:
+        source: Where a case keeps it.
+        name: The feature, the `meta` key or the case's own field.
+        kind: How its values are compared: as numbers, as instants, as sets, or ("other") as they are.
+        as_number: For the kind "number", checks a value and gives the number that stands for it.
+    """
 
     source: Literal["feature", "meta", "case"]
     name: str
-    kind: Literal["number", "date", "time", "set", "other"] = "other"
+    kind: Literal["number", "time", "set", "other"] = "other"
+    as_number: Callable[[Any], float] = _as_float
 
     def of(self, entry: Entry) -> Any:
         """This field's value in `entry`, or None."""
@@ -38,13 +49,12 @@ class Field(NamedTuple):
         return self.comparable(value)
 
     def comparable(self, value: Any) -> Any:
+        """A stored value or an operand, in the form in which the two are compared."""
         if value is None or self.kind == "other":
             return value
         if self.kind == "set":
             return sorted({token(member): member for member in value}.values(), key=token)
-        if self.kind == "number":
-            return float(value)
-        return Date.days(value) if self.kind == "date" else to_micros(to_utc(value))
+        return self.as_number(value) if self.kind == "number" else to_micros(to_utc(value))
 
 
 @dataclass(frozen=True)
@@ -77,11 +87,11 @@ def resolve_field(name: Any, schema: Schema, owner: str) -> Field:
     """What a name in `where` or `order_by` refers to. A feature wins over a built-in, which `case.<name>` reaches."""
     name = validation.text(name, "A filter's name")
     if (feature := schema.features.get(name)) is not None:
-        if isinstance(feature, Vector):
-            raise InputError(f"Feature {quote(name)} is a vector, which cannot be filtered or ordered.")
-        if isinstance(feature, Number | Date):
-            return Field("feature", name, "number" if isinstance(feature, Number) else "date")
-        return Field("feature", name, "set" if isinstance(feature, Set) else "other")
+        if not feature.traits.filterable:
+            raise InputError(f"Feature {quote(name)} is a {feature.kind}, which cannot be filtered or ordered.")
+        if feature.traits.ordered:
+            return Field("feature", name, "number", feature.as_number)
+        return Field("feature", name, "set" if feature.traits.members else "other")
     if name.startswith("meta."):
         return Field("meta", name.removeprefix("meta."))
     if (own := name.removeprefix("case.")) in _BUILT_IN:
@@ -93,17 +103,17 @@ def resolve_field(name: Any, schema: Schema, owner: str) -> Field:
 def parse(where: Any, schema: Schema, owner: str) -> tuple[Condition, ...]:
     """The conditions of `where`, all of which must hold."""
     conditions = []
-    given = validation.mapping(where, "where")
-    if len(given) > limits.FEATURES:
-        raise InputError(f"where has {len(given):,} names; the limit is {limits.FEATURES:,}.")
-    for name, test in given.items():
+    tests = validation.mapping(where, "where")
+    if len(tests) > limits.FEATURES:
+        raise InputError(f"where has {len(tests):,} names; the limit is {limits.FEATURES:,}.")
+    for name, test in tests.items():
         target = resolve_field(name, schema, owner)
         try:
             if isinstance(test, Mapping) and not test:
                 raise InputError("give a value or an operator.")
             for kind, operand in test.items() if isinstance(test, Mapping) else [("eq", test)]:
                 conditions.append(_condition(target, kind, validation.json_value(operand, "the value")))
-        except InputError as error:
+        except ValueError as error:
             raise InputError(f"Filter on {quote(name)}: {error}") from None
     return tuple(conditions)
 
@@ -126,13 +136,12 @@ def _condition(target: Field, kind: Any, operand: Any) -> Condition:
 
 
 def _operand(target: Field, value: Any) -> Any:
+    """A value from a filter, checked and made comparable."""
     if value is None:
         return None
-    if target.kind == "number":
-        validation.number(value, "the value")
-    elif target.kind == "set" and type(value) is not list:
+    if target.kind == "set" and type(value) is not list:
         raise InputError(f'it is a set. Use {{"any": [{quote(value)}]}} for the cases that have this member.')
-    elif target.kind == "other" and target.source == "case":
+    if target.kind == "other" and target.source == "case":
         value = validation.name(value, "the value")
         if target.name == "status" and value not in STATUSES:
             raise InputError(f"there is no status {quote(value)}. {did_you_mean(value, STATUSES)}")

@@ -1,4 +1,4 @@
-"""Values in a few words, as every interface prints them."""
+"""Formatting values for people, the same way on every interface."""
 
 import json
 import math
@@ -9,6 +9,7 @@ from caselore.cases.times import to_iso
 
 
 def pluralize(amount: int, noun: str) -> str:
+    """A count with its noun, such as "1 case" or "1,200 cases"."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
@@ -44,6 +45,7 @@ def replace_surrogates(text: str) -> str:
 
 
 def as_text(value: Any) -> str:
+    """A text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -62,11 +64,11 @@ def format_value(value: Any) -> str:
     return as_text(value)
 
 
-def abbreviate(value: Any, most: int) -> str:
-    """A stored value, in at most `most` characters.
+def abbreviate(value: Any, max_chars: int) -> str:
+    """A stored value, in at most `max_chars` characters.
 
     >>> abbreviate(["leak", True, 2.50], 12), abbreviate(datetime.fromisoformat("2026-03-01T00:00Z"), 12)
     ('leak, yes,…', '2026-03-01')
     """
-    whole = format_value(value)
-    return whole if len(whole) <= most else whole[: most - 1].rstrip() + "…"
+    text = format_value(value)
+    return text if len(text) <= max_chars else text[: max_chars - 1].rstrip() + "…"

@@ -39,6 +39,8 @@ _FIELDS = _USUAL_FIELDS | {
 
 
 class Status(NamedTuple):
+    """One of `STATUSES`, with why and when it was set."""
+
     name: str
     reason: str | None = None
     superseded_by: str | None = None
@@ -46,7 +48,7 @@ class Status(NamedTuple):
 
 
 class CaseRecord(NamedTuple):
-    """A checked record."""
+    """A case with its logs and its status, checked."""
 
     case: Case
     outcomes: Sequence[Outcome] = ()
@@ -136,6 +138,7 @@ def encode_body(fields: Mapping[str, Any]) -> bytes:
 
 
 def decode_case(case_id: str, encoded: bytes, created_at: datetime) -> Case:
+    """The case whose content `encode_body` encoded."""
     get = validation.decode_json(encoded).get
     plan = tuple(
         unchecked_record(Step, step["action"], step.get("agent"), step.get("success"), step.get("params", {}))

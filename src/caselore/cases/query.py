@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from caselore.cases import filters, validation
-from caselore.cases.features import Text
 from caselore.cases.records import json_features
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.cases.times import to_micros, to_utc
@@ -13,9 +12,14 @@ from caselore.cases.times import to_micros, to_utc
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """`parts` are the values to compare, and `asked` is the query as JSON, for the log.
+    """A query that has been checked against a schema.
 
-    `origin` is the case that the query is about, which is never its own precedent.
+    Attributes:
+        parts: The problem and feature values to compare, by name.
+        conditions: The tests that a case must all pass.
+        as_of: The past time to answer at, in microseconds since 1970, or None for now.
+        origin: The id of the case that the query is about, which is never its own precedent.
+        asked: The query as JSON, for the retrieval log.
     """
 
     parts: Mapping[str, Any]
@@ -28,7 +32,9 @@ class Query:
 def build_query(
     schema: Schema, owner: str, problem: Any, features: Any, where: Any, as_of: Any, origin: str | None
 ) -> Query:
+    """Check a caller's query. `owner` names the casebook in errors."""
     checked = json_features(features)
+    # An unknown name is refused even if its value is None.
     for name in validation.mapping(features, "features").keys() - schema.features.keys():
         schema.check({name: None}, owner)
     checked = {name: value for name, value in checked.items() if type(value) is not str or value.strip()}
@@ -56,11 +62,11 @@ def build_query(
 
 def present_parts(schema: Schema, problem: str | None, features: Mapping[str, Any]) -> dict[str, Any]:
     """The parts that a case or query has, in the schema's order. Blank text is no part."""
-    given = {PROBLEM: problem, **features}
+    values = {PROBLEM: problem, **features}
     return {
         name: value
         for name, feature in schema.parts.items()
-        if (value := given.get(name)) is not None and not (isinstance(feature, Text) and not value.strip())
+        if (value := values.get(name)) is not None and not (feature.traits.text and not value.strip())
     }
 
 

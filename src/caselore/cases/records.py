@@ -11,16 +11,16 @@ from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.times import to_iso, to_utc
 
-field_names: Callable[[Any], tuple[str, ...]] = cache(lambda kind: tuple(each.name for each in fields(kind)))
+field_names: Callable[[Any], tuple[str, ...]] = cache(lambda kind: tuple(item.name for item in fields(kind)))
 
 
 class Value:
-    """A frozen dataclass that can be given as JSON."""
+    """The base of every record and result: a frozen dataclass that can be given as JSON."""
 
     __slots__ = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """This value as JSON types, as `--json` prints it."""
+        """This value as JSON types, as the command line and the HTTP API give it."""
         return {name: _as_json(getattr(self, name)) for name in field_names(self.__class__)}
 
 
@@ -36,7 +36,7 @@ def _as_json(value: Any) -> Any:
 
 _set = object.__setattr__
 R = TypeVar("R", bound="Record")
-B = TypeVar("B", bound="_Bulk")
+B = TypeVar("B", bound="_BulkRecord")
 
 
 class Record(Value):
@@ -45,25 +45,25 @@ class Record(Value):
     __slots__ = ()
 
     @classmethod
-    def _of(cls, given: Any) -> Self:
-        if isinstance(given, cls):
-            return given
+    def _coerce(cls, raw: Any) -> Self:
+        if isinstance(raw, cls):
+            return raw
         known = field_names(cls)
-        for key in validation.mapping(given, cls.__name__):
+        for key in validation.mapping(raw, cls.__name__):
             if key not in known:
                 raise InputError(f"{cls.__name__} has no field {quote(key)}. {did_you_mean(key, known)}")
         try:
-            return cls(**given)
+            return cls(**raw)
         except TypeError:
-            raise InputError(f'{cls.__name__} needs "{known[0]}", but got {quote(given)}.') from None
+            raise InputError(f'{cls.__name__} needs "{known[0]}", but got {quote(raw)}.') from None
 
-    def _check(self, check: Any, *optional: str) -> None:
+    def _check_optional(self, check: Any, *optional: str) -> None:
         for name in optional:
             if (value := getattr(self, name)) is not None:
                 _set(self, name, check(value, name))
 
 
-class _Bulk(Record):
+class _BulkRecord(Record):
     """A record that imports make by the million, so a mapping fills it directly, and each field is set once."""
 
     __slots__ = ()
@@ -76,39 +76,46 @@ class _Bulk(Record):
         raise NotImplementedError
 
     @classmethod
-    def _of(cls, given: Any) -> Self:
-        if type(given) is dict and given.keys() <= cls.__dataclass_fields__.keys():  # type: ignore[attr-defined]
-            return checked_record(cls, given.get)
-        return super()._of(given)
+    def _coerce(cls, raw: Any) -> Self:
+        if type(raw) is dict and raw.keys() <= cls.__dataclass_fields__.keys():  # type: ignore[attr-defined]
+            return checked_record(cls, raw.get)
+        return super()._coerce(raw)
 
 
 def checked_record(kind: type[B], get: Callable[[str], Any]) -> B:
     """A case or outcome from the fields that `get` gives by name, checked."""
-    made = object.__new__(kind)
-    made._fill(get)
-    return made
+    record = object.__new__(kind)
+    record._fill(get)
+    return record
 
 
-def as_record(kind: type[R], given: Any) -> R:
-    """`given` as a record, whether it is one already or a mapping of its fields."""
-    return kind._of(given)
+def as_record(kind: type[R], raw: Any) -> R:
+    """`raw` as a record, whether it is one already or a mapping of its fields."""
+    return kind._coerce(raw)
 
 
-def as_records(kind: type[R], given: Iterable[Any] | None, what: str) -> list[R]:
-    return [] if given is None else [kind._of(each) for each in validation.iterable(given, what)]
+def as_records(kind: type[R], raw: Iterable[Any] | None, what: str) -> list[R]:
+    return [] if raw is None else [kind._coerce(item) for item in validation.iterable(raw, what)]
 
 
 def unchecked_record(kind: type[R], *content: Any) -> R:
     """A record from fields, in order, that were checked before they were stored. Any left off the end are None."""
-    made = object.__new__(kind)
+    record = object.__new__(kind)
     for name, value in zip_longest(field_names(kind), content):
-        _set(made, name, value)
-    return made
+        _set(record, name, value)
+    return record
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Step(Record):
-    """One action of a plan, who took it and whether it worked."""
+    """One action of a plan.
+
+    Args:
+        action: What was done, such as a tool's name.
+        agent: Who did it.
+        success: Whether it worked: a bool, a degree from 0 to 1, or None if that is not known.
+        params: The action's arguments, as JSON values.
+    """
 
     action: str
     agent: str | None = None
@@ -117,17 +124,26 @@ class Step(Record):
 
     def __post_init__(self) -> None:
         _set(self, "action", validation.name(self.action, "A step's action"))
-        self._check(validation.name, "agent")
-        self._check(validation.verdict, "success")
+        self._check_optional(validation.name, "agent")
+        self._check_optional(validation.verdict, "success")
         _set(self, "params", validation.json_value(validation.mapping(self.params, "params"), "params"))
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Case(_Bulk):
+class Case(_BulkRecord):
     """A problem, and what was done about it. It needs a problem text or at least one feature.
 
     >>> Case(problem="Leak under the sink", features={"tags": {"urgent", "kitchen"}, "rooms": None}).features
     {'tags': ['kitchen', 'urgent']}
+
+    Args:
+        id: Its name in the casebook. With none, it gets one when it is retained.
+        problem: What was wrong or wanted, in words.
+        features: Values by feature name, which are compared as the schema says. None is a missing value.
+        solution: What was done or answered, as any JSON value.
+        plan: The steps that were taken. Each is a `Step`, a mapping of its fields, or only its action.
+        meta: JSON values by name, which can be filtered by but are never scored.
+        created_at: When the case arose. By default, when it is retained. A time with no zone is in UTC.
     """
 
     id: str | None = None
@@ -139,37 +155,38 @@ class Case(_Bulk):
     created_at: datetime | None = None
 
     def _fill(self, get: Callable[[str], Any]) -> None:
-        _set(self, "id", None if (given := get("id")) is None else validation.name(given, "id"))
-        _set(self, "problem", None if (given := get("problem")) is None else validation.text(given, "problem"))
-        _set(self, "created_at", None if (given := get("created_at")) is None else to_utc(given, "created_at"))
+        _set(self, "id", None if (raw := get("id")) is None else validation.name(raw, "id"))
+        _set(self, "problem", None if (raw := get("problem")) is None else validation.text(raw, "problem"))
+        _set(self, "created_at", None if (raw := get("created_at")) is None else to_utc(raw, "created_at"))
         _set(self, "features", json_features(get("features")))
-        _set(self, "solution", None if (given := get("solution")) is None else validation.json_value(given, "solution"))
+        _set(self, "solution", None if (raw := get("solution")) is None else validation.json_value(raw, "solution"))
         _set(self, "plan", plan_steps(get("plan")))
         _set(
             self,
             "meta",
-            {} if (given := get("meta")) is None else validation.json_value(validation.mapping(given, "meta"), "meta"),
+            {} if (raw := get("meta")) is None else validation.json_value(validation.mapping(raw, "meta"), "meta"),
         )
         if not self.features and not (self.problem and self.problem.strip()):
             raise InputError("A case needs a problem or at least one feature.")
 
 
-def json_features(given: Any) -> dict[str, Any]:
+def json_features(raw: Any) -> dict[str, Any]:
     """Feature values as JSON types, without those that are None."""
-    features = validation.mapping(given, "features")
+    features = validation.mapping(raw, "features")
     if len(features) > limits.FEATURES:
         raise InputError(f"{len(features):,} features were given; the limit is {limits.FEATURES:,}.")
-    checked, room = {}, validation.new_budget()
+    checked, budget = {}, validation.new_budget()
     for name, value in features.items():
         if type(name) is not str:
             name = validation.text(name, "A feature's name")
         kind = type(value)
+        # The usual values need no conversion, and skipping the call matters in a large import.
         is_label = kind is str and len(value) <= limits.NAME_CHARS and value.isascii()
         if is_label or ((kind is float or kind is int) and abs(value) <= limits.MAGNITUDE):
             checked[name] = value
             continue
         try:
-            if (value := validation.json_value(value, "The value", room)) is not None:
+            if (value := validation.json_value(value, "The value", budget)) is not None:
                 checked[name] = value
         except InputError as error:
             raise InputError(f"Feature {quote(name)}: {error}") from None
@@ -177,11 +194,12 @@ def json_features(given: Any) -> dict[str, Any]:
 
 
 def plan_steps(plan: Any) -> tuple[Step, ...]:
+    """A plan's steps, from `Step` objects, mappings or the names of actions."""
     if plan is None:
         return ()
     steps, size = [], 0
-    for given in validation.iterable(plan, "plan"):
-        steps.append(step := Step(action=given) if isinstance(given, str) else Step._of(given))
+    for raw in validation.iterable(plan, "plan"):
+        steps.append(step := Step(action=raw) if isinstance(raw, str) else Step._coerce(raw))
         # Measured step by step, since a plan that holds one large step many times could fill any memory.
         size += (
             len('{"action":""}') + len(step.action) + (len(validation.encode_json(step.params)) if step.params else 0)
@@ -192,8 +210,19 @@ def plan_steps(plan: Any) -> tuple[Step, ...]:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Outcome(_Bulk):
-    """How the work on a case went. `success` is None until someone has judged it."""
+class Outcome(_BulkRecord):
+    """How the work on a case went.
+
+    Args:
+        success: Whether it worked: a bool, a degree from 0 to 1, or None until someone has judged it.
+        agent: Who did the work.
+        results: Numbers by name, such as a cost or a duration, which `calibrate` estimates.
+        note: A remark, in words.
+        key: Identifies the outcome within its case, so that sending it again corrects it and does not count twice.
+        at: When it happened. By default, when it is recorded.
+        exception: The name of the exception that cut an attempt short, or None if the work ran to its end or was
+            judged afterwards.
+    """
 
     success: bool | float | None = None
     agent: str | None = None
@@ -204,24 +233,35 @@ class Outcome(_Bulk):
     exception: str | None = None
 
     def _fill(self, get: Callable[[str], Any]) -> None:
-        _set(self, "success", None if (given := get("success")) is None else validation.verdict(given, "success"))
-        _set(self, "agent", None if (given := get("agent")) is None else validation.name(given, "agent"))
-        _set(self, "key", None if (given := get("key")) is None else validation.name(given, "key"))
-        _set(self, "note", None if (given := get("note")) is None else validation.text(given, "note"))
-        _set(self, "at", None if (given := get("at")) is None else to_utc(given, "at"))
-        _set(self, "exception", None if (given := get("exception")) is None else validation.name(given, "exception"))
+        _set(self, "success", None if (raw := get("success")) is None else validation.verdict(raw, "success"))
+        _set(self, "agent", None if (raw := get("agent")) is None else validation.name(raw, "agent"))
+        _set(self, "key", None if (raw := get("key")) is None else validation.name(raw, "key"))
+        _set(self, "note", None if (raw := get("note")) is None else validation.text(raw, "note"))
+        _set(self, "at", None if (raw := get("at")) is None else to_utc(raw, "at"))
+        _set(self, "exception", None if (raw := get("exception")) is None else validation.name(raw, "exception"))
         results = {}
         for name, value in validation.mapping(get("results"), "results").items():
             if value is not None:
-                is_fine = validation.is_number(value) and abs(value) <= limits.MAGNITUDE
-                number = value if is_fine else validation.number(value, f"Result {quote(name)}")
+                is_valid = validation.is_number(value) and abs(value) <= limits.MAGNITUDE
+                number = value if is_valid else validation.number(value, f"Result {quote(name)}")
                 results[validation.name(name, "A result's name")] = number
         _set(self, "results", results)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Feedback(Record):
-    """Whether a case helped with another problem. `revision` is the version of the case that was read."""
+    """Whether a case helped with another problem.
+
+    Args:
+        helped: A bool, or a degree from 0 to 1.
+        context: The problem that the case was consulted for.
+        retrieval: The id of the retrieval that found the case, whose problem is the default `context`.
+        source: Who or what gave the feedback.
+        note: A remark, in words.
+        key: Identifies the feedback within its case, so that sending it again corrects it and does not count twice.
+        at: When it was given. By default, when it is recorded.
+        revision: The version of the case that was read.
+    """
 
     helped: bool | float
     context: str | None = None
@@ -234,15 +274,21 @@ class Feedback(Record):
 
     def __post_init__(self) -> None:
         _set(self, "helped", validation.verdict(self.helped, "helped"))
-        self._check(validation.text, "context", "note")
-        self._check(validation.name, "retrieval", "source", "key")
-        self._check(to_utc, "at")
-        self._check(lambda value, what: validation.integer(value, what, 1, 2**31), "revision")
+        self._check_optional(validation.text, "context", "note")
+        self._check_optional(validation.name, "retrieval", "source", "key")
+        self._check_optional(to_utc, "at")
+        self._check_optional(lambda value, what: validation.integer(value, what, 1, 2**31), "revision")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Citation(Record):
-    """A case was consulted for the work item `source`."""
+    """A record that a case was consulted.
+
+    Args:
+        source: The work item that it was consulted for, such as a ticket.
+        by: Who consulted it.
+        at: When.
+    """
 
     source: str
     by: str | None = None
@@ -250,5 +296,5 @@ class Citation(Record):
 
     def __post_init__(self) -> None:
         _set(self, "source", validation.name(self.source, "source"))
-        self._check(validation.name, "by")
-        self._check(to_utc, "at")
+        self._check_optional(validation.name, "by")
+        self._check_optional(to_utc, "at")

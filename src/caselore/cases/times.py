@@ -38,4 +38,5 @@ def from_micros(count: int) -> datetime:
 
 
 def now() -> int:
+    """The current time, in microseconds since 1970."""
     return time.time_ns() // 1000

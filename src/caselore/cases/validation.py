@@ -16,9 +16,9 @@ from caselore.cases.times import to_iso
 _encoder = msgspec.json.Encoder()
 _sorting_encoder = msgspec.json.Encoder(order="sorted")
 decode_json = msgspec.json.Decoder().decode
-_MOST, _LEAST = limits.MAGNITUDE, -limits.MAGNITUDE
-# A character takes 1 of the room. An item takes 8, and at least 2 bytes of JSON, so whatever fits in a case has room.
-_ROOM, _ITEM = 4 * limits.CASE_BYTES, 8
+_LARGEST, _SMALLEST = limits.MAGNITUDE, -limits.MAGNITUDE
+# A character takes 1 of the budget. An item takes 8, and at least 2 bytes of JSON, so whatever fits in a case is within it.
+_BUDGET, _ITEM_COST = 4 * limits.CASE_BYTES, 8
 
 
 def encode_json(value: Any, *, canonical: bool = False) -> bytes:
@@ -29,69 +29,69 @@ def encode_json(value: Any, *, canonical: bool = False) -> bytes:
         raise _not_unicode("Text", error) from None
 
 
-def json_value(value: Any, what: str, room: list[int] | None = None, depth: int = 0) -> Any:
+def json_value(value: Any, what: str, budget: list[int] | None = None, depth: int = 0) -> Any:
     """A copy of `value` made of JSON types only. Sets become sorted lists, and times ISO 8601 text.
 
-    Values that are parts of one whole share a `room`, from `new_room`.
+    Values that are parts of one whole share a `budget`, from `new_budget`.
     """
     kind = type(value)
     if kind is str:
-        if room:
-            _take(room, len(value), what)
-        return value if value.isascii() else _unicode(value, what)
+        if budget:
+            _spend(budget, len(value), what)
+        return value if value.isascii() else _check_unicode(value, what)
     if kind is bool or value is None:
         return value
     if kind is float or kind is int:
-        if _LEAST <= value <= _MOST:
+        if _SMALLEST <= value <= _LARGEST:
             return value
         raise InputError(f"{what} must be finite and within ±1e100, not {quote(value)}. Use None for a missing value.")
     if depth >= limits.NESTING:
         raise InputError(f"{what} is nested more than {limits.NESTING} levels deep.")
-    room = room or new_budget()
-    if kind is list and (size := _ITEM * len(value)) <= room[0]:
+    budget = budget or new_budget()
+    if kind is list and (size := _ITEM_COST * len(value)) <= budget[0]:
         # A list of plain words is the usual one, and needs no call for each item.
         for item in value:
             if type(item) is not str or not item.isascii():
                 break
             size += len(item)
         else:
-            _take(room, size, what)
+            _spend(budget, size, what)
             return value.copy()
     if kind is not dict and isinstance(value, list | tuple | set | frozenset):
-        _take(room, _ITEM * len(value), what)
+        _spend(budget, _ITEM_COST * len(value), what)
         items = [
             item
-            if (type(item) is float or type(item) is int) and _LEAST <= item <= _MOST
-            else json_value(item, what, room, depth + 1)
+            if (type(item) is float or type(item) is int) and _SMALLEST <= item <= _LARGEST
+            else json_value(item, what, budget, depth + 1)
             for item in value
         ]
         return sorted(items, key=token) if kind is not list and isinstance(value, set | frozenset) else items
     if kind is dict or isinstance(value, Mapping):
-        _take(room, 2 * _ITEM * len(value), what)
-        copy = {_key(key, what): json_value(item, what, room, depth + 1) for key, item in value.items()}
-        _take(room, sum(map(len, copy)), what)
+        _spend(budget, 2 * _ITEM_COST * len(value), what)
+        copy = {_check_key(key, what): json_value(item, what, budget, depth + 1) for key, item in value.items()}
+        _spend(budget, sum(map(len, copy)), what)
         return copy
-    return json_value(_converted(value, what), what, room, depth + 1)
+    return json_value(_to_builtin(value, what), what, budget, depth + 1)
 
 
 def new_budget() -> list[int]:
     """What one value may take before copying stops. One that holds the same list many times could fill any memory."""
-    return [_ROOM]
+    return [_BUDGET]
 
 
-def _take(room: list[int], size: int, what: str) -> None:
-    room[0] -= size
-    if room[0] < 0:
+def _spend(budget: list[int], size: int, what: str) -> None:
+    budget[0] -= size
+    if budget[0] < 0:
         raise InputError(f"{what} holds far more than fits in a case, whose limit is {limits.CASE_BYTES:,} bytes.")
 
 
-def _key(key: Any, what: str) -> str:
+def _check_key(key: Any, what: str) -> str:
     if not isinstance(key, str):
         raise InputError(f"{what} has the key {quote(key)}; keys must be text.")
-    return _unicode(str.__str__(key), what)
+    return _check_unicode(str.__str__(key), what)
 
 
-def _converted(value: Any, what: str) -> Any:
+def _to_builtin(value: Any, what: str) -> Any:
     if isinstance(value, datetime):
         return to_iso(value)
     if isinstance(value, date):
@@ -115,18 +115,19 @@ def token(value: Any) -> str:
     """A key that is equal only for equal JSON values: `True`, `1` and `"1"` differ, `1` and `1.0` do not."""
     if type(value) is str and not value.startswith("\0"):
         return value
-    return "\0" + encode_json(_integral(value), canonical=True).decode()
+    return "\0" + encode_json(_floats_to_ints(value), canonical=True).decode()
 
 
-def _integral(value: Any) -> Any:
+def _floats_to_ints(value: Any) -> Any:
     if type(value) is list:
-        return list(map(_integral, value))
+        return list(map(_floats_to_ints, value))
     if type(value) is dict:
-        return {key: _integral(item) for key, item in value.items()}
+        return {key: _floats_to_ints(item) for key, item in value.items()}
     return int(value) if type(value) is float and value.is_integer() else value
 
 
 def from_token(key: str) -> Any:
+    """The value that `token` gave this key for."""
     return decode_json(key[1:]) if key.startswith("\0") else key
 
 
@@ -135,6 +136,7 @@ def is_number(value: Any) -> bool:
 
 
 def number(value: Any, what: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`. Here and below, `what` names the value in an error."""
     checked: float = json_value(value, what)
     if not is_number(checked):
         raise InputError(f"{what} must be a number, not {quote(value)}.")
@@ -144,12 +146,12 @@ def number(value: Any, what: str, low: float = -math.inf, high: float = math.inf
     return checked
 
 
-def _is_whole(value: Any) -> bool:
+def _is_integer(value: Any) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
 
 
 def integer(value: Any, what: str, low: int, high: int) -> int:
-    if not _is_whole(value) or not low <= value <= high:
+    if not _is_integer(value) or not low <= value <= high:
         raise InputError(f"{what} must be a whole number from {low:,} to {high:,}, not {quote(value)}.")
     return int(value)
 
@@ -174,10 +176,10 @@ def text(value: Any, what: str) -> str:
         raise InputError(f"{what} must be text, not {quote(value)}.")
     if len(value) > limits.TEXT_CHARS:
         raise InputError(f"{what} has {len(value):,} characters; the limit is {limits.TEXT_CHARS:,}.")
-    return _unicode(value if type(value) is str else "".join(value), what)
+    return _check_unicode(value if type(value) is str else "".join(value), what)
 
 
-def _unicode(value: str, what: str) -> str:
+def _check_unicode(value: str, what: str) -> str:
     if not value.isascii():
         try:
             value.encode()
@@ -200,7 +202,7 @@ def name(value: Any, what: str) -> str:
         and len(value) <= limits.NAME_CHARS
     ):
         return value
-    if _is_whole(value):
+    if _is_integer(value):
         value = str(json_value(value, what))
     checked = text(value, what)
     if not checked or checked.isspace() or "\0" in checked:
@@ -218,6 +220,7 @@ def names(values: Any, what: str) -> list[str]:
 
 
 def iterable(value: Any, what: str) -> Any:
+    """Anything that can stand for a list, which a text or a mapping cannot."""
     if type(value) is list:
         return value
     if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__iter__") or getattr(value, "ndim", 1) == 0:
@@ -226,6 +229,7 @@ def iterable(value: Any, what: str) -> Any:
 
 
 def mapping(value: Any, what: str) -> Mapping[str, Any]:
+    """A mapping, with None as an empty one."""
     if value is None:
         return {}
     if type(value) is not dict and not isinstance(value, Mapping):

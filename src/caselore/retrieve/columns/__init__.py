@@ -32,11 +32,11 @@ _COLUMNS: dict[type, type[Column]] = {
 
 
 def is_embedded(feature: Feature) -> bool:
+    """Whether the feature's texts are scored by embeddings as well as by keywords."""
     return type(feature) is Text and feature.embedder is not None
 
 
 def column_for(feature: Feature, population: Population) -> Column:
-    """Any other type, a subclass of a built-in one too, is scored by calling its pairwise measure."""
-    return (EmbeddedTextColumn if is_embedded(feature) else _COLUMNS.get(type(feature), PairwiseColumn))(
-        feature, population
-    )
+    """An empty column. A type that has none of its own, such as a subclass, is scored by its pairwise measure."""
+    column_type = EmbeddedTextColumn if is_embedded(feature) else _COLUMNS.get(type(feature), PairwiseColumn)
+    return column_type(feature, population)

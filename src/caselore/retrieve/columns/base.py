@@ -14,7 +14,7 @@ Rows = Array | slice
 # Pairs and not a mapping, since True and 1 are different values.
 ValueCounts = list[tuple[Any, int]]
 
-_BLOCK = 1 << 15
+_BLOCK_ROWS = 1 << 15
 
 
 class Population(Persistent):
@@ -30,10 +30,14 @@ class Population(Persistent):
 
 
 class Scores(NamedTuple):
-    """One part of a query against a column. `add` is there if the whole column can be bounded cheaply.
+    """One part of a query against a column.
 
-    `add(levels, units)` raises each row's level by its similarity times `units` or more, but not past `units + 1`.
-    It gives a similarity that no row passes.
+    Top-k search first adds up a one-byte upper bound, a level, for every row, and then scores only the best exactly.
+
+    Attributes:
+        at: Gives the exact similarities of some rows.
+        add: `add(levels, units)` raises each row's level by at least its similarity times `units`, and by at most
+            `units + 1`. It returns an upper bound on all the similarities. None if the column has no cheap bound.
     """
 
     at: Callable[[Rows], Array]
@@ -55,6 +59,7 @@ class Column(Persistent):
         raise NotImplementedError
 
     def scores(self, value: Any) -> Scores:
+        """The similarity of a query's value to each row."""
         raise NotImplementedError
 
     def passing(self, condition: Condition) -> Array | None:
@@ -76,12 +81,12 @@ class Column(Persistent):
 
     def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
         """The similarity of each of `ours`, as a query, to each of `theirs`; and which of `ours` have a value."""
-        given = values()
+        queries = values()
         table = np.zeros((len(ours), len(theirs)), np.float32)
-        for place, value in enumerate(given):
+        for place, value in enumerate(queries):
             if value is not None:
                 table[place] = self.scores(value).at(theirs)
-        return table, np.array([value is not None for value in given], bool)
+        return table, np.array([value is not None for value in queries], bool)
 
 
 def count_values(counts: Iterable[tuple[Any, int]], *, by_item: bool = False) -> ValueCounts:
@@ -102,7 +107,7 @@ def counted_tokens(tokens: Sequence[str], codes: Array) -> Iterator[tuple[str, i
 
 
 def steps(similarities: Array, units: float) -> Array:
-    """What these similarities add to a level."""
+    """What these similarities add to a level: each times `units`, rounded up."""
     return np.asarray(np.ceil(similarities * units).astype(np.uint8))
 
 
@@ -112,9 +117,9 @@ def dense_scores(similarities: Array) -> Scores:
     def add(levels: Array, units: float) -> float:
         best = 0.0
         # A block at a time, so that the steps between stay in the processor's cache.
-        for start in range(0, len(levels), _BLOCK):
-            block = similarities[start : start + _BLOCK]
-            levels[start : start + _BLOCK] += (block * units).astype(np.uint8)
+        for start in range(0, len(levels), _BLOCK_ROWS):
+            block = similarities[start : start + _BLOCK_ROWS]
+            levels[start : start + _BLOCK_ROWS] += (block * units).astype(np.uint8)
             best = max(best, float(block.max()))
         # Quicker than rounding each up.
         levels += 1

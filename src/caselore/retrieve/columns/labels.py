@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from caselore.cases.errors import InputError, quote
+from caselore.cases.features import LabelMeasure, measure_of
 from caselore.cases.filters import Condition
 from caselore.cases.validation import from_token, is_number, token
 from caselore.retrieve.arrays import Array, GrowableArray, Persistent, Postings, Vocabulary
 from caselore.retrieve.columns.base import Column, Population, Rows, Scores, ValueCounts, count_values, counted_tokens
 
+# The code of a row that has no value.
 MISSING = 0
 
 
 def _is_lookup(condition: Condition) -> bool:
+    """Whether the values that pass can be looked up by their tokens, without testing each stored one."""
     return condition.operator in ("eq", "in", "ne") and condition.field.kind == "other"
 
 
@@ -42,18 +45,21 @@ class PairwiseColumn(Column):
             wanted = codes[rows]
             for code in np.unique(wanted[np.isnan(known[wanted])]).tolist():
                 stored = from_token(tokens[code])
-                likeness = self.feature.similarity(value, stored) if self._fits(stored, code) else 0
-                if not isinstance(likeness, int | float | np.number) or not 0 <= likeness <= 1 + 1e-9:
+                similarity = self.feature.similarity(value, stored) if self._fits(stored, code) else 0
+                if not isinstance(similarity, int | float | np.number) or not 0 <= similarity <= 1 + 1e-9:
                     raise InputError(
-                        f"The type {quote(self.feature.kind)} gave the similarity {quote(likeness)}, not 0 to 1."
+                        f"The type {quote(self.feature.kind)} gave the similarity {quote(similarity)}, not 0 to 1."
                     )
-                known[code] = min(1.0, float(likeness))
+                known[code] = min(1.0, float(similarity))
             return np.asarray(known[wanted])
 
         return Scores(at)
 
     def _fits(self, stored: Any, code: int) -> bool:
-        """An export may have been restored unchecked. Only an active case raises, since the past cannot be mended."""
+        """Whether a stored value is of the type, as one from an export that was restored unchecked may not be.
+
+        It is an error only in an active case, since a past version cannot be mended.
+        """
         try:
             self.feature.check(stored)
         except (ValueError, TypeError) as error:
@@ -89,34 +95,39 @@ class PairwiseColumn(Column):
 
 
 class CategoryColumn(PairwiseColumn):
+    """Scores by comparing each row's code with those of the few labels that the feature `likes`."""
+
     def knows(self, value: Any) -> bool:
         """Whether any stored label resembles `value`."""
         return any(self.vocabulary.code(label) is not None for label in self.feature.likes(value))
 
     def scores(self, value: Any) -> Scores:
         codes = self.codes.data
-        likes = [(self.vocabulary.code(label), likeness) for label, likeness in self.feature.likes(value).items()]
-        likes = [(code, float(likeness)) for code, likeness in likes if code is not None]
+        likes = [(self.vocabulary.code(label), similarity) for label, similarity in self.feature.likes(value).items()]
+        likes = [(code, float(similarity)) for code, similarity in likes if code is not None]
 
         def at(rows: Rows) -> Array:
-            held = codes[rows]
-            found = [(held == code) * likeness for code, likeness in likes] or [np.zeros(len(held))]
+            row_codes = codes[rows]
+            found = [(row_codes == code) * similarity for code, similarity in likes] or [np.zeros(len(row_codes))]
             return np.asarray(sum(found[1:], found[0]))
 
         def add(levels: Array, units: float) -> float:
-            for code, likeness in likes:
+            for code, similarity in likes:
                 equal = (codes == code).view(np.uint8)
-                equal *= math.ceil(likeness * units)
+                equal *= math.ceil(similarity * units)
                 levels += equal
-            return max((likeness for _, likeness in likes), default=0)
+            return max((similarity for _, similarity in likes), default=0)
 
         return Scores(at, add)
 
     def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
-        if self.feature.table:
+        measure = measure_of(self.feature)
+        if not (isinstance(measure, LabelMeasure) and measure.exact):
             return super().between(ours, theirs, values)
-        asked = self.codes.data[ours, None]
-        return ((asked == self.codes.data[theirs]) & (asked != MISSING)).astype(np.float32), asked[:, 0] != MISSING
+        query_codes = self.codes.data[ours, None]
+        return ((query_codes == self.codes.data[theirs]) & (query_codes != MISSING)).astype(np.float32), query_codes[
+            :, 0
+        ] != MISSING
 
 
 class MetaColumn(Persistent):
@@ -155,7 +166,7 @@ class MetaColumn(Persistent):
         return count_values(((from_token(pair[len(prefix) :]), count) for pair, count in pairs), by_item=True)
 
     def passing(self, condition: Condition, size: int) -> Array:
-        prefix, without = self._prefix(condition.field.name), condition.holds(None)
+        prefix, passes_if_missing = self._prefix(condition.field.name), condition.holds(None)
         if _is_lookup(condition) and None not in condition.operands:
             found = (self.vocabulary.code(prefix + each) for each in condition.tokens)
             differing = [code for code in found if code is not None]
@@ -163,21 +174,23 @@ class MetaColumn(Persistent):
             differing = [
                 code
                 for code, pair in enumerate(self.vocabulary.tokens)
-                if pair.startswith(prefix) and condition.holds(from_token(pair[len(prefix) :])) != without
+                if pair.startswith(prefix) and condition.holds(from_token(pair[len(prefix) :])) != passes_if_missing
             ]
-        passes = np.full(size, without)
-        passes[self.postings.of_each(np.array(differing, np.int64))[1]] = not without
+        passes = np.full(size, passes_if_missing)
+        passes[self.postings.of_each(np.array(differing, np.int64))[1]] = not passes_if_missing
         return passes
 
 
 class SequenceColumn(PairwiseColumn):
+    """Compares a query with many distinct sequences in one call, each as a list of numbers for its items."""
+
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
         # Unpacked when a query first reaches them, and never saved.
         self._numbers: dict[str, int] = {}
         self._unpacked: dict[int, list[int]] = {}
 
-    def _of_code(self, code: int) -> list[int]:
+    def _item_numbers(self, code: int) -> list[int]:
         if code not in self._unpacked:
             items = self.feature.items(from_token(self.vocabulary.tokens[code]))
             self._unpacked[code] = [self._numbers.setdefault(item, len(self._numbers)) for item in items]
@@ -194,7 +207,7 @@ class SequenceColumn(PairwiseColumn):
         def at(rows: Rows) -> Array:
             wanted = codes[rows]
             if new := np.unique(wanted[np.isnan(known[wanted])]).tolist():
-                theirs = [self._of_code(code) for code in new]
+                theirs = [self._item_numbers(code) for code in new]
                 ours = [self._numbers.get(item, len(self._numbers)) for item in items]
                 known[new] = cdist([ours], theirs, scorer=OSA.normalized_similarity, dtype=np.float64)[0]
             return np.asarray(known[wanted])

@@ -11,13 +11,20 @@ from caselore.cases.times import DAY, from_micros, to_iso
 from caselore.retrieve.arrays import Array, GrowableArray, Persistent
 from caselore.retrieve.columns.base import Column, Population, Rows, Scores, ValueCounts, count_values, steps
 
-_COUNT = 256
+# As many as one byte can tell differences.
+_BUCKETS = 256
+# Kept in single precision, a vector's cosine with itself can fall this far short of 1.
+_PARALLEL = 1 - 2.0**-23
 # Of the year 9999, past which a time cannot be rounded.
 _LAST_MILLISECOND = 253_402_300_799_999
 
 
 class Buckets(Persistent):
-    """Ranges that hold about equally many numbers. `lows` and `highs` are NaN for an empty one, and for the missing."""
+    """Numbers quantized to a byte each, so that a bound on a whole column takes one look-up a row.
+
+    Each bucket is a range that holds about equally many numbers. Its `lows` and `highs` are NaN if it is empty, and
+    for the bucket of missing values.
+    """
 
     def __init__(self) -> None:
         self.codes, self.edges, self.drawn_at = (
@@ -41,23 +48,20 @@ class Buckets(Persistent):
         self.codes.extend(codes)
 
     def _draw(self, numbers: Array) -> None:
+        """Choose the buckets' edges afresh, from a sample."""
         sample = numbers[:: 1 + len(numbers) // 20_000]
         sample = np.sort(sample[~np.isnan(sample)])
         # NaN sorts after infinity, which gives the missing a range of their own.
-        self.edges.replace(np.append(sample[:: 1 + len(sample) // (_COUNT - 2)], np.inf))
+        self.edges.replace(np.append(sample[:: 1 + len(sample) // (_BUCKETS - 2)], np.inf))
         self.drawn_at.replace(np.array([len(numbers)], np.int64))
         self.codes.replace(np.empty(0, np.uint8))
         for extreme in (self.lows, self.highs):
-            extreme.replace(np.full(_COUNT, np.nan))
+            extreme.replace(np.full(_BUCKETS, np.nan))
 
     def spread(self, table: Array) -> Array:
         """For each row, its range's byte of `table`."""
         # Several times as fast as `take`, which first widens each code to eight bytes.
         return np.frombuffer(bytearray(self.codes.data.data).translate(table.data), np.uint8)
-
-
-# Kept in single precision, a vector's cosine with itself can fall this far short of 1.
-_PARALLEL = 1 - 2.0**-23
 
 
 def filter_numbers(numbers: Array, condition: Condition) -> Array:
@@ -71,19 +75,23 @@ def filter_numbers(numbers: Array, condition: Condition) -> Array:
 
 
 class NumberColumn(Column):
+    """Values on a line, with NaN for a missing one. A subclass says how its type's values map to numbers."""
+
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
         self.numbers, self.buckets = GrowableArray(np.float64), Buckets()
         self._extent = (0, np.nan, np.nan)
-        self._placed: tuple[Number | None, GrowableArray] = (None, GrowableArray(np.float64))
+        self._position_cache: tuple[Number | None, GrowableArray] = (None, GrowableArray(np.float64))
 
     @property
     def measure(self) -> Number:
+        """The feature that compares two of the numbers."""
         measure: Number = self.feature
         return measure
 
     @staticmethod
     def number(value: Any) -> float:
+        """The number that stands for a value."""
         return float(value)
 
     def extend(self, values: Sequence[Any]) -> None:
@@ -110,29 +118,30 @@ class NumberColumn(Column):
         return self._extent[1:]
 
     def _positions(self) -> Array:
+        """Each row's `Number.position`, cached until the feature is swapped."""
         measure, numbers = self.measure, self.numbers.data
         if not measure.log and not measure.quantiles:
             return numbers
-        if self._placed[0] is not measure:
-            self._placed = (measure, GrowableArray(np.float64))
-        positions = self._placed[1]
+        if self._position_cache[0] is not measure:
+            self._position_cache = (measure, GrowableArray(np.float64))
+        positions = self._position_cache[1]
         if len(positions.data) < len(numbers):
             positions.extend(measure.position(numbers[len(positions.data) :]))
         return positions.data
 
     def scores(self, value: Any) -> Scores:
         measure, buckets = self.measure, self.buckets
-        positions, asked = self._positions(), float(measure.position(self.number(value)))
+        positions, query = self._positions(), float(measure.position(self.number(value)))
 
         def add(levels: Array, units: float) -> float:
             buckets.follow(self.numbers.data)
-            # Every curve falls away on both sides, so a range's best number is the one nearest to that asked.
+            # Every curve falls away on both sides, so a range's best number is the one nearest to the query.
             lows, highs = measure.position(buckets.lows.data), measure.position(buckets.highs.data)
-            best = _likeness(measure, asked, np.minimum(np.maximum(lows, asked), highs))
+            best = _similarities(measure, query, np.minimum(np.maximum(lows, query), highs))
             levels += buckets.spread(steps(best, units))
             return float(best.max())
 
-        return Scores(lambda rows: _likeness(measure, asked, positions[rows]), add)
+        return Scores(lambda rows: _similarities(measure, query, positions[rows]), add)
 
     def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
         self.buckets.follow(self.numbers.data)
@@ -146,45 +155,47 @@ class NumberColumn(Column):
             return super().between(ours, theirs, values)
         positions = self._positions()
         centre = np.nan_to_num(positions[ours[:1]])
-        asked, held = (
+        query, stored = (
             np.clip((positions[rows] - centre) / self.measure.scale, -1e18, 1e18).astype(np.float32)
             for rows in (ours, theirs)
         )
-        return _falloff(self.measure.curve, asked[:, None] - held, 1.0), ~np.isnan(asked)
+        return _falloff(self.measure.curve, query[:, None] - stored, 1.0), ~np.isnan(query)
 
 
-def _likeness(measure: Number, asked: float, held: Array) -> Array:
+def _similarities(measure: Number, query: float, stored: Array) -> Array:
     if measure.scale is not None and measure.curve != "ratio":
-        return _falloff(measure.curve, held - asked, measure.scale)
-    if asked == 0:
-        return np.asarray(held == 0, np.float64)
-    if asked < 0:
-        asked, held = -asked, -held
+        return _falloff(measure.curve, stored - query, measure.scale)
+    if query == 0:
+        return np.asarray(stored == 0, np.float64)
+    if query < 0:
+        query, stored = -query, -stored
     # Clipped first, so that a number of the other sign, and a missing one, come to 0.
-    ratio: Array = np.fmax(held, 0)
-    larger = np.maximum(ratio, asked)
-    np.minimum(ratio, asked, out=ratio)
+    ratio: Array = np.fmax(stored, 0)
+    larger = np.maximum(ratio, query)
+    np.minimum(ratio, query, out=ratio)
     ratio /= larger
     return ratio
 
 
-def _falloff(curve: str, apart: Array, scale: float) -> Array:
+def _falloff(curve: str, differences: Array, scale: float) -> Array:
     """The curve over differences, in place. A missing value comes to 0."""
     if curve == "gaussian":
-        apart *= apart
-        apart *= -0.5 / scale**2
+        differences *= differences
+        differences *= -0.5 / scale**2
     else:
-        np.abs(apart, out=apart)
-        apart *= -1 / scale
+        np.abs(differences, out=differences)
+        differences *= -1 / scale
     if curve == "linear":
-        apart += 1
+        differences += 1
     else:
-        np.exp(apart, out=apart)
-    np.fmax(apart, 0, out=apart)
-    return apart
+        np.exp(differences, out=differences)
+    np.fmax(differences, 0, out=differences)
+    return differences
 
 
 class DateColumn(NumberColumn):
+    """Dates, as days since 1970."""
+
     @property
     def measure(self) -> Number:
         line: Number = self.feature.line
@@ -209,29 +220,29 @@ class VectorColumn(Column):
         self.places, self.flat = GrowableArray(np.int32), GrowableArray(np.float32)
 
     def extend(self, values: Sequence[Any]) -> None:
-        given = np.array([value is not None for value in values], bool)
+        present = np.array([value is not None for value in values], bool)
         places = np.full(len(values), -1)
-        if given.any():
+        if present.any():
             vectors = np.array([value for value in values if value is not None], np.float64)
-            places[given] = len(self.flat.data) // vectors.shape[1] + np.arange(len(vectors))
+            places[present] = len(self.flat.data) // vectors.shape[1] + np.arange(len(vectors))
             self.flat.extend((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).ravel())
         self.places.extend(places)
 
     def scores(self, value: Any) -> Scores:
-        asked = np.array(value, np.float64)
-        asked /= np.linalg.norm(asked)
-        held, places = self.flat.data.reshape(-1, len(asked)), self.places.data
+        query = np.array(value, np.float64)
+        query /= np.linalg.norm(query)
+        stored, places = self.flat.data.reshape(-1, len(query)), self.places.data
 
         def at(rows: Rows) -> Array:
-            if not len(held):
+            if not len(stored):
                 return np.zeros(len(places[rows]))
             # Unlike a matrix product, einsum adds up each row alike, so equal vectors tie exactly.
-            cosines = np.einsum("ij,j->i", held[places[rows]], asked)
+            cosines = np.einsum("ij,j->i", stored[places[rows]], query)
             cosines[cosines > _PARALLEL] = 1
             return np.where(places[rows] < 0, 0, cosines.clip(0, 1))
 
         def add(levels: Array, units: float) -> float:
-            levels += np.append(steps((held @ asked.astype(np.float32)).clip(0, 1), units), np.uint8(0))[places]
+            levels += np.append(steps((stored @ query.astype(np.float32)).clip(0, 1), units), np.uint8(0))[places]
             return 1
 
         return Scores(at, add)

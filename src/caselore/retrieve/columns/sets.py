@@ -42,38 +42,41 @@ class TokenColumn(Column):
         return self.postings.of(self.vocabulary.code(token))[0]
 
     def rarity(self) -> Rarity:
+        """How rare each token is among the live rows."""
         population = self._population()
 
         def holding(token: str) -> int:
             rows = self._rows(token)
             return len(rows) if population.all_live else int(np.count_nonzero(population.live.data[rows]))
 
-        def measured() -> Rarity:
+        def compute() -> Rarity:
             counted = population.live.data & (self.sizes.data >= 0)
             cases = int(np.count_nonzero(counted))
             return Rarity(cases, holding, float((self.sizes.data * counted).sum()) / max(cases, 1))
 
-        return population.memo.get_or_make((self, "rarity"), measured)
+        return population.memo.get_or_make((self, "rarity"), compute)
 
-    def _masses(self, power: int) -> Array:
+    def _row_weights(self, power: int) -> Array:
         """For each row, the sum over its tokens of their rarity to this power."""
         population = self._population()
 
-        def measured() -> Array:
+        def compute() -> Array:
             codes, rows = self.postings.everything()
             holding = np.bincount(codes, population.live.data[rows], len(self.vocabulary.tokens))
             return np.bincount(rows, (self.rarity().of_count(holding) ** power)[codes], len(self.sizes.data))
 
-        return population.memo.get_or_make((self, "masses", power), measured)
+        return population.memo.get_or_make((self, "masses", power), compute)
 
-    def _shared(self, worth: dict[str, float]) -> Array:
-        """For each row, the summed worth of those of these tokens that it has."""
-        known = {code: each for token, each in worth.items() if (code := self.vocabulary.code(token)) is not None}
+    def _shared_weight(self, weights: dict[str, float]) -> Array:
+        """For each row, the summed weight of those of these tokens that it has."""
+        known = {code: weight for token, weight in weights.items() if (code := self.vocabulary.code(token)) is not None}
         owners, rows, _ = self.postings.of_each(np.fromiter(known, np.int64))
         return np.bincount(rows, np.fromiter(known.values(), float)[owners], len(self.sizes.data)).astype(float)
 
 
 class SetColumn(TokenColumn):
+    """The Jaccard index, from an inverted list for each member."""
+
     def extend(self, values: Sequence[Any]) -> None:
         bags = [() if value is None else self.feature.members(value) for value in values]
         self._add(bags, [-1 if value is None else len(bag) for value, bag in zip(values, bags, strict=True)])
@@ -83,9 +86,9 @@ class SetColumn(TokenColumn):
         if not members:
             return dense_scores((sizes == 0).astype(np.float64))
         if self.feature.rarity:
-            worth = {member: self.rarity()(member) for member in sorted(members)}
-            shared = self._shared(worth)
-            return dense_scores(np.minimum(shared / (sum(worth.values()) + self._masses(1) - shared), 1))
+            weights = {member: self.rarity()(member) for member in sorted(members)}
+            shared = self._shared_weight(weights)
+            return dense_scores(np.minimum(shared / (sum(weights.values()) + self._row_weights(1) - shared), 1))
         hits, shared = np.unique(np.concatenate([self._rows(member) for member in members]), return_counts=True)
         jaccard = shared / (len(members) + sizes[hits] - shared)
 
@@ -116,13 +119,13 @@ class SetColumn(TokenColumn):
         sizes = self.sizes.data
         if condition.operator in ("any", "all"):
             needed = 1 if condition.operator == "any" else len(condition.tokens)
-            return np.asarray((self._shared(dict.fromkeys(condition.tokens, 1.0)) >= needed) & (sizes >= 0))
+            return np.asarray((self._shared_weight(dict.fromkeys(condition.tokens, 1.0)) >= needed) & (sizes >= 0))
         equal = np.zeros(len(sizes), bool)
         for wanted in condition.operands:
             if wanted is None:
                 equal |= sizes < 0
             else:
-                shared = self._shared(dict.fromkeys(self.feature.members(wanted), 1.0))
+                shared = self._shared_weight(dict.fromkeys(self.feature.members(wanted), 1.0))
                 equal |= (shared == len(wanted)) & (sizes == len(wanted))
         return ~equal if condition.operator == "ne" else equal
 
@@ -138,6 +141,6 @@ class PathColumn(SetColumn):
         if not value:
             return super().scores(value)
         power, rarity = 2 * self.feature.rarity, self.rarity()
-        worth = {place: rarity(place) ** power for place in sorted(self.feature.places(value))}
-        lengths = np.sqrt(self._masses(power) * sum(worth.values()))
-        return dense_scores(np.minimum(self._shared(worth) / np.maximum(lengths, 1e-300), 1))
+        weights = {place: rarity(place) ** power for place in sorted(self.feature.places(value))}
+        lengths = np.sqrt(self._row_weights(power) * sum(weights.values()))
+        return dense_scores(np.minimum(self._shared_weight(weights) / np.maximum(lengths, 1e-300), 1))

@@ -20,22 +20,30 @@ from caselore.retrieve.embedders import Embedder, same_model
 # Counting takes many times a text's size in memory, so this much is done at a time.
 _BATCH_CHARS = 1 << 23
 # With more terms than this, or fewer rows, scoring every row is quicker than looking some up in each term's list.
-_LOOKED_UP, _FEW = 48, 20_000
-_WHOLE = 1 - 1e-9
-# A term's rows, its credit in each, and its worth to the query.
+_MAX_LOOKUP_TERMS, _MIN_LOOKUP_ROWS = 48, 20_000
+# The score of a query against itself, less rounding.
+_FULL_SCORE = 1 - 1e-9
+# The embeddings' share of a blended score. Keywords have the rest.
+EMBEDDING_WEIGHT = 0.6
+# Until this share of the cases has vectors, those that have would crowd out the rest.
+MIN_EMBEDDED_SHARE = 0.9
+# A term's rows, its credit in each, and its weight in the query.
 _Credit = tuple[Array, Array, float]
 
 
-def _looked_up(credits: list[_Credit], wanted: Array) -> Array:
-    shares = np.zeros(len(wanted))
-    for rows, credit, worth in credits:
+def _scores_by_lookup(credits: list[_Credit], wanted: Array) -> Array:
+    scores = np.zeros(len(wanted))
+    for rows, credit, term_weight in credits:
         places = rows.searchsorted(wanted)
-        shares += credit.take(places, mode="clip") * worth * (rows.take(places, mode="clip") == wanted)
-    return shares
+        scores += credit.take(places, mode="clip") * term_weight * (rows.take(places, mode="clip") == wanted)
+    return scores
 
 
 class TextColumn(TokenColumn):
-    """The passages of long texts have inverted lists of their own, and `owners` has the row that each is from."""
+    """BM25, from an inverted list for each term.
+
+    The passages of long texts have inverted lists of their own, and `owners` has the row that each is from.
+    """
 
     counted = np.float32
 
@@ -52,21 +60,21 @@ class TextColumn(TokenColumn):
         texts = [value or "" for value in values]
         sized = zip(texts, accumulate(map(len, texts)), strict=True)
         for _, batch in groupby(sized, lambda pair: pair[1] // _BATCH_CHARS):
-            self._take([text for text, _ in batch])
+            self._add_batch([text for text, _ in batch])
 
-    def _take(self, texts: list[str]) -> None:
-        first, (codes, bounds) = len(self.sizes.data), self._coded(texts)
+    def _add_batch(self, texts: list[str]) -> None:
+        first, (codes, bounds) = len(self.sizes.data), self._encode(texts)
         terms = np.diff(bounds)
-        self.sizes.extend(np.where(terms, self._post(self.postings, first, codes, terms), -1))
+        self.sizes.extend(np.where(terms, self._add_postings(self.postings, first, codes, terms), -1))
         cuts = [(row, start) for row, count in enumerate(terms.tolist()) for start in tokenize.passage_starts(count)]
         if cuts:
             rows, starts = np.transpose(cuts)
             codes = codes[np.add.outer(bounds[rows] + starts, np.arange(tokenize.PASSAGE)).ravel()]
             terms = np.full(len(cuts), tokenize.PASSAGE)
-            self.passage_sizes.extend(self._post(self.passages, len(self.owners.data), codes, terms))
+            self.passage_sizes.extend(self._add_postings(self.passages, len(self.owners.data), codes, terms))
             self.owners.extend(first + rows)
 
-    def _coded(self, texts: list[str]) -> tuple[Array, Array]:
+    def _encode(self, texts: list[str]) -> tuple[Array, Array]:
         """The codes of the texts' terms, end to end, and where each text begins and ends among them."""
         # Each distinct chunk is turned into codes once, which leaves one look-up for each chunk of a text.
         chunks, places, bounds = Vocabulary(), [], [0]
@@ -80,7 +88,7 @@ class TextColumn(TokenColumn):
         ends = np.concatenate([[0], widths[at].cumsum()])
         return codes[np.arange(ends[-1]) + (widths.cumsum()[at] - ends[1:]).repeat(widths[at])], ends[bounds]
 
-    def _post(self, postings: Postings, first: int, codes: Array, terms: Array) -> Array:
+    def _add_postings(self, postings: Postings, first: int, codes: Array, terms: Array) -> Array:
         """Add rows from `first` on, each with its next so many `terms` of `codes`, and give their lengths."""
         pairs, counts = np.unique(
             codes.astype(np.int64) << 32 | np.arange(len(terms)).repeat(terms), return_counts=True
@@ -96,13 +104,15 @@ class TextColumn(TokenColumn):
     def rarity(self) -> Rarity:
         population, plain = self._population(), super().rarity()
 
-        def measured() -> Rarity:
+        def compute() -> Rarity:
             total = (self.sizes.data.clip(0, MAX_COUNTED_LENGTH) * population.live.data).sum()
             return replace(plain, mean_length=float(total) / max(plain.cases, 1))
 
-        return population.memo.get_or_make((self, "capped rarity"), measured) if len(self.owners.data) else plain
+        return population.memo.get_or_make((self, "capped rarity"), compute) if len(self.owners.data) else plain
 
-    def _credits(self, postings: Postings, lengths: Array, weights: dict[str, float], own: float) -> list[_Credit]:
+    def _credits(
+        self, postings: Postings, lengths: Array, weights: dict[str, float], self_score: float
+    ) -> list[_Credit]:
         # BM25's credit for a term in each row holds until the next write changes the lengths.
         known: dict[str, tuple[Array, Array]] = self._population().memo.get_or_make((postings, "credit"), dict)
         rarity = self.rarity()
@@ -111,19 +121,19 @@ class TextColumn(TokenColumn):
                 rows, counts = postings.of(self.vocabulary.code(term))
                 if len(rows):
                     known[term] = rows, saturation(counts.astype(float), lengths.take(rows), rarity)
-        return [(*known[term], weight / own) for term, weight in weights.items() if term in known]
+        return [(*known[term], weight / self_score) for term, weight in weights.items() if term in known]
 
-    def _shares(self, postings: Postings, lengths: Array, weights: dict[str, float], own: float) -> Array:
-        shares = np.zeros(len(lengths))
-        for rows, credit, worth in self._credits(postings, lengths, weights, own):
-            np.add.at(shares, rows, credit * worth)
-        return shares
+    def _raw_scores(self, postings: Postings, lengths: Array, weights: dict[str, float], self_score: float) -> Array:
+        scores = np.zeros(len(lengths))
+        for rows, credit, term_weight in self._credits(postings, lengths, weights, self_score):
+            np.add.at(scores, rows, credit * term_weight)
+        return scores
 
     def scores(self, value: Any) -> Scores:
-        asked, size = tokenize.bag_of_words(value), len(self.sizes.data)
-        if len(self.owners.data) or len(asked.counts) > _LOOKED_UP or size < _FEW:
+        query, size = tokenize.bag_of_words(value), len(self.sizes.data)
+        if len(self.owners.data) or len(query.counts) > _MAX_LOOKUP_TERMS or size < _MIN_LOOKUP_ROWS:
             return dense_scores(self.keywords(value))
-        credits = self._credits(self.postings, self.sizes.data, *term_weights(asked, self.rarity()))
+        credits = self._credits(self.postings, self.sizes.data, *term_weights(query, self.rarity()))
         everywhere = cache(lambda: self.keywords(value))
         known: dict[int, float] = {}
 
@@ -131,17 +141,17 @@ class TextColumn(TokenColumn):
             if not isinstance(rows, slice) and len(rows) * max(4, len(credits)) <= max(1000, size // 16):
                 wanted = rows.tolist()
                 if new := [row for row in wanted if row not in known]:
-                    known.update(zip(new, _looked_up(credits, np.array(new, np.int32)).tolist(), strict=True))
-                shares = np.array([known[row] for row in wanted])
+                    known.update(zip(new, _scores_by_lookup(credits, np.array(new, np.int32)).tolist(), strict=True))
+                scores = np.array([known[row] for row in wanted])
                 # Only `keywords` tells the same text from one that outscores it.
-                if shares.max(initial=0) <= _WHOLE:
-                    return np.asarray(soft_cap(shares))
+                if scores.max(initial=0) <= _FULL_SCORE:
+                    return np.asarray(soft_cap(scores))
             return everywhere()[rows]
 
         def add(levels: Array, units: float) -> float:
             rough = np.zeros(size, np.float32)
-            for rows, credit, worth in credits:
-                np.add.at(rough, rows, (credit * (worth * units)).astype(np.float32))
+            for rows, credit, term_weight in credits:
+                np.add.at(rough, rows, (credit * (term_weight * units)).astype(np.float32))
             if rough.max() > units:
                 rough[rough > units] = units
             levels += rough.astype(np.uint8)
@@ -151,24 +161,20 @@ class TextColumn(TokenColumn):
         return Scores(at, add)
 
     def keywords(self, value: str) -> Array:
-        asked, rarity = tokenize.bag_of_words(value), self.rarity()
-        weights, own = term_weights(asked, rarity)
-        shares = self._shares(self.postings, self.sizes.data, weights, own)
+        """The exact keyword score of every row."""
+        query, rarity = tokenize.bag_of_words(value), self.rarity()
+        weights, self_score = term_weights(query, rarity)
+        scores = self._raw_scores(self.postings, self.sizes.data, weights, self_score)
         if len(self.owners.data):
             lengths = passage_length(self.passage_sizes.data, rarity)
-            np.maximum.at(shares, self.owners.data, self._shares(self.passages, lengths, weights, own))
-        near = np.flatnonzero(shares > _WHOLE)
-        same = near[self.sizes.data[near] == asked.length]
+            np.maximum.at(scores, self.owners.data, self._raw_scores(self.passages, lengths, weights, self_score))
+        near = np.flatnonzero(scores > _FULL_SCORE)
+        same = near[self.sizes.data[near] == query.length]
         for term in weights if len(same) else ():
             rows, counts = self.postings.of(self.vocabulary.code(term))
-            same = np.intersect1d(same, rows[counts == asked.counts[term]], assume_unique=True)
-        soft_cap(shares)[same] = 1
-        return shares
-
-
-EMBEDDING_WEIGHT = 0.6
-# Until this share of the cases has vectors, those that have would crowd out the rest.
-MIN_EMBEDDED_SHARE = 0.9
+            same = np.intersect1d(same, rows[counts == query.counts[term]], assume_unique=True)
+        soft_cap(scores)[same] = 1
+        return scores
 
 
 class EmbeddedTextColumn(TextColumn):
@@ -211,14 +217,17 @@ class EmbeddedTextColumn(TextColumn):
         return np.where(keys[places] == digests, places, -1)
 
     def _coverage(self) -> tuple[Array, bool]:
-        def measured() -> tuple[Array, bool]:
+        """Each row's place among the embedded texts, and whether enough rows have one."""
+
+        def compute() -> tuple[Array, bool]:
             places = self._places(self.digests.data)
             wanted = self._population().live.data & (self.digests.data != 0)
             return places, bool(np.count_nonzero(wanted & (places >= 0)) >= max(1, MIN_EMBEDDED_SHARE * wanted.sum()))
 
-        return self._population().memo.get_or_make((self, "coverage"), measured)
+        return self._population().memo.get_or_make((self, "coverage"), compute)
 
     def usable(self) -> bool:
+        """Whether enough cases have vectors, from the model that is now in use."""
         return self._coverage()[1] and same_model(self.embedder().fingerprint, self.model.data)
 
     def scores(self, value: Any) -> Scores:
@@ -227,9 +236,9 @@ class EmbeddedTextColumn(TextColumn):
             return dense_scores(keywords)
         matrix, places = self.numbers.data.reshape(-1, len(self.model.data)), self._coverage()[0]
         # A stored text needs no model, which keeps tuning and `like` quick.
-        own = self._places(np.array([digest(value)]))[0]
-        start, end, *_ = *self.starts.data[max(own, 0) : own + 2], len(matrix)
-        asked = (self.embedder().query(value) if own < 0 else matrix[start:end]).sum(axis=0)
-        cosines = np.maximum.reduceat(matrix @ (asked / max(np.linalg.norm(asked), 1e-30)), self.starts.data)
+        stored = self._places(np.array([digest(value)]))[0]
+        start, end, *_ = *self.starts.data[max(stored, 0) : stored + 2], len(matrix)
+        query = (self.embedder().query(value) if stored < 0 else matrix[start:end]).sum(axis=0)
+        cosines = np.maximum.reduceat(matrix @ (query / max(np.linalg.norm(query), 1e-30)), self.starts.data)
         blended = (1 - EMBEDDING_WEIGHT) * keywords + EMBEDDING_WEIGHT * cosines[places].clip(0, 1)
         return dense_scores(np.where((places < 0) | (keywords == 1), keywords, blended))
