@@ -79,3 +79,11 @@ def test_json_is_read_as_typed_text_is_but_valid_values_keep_their_meaning(parse
     }
     with pytest.raises(InputError, match='"area_m2": "big" is not a number'):
         parser.features({"area_m2": "big"})
+
+
+@pytest.mark.parametrize(
+    ("text", "stored", "expected"),
+    [("no", [True], False), ("3", [1, 2], 3), ("007", [1, 2], "007"), ("3", [1, "a"], "3"), ("no", ["se"], "no")],
+)
+def test_a_new_label_takes_the_type_of_the_stored_ones(text, stored, expected):
+    assert repr(parse_value(text, Category(), stored)) == repr(expected)

@@ -130,7 +130,9 @@ def _condition(target: Field, kind: Any, operand: Any) -> Condition:
         if target.kind not in ("set", "other") or target.source == "case":
             raise InputError(f'{quote(kind)} is for sets and lists. Use "in" for one of several values.')
         return Condition(target, kind, tuple(operands))
-    if kind in ORDERINGS and (target.kind == "set" or not (is_number(operand) or type(operand) is str)):
+    # An ordered feature checks its own bounds, which may be any value of its type.
+    is_bound = operand is not None and (target.kind == "number" or is_number(operand) or type(operand) is str)
+    if kind in ORDERINGS and (target.kind == "set" or not is_bound):
         raise InputError(f"{quote(kind)} compares one number, time or text with another, not with {quote(operand)}.")
     return Condition(target, kind, tuple(_operand(target, value) for value in operands))
 

@@ -338,10 +338,12 @@ def is_quoted(text: str) -> bool:
 
 
 def match_spellings(texts: Collection[Any], stored: Collection[Any]) -> list[Any]:
-    """Each text as the first stored label that it spells, or unchanged. An exact match wins, and other values pass.
+    """Each text as the first stored label that it spells. An exact match wins, and values other than text pass.
 
-    >>> match_spellings(["Acme", "2", "yes", "new"], ["acme", 2, True])
-    ['acme', 2, True, 'new']
+    A new label stays text, but for yes or no beside a stored bool, and a number among nothing but numbers.
+
+    >>> match_spellings(["Acme", "2", "yes", "no", "new"], ["acme", 2, True])
+    ['acme', 2, True, False, 'new']
     """
     exact = {label for label in stored if isinstance(label, str)}
     if not stored or all(not isinstance(text, str) or text in exact for text in texts):
@@ -353,10 +355,16 @@ def match_spellings(texts: Collection[Any], stored: Collection[Any]) -> list[Any
             first_places.setdefault(("text", fold(label)), place)
         elif isinstance(label, int | float):
             first_places.setdefault(("boolean" if isinstance(label, bool) else "number", label), place)
+    types = {label_type for label_type, _ in first_places}
 
     def match(text: str) -> Any:
         readings = (("text", fold(text)), ("boolean", BOOLEANS.get(fold(text))), ("number", read_number(text, ".")))
         places = [first_places[reading] for reading in readings if reading in first_places]
-        return labels[min(places)] if places else text
+        if places:
+            return labels[min(places)]
+        if "boolean" in types and len(text) > 1 and fold(text) in BOOLEANS:
+            return BOOLEANS[fold(text)]
+        is_number = types == {"number"} and (is_plain_integer(text) or is_plain_decimal(text))
+        return read_number(text, ".") if is_number else text
 
     return [match(text) if isinstance(text, str) and text not in exact else text for text in texts]

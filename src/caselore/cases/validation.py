@@ -17,7 +17,7 @@ _encoder = msgspec.json.Encoder()
 _sorting_encoder = msgspec.json.Encoder(order="sorted")
 decode_json = msgspec.json.Decoder().decode
 _LARGEST, _SMALLEST = limits.MAGNITUDE, -limits.MAGNITUDE
-# A character takes 1 of the budget. An item takes 8, and at least 2 bytes of JSON, so whatever fits in a case is within it.
+# A character takes 1 of the budget. An item takes 8, and is at least 2 bytes of JSON, so any case fits.
 _BUDGET, _ITEM_COST = 4 * limits.CASE_BYTES, 8
 
 

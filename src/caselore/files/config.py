@@ -8,7 +8,7 @@ from typing import Any
 from caselore.cases import limits, validation
 from caselore.files.streams import Stream
 
-# The YAML scanner looks ahead from item open bracket, which takes seconds for a long run of them.
+# The YAML scanner looks ahead from each open bracket, which takes seconds for a long run of them.
 _BRACKETS = re.compile(r"[\[{]{100}")
 
 

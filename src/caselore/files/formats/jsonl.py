@@ -96,7 +96,7 @@ def _has_usual_shape(record: dict[str, Any]) -> bool:
 
 
 def _flat_grid(stream: Stream) -> Grid:
-    """The objects as a table, with a column for values key. Keys that differ only in case share one."""
+    """The objects as a table, with a column for each key. Keys that differ only in case share one."""
     headers: list[str] = []
     places: dict[str, int] = {}
     by_spelling: dict[str, int] = {}
