@@ -81,7 +81,7 @@ def test_closed_pipe_is_quiet(jobs, words):
 def test_json_query_loads_neither_rich_nor_the_file_readers(jobs):
     script = "import sys, caselore.cli as c; c.main(['retrieve', 'rooms=1', '--json']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()
-    assert not {"rich", "pydantic", "caselore.files.reading"} & set(loaded)
+    assert not {"rich", "pydantic", "caselore.files.tables"} & set(loaded)
 
 
 @pytest.mark.parametrize("text", ["-Werror fails", "--force is ignored"])

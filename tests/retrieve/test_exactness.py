@@ -226,7 +226,7 @@ class Model:
 def live_through(kinds, seed, few, steps):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(topk, "_FEW", few)
-        patch.setattr(texts, "_FEW", few)
+        patch.setattr(texts, "_MIN_LOOKUP_ROWS", few)
         model = Model(f"{folder}/lore.db", kinds, random.Random(seed))
         try:
             for step in steps:

@@ -55,7 +55,7 @@ def test_pruning_changes_no_answer_as_cases_come_and_go(book, names, monkeypatch
 
     def answer(few, **query):
         monkeypatch.setattr(topk, "_FEW", few)
-        monkeypatch.setattr(texts, "_FEW", few)
+        monkeypatch.setattr(texts, "_MIN_LOOKUP_ROWS", few)
         return book.retrieve(**query, track=False).matches
 
     for _ in range(8):

@@ -52,11 +52,6 @@ def requires_extra(what: str, extra: str) -> Iterator[None]:
         raise missing_extra(what, extra, error) from error
 
 
-def needs_extra(what: str, extra: str) -> str:
-    """The sentence for something whose optional dependencies are not installed."""
-    return str(missing_extra(what, extra))
-
-
 class Argument(NamedTuple):
     """A parameter that a message names, with a value to pass if there is one. Each interface spells it its own way.
 

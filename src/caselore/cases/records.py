@@ -133,9 +133,6 @@ class Step(Record):
 class Case(_BulkRecord):
     """A problem, and what was done about it. It needs a problem text or at least one feature.
 
-    >>> Case(problem="Leak under the sink", features={"tags": {"urgent", "kitchen"}, "rooms": None}).features
-    {'tags': ['kitchen', 'urgent']}
-
     Args:
         id: Its name in the casebook. With none, it gets one when it is retained.
         problem: What was wrong or wanted, in words.
@@ -144,6 +141,10 @@ class Case(_BulkRecord):
         plan: The steps that were taken. Each is a `Step`, a mapping of its fields, or only its action.
         meta: JSON values by name, which can be filtered by but are never scored.
         created_at: When the case arose. By default, when it is retained. A time with no zone is in UTC.
+
+    Examples:
+        >>> Case(problem="Leak under the sink", features={"tags": {"urgent", "kitchen"}, "rooms": None}).features
+        {'tags': ['kitchen', 'urgent']}
     """
 
     id: str | None = None

@@ -59,9 +59,6 @@ class Schema:
     def infer(cls, records: Iterable[Any]) -> "Schema":
         """Choose a type and a scale for each feature of some cases.
 
-        >>> Schema.infer([{"features": {"tags": ["a"]}}, {"features": {"tags": ["a", "b"]}}]).features
-        {'tags': Set(weight=1.0, rarity=False)}
-
         Args:
             records: `Case` objects, or mappings with their features under "features".
 
@@ -70,6 +67,10 @@ class Schema:
 
         Raises:
             InputError: If no built-in type suits all of a feature's values.
+
+        Examples:
+            >>> Schema.infer([{"features": {"tags": ["a"]}}, {"features": {"tags": ["a", "b"]}}]).features
+            {'tags': Set(weight=1.0, rarity=False)}
         """
         return cls(infer_features(records))
 

@@ -26,12 +26,13 @@ _MAX_SEQUENCE_ITEMS = 10_000
 class Category(Feature):
     """One text, number or bool, which matches only itself unless a table says otherwise.
 
-    >>> Category(table={"van": {"truck": 0.6}}).similarity("truck", "van")
-    0.6
-
     Args:
         weight: How much the feature counts beside the others.
         table: Similarities from 0 to 1 between pairs of labels. An entry holds both ways unless its reverse is given.
+
+    Examples:
+        >>> Category(table={"van": {"truck": 0.6}}).similarity("truck", "van")
+        0.6
     """
 
     traits: ClassVar[Traits] = Traits(labels=True)
@@ -85,12 +86,13 @@ class Category(Feature):
 class Set(Feature):
     """A list of labels in no order, compared by the Jaccard index: shared members over all members.
 
-    >>> Set().similarity(["a", "b"], ["b", "c", "d"]), Set().similarity([], [])
-    (0.25, 1.0)
-
     Args:
         weight: How much the feature counts beside the others.
         rarity: Whether members that few cases have count more.
+
+    Examples:
+        >>> Set().similarity(["a", "b"], ["b", "c", "d"]), Set().similarity([], [])
+        (0.25, 1.0)
     """
 
     traits: ClassVar[Traits] = Traits(labels=True, listed=True, members=True, hint="with commas")
@@ -133,12 +135,13 @@ class Set(Feature):
 class Paths(Set):
     """A list of paths, such as the files of a change, compared by a cosine over them and the directories above them.
 
-    >>> round(Paths().similarity(["src/db/pool.py"], ["src/db/query.py"]), 2)
-    0.67
-
     Args:
         weight: How much the feature counts beside the others.
         rarity: Whether paths and directories that few cases have count more.
+
+    Examples:
+        >>> round(Paths().similarity(["src/db/pool.py"], ["src/db/query.py"]), 2)
+        0.67
     """
 
     # Not labels, which are respelled: two files may differ only in case.
@@ -187,11 +190,12 @@ class Sequence(Feature):
 
     An edit adds, removes or replaces an item, or swaps two neighbours.
 
-    >>> Sequence().similarity(["pull", "build", "test", "ship"], ["pull", "test", "build", "ship"])
-    0.75
-
     Args:
         weight: How much the feature counts beside the others.
+
+    Examples:
+        >>> Sequence().similarity(["pull", "build", "test", "ship"], ["pull", "test", "build", "ship"])
+        0.75
     """
 
     traits: ClassVar[Traits] = Traits(labels=True, listed=True, hint="in order, with commas")

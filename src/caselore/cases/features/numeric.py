@@ -54,9 +54,6 @@ def check_curve(curve: str, known: Sequence[str] = CURVES) -> None:
 class Number(Feature):
     """An amount, compared by a curve over the distance between two numbers.
 
-    >>> Number(scale=4, curve="linear").similarity(1, 2), Number(curve="ratio").similarity(50, 200)
-    (0.75, 0.25)
-
     Args:
         weight: How much the feature counts beside the others.
         scale: The distance that counts as one unit on the curve. With none, and no `quantiles`, log space is used,
@@ -65,6 +62,10 @@ class Number(Feature):
         log: Whether to measure the distance in log space, between ln(1 + x / unit).
         unit: With `log`, the size below which numbers are about evenly spaced.
         quantiles: Sample values. With them, the distance is between the numbers' ranks among them, from 0 to 1.
+
+    Examples:
+        >>> Number(scale=4, curve="linear").similarity(1, 2), Number(curve="ratio").similarity(50, 200)
+        (0.75, 0.25)
     """
 
     traits: ClassVar[Traits] = Traits(numeric=True, ordered=True, hint="a number")
@@ -176,13 +177,14 @@ def _three_digits(number: float) -> float:
 class Date(Feature):
     """A date or time, compared by a curve over the time between two of them.
 
-    >>> Date(scale=10, curve="linear").similarity("2026-03-01", "2026-03-06T00:00:00Z")
-    0.5
-
     Args:
         weight: How much the feature counts beside the others.
         scale: The time that counts as one unit on the curve, in days or as a `timedelta`.
         curve: "gaussian", "linear" or "exponential".
+
+    Examples:
+        >>> Date(scale=10, curve="linear").similarity("2026-03-01", "2026-03-06T00:00:00Z")
+        0.5
     """
 
     traits: ClassVar[Traits] = Traits(ordered=True, hint="year-month-day")
@@ -240,12 +242,13 @@ def _is_iso_date(value: Any) -> bool:
 class Vector(Feature):
     """A list of numbers, such as an embedding, compared by cosine. Opposed vectors score 0.
 
-    >>> Vector().similarity([3, 4], [1, 0])
-    0.6
-
     Args:
         weight: How much the feature counts beside the others.
         dimensions: How many numbers each vector has. With none, the first vector that is retained settles it.
+
+    Examples:
+        >>> Vector().similarity([3, 4], [1, 0])
+        0.6
     """
 
     traits: ClassVar[Traits] = Traits(long=True, filterable=False, hint="numbers, with commas")

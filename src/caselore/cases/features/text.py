@@ -83,14 +83,15 @@ class Text(Feature):
     The same words score 1, and no shared word 0. A long text scores as a whole or as its best passage, whichever is
     higher.
 
-    >>> Text().similarity("entity manager", "EntityManager is closed") > 0.7
-    True
-
     Args:
         weight: How much the text counts beside the other parts.
         embedder: Blends the keyword score with the cosine of the texts' embeddings. It is "default", the name or
             folder of an ONNX model, or a function from a list of texts to their vectors.
         memory: A text memory from `caselore.memories`, which scores the text instead. Only for a schema's problem.
+
+    Examples:
+        >>> Text().similarity("entity manager", "EntityManager is closed") > 0.7
+        True
     """
 
     traits: ClassVar[Traits] = Traits(text=True, long=True)
