@@ -90,7 +90,7 @@ def _part_names(case: Case) -> list[str]:
 
 @presenter(positional=["case_id", "success"])
 def record_outcome(call: Call) -> None:
-    if not any(call.typed[name] for name in ("success", "agent", "results", "note")):
+    if call.typed["success"] is None and not any(call.typed[name] for name in ("agent", "results", "note")):
         raise UsageError("There is nothing to record. Give yes or no, --result, --agent or --note.")
     _show_track_record(call, "Recorded")
 
