@@ -1,6 +1,7 @@
 import pytest
 
 import caselore
+from caselore.files import read
 from caselore.operations import OPERATIONS, Group, Operation
 
 
@@ -65,6 +66,20 @@ def test_agent_finds_its_stored_spelling_in_every_verb(jobs):
     jobs("retain Drip --success no --agent Acme")
     agents = [each["value"] for each in jobs.json("values agent")]
     assert [agent for agent in agents if agent.lower() == "acme"] == ["acme"]
+
+
+def test_error_names_a_flag_here_and_an_argument_in_python(cli, tmp_path):
+    (tmp_path / "one.csv").write_text("problem,day\nLeak,03/04/2026\n")
+    assert "--date-order dmy" in cli("retrieve leak --from one.csv --date day", code=1)
+    with pytest.raises(caselore.InputError, match='date_order="dmy"'):
+        list(read("one.csv", date="day"))
+
+
+def test_import_notes_name_flags(cli, tmp_path):
+    (tmp_path / "plain.csv").write_text("rooms,trade\n1,roofing\n2,plumbing\n")
+    notes = " ".join(cli.json("import plain.csv")["notes"])
+    assert "--id" in notes
+    assert "id=" not in notes
 
 
 def test_problem_text_that_comes_late_is_not_reported_missing(cli):

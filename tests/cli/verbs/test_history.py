@@ -27,9 +27,9 @@ def test_feedback_does_not_move_confidence(jobs):
 
 
 def test_values_are_counted_with_the_commonest_first(cli):
-    for number, words in enumerate(["zone=a rooms=1", "zone=b rooms=2", "zone=b rooms=2"]):
+    for number, words in enumerate(["zone=a urgent=yes", "zone=b urgent=no", "zone=b urgent=no"]):
         cli(f"retain Leak {words} --id {number}")
-    assert cli.json("values Rooms") == [{"value": 2, "count": 2}, {"value": 1, "count": 1}]
+    assert cli.json("values Urgent") == [{"value": False, "count": 2}, {"value": True, "count": 1}]
     assert cli("values zone").split() == ["cases", "value", "2", "b", "1", "a"]
     assert cli.json("values zone -n 1") == [{"value": "b", "count": 2}]
     assert "No active case" in cli("values meta.region")

@@ -14,9 +14,9 @@ from caselore.cases.errors import quote
 from caselore.cases.format import as_text, format_number, pluralize
 from caselore.cases.parser import check_units, name_key, stored_name
 from caselore.cli.calls import Call, presenter
-from caselore.cli.commands import Argument, Option, UsageError
+from caselore.cli.commands import Argument, Option, UsageError, with_flags
 from caselore.cli.display import draw, note_lines, one_line, table, text
-from caselore.cli.sources import Database, FileOptions, book_name_for, check_cases, known_roles
+from caselore.cli.sources import Database, FileOptions, book_name_for, check_cases, file_flags, known_roles
 from caselore.cli.syntax import json_or_text
 from caselore.cli.terminal import Output, confirm, echo, progress_bar, with_progress
 from caselore.cli.verbs.curation import Yes, show_removal
@@ -41,6 +41,8 @@ def import_file(
 
     The casebook is --book, else the one named like the file, else the only one whose features fit, else a new one.
     """
+    from caselore.files.source import render_notes
+
     name, source = _choose_casebook(file, file_options, database)
     is_chosen_by_fit = database.book is None and name != book_name_for(file)
     # Checked first, since a bad row must not leave a casebook or a stored type behind.
@@ -56,7 +58,7 @@ def import_file(
         repeated = source.count - added
         changed = 0 if not repeated else None if before is None else len(before - _fingerprints(book, count_before))
 
-    notes = list(source.notes)
+    notes = render_notes(source, with_flags(file_flags()))
     if is_chosen_by_fit:
         notes.append(f"The file fits casebook {quote(name)}, so it went there. --book NAME chooses another.")
     summary = {

@@ -6,15 +6,13 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Annotated, Any
 
-from caselore import admin
+from caselore import RuleChange, Signal, Usage, admin
 from caselore.cases.errors import InputError
 from caselore.cases.format import format_value, pluralize
 from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import Argument, Option, UsageError
 from caselore.cli.display import format_day, one_line, print_columns, print_list
 from caselore.cli.terminal import Output, confirm, echo, warn
-from caselore.revise.rules import RuleChange
-from caselore.revise.signals import Signal, Usage
 
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Annotated, Any, cast
 
+from caselore import Usage
 from caselore.cases.format import pluralize
 from caselore.cases.results import Retrieval
 from caselore.cli.commands import Argument, Option, SubVerbs, UsageError
@@ -16,7 +17,6 @@ from caselore.cli.terminal import Output, echo, progress_bar, warn
 from caselore.cli.verbs.curation import format_usefulness, show_signals
 from caselore.garden import Garden, GardenMatch, Synced, folders
 from caselore.garden.hortora import Profiles
-from caselore.revise.signals import Usage
 
 Folder = Annotated[str, Argument(help="The folder of notes. It is never written to.")]
 

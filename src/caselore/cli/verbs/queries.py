@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caselore import Calibration, Match, Plan, Retrieval, Routing
+from caselore import Calibration, Match, Option, Plan, Retrieval, Routing
 from caselore.cases.errors import quote
 from caselore.cases.format import format_number, format_value, pluralize, round_to_interval
 from caselore.cases.schema import PROBLEM
@@ -14,8 +14,6 @@ from caselore.cli.precedents import AllParts, Show, precedent_blocks
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-
-    from caselore.reuse.route.decision import Option
 
 # How many precedents are shown, or named in a table's cell.
 _FEW = 3
@@ -128,7 +126,7 @@ def _show_routing(
     draw(*blocks)
 
 
-def _success_row(option: "Option", chosen: str) -> list[Any]:
+def _success_row(option: Option, chosen: str) -> list[Any]:
     return [
         text(one_line(option.agent), "bold" if option.agent == chosen else ""),
         interval_bar(option.low, option.success, option.high).append(f" {option.success:.2f}"),
