@@ -112,3 +112,12 @@ def test_empty_casebook_and_unrelated_query_say_so(jobs):
 def test_bad_arguments_are_refused(jobs, bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         jobs.calibrate(features={"size": 1}, **bad)
+
+
+def test_a_subclass_of_number_is_estimated(memory):
+    class Area(Number):
+        pass
+
+    book = memory.casebook("jobs", Schema({"size": Area(), "kind": Category()}))
+    book.retain_many(job(size, cost=n, kind=kind) for n in range(10) for size, kind in ((5, "a"), (50, "b")))
+    assert book.calibrate(None, {"kind": "b"}).stats["size"].estimate == pytest.approx(50, rel=0.05)

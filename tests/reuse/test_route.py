@@ -180,3 +180,16 @@ def test_as_of_routes_on_what_was_known_then(book):
         book.retain({"id": str(day), "features": {"kind": "api"}, "created_at": f"2026-01-{day:02}"}, outcomes)
     assert book.route(None, {"kind": "api"}).agent == "bob"
     assert book.route(None, {"kind": "api"}, as_of="2026-01-07").agent == "ann"
+
+
+@pytest.mark.parametrize("names", [("input_tokens", "output_tokens"), ("p50_ms", "p95_ms")])
+def test_costs_may_name_similar_results_before_both_are_reported(book, names):
+    book.retain_many(tried("ann", "api", 0.9, 5, **{names[0]: 10}))
+    routing = book.route(None, {"kind": "api"}, costs=dict.fromkeys(names, 0.01))
+    assert routing.options[0].utility == pytest.approx(routing.options[0].success - 0.1)
+    assert f'No outcome has the result "{names[1]}" yet, so its cost was ignored.' in routing.notes
+
+
+def test_a_cost_for_a_related_result_is_no_slip(book):
+    book.retain_many(tried("ann", "api", 0.9, 5, input_tokens=10))
+    assert book.route(None, {"kind": "api"}, costs={"output_tokens": 0.01}).agent == "ann"

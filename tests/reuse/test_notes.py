@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from caselore import Category, InputError, Number, Schema
+from caselore import Category, InputError, Number, Schema, Text
 
 PRICES = {"paint": 10, "roof": 100, "plumb": 30}
 
@@ -168,3 +168,10 @@ def test_hints_name_only_what_the_query_may_see(tickets):
 
     assert hints(None) == 3
     assert hints({"meta.secret": None}) == 0
+
+
+def test_one_search_text_put_to_several_parts_is_missed_only_once(memory):
+    book = memory.casebook("notes", Schema({"title": Text()}))
+    book.retain({"problem": "leak under the sink", "features": {"title": "plumbing"}})
+    assert not book.retrieve("leak", {"title": "leak"}).notes
+    assert book.retrieve("leak", {"title": "roof"}).notes == ("None of these cases shares a word with the title text.",)
