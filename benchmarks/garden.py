@@ -97,7 +97,7 @@ def timed(call, *arguments):
 
 def with_our_reader(content):
     note = notes.read(content)
-    return note.front, note.body
+    return note.front_matter, note.body
 
 
 def with_ruamel(content, yaml=YAML(typ="safe")):  # noqa: B008

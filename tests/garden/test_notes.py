@@ -119,13 +119,13 @@ FRONT = st.lists(LINE, min_size=1, max_size=2).map("\n".join)
 @settings(max_examples=1000, derandomize=True, deadline=None)
 @given(FRONT)
 def test_the_quick_reader_equals_the_yaml_library(text):
-    if (quick := frontmatter.plain(text)) is not None:
-        assert json.dumps(quick) == json.dumps(frontmatter.full(text))
+    if (quick := frontmatter.parse_simple(text)) is not None:
+        assert json.dumps(quick) == json.dumps(frontmatter.parse_yaml(text))
 
 
 def test_usual_front_matter_takes_the_quick_reader():
     text = "id: GE-1\ntitle: \"A: b\"\ntags: [a-b, 'c d']\nscore: 9\nlinks:\n  - https://x.y/z#w\nnone:\n"
-    assert frontmatter.plain(text) == frontmatter.full(text) != {}
+    assert frontmatter.parse_simple(text) == frontmatter.parse_yaml(text) != {}
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)

@@ -160,6 +160,13 @@ def test_the_search_verb_filters_on_front_matter_and_points_out_slips(plot, run)
     assert run("search", "--", "--force-with-lease").startswith("1. b")
 
 
+def test_the_command_line_names_its_own_flags_for_notes_that_a_ge_file_hides(plot, run):
+    for name in ("a.md", "b.md", "GE-1.md"):
+        plot.write(name, LEAK)
+    assert "sync once with --all-notes or --ge-only." in run("sync")
+    assert "leaves out 2 of" in run("sync", "--json")
+
+
 def test_the_verbs_name_each_entrys_file_and_mark_ratings_from_before_a_rewrite(plot, run):
     plot.write("java/a.md", LEAK, title="Dry pool")
     plot.write("GE-1.md", "Other")

@@ -182,7 +182,9 @@ def test_a_ge_file_that_hides_other_notes_is_reported_until_someone_chooses(plot
     assert "leaves out 1 of" in plot.problems()["GE-turbines.md"]
     assert plot.problems() == {}
     plot.write("b.md", CACHE)
-    assert "leaves out 2 of" in plot.problems()["GE-turbines.md"]
+    problem = plot.problems()["GE-turbines.md"]
+    assert "leaves out 2 of" in problem
+    assert problem.endswith("sync once with all_notes=True or all_notes=False.")
     Garden(plot.folder, plot.lore, all_notes=False)
     assert plot.problems() == {}
     Garden(plot.folder, plot.lore, all_notes=True)

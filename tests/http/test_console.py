@@ -129,6 +129,38 @@ def test_filters_combine_and_take_values_as_people_type_them(client, jobs):
     assert sorted(listed(client, page(client, "cases", **asked))) == sorted(each.case.id for each in expected) != []
 
 
+def test_values_that_only_a_late_case_has_are_offered_and_found_in_any_letter_case(client, lore):
+    book = lore.casebook("jobs")
+    book.retain_many({"id": f"c{number}", "features": {"trade": "plumbing"}} for number in range(1001))
+    book.retain_many([{"id": "late", "features": {"trade": "roofing"}, "meta": {"region": "north"}}])
+    form = page(client, "query").text
+    assert '<option value="roofing">' in form
+    assert '<option value="meta.region">' in form
+    for field, value in (("trade", "Roofing"), ("meta.region", "NORTH")):
+        assert listed(client, page(client, "cases", field=field, op="eq", value=value)) == ["late"]
+    book.retire("late")
+    assert listed(client, page(client, "cases", status="retired", field="trade", op="eq", value="Roofing")) == ["late"]
+
+
+def test_an_agent_typed_in_another_letter_case_is_the_known_agent(client, jobs):
+    known = set(jobs.values("agent"))
+    first, second = sorted(known)[:2]
+    post(client, "outcome", "j01", success="yes", agent=first.upper())
+    assert jobs.get("j01").outcomes[-1].agent == first
+    routing = words(page(client, "query", problem="leak", candidates=f"{first.upper()}, {second.upper()}"))
+    assert first in routing
+    assert first.upper() not in routing
+
+
+def test_subclasses_of_built_in_types_can_be_the_grids_rows(client, lore):
+    class Area(caselore.Number):
+        kind = "console-area"
+
+    book = lore.casebook("jobs", caselore.Schema({"area": Area()}))
+    book.retain_many([{"features": {"area": 3}, "outcomes": [{"agent": "acme", "success": True}]}])
+    assert "Success rate by area" in words(page(client, "agents"))
+
+
 def test_two_filters_on_a_set_both_hold(client, jobs):
     asked = {"field": ["tags", "tags"], "op": ["eq", "eq"], "value": ["leak", "kitchen"]}
     expected = jobs.scan({"tags": {"all": ["leak", "kitchen"]}})
@@ -203,8 +235,8 @@ def test_grid_bands_of_a_number_lead_to_every_case_once(client, jobs):
 
 
 def test_large_casebook_is_read_once_and_its_queue_still_drops_what_was_handled(client, jobs, monkeypatch):
-    monkeypatch.setattr(background, "LARGE", 10)
-    monkeypatch.setattr(background, "_PATIENCE", 0.001)
+    monkeypatch.setattr(background, "LARGE_CASEBOOK", 10)
+    monkeypatch.setattr(background, "_WAIT_SECONDS", 0.001)
     before = listed(client, page(client, "queue"))
     assert len(before) == 60
     assert listed(client, page(client, "cases", status="retired")) == []

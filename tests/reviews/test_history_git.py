@@ -108,6 +108,7 @@ def test_committer_reviews_only_where_the_message_shows_a_review(repo, history):
         "Reviewers: Bo Li <bo@example.org>, Cy\nNg <cy@example.org>\nCo-authored-by: Di <di@example.org>",
         "Reviewers: Bo Li\n <bo@example.org>, Cy Ng\n <cy@example.org>\n\nCloses #3 from di@example.org",
         "Reviewers: Bo Li <bo@example.org> Cy Ng (cy@example.org)",
+        "Reviewers: Bo Li <bo@example.org> and @Cy Ng",
         "Reviewers: Bo Li and Cy Ng, Ann, dependabot[bot]\nThanks to all",
     ],
 )
@@ -266,8 +267,8 @@ def test_limit_keeps_the_latest_changes(repo, history):
 
 
 def test_sync_that_runs_out_of_time_goes_on_next_time(repo, history, monkeypatch):
-    monkeypatch.setattr("caselore.reviews.history.records.SYNC_SECONDS", -1)
-    monkeypatch.setattr("caselore.reviews.history.sync._BATCH", 2)
+    monkeypatch.setattr("caselore.reviews.history.sync._READ_SECONDS", -1)
+    monkeypatch.setattr("caselore.reviews.history.sync._BATCH_SIZE", 2)
     for name in "abc":
         repo.commit(name, "a.py")
     assert [set(history(repo)), set(history(repo))] == [{"b", "c"}, {"a", "b", "c"}]

@@ -1,30 +1,38 @@
-"""The garden's public operations."""
+"""`Garden`: the public interface to a folder of markdown notes."""
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from caselore import InputError, Lore, Match, NotFoundError, Retrieval, Text
+from caselore import InputError, Lore, NotFoundError, Retrieval
 from caselore.cases.errors import quote
-from caselore.garden import entries, folders, freshness, manifest, notes, search, sync
-from caselore.garden.entries import GardenEntry, GardenMatch, Synced
-from caselore.garden.manifest import Manifest
-from caselore.garden.sync import file_stem
-
-_MATCH = [each.name for each in fields(Match)]
-_MOST = 10_000
-# With embeddings every entry is a little like every search.
-_NOISE = 0.1
+from caselore.garden import entries, folders
+from caselore.garden.entries import GardenEntry
+from caselore.garden.manifest import Manifest, open_casebook
+from caselore.garden.search import search_entries
+from caselore.garden.sync import Synced, sync_folder
 
 
 class Garden:
-    """A folder of markdown notes, mirrored in the casebook `book`. The folder is never written to.
+    """A folder of markdown notes, mirrored in a casebook. The folder is never written to.
 
-    `embedder` is as in `Text`. None keeps the one in use, and False turns embeddings off.
-    `name` chooses the casebook, which is otherwise found by the folder.
-    `all_notes` says whether other files are entries beside `GE-*` ones, and is remembered.
+    Args:
+        folder: The folder that holds the notes, at any depth.
+        lore: The database that keeps the mirror, from `caselore.open`.
+        embedder: An embedding model's name or function, as in `Text`. None keeps the one in use, and False turns
+            embeddings off.
+        name: The casebook to use. By default it is the one that already mirrors this folder, or a new one.
+        all_notes: Whether other markdown files are entries too, in a folder that has `GE-*` files. The choice is
+            stored, and None keeps it.
+
+    Attributes:
+        folder: The folder's absolute path, with links resolved.
+        book: The casebook that mirrors the folder. Feedback and citations are recorded on it.
+
+    Raises:
+        NotFoundError: The folder does not exist.
+        InputError: An argument is invalid, or the casebook `name` holds something other than this garden.
     """
 
     def __init__(
@@ -42,17 +50,30 @@ class Garden:
             raise InputError(f"all_notes must be True, False or None, not {quote(all_notes)}.")
         self.folder = Path(folders.resolve_folder(folder))
         with folders.lock_folder(str(self.folder)):
-            book = manifest.open_casebook(lore, str(self.folder), name)
+            book = open_casebook(lore, str(self.folder), name)
             if embedder is None:
                 embedder = book.schema.problem.embedder
             self.book = lore.casebook(book.name, entries.schema(None if embedder is False else embedder))
-            self._ledger = Manifest(self.book)
+            self._manifest = Manifest(self.book)
             if all_notes is not None:
-                self._ledger.note(all_notes=all_notes)
+                self._manifest.update_header(all_notes=all_notes)
 
     def sync(self, *, embed: bool = True, progress: Callable[[int, int], object] | None = None) -> Synced:
-        """Take in what changed in the folder. `progress` gets (done, total), for files and then for embeddings."""
-        synced = sync.sync_folder(str(self.folder), self.book, self._ledger, progress)
+        """Bring the casebook up to date with the folder.
+
+        An entry keeps its feedback when its file is edited or moved. One whose file is gone is retired.
+
+        Args:
+            embed: Whether to embed new and changed entries now, if the garden has an embedder.
+            progress: Called with `(done, total)`, first for files and then for embeddings.
+
+        Returns:
+            How many entries changed in each way, and what is wrong with any file.
+
+        Raises:
+            NotFoundError: The folder is gone, or its drive seems to be unmounted.
+        """
+        synced = sync_folder(str(self.folder), self.book, self._manifest, progress)
         if embed:
             self.book.embed(progress)
         return synced
@@ -66,59 +87,59 @@ class Garden:
         stack: Mapping[str, Any] | str | None = None,
         track: bool = True,
     ) -> Retrieval:
-        """The best entries for `text`, as `GardenMatch`es, ranked with feedback, age and the caller's `stack`."""
-        if not isinstance(text, str) or not text.strip():
-            raise InputError(f"Give some text to search for, not {quote(text)}.")
-        if type(limit) is not int or not 1 <= limit <= _MOST:
-            raise InputError(f"limit must be a whole number from 1 to {_MOST:,}, not {quote(limit)}.")
-        parts, where = entries.asked(text), search.plain(where)
-        found = self.book.retrieve(
-            text,
-            parts,
-            where=where,
-            track=track,
-            k=limit,
-            min_similarity=_NOISE if self.book.schema.problem.embedder else 1e-9,
-            rank="usefulness",
-            discount=freshness.discount(stack),
-        )
-        terms = Text.terms(text)
-        matches = (
-            GardenMatch(
-                **{name: getattr(match, name) for name in _MATCH},
-                title=entries.title_of(match.case),
-                passage=search.best_passage(entries.body_of(match.case), terms) or entries.title_of(match.case),
-            )
-            for match in found.matches
-        )
-        # Notes on the parts that the garden added to the query would mean nothing to its caller.
-        said = [note for note in found.notes if parts.keys().isdisjoint(note.split())]
-        for match in found.matches:
-            if notes.has_conflict(entries.body_of(match.case)):
-                said.append(f"{match.case.id} has an unresolved merge conflict, so its advice may be wrong.")
-        if not found.matches:
-            said += search.slips(self.book, where)
-        return replace(found, matches=tuple(matches), notes=tuple(said))
+        """Find the entries that best fit a text, ranked by similarity, feedback, age and versions.
+
+        Args:
+            text: What to search for, such as a question or an error message.
+            limit: The most entries to return, from 1 to 10,000.
+            where: A filter, as in `Casebook.retrieve`. `domain`, `type` and `tags` match in any letter case, and a
+                list of them means any of its members.
+            stack: The caller's versions, such as `{"jdk": 26}` or `"quarkus:3.36.1|jdk:26"`. Entries that were
+                verified on other versions rank lower.
+            track: Whether to log the search, so that it counts towards usage and can be explained later.
+
+        Returns:
+            A retrieval whose matches are `GardenMatch` objects, the best first.
+
+        Raises:
+            InputError: The text is empty, or `limit`, `where` or `stack` is invalid.
+        """
+        return search_entries(self.book, text, limit=limit, where=where, stack=stack, track=track)
 
     def entry(self, id: str) -> GardenEntry:
-        """The entry with this id, path or file name, also if it is retired."""
+        """Read one entry, as it was last synced. Retired entries can be read too.
+
+        Args:
+            id: The entry's id, its file's path within the folder, or its file's name if no other file has it.
+
+        Returns:
+            The entry, with its whole body and front matter.
+
+        Raises:
+            NotFoundError: The garden has no such entry.
+        """
         if not isinstance(id, str) or not id.strip():
             raise InputError(f"An entry's id must be text, not {quote(id)}.")
-        known = self._ledger.entries()
-        key = id if id in known else self._resolved(id.strip().replace("\\", "/"))
-        return entries.to_entry(self.book.get(key), known[key].path if key in known else None)
+        records = self._manifest.records()
+        entry_id = id if id in records else self._find_id(id.strip().replace("\\", "/"))
+        path = records[entry_id].path if entry_id in records else None
+        return entries.to_entry(self.book.get(entry_id), path)
 
-    def _resolved(self, given: str) -> str:
-        known = self._ledger.entries()
-        bare = os.path.splitext(given)[0] if given.lower().endswith(folders.SUFFIXES) else given
-        name = bare.rpartition("/")[2]
-        paths = {os.path.splitext(seen.path)[0]: key for key, seen in known.items() if seen.present}
-        for key in (paths.get(bare), bare, name):
-            if key is not None and key in known:
-                return key
-        named = [key for key, seen in known.items() if seen.present and file_stem(seen.path) == name]
-        if len(named) == 1:
-            return named[0]
-        if given in self.book:
-            return given
-        raise NotFoundError(f"The garden has no entry {given!r:.100}. Use an id that a search gave, or sync first.")
+    def _find_id(self, reference: str) -> str:
+        """The id of the entry that a path or file name refers to, with or without its extension."""
+        records = self._manifest.records()
+        present = {entry_id: record.path for entry_id, record in records.items() if record.present}
+        has_suffix = reference.lower().endswith(folders.SUFFIXES)
+        path = os.path.splitext(reference)[0] if has_suffix else reference
+        name = path.rpartition("/")[2]
+
+        ids_by_path = {os.path.splitext(file)[0]: entry_id for entry_id, file in present.items()}
+        for candidate in (ids_by_path.get(path), path, name):
+            if candidate is not None and candidate in records:
+                return candidate
+        same_name = [entry_id for entry_id, file in present.items() if folders.file_stem(file) == name]
+        if len(same_name) == 1:
+            return same_name[0]
+        if reference in self.book:
+            return reference
+        raise NotFoundError(f"The garden has no entry {reference!r:.100}. Use an id that a search gave, or sync first.")

@@ -1,131 +1,160 @@
-"""Reading one markdown file, however it was saved."""
+"""Parsing one markdown file, however it was saved."""
 
 import codecs
 import re
 import unicodedata
 from typing import Any, NamedTuple
 
-from caselore.garden import freshness, frontmatter, limits
+from caselore.garden import freshness, frontmatter
+from caselore.garden.folders import MAX_FILE_BYTES
 
+MAX_TITLE_CHARS = 300
+MAX_ID_CHARS = 200
+# Manifests store this problem, and a sync counts it. It is part of the stored format, so it is never reworded.
 NO_FRONT_MATTER = "The file has no front matter. Its text is indexed."
-_FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_UNCLOSED = re.compile(r"\s*---[ \t]*\n((?:[\w-]+:.*\n?)+)")
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_UNCLOSED_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n((?:[\w-]+:.*\n?)+)")
 _KEY = re.compile(r"^\s*[\"']?[\w -]+[\"']?:", re.MULTILINE)
-_HEADING = re.compile(r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^(#{1,6})[ \t]+(\S.*)|^(\S.*)\n=+[ \t]*$", re.MULTILINE)
-_CONFLICT = re.compile(r"^(?:<{7}|>{7}) ", re.MULTILINE)
-_CONTROLS = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
-_KNOWN = frozenset(
+# A fenced code block, matched only so that it is skipped; a "# heading"; or a heading underlined with "=".
+_HEADING = re.compile(
+    r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^(?P<level>#{1,6})[ \t]+(?P<text>\S.*)|^(?P<underlined>\S.*)\n=+[ \t]*$",
+    re.MULTILINE,
+)
+_CONFLICT_MARKER = re.compile(r"^(?:<{7}|>{7}) ", re.MULTILINE)
+_CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+# The keys that have a meaning here. They may be written in any letter case, and with "-" or " " for "_".
+_KNOWN_KEYS = frozenset(
     """id title type domain stack tags score verified verified_on staleness_threshold submitted last_reviewed
     author see_also""".split()  # noqa: SIM905
 )
 
 
 class Note(NamedTuple):
-    """What a file says. `id` and `title` are None where it leaves them to its name."""
+    """What a file says. `id` and `title` are None where the file leaves them to its name."""
 
     id: str | None
     title: str | None
-    front: dict[str, Any]
+    front_matter: dict[str, Any]
     body: str
     problems: list[str]
 
 
 def read(content: bytes) -> Note:
+    """Parse a file's bytes as far as they can be. What is wrong with them goes in `Note.problems`."""
     problems: list[str] = []
-    text = _decoded(content, problems)
+    text = _decode(content, problems)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-    front, body = _split(text, problems)
-    if not front and not body and not problems:
-        problems.append("The file is empty. Only its name is indexed.")
-    elif not front and not problems:
-        problems.append(NO_FRONT_MATTER)
-    problems += freshness.unusable(front)
+    front_matter, body = _split_front_matter(text, problems)
+    if not front_matter and not problems:
+        problems.append(NO_FRONT_MATTER if body else "The file is empty. Only its name is indexed.")
+    problems += freshness.unreadable_values(front_matter)
     if has_conflict(text):
         problems.append("The file has a merge conflict. Resolve it, or indent the markers if they are an example.")
-    entry_id = label(front.get("id"))
-    if entry_id and (len(entry_id) > limits.ID_CHARS or not entry_id.isprintable() or "|" in entry_id):
-        problems.append(f'The id is ignored. It must be up to {limits.ID_CHARS} printable characters, with no "|".')
+    entry_id = as_line(front_matter.get("id"))
+    if entry_id and (len(entry_id) > MAX_ID_CHARS or not entry_id.isprintable() or "|" in entry_id):
+        problems.append(f'The id is ignored. It must be up to {MAX_ID_CHARS} printable characters, with no "|".')
         entry_id = None
-    title = label(front.get("title")) or _heading(body)
-    return Note(entry_id, title and title[: limits.TITLE_CHARS], front, body, problems)
+    title = as_line(front_matter.get("title")) or _title_heading(body)
+    return Note(entry_id, title and title[:MAX_TITLE_CHARS], front_matter, body, problems)
 
 
 def has_conflict(text: str) -> bool:
-    return "<<<<<<< " in text and bool(_CONFLICT.search(text))
+    """Whether a text has git's markers of an unresolved merge conflict."""
+    return "<<<<<<< " in text and bool(_CONFLICT_MARKER.search(text))
 
 
-def label(value: Any) -> str | None:
-    """A value as one line of text."""
+def as_line(value: Any) -> str | None:
+    """A front matter value as one line of text, or None if it has none."""
     if isinstance(value, list):
-        value = ", ".join(filter(None, map(label, value)))
+        value = ", ".join(filter(None, map(as_line, value)))
     if value is None or isinstance(value, dict):
         return None
     return unicodedata.normalize("NFC", " ".join(str(value).split())) or None
 
 
-def listed(value: Any) -> list[str]:
-    """A list, also one written as a string.
+def as_list(value: Any) -> list[str]:
+    """A front matter value as a list of distinct texts, also if it was written as one string.
 
-    >>> listed("cdi, dependency injection"), listed("#cdi #arc")
+    >>> as_list("cdi, dependency injection"), as_list("#cdi #arc")
     (['cdi', 'dependency injection'], ['cdi', 'arc'])
     """
     if isinstance(value, str):
-        value = re.split("[,;|]", value) if re.search("[,;|]", value) else value.split()
-        value = [each.strip(" []'\"").removeprefix("#") for each in value]
-    return list(dict.fromkeys(filter(None, map(label, value if isinstance(value, list) else [value]))))
+        pieces = re.split("[,;|]", value) if re.search("[,;|]", value) else value.split()
+        value = [piece.strip(" []'\"").removeprefix("#") for piece in pieces]
+    members = value if isinstance(value, list) else [value]
+    return list(dict.fromkeys(filter(None, map(as_line, members))))
 
 
-def _decoded(content: bytes, problems: list[str]) -> str:
-    is_cut = len(content) > limits.FILE_BYTES
-    if is_cut:
-        problems.append(f"Only the first {limits.FILE_BYTES:,} bytes are indexed. Split the file.")
-        content = content[: limits.FILE_BYTES]
+def _decode(content: bytes, problems: list[str]) -> str:
+    is_truncated = len(content) > MAX_FILE_BYTES
+    if is_truncated:
+        problems.append(f"Only the first {MAX_FILE_BYTES:,} bytes are indexed. Split the file.")
+        content = content[:MAX_FILE_BYTES]
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         text = content.decode("utf-32", "replace")
     elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = content.decode("utf-16", "replace")
-    elif content.count(b"\0", 0, 1000) > max(1, min(len(content), 1000) // 100):
+    elif _is_binary(content):
         problems.append("The file is not text, or is UTF-16 with no byte order mark. Only its name is indexed.")
         return ""
     else:
-        try:
-            text = codecs.utf_8_decode(content, "strict", not is_cut)[0]
-        except UnicodeDecodeError:
-            text = content.decode("utf-8", "replace")
-            # A few bad bytes among good multi-byte characters are damage, not another encoding.
-            is_damaged = not text.replace("\ufffd", "").isascii()
-            text = text if is_damaged else content.decode("cp1252", "replace")
-            how = "with its bad bytes replaced" if is_damaged else "as Windows-1252"
-            problems.append(f"The file is not UTF-8, and was read {how}. Save it as UTF-8.")
-    # Stored, a control character takes six bytes, which in a large file would pass the limit of a case.
-    return (_CONTROLS.sub(" ", text) if len(text) > limits.FILE_BYTES // 2 else text.replace("\0", "")).lstrip("\ufeff")
+        text = _decode_without_bom(content, is_truncated, problems)
+    # Stored as JSON, a control character takes six bytes, which in a large file would pass the size limit of a case.
+    is_large = len(text) > MAX_FILE_BYTES // 2
+    text = _CONTROL_CHARACTER.sub(" ", text) if is_large else text.replace("\0", "")
+    return text.lstrip("\ufeff")
 
 
-def _split(text: str, problems: list[str]) -> tuple[dict[str, Any], str]:
-    found = _FRONT.match(text)
-    if not found and (found := _UNCLOSED.match(text)):
+def _is_binary(content: bytes) -> bool:
+    """Whether more than one byte in a hundred at the start of a file is NUL."""
+    start = content[:1000]
+    return start.count(b"\0") > max(1, len(start) // 100)
+
+
+def _decode_without_bom(content: bytes, is_truncated: bool, problems: list[str]) -> str:
+    """Decode as UTF-8, or failing that as Windows-1252. A truncated file may end in the middle of a character."""
+    try:
+        return codecs.utf_8_decode(content, "strict", not is_truncated)[0]
+    except UnicodeDecodeError:
+        text = content.decode("utf-8", "replace")
+    # A few bad bytes among good multi-byte characters are damage, not another encoding.
+    is_damaged = not text.replace("\ufffd", "").isascii()
+    how = "with its bad bytes replaced" if is_damaged else "as Windows-1252"
+    problems.append(f"The file is not UTF-8, and was read {how}. Save it as UTF-8.")
+    return text if is_damaged else content.decode("cp1252", "replace")
+
+
+def _split_front_matter(text: str, problems: list[str]) -> tuple[dict[str, Any], str]:
+    """The parsed front matter and the body."""
+    match = _FRONT_MATTER.match(text)
+    if not match and (match := _UNCLOSED_FRONT_MATTER.match(text)):
         problems.append("The front matter has no closing --- line.")
-    # Without a key, the dashes are horizontal rules.
-    if not found or (found[1].strip() and not _KEY.search(found[1][:2000])):
+    # Without a key between them, the dashes are horizontal rules.
+    if not match or (match[1].strip() and not _KEY.search(match[1][:2000])):
         return {}, text.strip()
-    if len(found[1]) > limits.FRONT_MATTER_CHARS:
-        problems.append(f"The front matter has over {limits.FRONT_MATTER_CHARS:,} characters, and was read as text.")
+    if len(match[1]) > frontmatter.MAX_CHARS:
+        problems.append(f"The front matter has over {frontmatter.MAX_CHARS:,} characters, and was read as text.")
         return {}, text.strip()
-    front, problem = frontmatter.parse(found[1])
+    values, problem = frontmatter.parse(match[1])
     if problem:
         problems.append(problem)
-    return {_spelled(key): value for key, value in front.items()}, text[found.end() :].lstrip("\n").rstrip()
+    body = text[match.end() :].lstrip("\n").rstrip()
+    return {_normalize_key(key): value for key, value in values.items()}, body
 
 
-def _spelled(key: str) -> str:
-    usual = key if key in _KNOWN else key.lower().replace("-", "_").replace(" ", "_")
-    return usual if usual in _KNOWN else key
+def _normalize_key(key: str) -> str:
+    """A known key in its standard spelling. Any other key stays as it was written."""
+    standard = key if key in _KNOWN_KEYS else key.lower().replace("-", "_").replace(" ", "_")
+    return standard if standard in _KNOWN_KEYS else key
 
 
-def _heading(body: str) -> str | None:
+def _title_heading(body: str) -> str | None:
     """The heading that opens the text, or else its first top-level one."""
-    for found in _HEADING.finditer(body):
-        if found[4] or found[2] == "#" or (found[2] and not found.start()):
-            return label(re.sub(r" #+$", "", (found[3] or found[4])[: 2 * limits.TITLE_CHARS].rstrip()))
+    for match in _HEADING.finditer(body):
+        is_top_level = match["underlined"] or match["level"] == "#"
+        if is_top_level or (match["level"] and match.start() == 0):
+            heading = (match["text"] or match["underlined"])[: 2 * MAX_TITLE_CHARS].rstrip()
+            return as_line(re.sub(r" #+$", "", heading))
     return None

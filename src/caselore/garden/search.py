@@ -1,79 +1,132 @@
-"""Searching a garden: filters, ranking and the best passage of each match."""
+"""Searching a garden: ranking, filters, and the best passage of each match."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import fields, replace
 from difflib import get_close_matches
 from typing import Any
 
-from caselore import Casebook, Text
-from caselore.garden.limits import PASSAGE_CHARS
-from caselore.garden.notes import label
+from caselore import Casebook, InputError, Match, Retrieval, Text
+from caselore.cases.errors import quote
+from caselore.garden import entries, freshness
+from caselore.garden.entries import GardenMatch
+from caselore.garden.notes import as_line, has_conflict
 
-_FILTERS = {"domain": "in", "type": "in", "tags": "any"}
+MAX_RESULTS = 10_000
+MAX_PASSAGE_CHARS = 700
+# With embeddings, every entry is a little like every search. With keywords, any shared word counts.
+_MIN_EMBEDDED_SIMILARITY = 0.1
+_MIN_KEYWORD_SIMILARITY = 1e-9
+# The filters that ignore letter case, each with the operator that a plain list stands for.
+_LIST_OPERATORS = {"domain": "in", "type": "in", "tags": "any"}
+# Where a passage may end, best first, each with how many of its characters stay in that passage.
+_PASSAGE_BREAKS = (("\n\n#", 2), ("\n\n", 2), ("\n", 1), (". ", 2), ("。", 1), (" ", 1))
+_MATCH_FIELDS = [field.name for field in fields(Match)]
 
 
-def plain(where: Any) -> Any:
-    """`where`, with domain, type and tags matched in any letter case, and a list meaning any of its members."""
+def search_entries(
+    book: Casebook,
+    text: str,
+    *,
+    limit: int,
+    where: Mapping[str, Any] | None,
+    stack: Mapping[str, Any] | str | None,
+    track: bool,
+) -> Retrieval:
+    """Search a garden's casebook. `Garden.search` explains the arguments."""
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"Give some text to search for, not {quote(text)}.")
+    if type(limit) is not int or not 1 <= limit <= MAX_RESULTS:
+        raise InputError(f"limit must be a whole number from 1 to {MAX_RESULTS:,}, not {quote(limit)}.")
+    where = _normalize_filter(where)
+    retrieval = book.retrieve(
+        text,
+        entries.query_features(text),
+        where=where,
+        track=track,
+        k=limit,
+        min_similarity=_MIN_EMBEDDED_SIMILARITY if book.schema.problem.embedder else _MIN_KEYWORD_SIMILARITY,
+        rank="usefulness",
+        discount=freshness.discount(stack),
+    )
+    notes = list(retrieval.notes)
+    for match in retrieval.matches:
+        if has_conflict(entries.body_of(match.case)):
+            notes.append(f"{match.case.id} has an unresolved merge conflict, so its advice may be wrong.")
+    if not retrieval.matches:
+        notes += _unknown_value_notes(book, where)
+    terms = Text.terms(text)
+    matches = tuple(_garden_match(match, terms) for match in retrieval.matches)
+    return replace(retrieval, matches=matches, notes=tuple(notes))
+
+
+def _garden_match(match: Match, terms: frozenset[str]) -> GardenMatch:
+    title = entries.title_of(match.case)
+    passage = best_passage(entries.body_of(match.case), terms) or title
+    return GardenMatch(**{name: getattr(match, name) for name in _MATCH_FIELDS}, title=title, passage=passage)
+
+
+def _normalize_filter(where: Any) -> Any:
+    """Make domain, type and tags match in any letter case, and a list of them mean any of its members."""
     if not isinstance(where, Mapping):
         return where
-    found = dict(where)
-    for name in _FILTERS.keys() & found.keys():
-        test = _folded(found[name])
-        if isinstance(test, str) and name == "tags":
-            test = [test]
-        found[name] = {_FILTERS[name]: test} if isinstance(test, list) else test
-    return found
+    normalized = dict(where)
+    for name in _LIST_OPERATORS.keys() & normalized.keys():
+        condition = _casefold(normalized[name])
+        if isinstance(condition, str) and name == "tags":
+            condition = [condition]
+        normalized[name] = {_LIST_OPERATORS[name]: condition} if isinstance(condition, list) else condition
+    return normalized
 
 
-def _folded(test: Any) -> Any:
-    if isinstance(test, Mapping):
-        return {operator: _folded(operand) for operator, operand in test.items()}
-    if isinstance(test, list | tuple | set | frozenset):
-        return [_folded(each) for each in test]
-    return (label(test) or "").casefold() if type(test) in (str, int, float) else test
+def _casefold(condition: Any) -> Any:
+    if isinstance(condition, Mapping):
+        return {operator: _casefold(operand) for operator, operand in condition.items()}
+    if isinstance(condition, list | tuple | set | frozenset):
+        return [_casefold(member) for member in condition]
+    return (as_line(condition) or "").casefold() if type(condition) in (str, int, float) else condition
 
 
-def slips(book: Casebook, where: Mapping[str, Any] | None) -> Iterator[str]:
-    """A sentence for each domain, type or tag in a plain `where` that no entry has."""
-    for name in _FILTERS:
-        wanted, known = _named((where or {}).get(name)), set[str]()
-        for entry in book.scan({"status": "active"}) if wanted else ():
-            known |= _named(entry.case.features.get(name))
-            if wanted <= known:
-                break
+def _unknown_value_notes(book: Casebook, where: Mapping[str, Any] | None) -> Iterator[str]:
+    """A note for each domain, type or tag that a normalized filter asks for and no entry has."""
+    for name in _LIST_OPERATORS:
+        wanted = _wanted_values((where or {}).get(name))
+        known = {str(value) for value in book.values(name)} if wanted else set()
         for value in sorted(wanted - known):
-            meant = "".join(f' Did you mean "{each}"?' for each in get_close_matches(value[:200], known, 1))
-            yield f'No entry has {name.removesuffix("s")} "{value:.100}".{meant}'
+            hint = "".join(f' Did you mean "{close}"?' for close in get_close_matches(value[:200], known, n=1))
+            yield f'No entry has {name.removesuffix("s")} "{value:.100}".{hint}'
 
 
-def _named(test: Any) -> set[str]:
-    if isinstance(test, Mapping):
-        test = [test.get(operator) for operator in ("eq", "in", "any", "all")]
-    if isinstance(test, list | tuple | set | frozenset):
-        return {name for each in test for name in _named(each)}
-    return {test} if isinstance(test, str) else set()
+def _wanted_values(condition: Any) -> set[str]:
+    """The values that a condition asks for, leaving out those that it excludes."""
+    if isinstance(condition, Mapping):
+        condition = [condition.get(operator) for operator in ("eq", "in", "any", "all")]
+    if isinstance(condition, list | tuple | set | frozenset):
+        return {value for member in condition for value in _wanted_values(member)}
+    return {condition} if isinstance(condition, str) else set()
 
 
-def best_passage(body: str, wanted: frozenset[str]) -> str:
-    """The passage with the most `wanted` terms, one that few others have counting more. Ties go to the first."""
-    if len(body) <= PASSAGE_CHARS:
+def best_passage(body: str, terms: frozenset[str]) -> str:
+    """The passage with the most search terms. A term that few passages have counts more, and ties go to the first."""
+    if len(body) <= MAX_PASSAGE_CHARS:
         return body
-    passages = _passages(body)
-    shared, scores = [Text.terms(each) & wanted for each in passages], [0.0] * len(passages)
-    for term in sorted(frozenset().union(*shared)):
-        places = [place for place, each in enumerate(shared) if term in each]
-        for place in places:
-            scores[place] += 1 + 1 / len(places)
+    passages = _split_passages(body)
+    matched_terms = [Text.terms(passage) & terms for passage in passages]
+    scores = [0.0] * len(passages)
+    for term in sorted(frozenset().union(*matched_terms)):
+        holders = [index for index, matched in enumerate(matched_terms) if term in matched]
+        for index in holders:
+            scores[index] += 1 + 1 / len(holders)
     return passages[scores.index(max(scores))].strip("\n ")
 
 
-def _passages(body: str) -> list[str]:
-    """Consecutive pieces, cut before a heading if possible, else between paragraphs, lines, sentences or words."""
+def _split_passages(body: str) -> list[str]:
+    """Cut a body into passages: before a heading if possible, else between paragraphs, lines, sentences or words."""
     passages, start = [], 0
-    while len(body) - start > PASSAGE_CHARS:
-        end = start + PASSAGE_CHARS
-        for gap, kept in (("\n\n#", 2), ("\n\n", 2), ("\n", 1), (". ", 2), ("。", 1), (" ", 1)):
-            if (at := body.rfind(gap, start + PASSAGE_CHARS // 4, end)) >= 0:
-                end = at + kept
+    while len(body) - start > MAX_PASSAGE_CHARS:
+        earliest, end = start + MAX_PASSAGE_CHARS // 4, start + MAX_PASSAGE_CHARS
+        for separator, kept_chars in _PASSAGE_BREAKS:
+            if (position := body.rfind(separator, earliest, end)) >= 0:
+                end = position + kept_chars
                 break
         passages.append(body[start:end])
         start = end

@@ -1,229 +1,348 @@
-"""Synchronising a casebook with its folder of notes."""
+"""Synchronising a casebook with its folder of notes.
+
+A sync lists the folder, reads the files that changed, decides which entry each one is, and writes the difference.
+"""
 
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
 from itertools import count
-from posixpath import basename, splitext
-from typing import NamedTuple
+from posixpath import splitext
+from typing import Any, NamedTuple
 
 from caselore import Case, Casebook, Entry, NotFoundError
-from caselore.garden import entries, folders, limits, manifest, notes
-from caselore.garden.entries import FileProblem, Synced
-from caselore.garden.folders import Listing
-from caselore.garden.manifest import Manifest, Seen
-from caselore.garden.notes import Note
+from caselore.cases.errors import Argument, Message
+from caselore.cases.records import Value
+from caselore.garden import entries, folders, notes
+from caselore.garden.folders import HORTORA_PREFIX, Listing, file_stem
+from caselore.garden.manifest import FileRecord, Manifest, content_digest
+from caselore.garden.notes import MAX_ID_CHARS, Note
 
-_MOSTLY = 0.5
+Progress = Callable[[int, int], object] | None
+_FILES_PER_PROGRESS_CALL = 100
+# A file that was both moved and edited is the same entry if the Jaccard similarity of their words is above this.
+_MIN_WORD_OVERLAP = 0.5
 
 
-class File(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class FileProblem(Value):
+    """Something wrong with one file. Every sync reports it until it is put right.
+
+    Attributes:
+        path: The file's path within the folder.
+        message: What is wrong, and what was done about it.
+    """
+
+    path: str
+    message: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """This problem as JSON types."""
+        return {"path": self.path, "message": str(self.message)}
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Synced(Value):
+    """What a sync found. Each entry is counted once.
+
+    Attributes:
+        added: Entries that are new.
+        changed: Entries whose file was edited in place.
+        renamed: Entries whose file was moved, with or without an edit.
+        removed: Entries whose file is gone.
+        restored: Entries whose file has come back.
+        unchanged: All the other entries that have a file.
+        problems: What is wrong with any of the files, in order of path.
+    """
+
+    added: int = 0
+    changed: int = 0
+    renamed: int = 0
+    removed: int = 0
+    restored: int = 0
+    unchanged: int = 0
+    problems: tuple[FileProblem, ...] = ()
+
+
+class HiddenBySync(StrEnum):
+    """The reasons that a sync stores with a status, by which it later tells its own from a person's.
+
+    They are part of the stored format, so they are never reworded.
+    """
+
+    FILE_GONE = "Its file is no longer in the garden's folder."
+    ID_CHANGED = "Its note has another id now."
+
+
+class _NoteFile(NamedTuple):
+    """A file that a sync has read."""
+
     path: str
     stamp: str
     digest: str
     note: Note
 
 
-def file_stem(path: str) -> str:
-    return splitext(basename(path))[0]
-
-
-def identify(
-    files: list[File], known: Mapping[str, Seen], held: Iterable[str], stored: Callable[[str], Case | None]
-) -> dict[str, File]:
-    """The files by id. `held` are the ids of the files that have not changed. The surest evidence is used first."""
-    found: dict[str, File] = {}
-    taken = set(held)
-    at, alike = defaultdict(list), defaultdict(list)
-    called: dict[str | None, list[tuple[str, set[str]]]] = defaultdict(list)
-    for key, seen in sorted(known.items(), key=lambda each: not each[1].present):
-        if key not in taken:
-            at[seen.path].append(key)
-            alike[seen.digest].append(key)
-
-    def settle(candidates: Callable[[File], Iterable[str | None]]) -> None:
-        nonlocal files
-        left = []
-        for file in files:
-            if key := next((each for each in candidates(file) if each and each not in taken), None):
-                taken.add(key)
-                found[key] = file
-            else:
-                left.append(file)
-        files = left
-
-    def same_place(file: File) -> list[str]:
-        # Another declared id at the same path is another entry.
-        return [key for key in at[file.path] if known[key].declared in (None, file.note.id) or not file.note.id]
-
-    def reworded(file: File) -> Iterator[str]:
-        ours = set(file.note.body.split())
-        for key, theirs in (*called[file_stem(file.path)], *called[file.note.title]):
-            if len(ours & theirs) > _MOSTLY * len(ours | theirs):
-                yield key
-
-    settle(lambda file: [file.note.id] if file.note.id in at[file.path] else [])
-    settle(lambda file: [file.note.id] if file.note.id in alike[file.digest] else [])
-    settle(lambda file: [file.note.id])
-    settle(lambda file: [key for key in same_place(file) if known[key].digest == file.digest])
-    settle(lambda file: [key for key in same_place(file) if known[key].present])
-    settle(lambda file: alike[file.digest] if file.note.body else [])
-    settle(same_place)
-    settle(lambda file: [name] if (name := file_stem(file.path)) in known and name.startswith("GE-") else [])
-    for key, seen in known.items() if files else ():
-        if seen.present and not seen.declared and key not in taken and (case := stored(key)):
-            for name in {entries.title_of(case), file_stem(seen.path)}:
-                called[name].append((key, set(entries.body_of(case).split())))
-    settle(reworded)
-    settle(lambda file: (name for name in _names(file.path) if name not in known))
-    return found
-
-
-def _names(path: str) -> Iterator[str]:
-    # Lists of ids are separated by "|".
-    path = path.replace("|", "-")
-    whole = splitext(path)[0][-limits.ID_CHARS :]
-    yield from (name for name in (file_stem(path), whole) if name.strip())
-    yield from (f"{whole}-{number}" for number in count(2))
-
-
-GONE = "Its file is no longer in the garden's folder."
-NEW_ID = "Its note has another id now."
-Progress = Callable[[int, int], object] | None
-
-
-def sync_folder(folder: str, book: Casebook, record: Manifest, progress: Progress) -> Synced:
+def sync_folder(folder: str, book: Casebook, manifest: Manifest, progress: Progress) -> Synced:
+    """Make `book` and its `manifest` match the folder, waiting for any other sync of that folder."""
     with folders.lock_folder(folders.resolve_folder(folder)):
-        all_notes = record.header().get("all_notes")
-        listing, known = folders.list_notes(folder, all_notes), record.entries()
-        _check_mounted(folder, record, known)
-        held, files = _read(folder, listing, known, progress)
-        found = identify(files, known, held, lambda key: _case(book, key))
-        gone = [key for key, seen in known.items() if key not in held and key not in found and _was_there(seen)]
-        now = {**known, **held, **{key: known[key]._replace(present=False, settled=True) for key in gone}}
-        now |= {key: Seen(*file[:3], file.note.id, file.note.problems) for key, file in found.items()}
-        kinds = {key: _kind(known.get(key), now[key]) for key in found}
-        due = {key: found[key] for key in found if kinds[key] != "unchanged" or not known[key].settled}
-        if due or gone:
-            # Written ahead, so that the next sync finishes one that is cut short, whatever the folder then holds.
-            record.store(now | {key: now[key]._replace(settled=False) for key in (*due, *gone)})
-            _write(book, due, gone, known)
-        record.store(now)
+        all_notes = manifest.header().get("all_notes")
+        listing = folders.list_notes(folder, all_notes)
+        before = manifest.records()
+        _check_mounted(folder, manifest, before)
+
+        unchanged, files_read = _read_changed_files(folder, listing, before, progress)
+        files = _assign_ids(files_read, before, unchanged, lambda entry_id: _find_case(book, entry_id))
+        missing = [id for id in before if id not in unchanged and id not in files]
+        removed = [id for id in missing if before[id].present or not before[id].committed]
+
+        after = {**before, **unchanged}
+        after |= {id: before[id]._replace(present=False, committed=True) for id in removed}
+        after |= {id: _record_of(file) for id, file in files.items()}
+        changes = {id: _kind_of_change(before.get(id), after[id]) for id in files}
+        to_write = {id: files[id] for id in files if changes[id] != "unchanged" or not before[id].committed}
+        if to_write or removed:
+            # Written ahead, so that the next sync finishes an interrupted one, whatever the folder then holds.
+            manifest.save(after | {id: after[id]._replace(committed=False) for id in (*to_write, *removed)})
+            _write_changes(book, to_write, removed, before)
+        manifest.save(after)
+
     if all_notes is None:
-        listing.problems.update(_passed_over(listing, {known[key].path for key in gone}))
-    counts = Counter(kinds.values()) + Counter(unchanged=len(held), removed=len(gone))
-    return Synced(**counts, problems=_problems(listing, now))
+        listing.problems.update(_exclusion_warning(listing, {before[id].path for id in removed}))
+    counts = Counter(changes.values()) + Counter(unchanged=len(unchanged), removed=len(removed))
+    return Synced(**counts, problems=_collect_problems(listing, after))
 
 
-def _passed_over(listing: Listing, gone: set[str]) -> dict[str, str]:
-    """Hortora's layout has other files too, so they are mentioned only if they were entries or are the most."""
-    if not listing.stamps or (len(listing.passed_over) <= len(listing.stamps) and not listing.passed_over & gone):
-        return {}
-    return {
-        min(listing.stamps): f"With a file named like this, only GE-* files are entries, which leaves out "
-        f"{len(listing.passed_over):,} of the notes. Rename it, or sync once with --all-notes or --ge-only."
-    }
-
-
-def _was_there(seen: Seen) -> bool:
-    return seen.present or not seen.settled
-
-
-def _check_mounted(folder: str, record: Manifest, known: Mapping[str, Seen]) -> None:
+def _check_mounted(folder: str, manifest: Manifest, records: Mapping[str, FileRecord]) -> None:
+    """Refuse an empty mount point, which would otherwise retire every entry."""
     device = str(os.stat(folder).st_dev)
-    has_moved = record.header().get("device", device) != device
-    if has_moved and not os.listdir(folder) and any(seen.present for seen in known.values()):
+    is_other_device = manifest.header().get("device", device) != device
+    if is_other_device and not os.listdir(folder) and any(record.present for record in records.values()):
         raise NotFoundError(
             f"{folders.printable(folder)} is empty and on another drive than at the last sync. "
             "Mount it, or put any file in it to confirm that its notes are gone."
         )
-    record.note(device=device)
+    manifest.update_header(device=device)
 
 
-def _read(
-    folder: str, listing: Listing, known: Mapping[str, Seen], progress: Progress
-) -> tuple[dict[str, Seen], list[File]]:
-    """The entries that stay as they are, and the files that must be looked at."""
-    ids = {seen.path: key for key, seen in known.items() if seen.present}
-    dark = tuple(listing.unreadable)
-    held = {key: known[key] for path, key in ids.items() if path.startswith(dark)} if dark else {}
+def _read_changed_files(
+    folder: str, listing: Listing, records: Mapping[str, FileRecord], progress: Progress
+) -> tuple[dict[str, FileRecord], list[_NoteFile]]:
+    """Split the listing into the records that still hold, by id, and the files that are new or changed.
+
+    An entry whose file or subfolder cannot be read counts as unchanged.
+    """
+    ids_by_path = {record.path: id for id, record in records.items() if record.present}
+    unreadable = tuple(listing.unreadable)
+    unchanged = {id: records[id] for path, id in ids_by_path.items() if path.startswith(unreadable)}
     files = []
     for done, (path, stamp) in enumerate(sorted(listing.stamps.items())):
-        if progress and not done % 100:
+        if progress and not done % _FILES_PER_PROGRESS_CALL:
             progress(done, len(listing.stamps))
-        seen = known.get(key := ids.get(path, ""))
-        # A file that could not have the id it declares asks again, since that may now be free.
-        trusted = seen if seen and seen.settled and seen.declared in (None, key) else None
+        entry_id = ids_by_path.get(path, "")
+        record = records.get(entry_id)
+        # A file that could not have the id it declares is looked at again, since that id may now be free.
+        trusted = record if record and record.committed and record.declared_id in (None, entry_id) else None
         if trusted and stamp and stamp == trusted.stamp:
-            held[key] = trusted
+            unchanged[entry_id] = trusted
             continue
         try:
             content = folders.read_file(folder, path)
         except FileNotFoundError:
             continue
         except OSError as error:
-            listing.problems[path] = folders.cannot_read(error)
-            held |= {key: seen} if seen else {}
+            listing.problems[path] = folders.unreadable_message(error)
+            if record:
+                unchanged[entry_id] = record
             continue
-        digest = manifest.content_digest(content)
+        digest = content_digest(content)
         if trusted and digest == trusted.digest:
-            held[key] = trusted._replace(stamp=stamp)
+            unchanged[entry_id] = trusted._replace(stamp=stamp)
         else:
-            files.append(File(path, stamp, digest, notes.read(content)))
+            files.append(_NoteFile(path, stamp, digest, notes.read(content)))
     if progress:
         progress(len(listing.stamps), len(listing.stamps))
-    return held, files
+    return unchanged, files
 
 
-def _kind(was: Seen | None, now: Seen) -> str:
-    if was is None:
+def _record_of(file: _NoteFile) -> FileRecord:
+    return FileRecord(file.path, file.stamp, file.digest, file.note.id, file.note.problems)
+
+
+def _kind_of_change(before: FileRecord | None, after: FileRecord) -> str:
+    """The field of `Synced` that counts an entry whose file was read."""
+    if before is None:
         return "added"
-    if not was.present:
+    if not before.present:
         return "restored"
-    if was.path != now.path:
+    if before.path != after.path:
         return "renamed"
-    return "unchanged" if was.digest == now.digest else "changed"
+    return "unchanged" if before.digest == after.digest else "changed"
 
 
-def _write(book: Casebook, due: Mapping[str, File], gone: list[str], known: Mapping[str, Seen]) -> None:
-    written = {key: entries.to_case(key, file.path, file.note) for key, file in due.items()}
-    book.retain_many(written.values(), embed=False)
-    # A status that a person set is theirs, so only the garden's own is ever set over or undone.
-    for key in due:
-        may_be_hidden = key in known and not (known[key].present and known[key].settled)
-        if may_be_hidden and (entry := _entry(book, key)) and entry.reason in (GONE, NEW_ID):
-            book.reinstate(key)
-    arrived = {entries.body_of(written[key]): key for key in due if gone and not (key in known and known[key].present)}
-    for key in gone:
-        if (entry := _entry(book, key)) and entry.status == "active":
-            heir = arrived.get(body) if (body := entries.body_of(entry.case)) else None
-            if heir and book.get(heir).status == "active":
-                book.supersede(key, heir, NEW_ID)
+def _write_changes(
+    book: Casebook, files: Mapping[str, _NoteFile], removed: list[str], before: Mapping[str, FileRecord]
+) -> None:
+    """Store the files' cases and hide the removed entries. A status that a person set is never changed."""
+    cases = {id: entries.to_case(id, file.path, file.note) for id, file in files.items()}
+    book.retain_many(cases.values(), embed=False)
+
+    for id in files:
+        may_be_hidden = id in before and not (before[id].present and before[id].committed)
+        if may_be_hidden and (entry := _find_entry(book, id)) and entry.reason in set(HiddenBySync):
+            book.reinstate(id)
+
+    # An entry that vanishes while another with the same body appears is a note that was given a new id.
+    new_ids = [id for id in files if not (id in before and before[id].present)] if removed else []
+    new_ids_by_body = {entries.body_of(cases[id]): id for id in new_ids}
+    for id in removed:
+        if (entry := _find_entry(book, id)) and entry.status == "active":
+            body = entries.body_of(entry.case)
+            successor = new_ids_by_body.get(body) if body else None
+            if successor and book.get(successor).status == "active":
+                book.supersede(id, successor, HiddenBySync.ID_CHANGED.value)
             else:
-                book.retire(key, GONE)
+                book.retire(id, HiddenBySync.FILE_GONE.value)
 
 
-def _entry(book: Casebook, key: str) -> Entry | None:
+def _find_entry(book: Casebook, entry_id: str) -> Entry | None:
     with suppress(NotFoundError):
-        return book.get(key)
+        return book.get(entry_id)
     return None
 
 
-def _case(book: Casebook, key: str) -> Case | None:
-    return entry.case if (entry := _entry(book, key)) else None
+def _find_case(book: Casebook, entry_id: str) -> Case | None:
+    return entry.case if (entry := _find_entry(book, entry_id)) else None
 
 
-def _problems(listing: Listing, entries: Mapping[str, Seen]) -> tuple[FileProblem, ...]:
-    found = [(folders.printable(path), message) for path, message in listing.problems.items()]
-    for key, seen in entries.items():
-        if seen.problems and seen.present:
-            found += [(seen.path, message) for message in seen.problems]
-        if seen.declared and seen.declared != key and seen.present:
-            owner = entries[seen.declared].path
-            found.append((seen.path, f'{owner} has the id "{seen.declared}" too, so this file is indexed as "{key}".'))
-    bare = sum(message == notes.NO_FRONT_MATTER for _, message in found)
-    if 2 * bare > sum(seen.present for seen in entries.values()):
+def _exclusion_warning(listing: Listing, removed_paths: set[str]) -> dict[str, str]:
+    """A problem, by path, if a `GE-*` file seems to shut out the other notes by accident.
+
+    Hortora's layout has other markdown files too, so they are mentioned only if they were entries or are the majority.
+    """
+    seems_accidental = len(listing.excluded) > len(listing.stamps) or listing.excluded & removed_paths
+    if not listing.stamps or not seems_accidental:
+        return {}
+    message = Message(
+        f"With a file named like this, only GE-* files are entries, which leaves out {len(listing.excluded):,} of the "
+        "notes. Rename it, or sync once with ",
+        Argument("all_notes", True),
+        " or ",
+        Argument("all_notes", False),
+        ".",
+    )
+    return {min(listing.stamps): message}
+
+
+def _collect_problems(listing: Listing, records: Mapping[str, FileRecord]) -> tuple[FileProblem, ...]:
+    problems = [(folders.printable(path), message) for path, message in listing.problems.items()]
+    present = {id: record for id, record in records.items() if record.present}
+    for id, record in present.items():
+        if record.problems:
+            problems += [(record.path, message) for message in record.problems]
+        if (declared := record.declared_id) and declared != id:
+            message = f'{records[declared].path} has the id "{declared}" too, so this file is indexed as "{id}".'
+            problems.append((record.path, message))
+    without_front_matter = sum(message == notes.NO_FRONT_MATTER for _, message in problems)
+    if without_front_matter > len(present) / 2:
         # Where most notes have none, that is the folder's style.
-        found = [each for each in found if each[1] != notes.NO_FRONT_MATTER]
-    return tuple(FileProblem(path=path, message=message) for path, message in sorted(found))
+        problems = [(path, message) for path, message in problems if message != notes.NO_FRONT_MATTER]
+    return tuple(FileProblem(path=path, message=message) for path, message in sorted(problems))
+
+
+# Which entry each file is, so that an entry's feedback follows its file through moves and edits
+
+
+def _assign_ids(
+    files: list[_NoteFile],
+    records: Mapping[str, FileRecord],
+    unchanged_ids: Iterable[str],
+    load_case: Callable[[str], Case | None],
+) -> dict[str, _NoteFile]:
+    """Give each file an entry id. Rules are tried from the surest to the least sure, each on all files that are left.
+
+    Args:
+        files: The files that are new or have changed.
+        records: What the last sync saw, by entry id.
+        unchanged_ids: The ids that unchanged files keep.
+        load_case: Gives an entry's stored case, or None.
+
+    Returns:
+        The files by id.
+    """
+    assigned: dict[str, _NoteFile] = {}
+    taken = set(unchanged_ids)
+    ids_by_path, ids_by_digest = defaultdict(list), defaultdict(list)
+    for entry_id, record in sorted(records.items(), key=lambda item: not item[1].present):
+        if entry_id not in taken:
+            ids_by_path[record.path].append(entry_id)
+            ids_by_digest[record.digest].append(entry_id)
+
+    def apply_rule(candidates: Callable[[_NoteFile], Iterable[str | None]]) -> None:
+        """Give each remaining file the first of its candidate ids that is free."""
+        nonlocal files
+        remaining = []
+        for file in files:
+            if free_id := next((id for id in candidates(file) if id and id not in taken), None):
+                taken.add(free_id)
+                assigned[free_id] = file
+            else:
+                remaining.append(file)
+        files = remaining
+
+    def ids_at_path(file: _NoteFile) -> list[str]:
+        # A file that declares another id than before is another entry, even at the same path.
+        declared = file.note.id
+        return [id for id in ids_by_path[file.path] if not declared or records[id].declared_id in (None, declared)]
+
+    def hortora_id(file: _NoteFile) -> list[str]:
+        # Hortora names a file after its entry's id.
+        name = file_stem(file.path)
+        return [name] if name in records and name.startswith(HORTORA_PREFIX) else []
+
+    # The id that the file declares. If several files declare it, the one with its old path or content comes first.
+    apply_rule(lambda file: [file.note.id] if file.note.id in ids_by_path[file.path] else [])
+    apply_rule(lambda file: [file.note.id] if file.note.id in ids_by_digest[file.digest] else [])
+    apply_rule(lambda file: [file.note.id])
+    # The same path and content; then an edit in place; then a move; then a new file where a deleted one was.
+    apply_rule(lambda file: [id for id in ids_at_path(file) if records[id].digest == file.digest])
+    apply_rule(lambda file: [id for id in ids_at_path(file) if records[id].present])
+    apply_rule(lambda file: ids_by_digest[file.digest] if file.note.body else [])
+    apply_rule(ids_at_path)
+    apply_rule(hortora_id)
+    if files:
+        unclaimed = {id: record for id, record in records.items() if id not in taken}
+        apply_rule(_similar_text_rule(unclaimed, load_case))
+    apply_rule(lambda file: (id for id in _new_ids(file.path) if id not in records))
+    return assigned
+
+
+def _similar_text_rule(
+    unclaimed: Mapping[str, FileRecord], load_case: Callable[[str], Case | None]
+) -> Callable[[_NoteFile], Iterator[str]]:
+    """The rule for a file that was moved and edited at once: the same file name or title, and mostly the same words."""
+    by_name: dict[str | None, list[tuple[str, set[str]]]] = defaultdict(list)
+    for entry_id, record in unclaimed.items():
+        if record.present and not record.declared_id and (case := load_case(entry_id)):
+            for name in {entries.title_of(case), file_stem(record.path)}:
+                by_name[name].append((entry_id, set(entries.body_of(case).split())))
+
+    def candidates(file: _NoteFile) -> Iterator[str]:
+        new_words = set(file.note.body.split())
+        for entry_id, old_words in (*by_name[file_stem(file.path)], *by_name[file.note.title]):
+            if len(new_words & old_words) > _MIN_WORD_OVERLAP * len(new_words | old_words):
+                yield entry_id
+
+    return candidates
+
+
+def _new_ids(path: str) -> Iterator[str]:
+    """Ids for a new entry, the plainest first: its file's name, its path, then its path with a number."""
+    # Lists of ids are separated by "|".
+    path = path.replace("|", "-")
+    full_path = splitext(path)[0][-MAX_ID_CHARS:]
+    yield from (name for name in (file_stem(path), full_path) if name.strip())
+    yield from (f"{full_path}-{number}" for number in count(2))

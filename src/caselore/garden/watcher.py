@@ -1,4 +1,4 @@
-"""Keeping a garden in step with its folder, on threads of its own, so that no request waits for the whole job."""
+"""Keeping a server's garden in step with its folder, on background threads, so that no request waits for a sync."""
 
 import logging
 import os
@@ -12,77 +12,88 @@ from typing import Any
 import watchfiles
 
 from caselore import CaseloreError, Lore, StoreError
-from caselore.garden.entries import Synced
 from caselore.garden.folders import SUFFIXES
 from caselore.garden.garden import Garden
+from caselore.garden.sync import Synced
 
 _log = logging.getLogger("caselore.garden")
-# File events get lost on network drives, and when the folder itself is replaced.
+# Syncs also run on a timer, because file events get lost on network drives and when the folder is replaced.
 _RESYNC_SECONDS = 60
 _RETRY_SECONDS = 5
-_DATABASE = ("-wal", "-shm", "-journal")
+# SQLite's side files come and go with every write, if the database is inside the folder.
+_DATABASE_SUFFIXES = ("-wal", "-shm", "-journal")
 
 
 class _StoppedError(Exception):
-    pass
-
-
-def _is_lost(garden: Garden) -> bool:
-    """A restore replaces the casebook under whoever has it open."""
-    try:
-        len(garden.book)
-    except StoreError:
-        return True
-    return False
+    """Raised from a progress callback, to end a job when the watcher stops."""
 
 
 class Watcher:
-    """Takes the arguments of `Garden`. Syncs at the start and after each change, then embeds.
+    """Syncs a garden at the start and after each change to its folder, and then embeds what is new.
 
-    `garden` is None until it is open, which waits for any other process's sync. `errors` and `progress` are by job.
+    It runs three jobs, each on its own thread: "watch", "sync" and "embedding".
+
+    Args:
+        folder: The folder of notes.
+        lore: The database that keeps the mirror.
+        **options: The keyword arguments of `Garden`.
+
+    Attributes:
+        folder: The folder's absolute path.
+        garden: None until it is open, which waits for any other process's sync.
+        last_sync: The result of the latest sync.
+        errors: The message of each job that is failing.
+        progress: `(done, total)` for each job that is under way.
     """
 
     def __init__(self, folder: str | os.PathLike[str], lore: Lore, **options: Any) -> None:
         self.folder = Path(folder).resolve()
-        self._open = partial(Garden, folder, lore, **options)
         self.garden: Garden | None = None
-        self.errors: dict[str, str] = {}
         self.last_sync: Synced | None = None
+        self.errors: dict[str, str] = {}
         self.progress: dict[str, tuple[int, int]] = {}
-        self._asked, self._answered = 1, 0
-        self._turn = threading.Condition()
-        self._stopping, self._unembedded = threading.Event(), threading.Event()
+        self._open_garden = partial(Garden, folder, lore, **options)
+        # Requests for a sync are numbered. One sync serves all those made before it starts.
+        self._last_requested, self._last_served = 1, 0
+        self._requests = threading.Condition()
+        self._stopping = threading.Event()
+        self._needs_embedding = threading.Event()
+        loops = {"watch": self._watch_loop, "sync": self._sync_loop, "embed": self._embed_loop}
         self._threads = [
-            threading.Thread(target=job, name=f"caselore{job.__name__}", daemon=True)
-            for job in (self._watch, self._sync, self._embed)
+            threading.Thread(target=loop, name=f"caselore_{name}", daemon=True) for name, loop in loops.items()
         ]
 
     def start(self) -> None:
+        """Start the threads, and with them the first sync."""
         for thread in self._threads:
             thread.start()
 
     def stop(self, seconds: float | None = None) -> bool:
-        """Say whether the work ended within `seconds`."""
+        """Stop the threads, and say whether they ended within `seconds`. None waits as long as it takes."""
         self._stopping.set()
-        self._unembedded.set()
-        self._ask()
+        self._needs_embedding.set()
+        self._request_sync()
         deadline = None if seconds is None else time.monotonic() + seconds
         for thread in self._threads:
             thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
         return not any(thread.is_alive() for thread in self._threads)
 
     def ready(self, seconds: float = 0) -> bool:
-        """Wait for the first sync to end, and say whether it has."""
-        return self._reached(1, seconds)
+        """Wait up to `seconds` for the first sync to end, and say whether it has."""
+        return self._wait_until_served(1, seconds)
 
     def resync(self, seconds: float) -> bool:
-        """Wait for a sync that starts after now, and say whether it has ended."""
-        return self._reached(self._ask(), seconds)
+        """Ask for a new sync, wait up to `seconds` for it to end, and say whether it has."""
+        return self._wait_until_served(self._request_sync(), seconds)
 
     def current(self, seconds: float) -> Garden:
-        """The garden, once it has entries: an empty one would pass for one that has nothing on the subject."""
+        """The garden, waiting up to `seconds` for a sync if it needs one.
+
+        Raises:
+            StoreError: It has no entries yet. An empty garden would pass for one with nothing on the subject.
+        """
         self.ready(seconds)
-        if (garden := self.garden) is None or _is_lost(garden):
+        if (garden := self.garden) is None or _was_replaced(garden):
             self.resync(seconds if self.ready() else 0)
         if (garden := self.garden) is not None and (self.last_sync is not None or len(garden.book)):
             return garden
@@ -90,79 +101,81 @@ class Watcher:
             raise StoreError(f"The garden could not be indexed. {error}")
         raise StoreError("The garden is still being indexed. Try again in a few seconds.")
 
-    def _ask(self) -> int:
-        with self._turn:
-            self._asked += 1
-            self._turn.notify_all()
-            return self._asked
+    def _request_sync(self) -> int:
+        with self._requests:
+            self._last_requested += 1
+            self._requests.notify_all()
+            return self._last_requested
 
-    def _reached(self, ticket: int, seconds: float) -> bool:
-        with self._turn:
-            return self._turn.wait_for(lambda: self._answered >= ticket, seconds)
+    def _wait_until_served(self, request: int, seconds: float) -> bool:
+        with self._requests:
+            return self._requests.wait_for(lambda: self._last_served >= request, seconds)
 
-    def _sync(self) -> None:
-        def sync() -> None:
-            if self.garden is None or _is_lost(self.garden):
-                self.garden = self.last_sync = None
-                self.garden = self._open()
-            self.last_sync = self.garden.sync(embed=False, progress=partial(self._advance, "sync"))
-            self._unembedded.set()
+    def _watch_loop(self) -> None:
+        while not self._stopping.is_set():
+            self._run_job("watch", self._watch)
+            self._stopping.wait(1)
 
+    def _watch(self) -> None:
+        """Request a sync after each batch of file events, until the folder is replaced or the watcher stops."""
+        batches = watchfiles.watch(
+            self.folder,
+            watch_filter=self._may_affect_notes,
+            stop_event=self._stopping,
+            rust_timeout=500,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        inode = self.folder.stat().st_ino
+        for number, changes in enumerate(batches):
+            self.errors.pop("watch", None)
+            # The first batch stands for whatever changed before the watch was in place.
+            if changes or number == 0:
+                self._request_sync()
+            if self.folder.stat().st_ino != inode:
+                return
+
+    def _may_affect_notes(self, _: watchfiles.Change, path: str) -> bool:
+        """A moved or removed folder has no event for each of its notes, so only other files are ruled out."""
+        if ".git" in Path(os.path.relpath(path, self.folder)).parts:
+            return False
+        return path.lower().endswith(SUFFIXES) or not (os.path.isfile(path) or path.endswith(_DATABASE_SUFFIXES))
+
+    def _sync_loop(self) -> None:
         while True:
-            with self._turn:
-                pause = _RETRY_SECONDS if "sync" in self.errors else _RESYNC_SECONDS
-                self._turn.wait_for(lambda: self._asked > self._answered, pause)
-                ticket = self._asked
+            with self._requests:
+                timeout = _RETRY_SECONDS if "sync" in self.errors else _RESYNC_SECONDS
+                self._requests.wait_for(lambda: self._last_requested > self._last_served, timeout)
+                request = self._last_requested
             if self._stopping.is_set():
                 return
-            self._try("sync", sync)
-            with self._turn:
-                self._answered = ticket
-                self._turn.notify_all()
+            self._run_job("sync", self._sync)
+            with self._requests:
+                self._last_served = request
+                self._requests.notify_all()
 
-    def _embed(self) -> None:
-        while self._unembedded.wait():
-            self._unembedded.clear()
+    def _sync(self) -> None:
+        if self.garden is None or _was_replaced(self.garden):
+            self.garden = self.last_sync = None
+            self.garden = self._open_garden()
+        self.last_sync = self.garden.sync(embed=False, progress=partial(self._report_progress, "sync"))
+        self._needs_embedding.set()
+
+    def _embed_loop(self) -> None:
+        while self._needs_embedding.wait():
+            self._needs_embedding.clear()
             if self._stopping.is_set():
                 return
             if (garden := self.garden) is not None:
-                self._try("embedding", partial(garden.book.embed, partial(self._advance, "embedding")))
+                self._run_job("embedding", partial(garden.book.embed, partial(self._report_progress, "embedding")))
 
-    def _advance(self, job: str, done: int, total: int) -> None:
+    def _report_progress(self, job: str, done: int, total: int) -> None:
         self.progress[job] = (done, total)
         if self._stopping.is_set():
             raise _StoppedError
 
-    def _watch(self) -> None:
-        def watch() -> None:
-            batches = watchfiles.watch(
-                self.folder,
-                watch_filter=self._matters,
-                stop_event=self._stopping,
-                rust_timeout=500,
-                yield_on_timeout=True,
-                ignore_permission_denied=True,
-            )
-            watched = self.folder.stat().st_ino
-            for turn, changes in enumerate(batches):
-                self.errors.pop("watch", None)
-                # The first turn covers whatever changed before the watch was in place.
-                if changes or not turn:
-                    self._ask()
-                if self.folder.stat().st_ino != watched:
-                    return
-
-        while not self._stopping.is_set():
-            self._try("watch", watch)
-            self._stopping.wait(1)
-
-    def _matters(self, _: watchfiles.Change, path: str) -> bool:
-        """A moved or removed folder has no event for each of its notes, so only other files are ruled out."""
-        if ".git" in Path(os.path.relpath(path, self.folder)).parts:
-            return False
-        return path.lower().endswith(SUFFIXES) or not (os.path.isfile(path) or path.endswith(_DATABASE))
-
-    def _try(self, job: str, work: Callable[[], object]) -> None:
+    def _run_job(self, job: str, work: Callable[[], object]) -> None:
+        """Run `work`, keeping any failure in `errors`. A failure that repeats is logged once."""
         try:
             work()
         except _StoppedError:
@@ -177,3 +190,12 @@ class Watcher:
             self.errors.pop(job, None)
         finally:
             self.progress.pop(job, None)
+
+
+def _was_replaced(garden: Garden) -> bool:
+    """Whether the garden's casebook is gone, as after a restore from a snapshot."""
+    try:
+        len(garden.book)
+    except StoreError:
+        return True
+    return False

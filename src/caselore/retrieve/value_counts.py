@@ -22,7 +22,7 @@ _BATCH = 500
 class Target(NamedTuple):
     """What is counted. `name` is that of a feature or a `meta` key."""
 
-    source: Literal["feature", "meta", "agent", "action"]
+    source: Literal["feature", "meta", "meta_keys", "agent", "action"]
     name: str = ""
 
 
@@ -37,6 +37,8 @@ def resolve(session: Session, name: str) -> Target:
         return Target("feature", name)
     if name.startswith("meta."):
         return Target("meta", name.removeprefix("meta."))
+    if name == "case.meta":
+        return Target("meta_keys")
     if name in ("agent", "case.agent"):
         return Target("agent")
     if name in ("action", "case.action"):
@@ -52,6 +54,8 @@ def from_index(index: ColumnarIndex, target: Target) -> dict[Any, int]:
         return _commonest_first(index.columns[target.name].value_counts(live) or ())
     if target.source == "meta":
         return _commonest_first(index.meta.value_counts(target.name, live))
+    if target.source == "meta_keys":
+        return _commonest_first(index.meta.key_counts(live))
     names = index.actions if target.source == "action" else index.step_agents
     codes, rows = names.postings.everything()
     tokens = names.vocabulary.tokens
@@ -127,10 +131,11 @@ def _count(
             names[slot].add(outcome.get("agent"))
         return Counter(name for of_case in names.values() for name in of_case if name is not None)
     everything = np.ones(len(cases), bool)
-    if target.source == "meta":
+    if target.source in ("meta", "meta_keys"):
         meta = MetaColumn()
         meta.extend(0, [case.get("meta") for case in cases.values()])
-        return _summed(meta.value_counts(target.name, everything))
+        is_keys = target.source == "meta_keys"
+        return _summed(meta.key_counts(everything) if is_keys else meta.value_counts(target.name, everything))
     column = column_for(session.settings.schema.features[target.name], Population())
     column.extend([case.get("features", {}).get(target.name) for case in cases.values()])
     return _summed(column.value_counts(everything) or ())

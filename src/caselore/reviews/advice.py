@@ -1,4 +1,7 @@
-"""Advice on one change: reviewers, precedents, history and risk."""
+"""Advice on one change: reviewers, precedents, history and risk.
+
+Its sentences are plain text, which whoever shows them must escape.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,19 +9,42 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from caselore import Match
+from caselore import Match, Part
 from caselore.cases.format import pluralize
 from caselore.cases.records import Value
-from caselore.cases.results import Part
 from caselore.reviews import changes, votes
-from caselore.reviews.changes import CHANGE, FAILED, Change, person
-from caselore.reviews.settings import Measure, part_name
-from caselore.reviews.votes import Backing, Scope
+from caselore.reviews.changes import CHANGE_AGENT, FAILED_OUTCOMES, Change, person_key
+from caselore.reviews.settings import Settings, part_name
+from caselore.reviews.votes import Scope, Tally
+
+_MAX_PRECEDENTS = 5
+_MAX_AREAS = 3
+# The most shared files for a precedent, and the most precedents for a reviewer.
+_MAX_LISTED = 5
+# How many similar changes an overall rate counts as. It is large because similar changes predict failure poorly.
+_PRIOR_STRENGTH = 20
+# The similarity that a failed precedent needs to be a risk signal, not counting that its author is the same.
+_MIN_SIGNAL_SIMILARITY = 0.05
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Precedent(Value):
-    """A similar past change. `at` is when it closed, and `shared_files` names up to five that both changes touch."""
+    """A similar past change.
+
+    Attributes:
+        id: The change's id.
+        title: Its title.
+        url: Its web page.
+        repo: Its repository.
+        author: Who wrote it.
+        reviewers: Who reviewed it.
+        at: When it closed.
+        outcome: "merged", "rejected", "reverted", "abandoned" or "closed", or None if that is unknown.
+        reverted_at: When it was reverted, if it was.
+        similarity: How like the new change it is, from 0 to 1.
+        breakdown: The similarity and weight of each part that was compared.
+        shared_files: Up to five files that both changes touch.
+    """
 
     id: str
     title: str | None
@@ -36,12 +62,20 @@ class Precedent(Value):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Reviewer(Value):
-    """Someone to ask. `score` is their share of the votes.
+    """Someone to ask for a review. A change succeeded if it was merged and not reverted.
 
-    `similar` is how often the similar changes that they reviewed were merged and stayed, out of `support`.
-    `overall` is that rate over all `count` of their reviews, and `success` is what to expect, from both. Each is None
-    if nothing is recorded. `precedents` are the ids of the changes that speak most for them, and
-    `last_active` is when the newest of all that do closed.
+    Attributes:
+        name: The person's name.
+        score: Their share of the votes, from 0 to 1.
+        reasons: Why they are suggested, as short phrases.
+        last_active: When the newest of the changes that voted for them closed.
+        success: The success rate to expect with them: `similar`, shrunk towards their overall rate, which counts
+            as 20 reviews. None if no review of theirs has an outcome. No success rate affects the order.
+        similar: The success rate of the similar changes that they reviewed, or None if there are none.
+        support: How many changes `similar` rests on.
+        overall: The success rate of all the changes that they reviewed, or None if there are none.
+        count: How many changes `overall` rests on.
+        precedents: The ids of up to five similar changes that gave them the largest votes.
     """
 
     name: str
@@ -58,7 +92,13 @@ class Reviewer(Value):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Record(Value):
-    """How many past changes with a known outcome a contributor or module has, and how many of them `failed`."""
+    """The track record of a contributor or a module.
+
+    Attributes:
+        name: The contributor or module.
+        changes: How many of its past changes have a known outcome.
+        failed: How many of those were not merged, or were reverted.
+    """
 
     name: str
     changes: int
@@ -67,7 +107,14 @@ class Record(Value):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class History(Value):
-    """All the changes in scope, those of the author if one was named, and those of the modules touched most."""
+    """How past changes turned out, whether similar or not.
+
+    Attributes:
+        changes: How many changes in the repository and time window have a known outcome.
+        failed: How many of those were not merged, or were reverted.
+        contributor: The author's record, if an author was named.
+        areas: The records of up to three modules that the change touches most.
+    """
 
     changes: int = 0
     failed: int = 0
@@ -77,10 +124,19 @@ class History(Value):
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Advice(Value):
-    """`risk` is the chance that the change is rejected or reverted, and `base_rate` the share of all that were.
+    """What past changes say about a new one.
 
-    `signals` words the similar changes that failed. `notes` says what limits the advice. It is `degraded`, and
-    empty, if the history could not be read.
+    Attributes:
+        reviewers: Up to ten people to ask, the best first, and never the author.
+        precedents: Up to five similar changes, the nearest first.
+        history: How the project's, the author's and the modules' changes turned out.
+        risk: The chance that the change is rejected or reverted: the precedents' failure rate, shrunk towards
+            `base_rate`, which counts as 20 identical changes.
+        base_rate: The share of all changes that were rejected or reverted.
+        signals: A sentence for each failed precedent that shares more than its author. Show `base_rate` beside them.
+        has_risk_signals: Whether there are any `signals`.
+        notes: What limits the advice.
+        degraded: Whether the history could not be read, in which case the advice is empty.
     """
 
     reviewers: tuple[Reviewer, ...] = ()
@@ -94,90 +150,45 @@ class Advice(Value):
     degraded: bool = False
 
 
-def _some(names: Sequence[str], shown: int) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
-
-
-def _reviewer_reasons(backing: Backing, files: Sequence[str], last_active: datetime) -> tuple[str, ...]:
-    counts = {"reviewed": len(backing.reviewed), "wrote": len(backing.authored)}
-    said = [f"{verb} {pluralize(amount, 'similar change')}" for verb, amount in counts.items() if amount]
-    if not said:
-        return (f"worked on other changes, last on {last_active.date()}",)
-    if files:
-        said.append(f"worked on {_some([path.rpartition('/')[2] for path in files], 2)}")
-    return (*said, f"last on {last_active.date()}")
-
-
-def _risk_signal(precedent: Precedent) -> str:
-    title = f' "{precedent.title}"' if precedent.title else ""
-    when = f" on {precedent.reverted_at.date()}" if precedent.reverted_at else ""
-    return f"A similar change, {precedent.id}{title}, was {precedent.outcome}{when}."
-
-
-def no_history(scope: Scope) -> tuple[str, ...]:
-    if len(scope.book):
-        return ("No past change is in this repository and time window.",)
-    return ("No past changes are recorded yet.",)
-
-
-def _limit_notes(
-    reviewers: Sequence[Reviewer], precedents: Sequence[Precedent], reviewed: bool, unplaced: Sequence[str]
-) -> tuple[str, ...]:
-    said = []
-    if not reviewers:
-        said.append("Nobody who could be asked has reviewed or written a past change.")
-    elif not reviewed:
-        said.append(
-            f"No reviewers are recorded, so these are authors of {'similar' if precedents else 'other'} changes."
-        )
-    if not precedents:
-        said.append(
-            "No past change is similar" + (", so these are the people most active lately." if reviewers else ".")
-        )
-    if unplaced:
-        said.append(f"No similar or recent change speaks for {_some(unplaced, 10)}.")
-    return tuple(said)
-
-
-_PRECEDENTS, _AREAS, _NAMED = 5, 3, 5
-# How many similar changes an overall rate is worth. It is large because they predict failure poorly.
-_OVERALL_WORTH = 20
-# The similarity that a failed precedent needs to be a signal, not counting that the author is the same.
-_SIGNAL = 0.05
-
-
-def advise(scope: Scope, change: Change, candidates: Sequence[str] | None, measure: Measure) -> Advice:
-    known = changes.comparison_parts(change)
-    parts = {name: value for name, value in known.items() if name in measure.weights}
-    author, files = known.get("author"), known.get("paths", [])
-    nearest = scope.nearest(parts, _PRECEDENTS, votes.UNRELATED) if parts else ()
+def build_advice(scope: Scope, change: Change, candidates: Sequence[str] | None, settings: Settings) -> Advice:
+    """Advice on `change` from the changes in `scope`, suggesting only `candidates` if they are given."""
+    all_parts = changes.comparison_parts(change)
+    parts = {name: value for name, value in all_parts.items() if name in settings.weights}
+    author, files = all_parts.get("author"), all_parts.get("paths", [])
+    nearest = scope.nearest(parts, _MAX_PRECEDENTS, votes.SIMILARITY_FLOOR) if parts else ()
     precedents = tuple(_precedent(match, set(files)) for match in nearest)
 
-    cast = votes.cast_by(votes.others(scope, author, candidates), parts, measure)
-    reviewed = any(vote.match.case.meta.get("reviewers") for vote in cast)
-    allowed = None if candidates is None else set(map(person, candidates))
-    backings = {
-        name: backing
-        for name, backing in votes.tally(cast, measure.authorship if reviewed else 1).items()
+    all_votes = votes.collect_votes(votes.eligible_voters(scope, author, candidates), parts, settings)
+    has_reviews = any(vote.match.case.meta.get("reviewers") for vote in all_votes)
+    allowed = None if candidates is None else set(map(person_key, candidates))
+    tallies = {
+        name: tally
+        for name, tally in votes.tally_votes(all_votes, settings.authorship if has_reviews else 1).items()
         if name != author and (allowed is None or name in allowed)
     }
-    leaders = list(backings)[: votes.SUGGESTED]
-    options = scope.records([CHANGE, *leaders])
-    total = sum(backing.total for backing in backings.values())
-    reviewers = tuple(_reviewer(backings[name], total, options[name], set(files)) for name in leaders)
+    leaders = list(tallies)[: votes.MAX_SUGGESTED]
+    track_records = scope.track_records([CHANGE_AGENT, *leaders])
+    total_votes = sum(tally.total for tally in tallies.values())
+    reviewers = tuple(_reviewer(tallies[name], total_votes, track_records[name], set(files)) for name in leaders)
 
-    overall = _record("", options[CHANGE])
-    areas = Counter(map(changes.module_of, files)).most_common(_AREAS)
+    overall = _to_record("", track_records[CHANGE_AGENT])
+    areas = Counter(map(changes.module_of, files)).most_common(_MAX_AREAS)
     history = History(
         changes=overall.changes,
         failed=overall.failed,
-        contributor=_counted(change.author, scope.within("author", eq=author)) if change.author else None,
-        areas=tuple(_counted(area, scope.within("modules", any=[area])) for area, _ in areas),
+        contributor=_record_in(scope.narrow("author", eq=author), change.author) if change.author else None,
+        areas=tuple(_record_in(scope.narrow("modules", any=[area]), area) for area, _ in areas),
     )
     base_rate = overall.failed / max(overall.changes, 1)
-    signals = tuple(_risk_signal(each) for each in precedents if _is_signal(each))
-    unplaced = [name for name in candidates or () if person(name) not in (*backings, author)]
-    is_empty = not cast and not scope.nearest({}, 1)
+    signals = tuple(_signal_sentence(precedent) for precedent in precedents if _is_risk_signal(precedent))
+
+    if all_votes or scope.nearest({}, 1):
+        without_votes = [name for name in candidates or () if person_key(name) not in (*tallies, author)]
+        notes = _limit_notes(reviewers, precedents, has_reviews, without_votes)
+    elif len(scope.book):
+        notes = ("No past change is in this repository and time window.",)
+    else:
+        notes = ("No past changes are recorded yet.",)
     return Advice(
         reviewers=reviewers,
         precedents=precedents,
@@ -186,7 +197,7 @@ def advise(scope: Scope, change: Change, candidates: Sequence[str] | None, measu
         base_rate=base_rate,
         signals=signals,
         has_risk_signals=bool(signals),
-        notes=no_history(scope) if is_empty else _limit_notes(reviewers, precedents, reviewed, unplaced),
+        notes=notes,
     )
 
 
@@ -199,53 +210,100 @@ def _precedent(match: Match, files: set[str]) -> Precedent:
         repo=change.repo,
         author=change.author,
         reviewers=change.reviewers or (),
-        at=votes.closed(match),
+        at=votes.closed_at(match),
         outcome=change.outcome,
         reverted_at=change.reverted_at,
         similarity=match.similarity,
         breakdown={part_name(name): part for name, part in match.breakdown.items()},
-        shared_files=tuple(sorted(files.intersection(change.files))[:_NAMED]),
+        shared_files=tuple(sorted(files.intersection(change.files))[:_MAX_LISTED]),
     )
 
 
-def _is_signal(precedent: Precedent) -> bool:
-    content = sum(part.similarity * part.weight for name, part in precedent.breakdown.items() if name != "author")
-    return precedent.outcome in FAILED and content >= _SIGNAL
-
-
-def _reviewer(backing: votes.Backing, total: float, option: Any, files: set[str]) -> Reviewer:
-    matches, similar = [vote.match for vote in backing.votes], [*backing.reviewed, *backing.authored]
-    touched = {path for match in matches for path in files.intersection(match.case.features.get("paths", ()))}
-    last_active, ids = max(map(votes.closed, matches)), {match.case.id for match in similar}
-    held = [each.success for match in backing.reviewed for each in match.outcomes if each.key == CHANGE]
-    kept = sum(map(bool, held))
+def _reviewer(tally: Tally, total_votes: float, track_record: Any, files: set[str]) -> Reviewer:
+    voters = [vote.match for vote in tally.votes]
+    similar_ids = {match.case.id for match in (*tally.reviewed, *tally.authored)}
+    shared_files = {path for match in voters for path in files.intersection(match.case.features.get("paths", ()))}
+    last_active = max(map(votes.closed_at, voters))
+    verdicts = [
+        outcome.success for match in tally.reviewed for outcome in match.outcomes if outcome.key == CHANGE_AGENT
+    ]
+    successes = sum(map(bool, verdicts))
     return Reviewer(
-        name=backing.name,
-        score=backing.total / total,
-        reasons=_reviewer_reasons(backing, sorted(touched), last_active),
+        name=tally.name,
+        score=tally.total / total_votes,
+        reasons=_reasons(tally, sorted(shared_files), last_active),
         last_active=last_active,
-        success=_drawn_to(option.success, kept, len(held)) if option.count else None,
-        similar=kept / len(held) if held else None,
-        support=len(held),
-        overall=option.overall,
-        count=option.count,
-        precedents=tuple(str(match.case.id) for match in matches if match.case.id in ids)[:_NAMED],
+        success=_shrunk_rate(successes, len(verdicts), prior=track_record.success) if track_record.count else None,
+        similar=successes / len(verdicts) if verdicts else None,
+        support=len(verdicts),
+        overall=track_record.overall,
+        count=track_record.count,
+        precedents=tuple(str(match.case.id) for match in voters if match.case.id in similar_ids)[:_MAX_LISTED],
     )
 
 
-def _record(name: str, option: Any) -> Record:
-    return Record(name=name, changes=option.count, failed=round(option.count * (1 - (option.overall or 0))))
+def _record_in(scope: Scope, name: str) -> Record:
+    return _to_record(name, scope.track_records([CHANGE_AGENT])[CHANGE_AGENT])
 
 
-def _counted(name: str, scope: Scope) -> Record:
-    return _record(name, scope.records([CHANGE])[CHANGE])
+def _to_record(name: str, track_record: Any) -> Record:
+    failure_rate = 1 - (track_record.overall or 0)
+    return Record(name=name, changes=track_record.count, failed=round(track_record.count * failure_rate))
 
 
 def _risk(precedents: Sequence[Precedent], base_rate: float) -> float:
-    judged = [(each.similarity, each.outcome in FAILED) for each in precedents if each.outcome]
-    failed = sum(similarity for similarity, has_failed in judged if has_failed)
-    return _drawn_to(base_rate, failed, sum(similarity for similarity, _ in judged))
+    """The similarity-weighted failure rate of the precedents, shrunk towards the base rate."""
+    judged = [precedent for precedent in precedents if precedent.outcome]
+    failed_weight = sum(precedent.similarity for precedent in judged if precedent.outcome in FAILED_OUTCOMES)
+    total_weight = sum(precedent.similarity for precedent in judged)
+    return _shrunk_rate(failed_weight, total_weight, prior=base_rate)
 
 
-def _drawn_to(overall: float, hits: float, tries: float) -> float:
-    return (hits + _OVERALL_WORTH * overall) / (tries + _OVERALL_WORTH)
+def _shrunk_rate(events: float, trials: float, prior: float) -> float:
+    """The posterior mean of a rate under a beta prior with mean `prior` (the m-estimate)."""
+    return (events + _PRIOR_STRENGTH * prior) / (trials + _PRIOR_STRENGTH)
+
+
+def _is_risk_signal(precedent: Precedent) -> bool:
+    content_parts = (part for name, part in precedent.breakdown.items() if name != "author")
+    content_similarity = sum(part.similarity * part.weight for part in content_parts)
+    return precedent.outcome in FAILED_OUTCOMES and content_similarity >= _MIN_SIGNAL_SIMILARITY
+
+
+def _signal_sentence(precedent: Precedent) -> str:
+    title = f' "{precedent.title}"' if precedent.title else ""
+    when = f" on {precedent.reverted_at.date()}" if precedent.reverted_at else ""
+    return f"A similar change, {precedent.id}{title}, was {precedent.outcome}{when}."
+
+
+def _reasons(tally: Tally, shared_files: Sequence[str], last_active: datetime) -> tuple[str, ...]:
+    counts = {"reviewed": len(tally.reviewed), "wrote": len(tally.authored)}
+    reasons = [f"{verb} {pluralize(count, 'similar change')}" for verb, count in counts.items() if count]
+    if not reasons:
+        return (f"worked on other changes, last on {last_active.date()}",)
+    if shared_files:
+        file_names = [path.rpartition("/")[2] for path in shared_files]
+        reasons.append(f"worked on {_join_first(file_names, 2)}")
+    return (*reasons, f"last on {last_active.date()}")
+
+
+def _limit_notes(
+    reviewers: Sequence[Reviewer], precedents: Sequence[Precedent], has_reviews: bool, without_votes: Sequence[str]
+) -> tuple[str, ...]:
+    notes = []
+    if not reviewers:
+        notes.append("Nobody who could be asked has reviewed or written a past change.")
+    elif not has_reviews:
+        which = "similar" if precedents else "other"
+        notes.append(f"No reviewers are recorded, so these are authors of {which} changes.")
+    if not precedents:
+        consequence = ", so these are the people most active lately" if reviewers else ""
+        notes.append(f"No past change is similar{consequence}.")
+    if without_votes:
+        notes.append(f"No similar or recent change speaks for {_join_first(without_votes, 10)}.")
+    return tuple(notes)
+
+
+def _join_first(names: Sequence[str], limit: int) -> str:
+    """The first `limit` names, and a count of the rest."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -1,4 +1,7 @@
-"""Advice on a checkout or a diff. Each step that fails is left out, and the advice says so."""
+"""The work behind `caselore review`: find the change in a checkout or a diff, sync the history before it, and advise.
+
+It fails open. A step that fails is left out, and the advice says so.
+"""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +13,13 @@ from typing import Any
 import caselore
 from caselore import Casebook, CaseloreError, Lore, StoreError
 from caselore.reviews.advice import Advice, Precedent
-from caselore.reviews.changes import from_entry, person
-from caselore.reviews.history import branches, messages
+from caselore.reviews.changes import from_entry, person_key
+from caselore.reviews.history import branches
 from caselore.reviews.history.diffs import read_diff
 from caselore.reviews.history.git import Git
-from caselore.reviews.history.github import closed_pulls
-from caselore.reviews.history.people import People, mailmapped
-from caselore.reviews.history.records import Edits, Past, Person, Proposal
+from caselore.reviews.history.github import read_closed_pulls
+from caselore.reviews.history.people import People, apply_mailmap, parse_people
+from caselore.reviews.history.records import Edits, PastChange, Person, Proposal
 from caselore.reviews.history.sync import digest, sync_history
 from caselore.reviews.reviews import Reviews
 
@@ -25,7 +28,23 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`diff` and `pulls` fetch their text, and `open` the database, so that their failures are met here."""
+    """What to review. Whatever can fail is given as a function, so that its failure only degrades the advice.
+
+    Attributes:
+        folder: A folder of the repository.
+        open: Opens the database.
+        book: The casebook's name. By default each clone has its own.
+        base: The branch to be merged into. By default it is guessed.
+        diff: Reads a diff to review in place of the checkout.
+        pulls: Reads the output of `gh pr list --json`.
+        author: The author's name, address or login, in place of the one in the commits.
+        title: The title, in place of the one in the commits.
+        since: Use only changes that closed at or after this time.
+        candidates: Suggest only these people.
+        max_changes: The most past changes to read.
+        preset: The preset to use, as in `Reviews`.
+        tune: Whether to tune the settings first.
+    """
 
     folder: str
     open: Callable[[], Lore]
@@ -37,14 +56,23 @@ class Request:
     title: str | None
     since: datetime | None
     candidates: Sequence[str] | None
-    most: int
+    max_changes: int
     preset: str | None
     tune: bool
 
 
 @dataclass(kw_only=True)
 class Review:
-    """`failures` are the notes that make the advice degraded."""
+    """A review's result, filled in as far as its steps succeed.
+
+    Attributes:
+        proposal: The change under review, if it could be read.
+        author: Its author, by the name that the history uses.
+        title: Its title.
+        advice: The advice, whose notes include `failures` and `notes`.
+        failures: What went wrong. Any failure makes the advice degraded.
+        notes: What else limits the advice.
+    """
 
     proposal: Proposal | None = None
     author: str | None = None
@@ -54,14 +82,22 @@ class Review:
     notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
+        """The advice as JSON types, with the change under review as `change`."""
         if not self.proposal:
             return self.advice.to_dict() | {"change": None}
-        edits = self.proposal.edits
-        change = {"source": self.proposal.source, "title": self.title, "author": self.author, "files": [*edits.files]}
-        return self.advice.to_dict() | {"change": change | {"additions": edits.additions, "deletions": edits.deletions}}
+        change = {
+            "source": self.proposal.source,
+            "title": self.title,
+            "author": self.author,
+            "files": list(self.proposal.edits.files),
+            "additions": self.proposal.edits.additions,
+            "deletions": self.proposal.edits.deletions,
+        }
+        return self.advice.to_dict() | {"change": change}
 
     @contextmanager
-    def failing_open(self) -> Iterator[None]:
+    def fail_open(self) -> Iterator[None]:
+        """Add any exception in the block to `failures`, instead of raising it."""
         try:
             yield
         except (CaseloreError, OSError) as error:
@@ -72,98 +108,114 @@ class Review:
 
 
 def review(request: Request) -> Review:
-    found = Review()
-    with found.failing_open():
-        git = _repository(request, found)
-        proposal, tip = _proposed(request, git, found)
-        found.proposal, found.title = proposal, request.title or proposal.title
+    """Review a checkout or a diff. This never raises."""
+    result = Review()
+    with result.fail_open():
+        git = _open_repository(request, result)
+        proposal, tip = _read_proposal(request, git, result)
+        result.proposal, result.title = proposal, request.title or proposal.title
         if proposal.edits.files:
-            _consult(request, found, proposal, git, tip)
+            _sync_and_advise(request, result, proposal, git, tip)
         else:
-            found.notes.append(f"There is nothing to review: no file differs in {proposal.source}.")
-    notes = (*found.failures, *found.notes, *found.advice.notes)
-    found.advice = replace(found.advice, notes=notes, degraded=found.advice.degraded or bool(found.failures))
-    return found
+            result.notes.append(f"There is nothing to review: no file differs in {proposal.source}.")
+    notes = (*result.failures, *result.notes, *result.advice.notes)
+    result.advice = replace(result.advice, notes=notes, degraded=result.advice.degraded or bool(result.failures))
+    return result
 
 
-def _repository(request: Request, found: Review) -> Git | None:
-    """A diff needs no repository if there are pull requests or a casebook to compare it with."""
+def _open_repository(request: Request, result: Review) -> Git | None:
+    """The repository. A diff can do without one, if there are pull requests or a casebook to compare it with."""
     try:
         return Git(request.folder)
     except CaseloreError as error:
         if not (request.diff and (request.pulls or request.book)):
             raise
-        found.notes.append(f"No git history was read: {error}")
+        result.notes.append(f"No git history was read: {error}")
         return None
 
 
-def _proposed(request: Request, git: Git | None, found: Review) -> tuple[Proposal, str | None]:
+def _read_proposal(request: Request, git: Git | None, result: Review) -> tuple[Proposal, str | None]:
+    """The change under review, and the tip of the history to compare it with."""
     base = branches.find_base(git, request.base) if git else None
     if git and not request.diff:
-        proposal, tip = branches.checked_out(git, base)
-        if branches.has_untracked(git):
-            found.notes.append("Untracked files are left out. To include them: git add --intent-to-add PATH")
+        proposal, tip = branches.read_checkout(git, base)
+        if branches.has_untracked_files(git):
+            result.notes.append("Untracked files are left out. To include them: git add --intent-to-add PATH")
         return proposal, tip
     proposal = read_diff(request.diff() if request.diff else "")
-    return proposal, branches.before(git, proposal.commits, base.commit) if git and base else None
+    return proposal, branches.tip_without(git, proposal.commits, base.commit) if git and base else None
 
 
-def _consult(request: Request, found: Review, proposal: Proposal, git: Git | None, tip: str | None) -> None:
+def _sync_and_advise(request: Request, result: Review, proposal: Proposal, git: Git | None, tip: str | None) -> None:
     repo = git.name if git else None
-    pulls: list[Past] = []
+    pulls: list[PastChange] = []
     if request.pulls:
-        with found.failing_open():
-            pulls, repo = closed_pulls(request.pulls(), repo)
-    # By place as well, so that two clones at different commits do not undo each other's sync.
-    name = request.book or f"reviews-{(repo or '').rpartition('/')[2]}-{digest(ascii(git.home) if git else repo)[:6]}"
-    author = next(iter(messages.people(request.author or "")), proposal.author or (branches.user(git) if git else None))
+        with result.fail_open():
+            pulls, repo = read_closed_pulls(request.pulls(), repo)
+    name = request.book or _default_book_name(repo, git)
+    usual_author = proposal.author or (branches.configured_user(git) if git else None)
+    author = next(iter(parse_people(request.author or "")), usual_author)
 
     def advise(lore: Lore) -> None:
         reviews, people = Reviews(lore, name, preset=request.preset), People({})
         if repo:
-            synced = sync_history(reviews, repo, git, tip, pulls=pulls, own=proposal.commits, most=request.most)
+            synced = sync_history(
+                reviews, repo, git, tip, pulls=pulls, exclude=proposal.commits, limit=request.max_changes
+            )
             people = synced.people
-            found.notes += synced.notes
+            result.notes += synced.notes
         if request.tune:
-            found.notes.append(f"Tuning: {reviews.tune().note}")
-        found.author = _names(git, people, [author])[0] if author else None
-        candidates = [who for each in request.candidates or () for who in messages.people(each)]
-        found.advice = reviews.advise(
+            result.notes.append(f"Tuning: {reviews.tune().note}")
+        result.author = _canonical_names(git, people, [author])[0] if author else None
+        candidates = [person for text in request.candidates or () for person in parse_people(text)]
+        result.advice = reviews.advise(
             # A file that this change moves has its history under its old path.
             [*proposal.edits.files, *proposal.edits.moves],
-            author=found.author,
-            title=found.title,
+            author=result.author,
+            title=result.title,
             additions=proposal.edits.additions,
             deletions=proposal.edits.deletions,
             repo=repo,
             since=request.since,
-            candidates=_names(git, people, candidates) if request.candidates else None,
+            candidates=_canonical_names(git, people, candidates) if request.candidates else None,
         )
-        _drop_coauthors(found, _names(git, people, list(proposal.coauthors)))
+        _drop_coauthors(result, _canonical_names(git, people, proposal.coauthors))
         if request.diff and not proposal.commits:
             if not request.author:
-                taken = f"so it is taken to be {found.author}" if found.author else "who may be among those suggested"
-                found.notes.append(f"The diff names no author, {taken}. Name them with --author.")
-            found.notes += _twins(reviews.book, found.advice.precedents, proposal.edits)
+                guess = f"so it is taken to be {result.author}" if result.author else "who may be among those suggested"
+                result.notes.append(f"The diff names no author, {guess}. Name them with --author.")
+            result.notes += _already_landed_notes(reviews.book, result.advice.precedents, proposal.edits)
 
     try:
         with request.open() as lore:
             advise(lore)
     except (StoreError, OSError) as error:
-        found.failures.append(f"The database could not be used, so nothing is kept from this run. {error}")
+        result.failures.append(f"The database could not be used, so nothing is kept from this run. {error}")
         with caselore.open(":memory:") as lore:
             advise(lore)
 
 
-def _drop_coauthors(found: Review, names: list[str]) -> None:
-    wrote, ranked = set(map(person, names)), found.advice.reviewers
-    if dropped := [each.name for each in ranked if person(each.name) in wrote]:
-        found.advice = replace(found.advice, reviewers=tuple(each for each in ranked if each.name not in dropped))
-        found.notes.append(f"Co-authors are not suggested: {', '.join(dropped)}.")
+def _default_book_name(repo: str | None, git: Git | None) -> str:
+    """A name for each clone, so that two clones at different commits do not undo each other's sync."""
+    project = (repo or "").rpartition("/")[2]
+    return f"reviews-{project}-{digest(ascii(git.common_dir) if git else repo)[:6]}"
 
 
-def _twins(book: Casebook, precedents: Sequence[Precedent], edits: Edits) -> Iterator[str]:
-    """They are flagged and not left out, since two small edits of one file often have the same counts."""
+def _canonical_names(git: Git | None, people: People, spellings: Sequence[Person]) -> list[str]:
+    corrected = apply_mailmap(git, spellings)
+    return [people.add(corrected[spelling]) for spelling in spellings]
+
+
+def _drop_coauthors(result: Review, coauthors: list[str]) -> None:
+    keys, reviewers = set(map(person_key, coauthors)), result.advice.reviewers
+    if dropped := [reviewer.name for reviewer in reviewers if person_key(reviewer.name) in keys]:
+        others = tuple(reviewer for reviewer in reviewers if reviewer.name not in dropped)
+        result.advice = replace(result.advice, reviewers=others)
+        result.notes.append(f"Co-authors are not suggested: {', '.join(dropped)}.")
+
+
+def _already_landed_notes(book: Casebook, precedents: Sequence[Precedent], edits: Edits) -> Iterator[str]:
+    """A note for each precedent that may be this very diff. It stays, since small edits often have the same counts."""
     for precedent in precedents:
         past = from_entry(book.get(precedent.id))
         if (set(past.files), past.additions, past.deletions) == (set(edits.files), edits.additions, edits.deletions):
@@ -171,8 +223,3 @@ def _twins(book: Casebook, precedents: Sequence[Precedent], edits: Edits) -> Ite
                 f"{past.id} has the same files and line counts, so it may be this diff, already landed. "
                 "If so, give a --base from before it."
             )
-
-
-def _names(git: Git | None, people: People, spellings: list[Person]) -> list[str]:
-    mapped = mailmapped(git, spellings)
-    return [people.add(mapped[each]) for each in spellings]

@@ -1,4 +1,4 @@
-"""The history of a project's changes, and what it says about the next one."""
+"""`Reviews`: the public interface to a project's past changes, and to advice on the next one."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -8,41 +8,81 @@ from pathlib import PurePath
 from typing import Any
 
 from caselore import Casebook, InputError, Lore
-from caselore.reviews import advice, changes, settings, tuning
-from caselore.reviews.advice import Advice
-from caselore.reviews.changes import retain_changes
+from caselore.reviews import settings
+from caselore.reviews.advice import Advice, build_advice
+from caselore.reviews.changes import parse_change, parse_texts, parse_time, retain_changes
+from caselore.reviews.tuning import Tuning, tune_settings
 from caselore.reviews.votes import Scope
 
 _log = logging.getLogger(__name__)
-Time = datetime | date | str | None
 
 
 class Reviews:
-    """Past changes, kept in the casebook `name`, which is first opened when it is needed.
+    """A project's past changes, kept in a casebook.
 
-    `preset` is "default" or "devtown", and `weights` are laid over the preset's. Both are stored, so a `Reviews` that
-    gives neither goes by what was last chosen or tuned.
+    `preset` and `weights` are stored, so a `Reviews` that gives neither uses what was last chosen or tuned.
+
+    Args:
+        lore: The database, from `caselore.open`.
+        name: The casebook's name. It is opened, or created, when it is first needed.
+        preset: How changes are compared and vote: "default" or "devtown".
+        weights: Weights that replace the preset's, for any of "title", "paths", "author", "files", "modules",
+            "languages", "size", "tests" and "config". A weight of 0 leaves that part out.
+
+    Raises:
+        InputError: The preset or a weight is invalid.
     """
 
     def __init__(
         self, lore: Lore, name: str, *, preset: str | None = None, weights: Mapping[str, float] | None = None
     ) -> None:
-        self._lore, self._name, self._choice = lore, name, settings.chosen(preset, weights)
+        self._lore = lore
+        self._name = name
+        self._chosen = settings.from_preset(preset, weights)
 
     @cached_property
     def book(self) -> Casebook:
-        return settings.casebook(self._lore, self._name, self._choice)
+        """The casebook that holds the changes."""
+        return settings.open_casebook(self._lore, self._name, self._chosen)
 
     def retain_many(self, changes: Iterable[Mapping[str, Any]]) -> int:
-        """Store changes, and give their count. Repeating an id corrects the fields that are given."""
+        """Store closed changes. Repeating an id corrects the fields that are given, and keeps the others.
+
+        Args:
+            changes: Mappings with any of these keys. Other keys are ignored. A new change needs files, a title or an
+                author.
+
+                - `id`: One id in two repositories is refused, so use ids such as `acme/api#12`.
+                - `repo`, `url`, `title`: Texts.
+                - `files`: Paths with `/`. Past 1,000 files or 200,000 characters, an even sample is kept.
+                - `additions`, `deletions`: Line counts.
+                - `author`, `reviewers`: Names of up to 300 characters, compared without regard to letter case. An
+                  author is not their own reviewer. In a correction, `"reviewers": []` clears them.
+                - `outcome`: "merged" is a success, and "rejected", "abandoned", "closed" and "reverted" are failures.
+                  With none, the change is not judged. "open" is refused: retain a change once it closes.
+                - `created_at`, `closed_at`, `reverted_at`: A change dates from `closed_at`, else `created_at`, else
+                  now. Retaining it again does not move that date.
+
+        Returns:
+            How many changes were given.
+
+        Raises:
+            InputError: A change is invalid, or has the id of a change in another repository. Nothing is stored.
+        """
         return retain_changes(self.book, changes)
 
-    def tune(self) -> tuning.Tuning:
-        """Learn the weights and the voting by replaying the latest changes, and keep them only if they win."""
-        found, measure = tuning.tune(self.book, settings.in_use(self.book))
-        if found.kept:
-            settings.use(self._lore, self.book, measure)
-        return found
+    def tune(self) -> Tuning:
+        """Learn the weights and the voting rule by replaying the latest changes.
+
+        The new settings are kept only if they rank reviewers clearly better on changes that were held out.
+
+        Returns:
+            Whether they were kept, the scores before and after, and the settings now in force.
+        """
+        tuning, best = tune_settings(self.book, settings.load(self.book))
+        if tuning.kept:
+            settings.save(self._lore, self.book, best)
+        return tuning
 
     def advise(
         self,
@@ -53,21 +93,36 @@ class Reviews:
         additions: int | None = None,
         deletions: int | None = None,
         repo: str | None = None,
-        since: Time = None,
+        since: datetime | date | str | None = None,
         candidates: Iterable[str] | None = None,
-        as_of: Time = None,
+        as_of: datetime | date | str | None = None,
     ) -> Advice:
-        """Advice from the changes in `repo` that closed from `since` to `as_of`, suggesting only `candidates`.
+        """Find the past changes most like a new one, how they turned out, and who should review it.
 
-        Bad arguments raise. Any other failure is logged, and gives advice that is `degraded`.
+        Args:
+            files: The paths that the change touches, relative to the repository's root.
+            author: Who wrote it. They are never suggested as a reviewer.
+            title: Its title.
+            additions: How many lines it adds.
+            deletions: How many lines it deletes.
+            repo: Use only this repository's changes.
+            since: Use only changes that closed at or after this time.
+            candidates: Suggest only these people.
+            as_of: Use only what was known at this time.
+
+        Returns:
+            The advice. If the history cannot be read, the cause is logged and the advice is empty and `degraded`.
+
+        Raises:
+            InputError: An argument is invalid.
         """
-        given = {"files": files, "author": author, "title": title, "additions": additions, "deletions": deletions}
-        change = changes.parse(given | {"repo": repo}, "The change")
-        names = None if candidates is None else changes.texts(candidates, "candidates")
-        start, end = changes.moment(since, "since"), changes.moment(as_of, "as_of")
+        fields = {"files": files, "author": author, "title": title, "additions": additions, "deletions": deletions}
+        change = parse_change(fields | {"repo": repo}, "The change")
+        names = None if candidates is None else parse_texts(candidates, "candidates")
+        start, end = parse_time(since, "since"), parse_time(as_of, "as_of")
         try:
-            scope = Scope(self.book, end).within("repo", eq=change.repo).within("created_at", gte=start)
-            return advice.advise(scope, change, names, settings.in_use(self.book))
+            scope = Scope(self.book, end).narrow("repo", eq=change.repo).narrow("created_at", gte=start)
+            return build_advice(scope, change, names, settings.load(self.book))
         except InputError:
             raise
         except Exception as error:

@@ -9,14 +9,22 @@ import msgspec
 from caselore import Casebook, Category, InputError, Lore, Number, Paths, Schema, Set, Text
 from caselore.cases.errors import quote
 
+# The parts of a change that can have a weight.
 PARTS = ("title", "paths", "author", "files", "modules", "languages", "size", "tests", "config")
-_CHOSEN, _IN_USE = "reviews.chosen", "reviews.measure"
+# Keys in the casebook's state: the settings that a caller last chose, and the voting rule in force after any tuning.
+_CHOSEN_KEY, _VOTING_KEY = "reviews.chosen", "reviews.measure"
 
 
-class Measure(msgspec.Struct, kw_only=True, frozen=True):
-    """A change's vote is similarity ** power / (1 + age / days) ** decay, and only the largest `votes` count.
+class Settings(msgspec.Struct, kw_only=True, frozen=True):
+    """The settings of similarity-weighted voting with time decay. The fields are stored under these names.
 
-    Its reviewers each get the vote, and its author `authorship` times that.
+    Attributes:
+        weights: How much each of `PARTS` counts in the similarity of two changes.
+        power: The exponent of similarity in a vote. Higher values favour the nearest changes.
+        days: The time scale of the decay. With a `decay` of 1, a vote of this age counts half.
+        decay: The exponent of the decay with age. 0 ignores age.
+        authorship: The share of a change's vote that its author gets. Each reviewer gets all of it.
+        votes: How many of the largest votes count.
     """
 
     weights: dict[str, float]
@@ -26,14 +34,14 @@ class Measure(msgspec.Struct, kw_only=True, frozen=True):
     authorship: float = 1.0
     votes: int = 100
 
-    def vote(self, similarity: Any, age: Any) -> Any:
-        """For numbers or arrays of them. `age` is in days."""
-        return similarity**self.power / (1 + age / self.days) ** self.decay
+    def vote_weight(self, similarity: Any, age_days: Any) -> Any:
+        """The vote of a change with this similarity and age. Both may be numbers or arrays."""
+        return similarity**self.power / (1 + age_days / self.days) ** self.decay
 
 
 PRESETS = {
-    "default": Measure(weights={"paths": 1.0, "title": 2.5, "author": 0.8}),
-    "devtown": Measure(
+    "default": Settings(weights={"paths": 1.0, "title": 2.5, "author": 0.8}),
+    "devtown": Settings(
         weights={"modules": 1.5, "files": 1.0, "size": 1.0, "languages": 0.5, "author": 0.5},
         power=1.0,
         decay=0.0,
@@ -44,12 +52,12 @@ PRESETS = {
 
 
 def part_name(name: str) -> str:
-    """What a part of a casebook's breakdown is called here."""
+    """The name in `PARTS` for a part of a match's breakdown."""
     return "title" if name == "problem" else name
 
 
-def chosen(preset: str | None, weights: Mapping[str, float] | None) -> Measure | None:
-    """The preset with `weights` laid over it, or None if the caller chose neither."""
+def from_preset(preset: str | None, weights: Mapping[str, float] | None) -> Settings | None:
+    """The preset with some of its weights replaced, or None if the caller chose neither."""
     if preset is None and weights is None:
         return None
     if preset not in (None, *PRESETS):
@@ -62,10 +70,38 @@ def chosen(preset: str | None, weights: Mapping[str, float] | None) -> Measure |
         if not isinstance(weight, int | float) or not 0 <= weight < math.inf:
             raise InputError(f"The weight of {name} must be a number from 0 up, not {quote(weight)}.")
     base = PRESETS[preset or "default"]
-    laid = {name: float(weight) for name, weight in {**base.weights, **(weights or {})}.items() if weight}
-    if not laid:
+    merged = {name: float(weight) for name, weight in {**base.weights, **(weights or {})}.items() if weight}
+    if not merged:
         raise InputError("Every weight is 0. Give at least one part a weight.")
-    return msgspec.structs.replace(base, weights=laid)
+    return msgspec.structs.replace(base, weights=merged)
+
+
+def open_casebook(lore: Lore, name: str, chosen: Settings | None) -> Casebook:
+    """Open a casebook of changes. `chosen` is applied only if it is a new choice, so reopening keeps any tuning."""
+    book = lore.casebook(name)
+    is_new = _VOTING_KEY not in book.state
+    if is_new and len(book):
+        raise InputError(f"Casebook {quote(name)} holds cases that are not changes. Give the reviews another name.")
+    if is_new or (chosen and book.state.get(_CHOSEN_KEY) != msgspec.to_builtins(chosen)):
+        chosen = chosen or PRESETS["default"]
+        save(lore, book, chosen)
+        book.state[_CHOSEN_KEY] = msgspec.to_builtins(chosen)
+    return book
+
+
+def save(lore: Lore, book: Casebook, settings: Settings) -> None:
+    """Put settings in force. The weights go in the schema, which retrieval uses, and the rest in the state."""
+    lore.casebook(book.name, _schema(settings.weights))
+    fields = msgspec.structs.asdict(settings)
+    book.state[_VOTING_KEY] = {name: value for name, value in fields.items() if name != "weights"}
+
+
+def load(book: Casebook) -> Settings:
+    """The settings in force."""
+    schema = book.schema
+    parts = {**schema.features, "title": schema.problem}
+    weights = {name: parts[name].weight for name in PARTS if parts[name].weight}
+    return msgspec.convert({**book.state[_VOTING_KEY], "weights": weights}, Settings)
 
 
 def _schema(weights: Mapping[str, float]) -> Schema:
@@ -75,33 +111,8 @@ def _schema(weights: Mapping[str, float]) -> Schema:
         **{name: Set(weight=weight[name]) for name in ("files", "modules", "languages")},
         **{name: Category(weight=weight[name]) for name in ("author", "tests", "config")},
         "size": Number(weight=weight["size"], curve="ratio"),
-        # Only for filters.
+        # These two are only for filters.
         "repo": Category(weight=0),
         "people": Set(weight=0),
     }
     return Schema(features, problem=Text(weight=weight["title"]))
-
-
-def casebook(lore: Lore, name: str, choice: Measure | None) -> Casebook:
-    """The casebook, set to `choice` unless that is what it was last given, so that reopening keeps its tuning."""
-    book = lore.casebook(name)
-    if _IN_USE not in book.state and len(book):
-        raise InputError(f"Casebook {quote(name)} holds cases that are not changes. Give the reviews another name.")
-    if _IN_USE not in book.state or (choice and book.state.get(_CHOSEN) != msgspec.to_builtins(choice)):
-        choice = choice or PRESETS["default"]
-        use(lore, book, choice)
-        book.state[_CHOSEN] = msgspec.to_builtins(choice)
-    return book
-
-
-def use(lore: Lore, book: Casebook, measure: Measure) -> None:
-    lore.casebook(book.name, _schema(measure.weights))
-    book.state[_IN_USE] = {name: value for name, value in msgspec.structs.asdict(measure).items() if name != "weights"}
-
-
-def in_use(book: Casebook) -> Measure:
-    """The weights are read from the schema, which is what retrieval goes by."""
-    schema = book.schema
-    parts = {**schema.features, "title": schema.problem}
-    weights = {name: parts[name].weight for name in PARTS if parts[name].weight}
-    return msgspec.convert({**book.state[_IN_USE], "weights": weights}, Measure)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Annotated, Any, cast
 
 from caselore import Usage
+from caselore.cases.errors import render
 from caselore.cases.format import pluralize
 from caselore.cases.results import Retrieval
 from caselore.cli.commands import Argument, Option, SubVerbs, UsageError
@@ -48,7 +49,8 @@ def sync(
 
 def _show_synced(synced: Synced, book: str) -> None:
     for problem in synced.problems[:_MAX_LISTED_PROBLEMS]:
-        echo(f"{one_line(problem.path)}: {one_line(problem.message)}")
+        message = render(problem.message, lambda argument: "--all-notes" if argument.value else "--ge-only")
+        echo(f"{one_line(problem.path)}: {one_line(message)}")
     if len(synced.problems) > _MAX_LISTED_PROBLEMS:
         echo(f"… and {len(synced.problems) - _MAX_LISTED_PROBLEMS:,} more, which --json lists.")
     counts = [f"{amount:,} {kind}" for kind, amount in synced.to_dict().items() if amount and kind != "problems"]

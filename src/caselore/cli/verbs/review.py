@@ -79,7 +79,7 @@ def review(
         title=title,
         since=_parse_since(since) if since else None,
         candidates=candidate,
-        most=max_changes,
+        max_changes=max_changes,
         preset=preset,
         tune=tune,
     )

@@ -1,4 +1,4 @@
-"""The list of casebooks, and lists of cases."""
+"""The list of casebooks, and a casebook's list of cases with its search, filters and paging."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -8,81 +8,100 @@ from typing import Any
 from starlette.responses import Response
 
 from caselore import Casebook, Entry, InputError, NotFoundError
+from caselore.cases.parser import Parser
 from caselore.http.console import background, forms
-from caselore.http.console.pages import PAGE, Visit
+from caselore.http.console.pages import PAGE_SIZE, Visit
 
-SCANS = "scanned cases"
-_FOUND = 1000
+# The topic of the background reports that list cases. A change to a case makes them out of date.
+SCAN_TOPIC = "scanned cases"
+_MAX_SEARCH_RESULTS = 1000
+# A scan collects ids in steps of this many, so that one report serves many pages.
+_SCAN_STEP = 1000
 
 
-def casebooks(visit: Visit) -> Response:
-    return visit.page("books", books=[visit.lore.casebook(name) for name in visit.lore.casebooks()])
+def casebooks_page(visit: Visit) -> Response:
+    return visit.render("books", books=[visit.lore.casebook(name) for name in visit.lore.casebooks()])
 
 
-def cases(visit: Visit) -> Response:
-    book, tests = visit.book, forms.tests(visit.asked, visit.book)
-    search, status = visit.asked.get("q", "").strip(), visit.asked.get("status") or "active"
-    vocabulary = forms.Vocabulary(book)
+def cases_page(visit: Visit) -> Response:
+    book = visit.book
+    search, status = visit.params.get("q", "").strip(), visit.params.get("status") or "active"
+    parser = Parser(book) if status == "active" else forms.parser_with_hidden_cases(book)
+    filters = forms.read_filters(visit.params, parser)
     try:
-        where = vocabulary.where(tests)
+        where = forms.parse_filters(filters, parser)
         if status == "active" and search:
-            listed = _found(visit, search, where)
+            listing = _list_by_search(visit, search, where)
         elif status == "active" and not book.retrieve(k=1, track=False).approximate:
-            listed = _newest(visit, where)
+            listing = _list_newest(visit, where)
         else:
-            listed = _scanned(visit, status, search, where)
+            listing = _list_by_scan(visit, status, search, where)
     except InputError as error:
-        listed = {"code": 422, "error": str(error), "order": ""}
-    asked: dict[str, Any] = {"search": search, "status": status, "tests": tests}
-    return visit.page("cases", total=len(book), fields=vocabulary.fields(), **asked, **listed)
+        listing = {"code": 422, "error": str(error), "order": ""}
+    form: dict[str, Any] = {"search": search, "status": status, "filters": filters, "fields": forms.filter_fields(book)}
+    return visit.render("cases", total=len(book), **form, **listing)
 
 
-def existing(book: Casebook, ids: Iterable[str]) -> Iterator[Entry]:
-    """The entries as they are now, without any that has been erased since its id was noted."""
-    for each in ids:
+def current_entries(book: Casebook, ids: Iterable[str]) -> Iterator[Entry]:
+    """The entries with these ids as they are now, leaving out any that has been erased."""
+    for case_id in ids:
         with suppress(NotFoundError):
-            yield book.get(each)
+            yield book.get(case_id)
 
 
-def _newest(visit: Visit, where: dict[str, Any]) -> dict[str, Any]:
-    """A query with no parts ties every case, and ties go by age and then id: so the index filters and sorts."""
-    after, at = visit.asked.get("after"), visit.asked.get("at")
-    rest: list[dict[str, Any]] = [{"case.created_at": at, "case.id": {"gt": after}}, {"case.created_at": {"lt": at}}]
+def _list_newest(visit: Visit, where: dict[str, Any]) -> dict[str, Any]:
+    """A page of the newest cases, by keyset pagination on their date and id.
+
+    A query with no parts ties every case, and ties go by age and then id. So the index does the filtering and sorting.
+    """
+    last_id, last_date = visit.params.get("after"), visit.params.get("at")
+    same_date: dict[str, Any] = {"case.created_at": last_date, "case.id": {"gt": last_id}}
+    older: dict[str, Any] = {"case.created_at": {"lt": last_date}}
     entries: list[Entry] = []
-    for stretch in rest if after else [{}]:
-        if len(entries) <= PAGE:
-            entries += visit.book.retrieve(where=where | stretch, k=PAGE + 1, track=False).matches
-    following = None
-    if len(entries) > PAGE:
-        last = entries[PAGE - 1].case
-        following = visit.here(after=last.id, at=last.to_dict()["created_at"])
-    first = after and visit.here(after=None, at=None)
-    return {"entries": entries[:PAGE], "first": first, "following": following, "order": "The newest come first."}
+    for keyset in [same_date, older] if last_id else [{}]:
+        if len(entries) <= PAGE_SIZE:
+            entries += visit.book.retrieve(where=where | keyset, k=PAGE_SIZE + 1, track=False).matches
+    next_url = None
+    if len(entries) > PAGE_SIZE:
+        last = entries[PAGE_SIZE - 1].case
+        next_url = visit.current_url(after=last.id, at=last.to_dict()["created_at"])
+    return {
+        "entries": entries[:PAGE_SIZE],
+        "first_url": last_id and visit.current_url(after=None, at=None),
+        "next_url": next_url,
+        "order": "The newest come first.",
+    }
 
 
-def _found(visit: Visit, search: str, where: dict[str, Any]) -> dict[str, Any]:
-    book, start = visit.book, visit.start()
-    matches = book.retrieve(search, where=where, k=min(start + PAGE + 1, _FOUND), track=False).matches
-    entries: list[Entry] = [each for each in matches if each.similarity > 0 and each.case.id != search]
+def _list_by_search(visit: Visit, search: str, where: dict[str, Any]) -> dict[str, Any]:
+    """A page of the best matches for a text. A case with that very id comes first."""
+    book, start = visit.book, visit.offset()
+    end = start + PAGE_SIZE
+    matches = book.retrieve(search, where=where, k=min(end + 1, _MAX_SEARCH_RESULTS), track=False).matches
+    entries: list[Entry] = [match for match in matches if match.similarity > 0 and match.case.id != search]
     # Text that cannot be an id is still a search.
     with suppress(InputError):
         if search in book and book.retrieve(where=where | {"case.id": search}, track=False).matches:
             entries.insert(0, book.get(search))
-    pager = visit.pager(start, len(entries) > start + PAGE)
-    return {"entries": entries[start : start + PAGE], "order": "The best matches come first.", **pager}
+    links = visit.page_links(start, has_more=len(entries) > end)
+    return {"entries": entries[start:end], "order": "The best matches come first.", **links}
 
 
-def _scanned(visit: Visit, status: str, search: str, where: dict[str, Any]) -> dict[str, Any]:
-    """For hidden cases, which no index holds, and in place of an approximate index, which would skip some."""
-    book, start, words = visit.book, visit.start(), search.casefold().split()
+def _list_by_scan(visit: Visit, status: str, search: str, where: dict[str, Any]) -> dict[str, Any]:
+    """A page read from the store: for hidden cases, and in place of an approximate index, which would skip some."""
+    book, start, words = visit.book, visit.offset(), search.casefold().split()
+    end = start + PAGE_SIZE
     scan = book.scan(where | {"case.status": status})
-    most = (start // _FOUND + 1) * _FOUND + PAGE + 1
+    limit = (start // _SCAN_STEP + 1) * _SCAN_STEP + PAGE_SIZE + 1
 
-    def ids() -> list[str]:
-        texts = ((str(each.case.id), f"{each.case.id} {each.case.problem or ''}".casefold()) for each in scan)
-        return list(islice((case_id for case_id, text in texts if all(word in text for word in words)), most))
+    def has_words(entry: Entry) -> bool:
+        text = f"{entry.case.id} {entry.case.problem or ''}".casefold()
+        return all(word in text for word in words)
 
-    report = background.report(book, (SCANS, status, search, repr(where), most), ids)
-    entries = [each for each in existing(book, report.value[start : start + PAGE]) if each.status == status]
-    pager = visit.pager(start, len(report.value) > start + PAGE)
-    return {"entries": entries, "report": report, "order": "They come in the order stored.", **pager}
+    def matching_ids() -> list[str]:
+        return [str(entry.case.id) for entry in islice(filter(has_words, scan), limit)]
+
+    report = background.compute(book, (SCAN_TOPIC, status, search, repr(where), limit), matching_ids)
+    entries = [entry for entry in current_entries(book, report.value[start:end]) if entry.status == status]
+    links = visit.page_links(start, has_more=len(report.value) > end)
+    return {"entries": entries, "report": report, "order": "They come in the order stored.", **links}

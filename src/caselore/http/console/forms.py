@@ -1,27 +1,25 @@
-"""What people type into forms, as the values and filters that a casebook takes."""
+"""Reading the console's form fields as the values and filters that a casebook takes."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
-from itertools import islice
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from caselore import Casebook, Entry, InputError, Number
+from caselore import Casebook, InputError, Number, Schema, admin
 from caselore.cases import validation
-from caselore.cases.errors import did_you_mean, quote
-from caselore.cases.features import Feature
+from caselore.cases.errors import Message, did_you_mean, quote
 from caselore.cases.filters import TRACK_RECORD
-from caselore.cases.parser import has_members, members, operand, parse_value
+from caselore.cases.parser import Parser, parse_value
 
+Form = Mapping[str, str]
 OPERATORS = {"eq": "is", "ne": "is not", "gte": "is at least", "lte": "is at most", "gt": "is over", "lt": "is under"}
-_SAMPLE = 1000
-_CHOICES = 200
+# The most entries in a list to choose from. Any other value can still be typed.
+MAX_CHOICES = 200
 
 
-class Test(NamedTuple):
-    """One filter, as it was typed."""
+class Filter(NamedTuple):
+    """One filter, as it was typed. The names of its fields are those of the address's parameters."""
 
     field: str
     op: str
@@ -31,87 +29,105 @@ class Test(NamedTuple):
         return f"{self.field} {OPERATORS.get(self.op, self.op)} {self.value}"
 
 
-def tests(asked: QueryParams, book: Casebook) -> list[Test]:
-    """The filters in an address. A later one replaces one that tests the same field in the same way, but for sets."""
-    typed = (Test(*each) for each in zip(*map(asked.getlist, Test._fields), strict=False))
-    known, filled = book.schema.features, (test for test in typed if test.value.strip())
-    return list({test if has_members(test.field, known) else test[:2]: test for test in filled}.values())
+class _WithHiddenCases:
+    """A casebook whose `values` also counts retired and superseded cases."""
+
+    def __init__(self, book: Casebook) -> None:
+        self._book = book
+        self.schema: Schema = book.schema
+        self.state: MutableMapping[str, Any] = book.state
+
+    def values(self, feature: str, /) -> Mapping[Any, int]:
+        return admin.values(self._book, feature, hidden=True)
 
 
-def filtering(given: Sequence[Test], without: Test | None = None) -> dict[str, list[str]]:
-    """The parameters from which `tests` reads these filters."""
-    return {name: [getattr(test, name) for test in given if test != without] for name in Test._fields}
+def parser_with_hidden_cases(book: Casebook) -> Parser:
+    """A parser that also knows the spellings of retired and superseded cases."""
+    return Parser(_WithHiddenCases(book))
 
 
-def whole(text: str, what: str, low: int, high: int) -> int:
-    return validation.integer(
-        int(text) if text.isascii() and text.isdigit() and len(text) < 20 else text, what, low, high
-    )
+def read_filters(params: QueryParams, parser: Parser) -> list[Filter]:
+    """The filters in an address. A later one replaces one with the same field and operator, except on a set."""
+    filters = {}
+    for row in zip(*map(params.getlist, Filter._fields), strict=False):
+        if (typed := Filter(*row)).value.strip():
+            filters[typed if parser.has_members(typed.field) else (typed.field, typed.op)] = typed
+    return list(filters.values())
 
 
-def prefixed(form: Mapping[str, str], prefix: str) -> dict[str, str]:
-    """The filled fields whose names start with `prefix`, under the rest of their names."""
+def filter_params(filters: Sequence[Filter], without: Filter | None = None) -> dict[str, list[str]]:
+    """The address parameters from which `read_filters` reads these filters, leaving out `without`."""
+    return {name: [getattr(kept, name) for kept in filters if kept != without] for name in Filter._fields}
+
+
+def filter_fields(book: Casebook) -> list[tuple[str, str]]:
+    """What a casebook can be filtered by, as the value and label of each option."""
+    features = [name for name, feature in book.schema.features.items() if feature.traits.filterable]
+    commonest_keys = list(book.values("case.meta"))[:MAX_CHOICES]
+    meta = [f"meta.{key}" for key in sorted(commonest_keys)]
+    return [(name, name) for name in dict.fromkeys([*features, *meta, "created_at", *TRACK_RECORD])]
+
+
+def parse_filters(filters: Sequence[Filter], parser: Parser) -> dict[str, Any]:
+    """Typed filters as the `where` of a query."""
+    where: dict[str, dict[str, Any]] = {}
+    for name, operator, text in filters:
+        with _naming_field(name):
+            value = parser.operand(name, operator, text.strip())
+        conditions = where.setdefault(name, {})
+        if not parser.has_members(name) or value is None:
+            conditions[operator] = value
+        elif operator == "eq":
+            conditions["all"] = [*conditions.get("all", ()), *value]
+        else:
+            raise InputError(f'{quote(name)} is a set. Use "is", for the cases that have these members.')
+    return where
+
+
+def parse_features(form: Form, schema: Schema, parser: Parser) -> dict[str, Any]:
+    """The feature values in a form's `f.NAME` fields."""
+    features = {}
+    for name, text in filled_fields(form, "f.").items():
+        if name not in schema.features:
+            raise InputError(f"There is no feature {quote(name)}. {did_you_mean(name, schema.features)}")
+        with _naming_field(name):
+            features[name] = parser.value(name, text)
+    return features
+
+
+def parse_results(form: Form, parser: Parser) -> dict[str, Any]:
+    """The amounts in a form's `result.NAME` fields."""
+    results = {}
+    for name, text in filled_fields(form, "result.").items():
+        with _naming_field(name):
+            results[name] = parser.result(name, text)
+    return results
+
+
+def parse_costs(form: Form) -> dict[str, Any]:
+    """The weights in a form's `cost.NAME` fields. Unlike the results that they weigh, they have no unit."""
+    costs = {}
+    for name, text in filled_fields(form, "cost.").items():
+        with _naming_field(name):
+            costs[name] = parse_value(text, Number())
+    return costs
+
+
+def parse_integer(text: str, label: str, low: int, high: int) -> int:
+    """A whole number from `low` to `high`. Errors call it `label`."""
+    is_number = text.isascii() and text.isdigit() and len(text) < 20
+    return validation.integer(int(text) if is_number else text, label, low, high)
+
+
+def filled_fields(form: Form, prefix: str = "") -> dict[str, str]:
+    """The fields that are not blank and whose names start with `prefix`, under the rest of their names."""
     return {name.removeprefix(prefix): text for name, text in form.items() if name.startswith(prefix) and text.strip()}
 
 
-def numbers(form: Mapping[str, str], prefix: str) -> dict[str, Any]:
-    return {name: _parsed(name, text, Number()) for name, text in prefixed(form, prefix).items()}
-
-
-def _parsed(name: str, text: str, feature: Any, seen: Iterable[Any] = ()) -> Any:
+@contextmanager
+def _naming_field(name: str) -> Iterator[None]:
+    """Put a field's name before the message of any `InputError` in the block."""
     try:
-        return parse_value(text, feature, seen)
+        yield
     except InputError as error:
-        raise InputError(f"{quote(name)}: {error}") from None
-
-
-class Vocabulary:
-    """A casebook's fields, and the values that its first cases have, which settle a typed value's spelling and type."""
-
-    def __init__(self, book: Casebook) -> None:
-        self._book, self.features = book, book.schema.features
-
-    @cached_property
-    def sample(self) -> list[Entry]:
-        return list(islice(self._book.scan(), _SAMPLE))
-
-    def seen(self, name: str) -> list[Any]:
-        """The values of a feature or of `meta.<key>`, the commonest first."""
-        found = (
-            each.case.features.get(name) if name in self.features else each.case.meta.get(name.removeprefix("meta."))
-            for each in self.sample
-        )
-        return [value for value, _ in Counter(each for value in found for each in members(value)).most_common()]
-
-    def choices(self, name: str) -> list[Any]:
-        return self.seen(name)[:_CHOICES] if self.features[name].kind in ("category", "set") else []
-
-    def fields(self) -> list[tuple[str, str]]:
-        """What can be filtered by, with its label."""
-        names = [name for name, feature in self.features.items() if feature.kind != "vector"]
-        names += sorted({f"meta.{key}" for each in self.sample for key in each.case.meta})[:_CHOICES]
-        return [(name, name) for name in dict.fromkeys([*names, "created_at", *TRACK_RECORD])]
-
-    def value(self, name: str, text: str) -> Any:
-        if (feature := self.features.get(name)) is None:
-            raise InputError(f"There is no feature {quote(name)}. {did_you_mean(name, self.features)}")
-        return _parsed(name, text, feature, self.seen(name) if feature.kind in ("category", "set") else ())
-
-    def where(self, given: Sequence[Test]) -> dict[str, Any]:
-        where: dict[str, dict[str, Any]] = {}
-        for name, operator, text in given:
-            try:
-                value = operand(name, operator, text.strip(), self.features, self._spelled)
-            except InputError as error:
-                raise InputError(f"{quote(name)}: {error}") from None
-            conditions = where.setdefault(name, {})
-            if not has_members(name, self.features) or value is None:
-                conditions[operator] = value
-            elif operator == "eq":
-                conditions["all"] = [*conditions.get("all", ()), *value]
-            else:
-                raise InputError(f'{quote(name)} is a set. Use "is", for the cases that have these members.')
-        return where
-
-    def _spelled(self, name: str, text: str, feature: Feature) -> Any:
-        return parse_value(text, feature, self.seen(name) if feature.kind in ("category", "set") else ())
+        raise InputError(Message(f"{quote(name)}: ", error)) from None

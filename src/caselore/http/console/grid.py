@@ -1,4 +1,4 @@
-"""The grid of agents by kind of case."""
+"""The Agents page: a grid of each agent's success rate, or mean result, on each kind of case."""
 
 import json
 from bisect import bisect_right
@@ -7,23 +7,25 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from caselore import Casebook, InputError
-from caselore.cases import format
+from caselore import Casebook, Feature, InputError, Schema
 from caselore.cases.errors import did_you_mean, quote
+from caselore.cases.format import format_value, pluralize
 from caselore.cases.parser import members
 from caselore.http.console import background
-from caselore.http.console.forms import Test
+from caselore.http.console.forms import Filter
 from caselore.http.console.pages import Visit
 
-_KINDS = ("category", "set", "number")
-_AGENTS, _ROWS = 12, 30
-_ENOUGH = 3
-# A number with more values than this is split at its quartiles.
-_DISTINCT = 8
+_MAX_AGENTS, _MAX_ROWS = 12, 30
+# A cell with fewer outcomes than this is marked as thin, and cannot lead its row.
+_MIN_OUTCOMES = 3
+# A number with more distinct values than this is split into bands at its quartiles.
+_MAX_DISTINCT_NUMBERS = 8
 
 
 @dataclass
-class Tally:
+class Cell:
+    """One agent's outcomes on one kind of case."""
+
     count: int = 0
     total: float = 0
 
@@ -34,96 +36,116 @@ class Tally:
 
 @dataclass
 class Row:
-    """One kind of case. `tests` are the filters that list its cases."""
+    """One kind of case, with the filters that list its cases and a cell for each agent."""
 
     label: str
-    tests: list[Test]
-    cells: dict[str, Tally] = field(default_factory=dict)
+    filters: list[Filter]
+    cells: dict[str, Cell] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
-        return sum(each.count for each in self.cells.values())
+        return sum(cell.count for cell in self.cells.values())
 
     @property
     def leaders(self) -> list[str]:
-        """Those ahead of the others, among the agents with enough outcomes to compare."""
-        means = {agent: each.mean for agent, each in self.cells.items() if each.count >= _ENOUGH}
+        """The agents with the highest mean, among those with enough outcomes. If they all tie, there are none."""
+        means = {agent: cell.mean for agent, cell in self.cells.items() if cell.count >= _MIN_OUTCOMES}
         best = max(means.values(), default=0)
         return [agent for agent, mean in means.items() if mean == best > min(means.values())]
 
     def add(self, agent: str, amount: float) -> None:
-        tally = self.cells.setdefault(agent, Tally())
-        tally.count += 1
-        tally.total += amount
+        cell = self.cells.setdefault(agent, Cell())
+        cell.count += 1
+        cell.total += amount
 
 
 class Grid(NamedTuple):
+    """The columns and rows to show. `left_out` counts in words those that did not fit."""
+
     agents: list[str]
     rows: list[Row]
     left_out: str
 
 
-def agents(visit: Visit) -> Response:
-    book, features = visit.book, visit.book.schema.features
-    kinds = [name for kind in _KINDS for name, feature in features.items() if feature.kind == kind]
-    by, result = visit.asked.get("by") or next(iter(kinds), ""), visit.asked.get("result", "")
-    for name, known, what in ((by, kinds, "category, set or number"), (result, list(book.results), "result")):
+def agents_page(visit: Visit) -> Response:
+    book = visit.book
+    groupable = _groupable_features(book.schema)
+    by, result = visit.params.get("by") or next(iter(groupable), ""), visit.params.get("result", "")
+    for name, known, what in ((by, groupable, "category, set or number"), (result, list(book.results), "result")):
         if name and name not in known:
             raise InputError(f"There is no {what} {quote(name)}. {did_you_mean(name, known)}")
-    return visit.page(
+    return visit.render(
         "agents",
-        report=background.report(book, ("grid", by, result), lambda: _grid(book, by, result)),
-        kinds=[(name, name) for name in kinds],
+        report=background.compute(book, ("grid", by, result), lambda: _build_grid(book, by, result)),
+        kinds=[(name, name) for name in groupable],
         measures=[("", "Success rate"), *((name, f"Mean {name}") for name in book.results)],
         by=by,
         result=result,
-        enough=_ENOUGH,
+        min_outcomes=_MIN_OUTCOMES,
     )
 
 
-def _grid(book: Casebook, by: str, result: str) -> Grid:
-    seen = [
+def _groupable_features(schema: Schema) -> list[str]:
+    """The features whose values can be rows: those with one label, then sets of labels, then numbers."""
+    traits = {name: feature.traits for name, feature in schema.features.items()}
+    return [
+        *(name for name, has in traits.items() if has.labels and not has.listed),
+        *(name for name, has in traits.items() if has.labels and has.members),
+        *(name for name, has in traits.items() if has.numeric),
+    ]
+
+
+def _build_grid(book: Casebook, by: str, result: str) -> Grid:
+    """Average `result`, or else success, by agent and by value of the feature `by`. Either name may be empty."""
+    observations = [
         (members(entry.case.features.get(by)), outcome.agent, float(amount))
         for entry in book.scan({"case.status": "active"})
         for outcome in entry.outcomes
         if outcome.agent and (amount := outcome.results.get(result) if result else outcome.success) is not None
     ]
-    is_number = bool(by) and book.schema.features[by].kind == "number"
-    edges = _edges([each for values, _, _ in seen for each in values]) if is_number else []
-    overall, rows = Row("All cases", []), dict[Any, Row]()
-    for values, agent, amount in seen:
+    features = book.schema.features
+    is_numeric = bool(by) and features[by].traits.numeric
+    edges = _quartile_edges([value for values, _, _ in observations for value in values]) if is_numeric else []
+
+    overall = Row("All cases", [])
+    rows: dict[Any, Row] = {}
+    for values, agent, amount in observations:
         overall.add(agent, amount)
         for value in values:
-            # With its type, since True and 1 are different categories.
-            key = (bisect_right(edges, value) if edges else value, isinstance(value, bool))
+            group = bisect_right(edges, value) if edges else value
+            # True and 1 are equal as keys, but are different categories.
+            key = (group, isinstance(value, bool))
             if key not in rows:
-                rows[key] = (
-                    _band(by, edges, key[0]) if edges else Row(format.format_value(value), [_equal(book, by, value)])
-                )
+                rows[key] = _band_row(by, edges, group) if edges else _value_row(by, features[by], value)
             rows[key].add(agent, amount)
-    keys = sorted(rows) if is_number else sorted(rows, key=lambda key: (-rows[key].count, rows[key].label))
-    names = sorted(overall.cells, key=lambda agent: (-overall.cells[agent].count, agent))
-    spare = {"agent": len(names) - _AGENTS, "kind": len(keys) - _ROWS}
-    left_out = " and ".join(format.pluralize(count, noun) for noun, count in spare.items() if count > 0)
-    return Grid(sorted(names[:_AGENTS]), [*(rows[key] for key in keys[:_ROWS]), overall], left_out)
+
+    keys = sorted(rows) if is_numeric else sorted(rows, key=lambda key: (-rows[key].count, rows[key].label))
+    agents = sorted(overall.cells, key=lambda agent: (-overall.cells[agent].count, agent))
+    excess = {"agent": len(agents) - _MAX_AGENTS, "kind": len(keys) - _MAX_ROWS}
+    left_out = " and ".join(pluralize(count, noun) for noun, count in excess.items() if count > 0)
+    return Grid(sorted(agents[:_MAX_AGENTS]), [*(rows[key] for key in keys[:_MAX_ROWS]), overall], left_out)
 
 
-def _equal(book: Casebook, by: str, value: Any) -> Test:
-    """A set's member goes as a list, since it may hold a comma."""
-    is_listed = book.schema.features[by].kind == "set" and not format.format_value(value).isalpha()
-    return Test(by, "eq", json.dumps([value], ensure_ascii=False) if is_listed else format.format_value(value))
-
-
-def _edges(amounts: list[float]) -> list[float]:
-    if len(set(amounts)) <= _DISTINCT:
+def _quartile_edges(numbers: list[float]) -> list[float]:
+    """Where to split these numbers into bands. Few distinct numbers are not split."""
+    if len(set(numbers)) <= _MAX_DISTINCT_NUMBERS:
         return []
-    ordered = sorted(amounts)
+    ordered = sorted(numbers)
     return sorted({ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3)})
 
 
-def _band(by: str, edges: list[float], place: int) -> Row:
-    low = [Test(by, "gte", repr(edge)) for edge in edges[max(place - 1, 0) : place]]
-    high = [Test(by, "lt", repr(edge)) for edge in edges[place : place + 1]]
-    if not high:
-        return Row(f"{edges[-1]:g} or more", low)
-    return Row(f"{edges[place - 1]:g} to under {edges[place]:g}" if low else f"under {edges[0]:g}", low + high)
+def _value_row(name: str, feature: Feature, value: Any) -> Row:
+    label = format_value(value)
+    # A set's member is written as a JSON list, since it may hold a comma.
+    needs_list = feature.traits.members and not label.isalpha()
+    return Row(label, [Filter(name, "eq", json.dumps([value], ensure_ascii=False) if needs_list else label)])
+
+
+def _band_row(name: str, edges: list[float], band: int) -> Row:
+    if band == 0:
+        return Row(f"under {edges[0]:g}", [Filter(name, "lt", repr(edges[0]))])
+    low = edges[band - 1]
+    if band == len(edges):
+        return Row(f"{low:g} or more", [Filter(name, "gte", repr(low))])
+    high = edges[band]
+    return Row(f"{low:g} to under {high:g}", [Filter(name, "gte", repr(low)), Filter(name, "lt", repr(high))])

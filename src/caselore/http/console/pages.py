@@ -1,9 +1,9 @@
-"""A request for a console page, and how pages are rendered."""
+"""A request for a console page, the addresses of pages, and rendering them from templates."""
 
 import json
 import secrets
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from urllib.parse import urlencode
@@ -12,43 +12,15 @@ from jinja2 import Environment, PackageLoader
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from caselore import Casebook, InputError, NotFoundError
+from caselore import Casebook, InputError, NotFoundError, admin
 from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.format import abbreviate, format_number, format_value, pluralize
 from caselore.http import access
 from caselore.http.console import charts, forms
+from caselore.http.console.forms import Form
 
-_NONE = "–"
-
-
-def brief(number: float) -> str:
-    """A tick's label.
-
-    >>> [brief(each) for each in (0.30000000000000004, 2025, 25_000, 1_500_000)]
-    ['0.3', '2025', '25k', '1.5M']
-    """
-    for least, unit, suffix in ((1e12, 1, ""), (1e9, 1e9, "bn"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
-        if abs(number) >= least:
-            return f"{number / unit:g}{suffix}"
-    return f"{number:g}"
-
-
-FILTERS: dict[str, Callable[..., str]] = {
-    "text": format_value,
-    "short": abbreviate,
-    "rounded": lambda number: format_number(number) or _NONE,
-    "brief": brief,
-    "counted": pluralize,
-    "percent": lambda share: _NONE if share is None else f"{share:.0%}",
-    "score": "{:.2f}".format,
-    "indented": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
-    "quoted": shlex.quote,
-}
-
-
-Form = Mapping[str, str]
 ROOT = "/console"
-PAGE = 25
+PAGE_SIZE = 25
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
@@ -60,79 +32,120 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
+_NO_VALUE = "–"
+_FILTERS: dict[str, Callable[..., str]] = {
+    "text": format_value,
+    "abbreviate": abbreviate,
+    "number": lambda number: format_number(number) or _NO_VALUE,
+    "pluralize": pluralize,
+    "percent": lambda share: _NO_VALUE if share is None else f"{share:.0%}",
+    "score": "{:.2f}".format,
+    "pretty_json": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
+    "shell_quote": shlex.quote,
+    "tick_label": charts.tick_label,
+    "svg_percent": charts.svg_percent,
+}
 _templates = Environment(loader=PackageLoader(__package__), autoescape=True, trim_blocks=True, auto_reload=False)
-_templates.filters |= FILTERS | {"along": charts.along}
+_templates.filters |= _FILTERS
 _templates.globals |= {
     "root": ROOT,
     "operators": forms.OPERATORS,
-    "filtering": forms.filtering,
-    "spanning": charts.spanning,
-    "stacked": charts.stacked,
+    "filter_params": forms.filter_params,
+    "nice_scale": charts.nice_scale,
+    "dot_plot": charts.dot_plot,
     "fresh_id": partial(secrets.token_hex, 8),
 }
 
 
-def address(page: str, /, **parameters: Any) -> str:
-    """Names and ids go in the query, because in a path a browser or proxy would rewrite "/" and ".."."""
-    query = urlencode({name: value for name, value in parameters.items() if value}, doseq=True)
-    return f"{ROOT}/{page}{'?' if query else ''}{query}"
-
-
-def within(back: str | None, otherwise: str) -> str:
-    """`back` if it is one of the console's own addresses, so that a link cannot send anyone elsewhere."""
-    return back if back and back.startswith(f"{ROOT}/") and not {"..", "\\"} & {*back.split("/"), *back} else otherwise
-
-
-def redirect(to: str) -> Response:
-    return RedirectResponse(to, 303, HEADERS)
-
-
-def render(template: str, code: int = 200, **context: Any) -> Response:
-    text = _templates.get_template(f"{template}.html").render({"url": address} | context)
-    return HTMLResponse(text.encode(errors="replace"), code, HEADERS)
-
-
 class Visit:
-    """Raises `UnauthorizedError` if the request needs a token and has none."""
+    """One authorised request for a page.
+
+    Attributes:
+        request: The HTTP request.
+        params: The parameters in its address.
+        form: The fields that it posted.
+        access: What its token allows.
+        lore: The casebooks of the token's tenant.
+        may_write: Whether the token allows changes.
+
+    Raises:
+        UnauthorizedError: The server needs a token, and the request has no valid one.
+    """
 
     def __init__(self, request: Request, form: Form) -> None:
+        self.request = request
+        self.params = request.query_params
+        self.form = form
         self.access = access.authorize(request, cookie=True)
-        self.lore, self.may_write = self.access
-        self.request, self.asked, self.form = request, request.query_params, form
+        self.lore = self.access.lore
+        self.may_write = self.access.may_write
         self._book: Casebook | None = None
 
     @property
     def book(self) -> Casebook:
+        """The casebook that the address names. It is never created."""
         if self._book is None:
-            name, known = self.needed("book"), self.lore.casebooks()
-            # Opening a casebook would create it.
-            if name not in known:
-                raise NotFoundError(f"There is no casebook {quote(name)}. {did_you_mean(name, known)}")
-            self._book = self.lore.casebook(name)
+            name = self.required_param("book")
+            self._book = admin.existing(self.lore, name)
+            if self._book is None:
+                raise NotFoundError(f"There is no casebook {quote(name)}. {did_you_mean(name, self.lore.casebooks())}")
         return self._book
 
-    def needed(self, name: str) -> str:
-        if not (value := self.asked.get(name)):
+    def required_param(self, name: str) -> str:
+        if not (value := self.params.get(name)):
             raise InputError(f'The address lacks "{name}". The link that led here may have been cut short.')
         return value
 
-    def url(self, page: str, /, **parameters: Any) -> str:
-        """An address in the same casebook."""
-        return address(page, **{"book": self._book and self._book.name} | parameters)
+    def url(self, page: str, /, **params: Any) -> str:
+        """The address of another page of the same casebook."""
+        return page_url(page, **{"book": self._book and self._book.name} | params)
 
-    def here(self, **changes: Any) -> str:
-        """This page's address, with other values for some parameters and no confirmation."""
-        kept = {name: self.asked.getlist(name) for name in self.asked if name not in ("done", "changed")}
-        return address(self.request.url.path.removeprefix(ROOT).lstrip("/"), **kept | changes)
+    def current_url(self, **changes: Any) -> str:
+        """This page's address, with other values for some parameters, and without the confirmation of a change."""
+        kept = {name: self.params.getlist(name) for name in self.params if name not in ("done", "changed")}
+        return page_url(self.request.url.path.removeprefix(ROOT).lstrip("/"), **kept | changes)
 
-    def start(self) -> int:
+    def offset(self) -> int:
         """How many items of a list come before this page."""
-        return forms.whole(self.asked.get("start") or "0", "start", 0, 10**9)
+        return forms.parse_integer(self.params.get("start") or "0", "start", 0, 10**9)
 
-    def pager(self, start: int, has_more: bool) -> dict[str, Any]:
-        return {"first": start and self.here(start=0), "following": has_more and self.here(start=start + PAGE)}
+    def page_links(self, offset: int, has_more: bool) -> dict[str, Any]:
+        """The template variables for the links to a list's first and next pages."""
+        return {
+            "first_url": offset and self.current_url(start=0),
+            "next_url": has_more and self.current_url(start=offset + PAGE_SIZE),
+        }
 
-    def page(self, template: str, code: int = 200, **context: Any) -> Response:
-        signed_in = access.COOKIE in self.request.cookies
-        common = {"visit": self, "book": self._book, "url": self.url, "here": self.here(), "signed_in": signed_in}
+    def render(self, template: str, code: int = 200, **context: Any) -> Response:
+        """Render a template with the variables that every casebook page has."""
+        common = {
+            "visit": self,
+            "book": self._book,
+            "url": self.url,
+            "here": self.current_url(),
+            "signed_in": access.COOKIE in self.request.cookies,
+        }
         return render(template, code, **common | context)
+
+
+def render(template: str, code: int = 200, **context: Any) -> Response:
+    """A response with the status `code`, from templates/`template`.html."""
+    text = _templates.get_template(f"{template}.html").render({"url": page_url} | context)
+    return HTMLResponse(text.encode(errors="replace"), code, HEADERS)
+
+
+def redirect(url: str) -> Response:
+    return RedirectResponse(url, 303, HEADERS)
+
+
+def page_url(page: str, /, **params: Any) -> str:
+    """A page's address. Names and ids go in the query, since in a path a browser would rewrite "/" and ".."."""
+    query = urlencode({name: value for name, value in params.items() if value}, doseq=True)
+    return f"{ROOT}/{page}{'?' if query else ''}{query}"
+
+
+def safe_return_url(url: str | None, default: str) -> str:
+    """`url` if it is one of the console's own addresses, so that a link cannot send anyone elsewhere."""
+    if url and url.startswith(f"{ROOT}/") and ".." not in url.split("/") and "\\" not in url:
+        return url
+    return default

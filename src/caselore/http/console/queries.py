@@ -1,4 +1,4 @@
-"""The query form with its answers, and the log of past decisions."""
+"""The page for trying a query, with all four answers to it, and the pages of past decisions."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -7,74 +7,68 @@ from typing import Any
 
 from starlette.responses import Response
 
-from caselore import Calibration, Casebook, Entry, InputError, NotFoundError, Routing
+from caselore import Calibration, Casebook, Entry, InputError, NotFoundError, Routing, admin
 from caselore.cases.format import format_value
+from caselore.cases.parser import Parser
 from caselore.http.console import forms
-from caselore.http.console.pages import PAGE, Form, Visit
-from caselore.lore import decisions
+from caselore.http.console.forms import Form
+from caselore.http.console.pages import PAGE_SIZE, Visit
 
-MATCHES = 50
-ADDRESS_CHARS = 8000
-_ESTIMATES = 6
-_HINTS = {
-    "number": "a number",
-    "date": "year-month-day",
-    "set": "with commas",
-    "paths": "with commas",
-    "sequence": "in order, with commas",
-    "vector": "numbers, with commas",
-}
+_MAX_MATCHES = 50
+_MAX_ESTIMATES = 6
+# Common proxies refuse a longer address.
+_MAX_URL_CHARS = 8000
+_DECISION_KINDS = {"routing": "Routing", "retrieval": "Retrieval", "calibration": "Estimate", "plan": "Plan"}
 
 
-def query(visit: Visit) -> Response:
-    book, typed, tests = visit.book, dict(visit.asked), forms.tests(visit.asked, visit.book)
-    vocabulary = forms.Vocabulary(book)
-    answered: dict[str, Any] = {}
-    if any(name not in ("book", *forms.Test._fields) for name in typed):
+def query_page(visit: Visit) -> Response:
+    """A form made from the schema and, once it is filled in, the answers to it."""
+    book, form = visit.book, dict(visit.params)
+    parser = Parser(book)
+    filters = forms.read_filters(visit.params, parser)
+    result: dict[str, Any] = {}
+    if any(name not in ("book", *forms.Filter._fields) for name in form):
         try:
-            answered = {"answer": _answer(book, typed, vocabulary, vocabulary.where(tests))}
+            result = {"answer": _answer(book, form, parser, forms.parse_filters(filters, parser))}
         except (InputError, NotFoundError) as error:
-            answered = {"code": 422, "refusal": str(error)}
-    options = [typed.get("as_of"), typed.get("k"), typed.get("candidates"), forms.prefixed(typed, "cost."), tests]
-    return visit.page(
+            result = {"code": 422, "refusal": str(error)}
+    inputs = [
+        {"name": name, "hint": feature.traits.hint, "choices": parser.choices(name)[: forms.MAX_CHOICES]}
+        for name, feature in book.schema.features.items()
+    ]
+    options = [form.get("as_of"), form.get("k"), form.get("candidates"), forms.filled_fields(form, "cost."), filters]
+    # The empty page offers the newest case to start from.
+    newest = () if result else book.retrieve(k=1, track=False).matches
+    return visit.render(
         "query",
-        typed=typed,
-        tests=tests,
-        fields=vocabulary.fields(),
-        inputs=[
-            {"name": name, "hint": _HINTS.get(feature.kind, ""), "choices": vocabulary.choices(name)}
-            for name, feature in vocabulary.features.items()
-        ],
+        typed=form,
+        filters=filters,
+        fields=forms.filter_fields(book),
+        inputs=inputs,
         has_options=any(options),
-        example=next((each.case for each in vocabulary.sample if each.status == "active"), None),
-        **answered,
+        example=newest[0].case if newest else None,
+        **result,
     )
 
 
-def fields_of(asked: Mapping[str, Any]) -> dict[str, str]:
-    """The form's fields for a logged query."""
-    fields = {name: asked[name] for name in ("problem", "like") if name in asked}
-    for name, value in asked.get("features", {}).items():
-        fields[f"f.{name}"] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else format_value(value)
-    return fields
+def _answer(book: Casebook, form: Form, parser: Parser, where: dict[str, Any]) -> dict[str, Any]:
+    """Retrieve, estimate, route and plan for the query in a form, without logging any of it."""
+    fields = forms.filled_fields(form)
+    query: dict[str, Any] = {name: fields.get(name) for name in ("problem", "like", "as_of")}
+    query |= {"features": forms.parse_features(form, book.schema, parser), "where": where, "track": False}
+    candidates = parser.agents(
+        [name.strip() for name in fields.get("candidates", "").split(",") if name.strip()] or None
+    )
+    costs = forms.parse_costs(form)
+    k = forms.parse_integer(fields.get("k", "5").strip(), "Matches", 1, _MAX_MATCHES)
 
-
-def _answer(book: Casebook, typed: Form, vocabulary: forms.Vocabulary, where: dict[str, Any]) -> dict[str, Any]:
-    filled = forms.prefixed(typed, "")
-    asked: dict[str, Any] = {name: filled.get(name) for name in ("problem", "like", "as_of")}
-    asked["features"] = {name: vocabulary.value(name, each) for name, each in forms.prefixed(typed, "f.").items()}
-    asked |= {"where": where, "track": False}
-    candidates = [name.strip() for name in filled.get("candidates", "").split(",") if name.strip()] or None
-    costs = forms.numbers(typed, "cost.")
-
-    retrieval = book.retrieve(**asked, k=forms.whole(filled.get("k", "5").strip(), "Matches", 1, MATCHES))
-    calibration, plan = book.calibrate(**asked), book.adapt(**asked)
+    retrieval, calibration, plan = book.retrieve(**query, k=k), book.calibrate(**query), book.adapt(**query)
     estimates = list(_estimates(book, calibration))
     notes = [*retrieval.notes, *(calibration.notes if estimates else ()), *(plan.notes if plan.steps else ())]
     lacking = [] if estimates else ["There is no estimate, since no outcome in scope has a result such as a cost."]
     routing = None
     try:
-        routing = book.route(**asked, candidates=candidates, costs=costs)
+        routing = book.route(**query, candidates=candidates, costs=costs)
         notes += routing.notes
     except InputError as error:
         if candidates or costs:
@@ -93,45 +87,53 @@ def _answer(book: Casebook, typed: Form, vocabulary: forms.Vocabulary, where: di
 
 
 def _estimates(book: Casebook, calibration: Calibration) -> Iterator[tuple[str, Any, dict[str, float]]]:
-    """Each result's figures, and its amount in those of its precedents that came with the answer."""
-    for name in [name for name in book.results if name in calibration.stats][:_ESTIMATES]:
+    """Each result's name, its statistics, and its mean amount in each of its precedents, by case id."""
+    for name in [name for name in book.results if name in calibration.stats][:_MAX_ESTIMATES]:
         stat = calibration.stats[name]
-        # Not read afresh, since with `as_of` their outcomes may have been others.
-        behind = (each for each in calibration.precedents if each.case.id in stat.precedents)
-        yield name, stat, {str(each.case.id): fmean(found) for each in behind if (found := _amounts(each, name))}
+        # The precedents are not read afresh, since with `as_of` their outcomes may have been others.
+        precedents = (match for match in calibration.precedents if match.case.id in stat.precedents)
+        means = {str(match.case.id): fmean(amounts) for match in precedents if (amounts := _amounts(match, name))}
+        yield name, stat, means
 
 
-def _amounts(entry: Entry, name: str) -> list[float]:
-    return [outcome.results[name] for outcome in entry.outcomes if name in outcome.results]
+def _amounts(entry: Entry, result: str) -> list[float]:
+    return [outcome.results[result] for outcome in entry.outcomes if result in outcome.results]
 
 
-_KINDS = {"routing": "Routing", "retrieval": "Retrieval", "calibration": "Estimate", "plan": "Plan"}
-
-
-def latest(visit: Visit) -> Response:
-    book, kind, before = visit.book, visit.asked.get("kind", ""), visit.asked.get("before")
-    found = decisions(book, PAGE + 1, kind, before)
-    return visit.page(
+def decisions_page(visit: Visit) -> Response:
+    """The logged queries, the newest first."""
+    kind, before = visit.params.get("kind", ""), visit.params.get("before")
+    decisions = admin.decisions(visit.book, PAGE_SIZE + 1, kind, before)
+    return visit.render(
         "decisions",
-        decisions=found[:PAGE],
-        kinds=_KINDS,
+        decisions=decisions[:PAGE_SIZE],
+        kinds=_DECISION_KINDS,
         kind=kind,
-        first=before and visit.here(before=None),
-        following=len(found) > PAGE and visit.here(before=found[PAGE - 1].id),
+        first_url=before and visit.current_url(before=None),
+        next_url=len(decisions) > PAGE_SIZE and visit.current_url(before=decisions[PAGE_SIZE - 1].id),
     )
 
 
-def decision(visit: Visit) -> Response:
-    past = visit.book.explain(visit.needed("id").strip())
-    again = fields_of(past.query)
-    if again and isinstance(past, Routing):
-        again |= {f"cost.{name}": repr(cost) for name, cost in past.costs.items()}
-    link = visit.url("query", **again)
-    return visit.page(
+def decision_page(visit: Visit) -> Response:
+    """One logged query as it was answered, with a link that asks it again."""
+    decision = visit.book.explain(visit.required_param("id").strip())
+    fields = _form_fields(decision.query)
+    if fields and isinstance(decision, Routing):
+        fields |= {f"cost.{name}": repr(cost) for name, cost in decision.costs.items()}
+    ask_again_url = visit.url("query", **fields)
+    return visit.render(
         "decision",
-        decision=past,
-        is_routing=isinstance(past, Routing),
-        matches=past.precedents if isinstance(past, Routing) else past.matches,
-        most=MATCHES,
-        again=link if again and len(link) < ADDRESS_CHARS else None,
+        decision=decision,
+        is_routing=isinstance(decision, Routing),
+        matches=decision.precedents if isinstance(decision, Routing) else decision.matches,
+        limit=_MAX_MATCHES,
+        again=ask_again_url if fields and len(ask_again_url) < _MAX_URL_CHARS else None,
     )
+
+
+def _form_fields(query: Mapping[str, Any]) -> dict[str, str]:
+    """The query form's fields for a logged query."""
+    fields = {name: query[name] for name in ("problem", "like") if name in query}
+    for name, value in query.get("features", {}).items():
+        fields[f"f.{name}"] = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else format_value(value)
+    return fields

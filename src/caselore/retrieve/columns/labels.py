@@ -1,6 +1,7 @@
 """Columns that store each distinct value once: categories, sequences, users' own types and `meta`."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -154,10 +155,13 @@ class MetaColumn(Persistent):
         codes, rows = self.postings.everything()
         return counted_tokens(self.vocabulary.tokens, codes[mask[rows]])
 
-    def keys(self, mask: Array) -> list[str]:
-        """The keys that any of the rows in `mask` have, in alphabetical order."""
-        pairs = (pair.partition(":") for pair, _ in self._counted_pairs(mask))
-        return sorted({rest[: int(length)] for length, _, rest in pairs})
+    def key_counts(self, mask: Array) -> ValueCounts:
+        """How many of the rows in `mask` have each key, commonest first."""
+        counts = Counter[str]()
+        for pair, count in self._counted_pairs(mask):
+            length, _, rest = pair.partition(":")
+            counts[rest[: int(length)]] += count
+        return counts.most_common()
 
     def value_counts(self, key: str, mask: Array) -> ValueCounts:
         """How many of the rows in `mask` have each value or list item under `key`, commonest first."""

@@ -1,6 +1,4 @@
-"""Read-only access to a git repository.
-
-Running git so that it only reads, and answers the same under anyone's configuration.
+"""Running git so that it only reads, and answers the same under anyone's configuration.
 
 Only plumbing commands are used, since those ignore the settings for colour, diff tools and log formats.
 """
@@ -13,14 +11,23 @@ from functools import cached_property
 from pathlib import Path
 
 from caselore import CaseloreError
-from caselore.reviews.history import records
-from caselore.reviews.history.records import Edits
+from caselore.reviews.history.records import MAX_FILES, Edits
 
-_SETTINGS = ("core.fsmonitor=false", f"core.attributesFile={os.devnull}", "core.bigFileThreshold=8m")
-# A hook inherits these, and they would overrule the folder that was asked for.
-_REDIRECTS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"}
-_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-_REMOTE = re.compile(r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([^/:]+)(?::\d+)?/|(?:[^/@]+@)?([^/:]{2,}):(?!//))([^?#]+)")
+UNSHALLOW_HINT = "Run git fetch --unshallow, or check out with fetch-depth: 0."
+# In order of preference: in a fork, "upstream" is the project itself.
+REMOTES = ("upstream", "origin")
+
+_TIMEOUT_SECONDS = 300
+_CONFIG = ("core.fsmonitor=false", f"core.attributesFile={os.devnull}", "core.bigFileThreshold=8m")
+# A git hook inherits these variables, which would overrule the folder that was asked for.
+_DROPPED_VARIABLES = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"}
+# Take no locks, fetch nothing and ask nothing.
+_ADDED_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+# A remote's address, as a URL or as scp writes it. The groups are the host in each form, and the path.
+_REMOTE_URL = re.compile(
+    r"(?:(?:https?|ssh|git)://(?:[^/]*@)?([^/:]+)(?::\d+)?/|(?:[^/@]+@)?([^/:]{2,}):(?!//))([^?#]+)"
+)
+_DIFF_OPTIONS = ("-r", "-z", "-l1000", "--no-ext-diff", "--no-textconv", "--diff-algorithm=myers")
 
 
 class GitError(CaseloreError):
@@ -28,133 +35,155 @@ class GitError(CaseloreError):
 
 
 class Git:
-    """The repository that holds `folder`."""
+    """The repository that holds `folder`.
+
+    Attributes:
+        folder: The top of its work tree, or the given folder if it has none.
+        has_work_tree: False for a bare repository.
+        common_dir: Its `.git` folder, which all its work trees share.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).absolute()
-        is_in_tree = self.run("rev-parse", "--is-inside-work-tree").strip() == "true"
-        if is_in_tree:
+        probe = self._execute(("rev-parse", "--is-inside-work-tree"))
+        if probe.returncode:
+            raise GitError(
+                f"{self.folder} is not in a git repository that git can read. Run this in one, or name one. "
+                f"Git says: {_complaint(probe)}"
+            )
+        self.has_work_tree = probe.stdout.strip() == b"true"
+        if self.has_work_tree:
             self.folder = self._path("--show-toplevel")
-        self.has_work_tree = is_in_tree
-        self.home = self._path("--git-common-dir")
+        self.common_dir = self._path("--git-common-dir")
 
-    def run(self, *words: str, lines: Iterable[str] = ()) -> str:
-        """The command's output. Bytes that are not UTF-8 are spelled out, so that odd paths stay distinct."""
-        return self._output(words, lines).decode(errors="backslashreplace")
+    def run(self, *arguments: str, stdin: Iterable[str] = ()) -> str:
+        """A command's output, given the lines `stdin`. Bytes that are not UTF-8 are escaped, so paths stay distinct."""
+        return self._output(arguments, stdin).decode(errors="backslashreplace")
 
-    def ask(self, *words: str) -> str:
-        """The output of a command that fails to say "none", or else nothing."""
-        return self._output(words, (), may_fail=True).decode(errors="backslashreplace").strip()
+    def lookup(self, *arguments: str) -> str:
+        """The stripped output of a command that fails when it finds nothing, which gives "" here."""
+        process = self._execute(arguments)
+        return "" if process.returncode else process.stdout.decode(errors="backslashreplace").strip()
 
-    def commit(self, ref: str) -> str | None:
-        """The hash of what a user named. Other commands are given only hashes, so no name can act as an option."""
+    def resolve(self, ref: str) -> str | None:
+        """The hash of the commit `ref`, or None. Other commands get only hashes, so no name can act as an option."""
         if not ref or ref.startswith(("-", "^")) or "\0" in ref:
             return None
-        found = self.ask("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
-        return found if re.fullmatch("[0-9a-f]{40,64}", found) else None
+        output = self.lookup("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}")
+        return output if re.fullmatch("[0-9a-f]{40,64}", output) else None
 
     @cached_property
-    def boundary(self) -> frozenset[str]:
-        """The commits at which a shallow clone is cut off."""
-        listed = self.home / "shallow"
-        return frozenset(listed.read_text(encoding="ascii").split() if listed.exists() else ())
+    def shallow_boundary(self) -> frozenset[str]:
+        """The commits at which a shallow clone is cut off. A full clone has none."""
+        file = self.common_dir / "shallow"
+        return frozenset(file.read_text(encoding="ascii").split() if file.exists() else ())
 
     @cached_property
     def is_partial(self) -> bool:
-        """Whether old file contents are left on the server."""
-        return bool(self.ask("config", "--get-regexp", r"^(extensions\.partialclone|remote\..*\.promisor)$"))
+        """Whether this is a partial clone, which leaves old file contents on the server."""
+        return bool(self.lookup("config", "--get-regexp", r"^(extensions\.partialclone|remote\..*\.promisor)$"))
 
     @cached_property
     def remote(self) -> tuple[str, str] | None:
         """The host and path of the project, without any password in its address."""
-        for name in ("upstream", "origin"):
-            if found := _REMOTE.match(self.ask("config", "--get", f"remote.{name}.url")):
-                return (found[1] or found[2]).lower(), found[3].strip("/").removesuffix(".git")
+        for name in REMOTES:
+            if url := _REMOTE_URL.match(self.lookup("config", "--get", f"remote.{name}.url")):
+                return (url[1] or url[2]).lower(), url[3].strip("/").removesuffix(".git")
         return None
 
     @property
     def name(self) -> str:
+        """The project's path on its remote, such as "acme/api", or else its folder's name."""
         if self.remote:
             return self.remote[1]
-        folder = self.home.parent.name if self.home.name == ".git" else self.home.name.removesuffix(".git")
+        is_bare = self.common_dir.name != ".git"
+        folder = self.common_dir.name.removesuffix(".git") if is_bare else self.common_dir.parent.name
         return os.fsencode(folder).decode(errors="backslashreplace").strip() or "repository"
 
-    def _path(self, option: str) -> Path:
-        return (self.folder / os.fsdecode(self._output(("rev-parse", option), ()).removesuffix(b"\n"))).resolve()
+    def edits_between(self, pairs: Sequence[tuple[str | None, str]]) -> list[Edits]:
+        """The edits from each first commit to its second. None stands for the second's own parent, if it has one."""
+        lines = [f"{after} {before or ''}".strip() for before, after in pairs]
+        options = (*_DIFF_OPTIONS, *self._diff_format(count_lines=not self.is_partial))
+        output = self.run("diff-tree", "--stdin", "--always", "--root", *options, stdin=lines)
+        return list(_parse_edits(output, has_line_counts=not self.is_partial))[1:]
 
-    def _output(self, words: tuple[str, ...], lines: Iterable[str], *, may_fail: bool = False) -> bytes:
-        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+    def uncommitted_edits(self, since: str | None) -> Edits:
+        """The edits from the commit `since`, or from nothing, to the tracked files as they are on disk."""
+        start = since or self.run("hash-object", "-t", "tree", "--stdin").strip()
+        # Only counting lines compares contents, which tells an edited file from one that was merely touched.
+        # It needs the old contents, and of those a partial clone has only the checked-out ones.
+        count_lines = not self.is_partial or since == self.resolve("HEAD")
+        output = self.run("diff-index", *_DIFF_OPTIONS, *self._diff_format(count_lines=count_lines), start, "--")
+        return next(_parse_edits(output, has_line_counts=count_lines))
+
+    def moved_files(self, before: str, after: str) -> dict[str, str]:
+        """The new path of each file that moved between two commits, by its old one."""
+        _, find_moves = self._diff_format(count_lines=not self.is_partial)
+        output = self.run("diff-tree", *_DIFF_OPTIONS, "--raw", find_moves, "--diff-filter=R", before, after, "--")
+        return next(_parse_edits(output, has_line_counts=False)).moves
+
+    @staticmethod
+    def _diff_format(*, count_lines: bool) -> tuple[str, str]:
+        """The options for output and for finding moves. Without file contents, only exact moves can be found."""
+        return ("--numstat", "-M") if count_lines else ("--raw", "-M100%")
+
+    def _path(self, option: str) -> Path:
+        return (self.folder / os.fsdecode(self._output(("rev-parse", option)).removesuffix(b"\n"))).resolve()
+
+    def _output(self, arguments: tuple[str, ...], stdin: Iterable[str] = ()) -> bytes:
+        process = self._execute(arguments, stdin)
+        if process.returncode:
+            raise GitError(f"git {arguments[0]} failed: {_complaint(process)}")
+        return process.stdout
+
+    def _execute(self, arguments: tuple[str, ...], stdin: Iterable[str] = ()) -> subprocess.CompletedProcess[bytes]:
+        config = [word for setting in _CONFIG for word in ("-c", setting)]
+        inherited = {name: value for name, value in os.environ.items() if name not in _DROPPED_VARIABLES}
         try:
-            done = subprocess.run(
-                ["git", "-C", self.folder, *settings, *words],
-                input="".join(f"{line}\n" for line in lines).encode(errors="replace"),
+            return subprocess.run(
+                ["git", "-C", self.folder, *config, *arguments],
+                input="".join(f"{line}\n" for line in stdin).encode(errors="replace"),
                 capture_output=True,
-                env={name: value for name, value in os.environ.items() if name not in _REDIRECTS} | _QUIET,
-                timeout=records.GIT_SECONDS,
+                env=inherited | _ADDED_VARIABLES,
+                timeout=_TIMEOUT_SECONDS,
             )
         except FileNotFoundError:
             raise GitError("git is not installed, or not on the PATH. Install it to read a repository.") from None
         except subprocess.TimeoutExpired:
-            raise GitError(f"git {words[0]} took over {records.GIT_SECONDS} seconds. Read fewer changes.") from None
-        if not done.returncode:
-            return done.stdout
-        if may_fail:
-            return b""
-        said = " ".join(done.stderr.decode(errors="replace").split()).removeprefix("fatal: ")[:500]
-        if said.startswith("not a git repository"):
-            raise GitError(f"{self.folder} is not in a git repository. Run this in one, or name one.")
-        raise GitError(f"git {words[0]} failed: {said}")
+            raise GitError(f"git {arguments[0]} took over {_TIMEOUT_SECONDS} seconds. Read fewer changes.") from None
 
 
-_OPTIONS = ("-r", "-z", "-l1000", "--no-ext-diff", "--no-textconv", "--diff-algorithm=myers")
+def _complaint(process: subprocess.CompletedProcess[bytes]) -> str:
+    """What a failed command printed, on one line."""
+    return " ".join(process.stderr.decode(errors="replace").split()).removeprefix("fatal: ")[:500]
 
 
-def edits_between(git: Git, pairs: Sequence[tuple[str | None, str]]) -> list[Edits]:
-    """The edits from each first commit to its second. None stands for the second's own parent, if it has one."""
-    lines = [f"{after} {before or ''}".strip() for before, after in pairs]
-    output = git.run("diff-tree", "--stdin", "--always", "--root", *_OPTIONS, *_detail(git), lines=lines)
-    return list(_parsed(output, is_counted=not git.is_partial))[1:]
-
-
-def uncommitted_edits(git: Git, since: str | None) -> Edits:
-    """The edits from a commit to the tracked files as they are on disk."""
-    start = since or git.run("hash-object", "-t", "tree", "--stdin").strip()
-    # Only counting compares contents, which tells an edited file from one that was merely touched.
-    # It needs the old contents, and of those a partial clone has only the checked-out ones.
-    is_counted = not git.is_partial or since == git.commit("HEAD")
-    detail = ("--numstat", "-M") if is_counted else _detail(git)
-    return next(_parsed(git.run("diff-index", *_OPTIONS, *detail, start, "--"), is_counted=is_counted))
-
-
-def moved_files(git: Git, before: str, after: str) -> dict[str, str]:
-    output = git.run("diff-tree", *_OPTIONS, "--raw", _detail(git)[1], "--diff-filter=R", before, after, "--")
-    return next(_parsed(output, is_counted=False)).moves
-
-
-def _detail(git: Git) -> tuple[str, str]:
-    return ("--raw", "-M100%") if git.is_partial else ("--numstat", "-M")
-
-
-def _parsed(output: str, *, is_counted: bool) -> Iterator[Edits]:
-    """The edits before the first commit's heading, then those after each."""
+def _parse_edits(output: str, *, has_line_counts: bool) -> Iterator[Edits]:
+    """Parse `--raw -z` or `--numstat -z` output: the edits before the first commit's hash, then those after each."""
     fields = iter(output.split("\0"))
     files: list[str] = []
     moves: dict[str, str] = {}
     additions = deletions = 0
     for field in fields:
         if field.startswith(":"):
-            path, is_move = ("", True) if " R" in field else (next(fields), False)
+            is_move = " R" in field
+            path = "" if is_move else next(fields)
         elif "\t" in field:
+            # A binary file has "-" for its counts, and a move has its two paths in the next fields.
             added, deleted, path = field.split("\t", 2)
             additions += int(added.replace("-", "0"))
             deletions += int(deleted.replace("-", "0"))
             is_move = not path
         else:
-            counts = (additions, deletions) if is_counted else (None, None)
-            yield Edits(files=tuple(files[: records.FILES]), moves=moves, additions=counts[0], deletions=counts[1])
+            yield Edits(
+                files=tuple(files[:MAX_FILES]),
+                moves=moves,
+                additions=additions if has_line_counts else None,
+                deletions=deletions if has_line_counts else None,
+            )
             files, moves, additions, deletions = [], {}, 0, 0
             continue
         if is_move:
-            old, path = next(fields), next(fields)
-            moves[old] = path
+            old_path, path = next(fields), next(fields)
+            moves[old_path] = path
         files.append(path)

@@ -11,15 +11,25 @@ from msgspec import Meta, Struct
 
 from caselore import InputError
 from caselore.cases.format import replace_surrogates
-from caselore.reviews.history import messages, records
-from caselore.reviews.history.commits import SHORT
-from caselore.reviews.history.people import on_github
-from caselore.reviews.history.records import Edits, Past, Person
+from caselore.reviews.history.commits import parse_reverts
+from caselore.reviews.history.people import github_user
+from caselore.reviews.history.records import (
+    MAX_FILES,
+    MAX_MESSAGE_CHARS,
+    MAX_NAME_CHARS,
+    MAX_REVIEWERS,
+    SHORT_HASH,
+    Edits,
+    PastChange,
+    Person,
+    one_line,
+)
 
 _FIELDS = "number,url,title,body,state,author,createdAt,closedAt,mergedAt,mergedBy,mergeCommit,files,reviews"
-_HOW = f"Make the file with: gh pr list --state all --json {_FIELDS},additions,deletions"
-_REPO = re.compile(r"https?://[^/]+/([^/]+/[^/]+)/pull/\d+")
-_SPACE = re.compile(r"[\s\ufeff\x1a]*")
+_EXPORT_HINT = f"Make the file with: gh pr list --state all --json {_FIELDS},additions,deletions"
+_REPO_IN_URL = re.compile(r"https?://[^/]+/([^/]+/[^/]+)/pull/\d+")
+# What may stand between JSON values: white space, a byte order mark, or the end-of-file mark of Windows tools.
+_PADDING = re.compile(r"[\s\ufeff\x1a]*")
 _Count = Annotated[int, Meta(ge=0, lt=10**12)]
 
 
@@ -63,92 +73,99 @@ class _Pull(Struct, rename="camel"):
     latest_reviews: list[_Review] | None = None
 
 
-def closed_pulls(text: str, repo: str | None = None) -> tuple[list[Past], str]:
+def read_closed_pulls(text: str, repo: str | None = None) -> tuple[list[PastChange], str]:
     """The merged and rejected pull requests, and their repository: `repo`, else the one in their addresses."""
     pulls = {}
-    for place, item in enumerate(_items(text), 1):
+    for ordinal, item in enumerate(_json_objects(text), 1):
         try:
             pull = msgspec.convert(item, _Pull, strict=False)
         except (msgspec.ValidationError, UnicodeError) as error:
-            raise InputError(f"Pull request {place} of the list: {error}. {_HOW}") from None
-        if _is_closed(pull, item):
+            raise InputError(f"Pull request {ordinal} of the list: {error}. {_EXPORT_HINT}") from None
+        pull.state = _state_of(pull, item)
+        if pull.state != "OPEN":
             pulls[pull.url, pull.number] = pull
-    homes = sorted({found[1] for url, _ in pulls if (found := _REPO.match(url or ""))})
-    if len(homes) > 1:
-        raise InputError(f"The pull requests are of {homes[0]} and of {homes[1]}. Give one repository's at a time.")
-    repo = repo or next(iter(homes), "repository")
-    return [_past(pull, repo) for pull in pulls.values()], repo
+    repos = sorted({match[1] for url, _ in pulls if (match := _REPO_IN_URL.match(url or ""))})
+    if len(repos) > 1:
+        raise InputError(f"The pull requests are of {repos[0]} and of {repos[1]}. Give one repository's at a time.")
+    repo = repo or next(iter(repos), "repository")
+    return [_to_change(pull, repo) for pull in pulls.values()], repo
 
 
-def _items(text: str) -> Iterator[Any]:
-    """Of a list, of several lists one after another, or of one object a line, as `--jq '.[]'` prints."""
+def _json_objects(text: str) -> Iterator[Any]:
+    """The objects in a list, in several lists one after another, or one on each line, as `--jq '.[]'` prints."""
     if not text.strip():
-        raise InputError(f"The list of pull requests is empty, so gh may have failed. {_HOW}")
-    decoder, at = json.JSONDecoder(), 0
-    while (space := _SPACE.match(text, at)) and space.end() < len(text):
+        raise InputError(f"The list of pull requests is empty, so gh may have failed. {_EXPORT_HINT}")
+    decoder, position = json.JSONDecoder(), 0
+    while (space := _PADDING.match(text, position)) and space.end() < len(text):
         try:
-            value, at = decoder.raw_decode(text, space.end())
+            value, position = decoder.raw_decode(text, space.end())
         except (ValueError, RecursionError) as error:
-            raise InputError(f"The pull requests are not JSON: {error}. {_HOW}") from None
+            raise InputError(f"The pull requests are not JSON: {error}. {_EXPORT_HINT}") from None
         yield from value if isinstance(value, list) else [value]
 
 
-def _is_closed(pull: _Pull, given: dict[str, Any]) -> bool:
+def _state_of(pull: _Pull, item: dict[str, Any]) -> str:
+    """OPEN, CLOSED or MERGED, from the state or else from the times. `item` is the JSON object."""
     state = (pull.state or "").strip().upper()
     if state not in ("OPEN", "CLOSED", "MERGED", ""):
-        raise InputError(f"Pull request #{pull.number} has a state other than OPEN, CLOSED or MERGED. {_HOW}")
-    if not state and not {"mergedAt", "closedAt"} <= given.keys() and not _seconds(pull.merged_at):
-        raise InputError(f"Pull request #{pull.number} has no state. {_HOW}")
-    pull.state = "MERGED" if _seconds(pull.merged_at) else state or ("CLOSED" if _seconds(pull.closed_at) else "OPEN")
-    return pull.state != "OPEN"
+        raise InputError(f"Pull request #{pull.number} has a state other than OPEN, CLOSED or MERGED. {_EXPORT_HINT}")
+    if not state and not {"mergedAt", "closedAt"} <= item.keys() and not _timestamp(pull.merged_at):
+        raise InputError(f"Pull request #{pull.number} has no state. {_EXPORT_HINT}")
+    if _timestamp(pull.merged_at):
+        return "MERGED"
+    return state or ("CLOSED" if _timestamp(pull.closed_at) else "OPEN")
 
 
-def _past(pull: _Pull, repo: str) -> Past:
-    closed = _seconds(pull.merged_at) or _seconds(pull.closed_at) or _seconds(pull.created_at)
+def _to_change(pull: _Pull, repo: str) -> PastChange:
+    closed = _timestamp(pull.merged_at) or _timestamp(pull.closed_at) or _timestamp(pull.created_at)
     if not closed:
-        raise InputError(f"Pull request #{pull.number} has no createdAt, closedAt or mergedAt. {_HOW}")
+        raise InputError(f"Pull request #{pull.number} has no createdAt, closedAt or mergedAt. {_EXPORT_HINT}")
     files = pull.files or []
-    reviews = [each for each in pull.reviews or pull.latest_reviews or () if each.state != "PENDING"]
-    reviewers = filter(None, map(_person, [*(each.author for each in reviews), pull.merged_by]))
-    title = messages.one_line(_text(pull.title))
-    return Past(
+    reviews = [review for review in pull.reviews or pull.latest_reviews or () if review.state != "PENDING"]
+    reviewers = filter(None, map(_person, [*(review.author for review in reviews), pull.merged_by]))
+    title = one_line(_clean_text(pull.title))
+    return PastChange(
         id=f"{repo}#{pull.number}",
         title=title,
-        created=min(_seconds(pull.created_at) or closed, closed),
+        created=min(_timestamp(pull.created_at) or closed, closed),
         closed=closed,
         edits=Edits(
-            files=tuple(_text(each.path) for each in files[: records.FILES]),
-            additions=_total(pull.additions, [each.additions for each in files]),
-            deletions=_total(pull.deletions, [each.deletions for each in files]),
+            files=tuple(_clean_text(file.path) for file in files[:MAX_FILES]),
+            additions=_line_count(pull.additions, [file.additions for file in files]),
+            deletions=_line_count(pull.deletions, [file.deletions for file in files]),
         ),
         author=_person(pull.author),
-        reviewers=tuple(dict.fromkeys(reviewers))[: records.REVIEWERS],
+        reviewers=tuple(dict.fromkeys(reviewers))[:MAX_REVIEWERS],
         number=pull.number,
-        commits=(_text(pull.merge_commit.oid)[:SHORT],) if pull.merge_commit else (),
-        reverts=tuple(messages.reverts(f"{title}\n\n{_text(pull.body)[: records.MESSAGE_CHARS]}")),
+        commits=(_clean_text(pull.merge_commit.oid)[:SHORT_HASH],) if pull.merge_commit else (),
+        reverts=tuple(parse_reverts(f"{title}\n\n{_clean_text(pull.body)[:MAX_MESSAGE_CHARS]}")),
         is_rejected=pull.state == "CLOSED",
-        url=_text(pull.url).strip() or None,
+        url=_clean_text(pull.url).strip() or None,
     )
 
 
 def _person(user: _User | None) -> Person | None:
-    """None for a deleted account."""
-    login = messages.one_line(_text(user.login), records.NAME_CHARS) if user else ""
+    """The person behind an account, or None if it was deleted."""
+    login = one_line(_clean_text(user.login), MAX_NAME_CHARS) if user else ""
     if not user or login in ("", "ghost", "app/"):
         return None
-    return on_github(f"{login}[bot]" if user.is_bot else login, messages.one_line(_text(user.name), records.NAME_CHARS))
+    name = one_line(_clean_text(user.name), MAX_NAME_CHARS)
+    return github_user(f"{login}[bot]" if user.is_bot else login, name)
 
 
-def _total(given: int | None, parts: list[int | None]) -> int | None:
-    return given if given is not None or not parts or None in parts else sum(filter(None, parts))
+def _line_count(total: int | None, per_file: list[int | None]) -> int | None:
+    """The pull request's own total, or else the sum over its files if each has a count."""
+    if total is not None or not per_file or None in per_file:
+        return total
+    return sum(filter(None, per_file))
 
 
-def _text(text: str | None) -> str:
+def _clean_text(text: str | None) -> str:
     return replace_surrogates(text or "").replace("\0", "")
 
 
-def _seconds(moment: datetime | None) -> int:
-    """0 for no time, which some versions of gh write as the year 1."""
+def _timestamp(moment: datetime | None) -> int:
+    """Seconds since 1970, or 0 for no time, which some versions of gh write as the year 1."""
     if moment is None or not 1970 < moment.year < 9999:
         return 0
     return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())

@@ -1,4 +1,4 @@
-"""One name for each person, however commits, trailers and GitHub spell it."""
+"""People in a history: parsing their names, telling bots from them, and giving each person one name."""
 
 import hashlib
 import os
@@ -10,45 +10,78 @@ from contextlib import suppress
 from pathlib import Path
 
 from caselore.reviews.history.git import Git
-from caselore.reviews.history.records import Person
+from caselore.reviews.history.records import MAX_NAME_CHARS, Person, one_line
 
-_GITHUB = "@users.noreply.github.com"
+_GITHUB_DOMAIN = "@users.noreply.github.com"
 _BOT_NAME = re.compile(
     r"\[bot\]|(^|[-_ .])(bot|robot)$|^app/|^(dependabot|renovate|greenkeeper|mergify|github-actions|coderabbitai)"
     r"|^(github|gitlab|web-flow|bors|jenkins|codecov|copilot(-[\w-]+)?|gemini-code-assist|gerrit code review)$",
     re.IGNORECASE,
 )
 _BOT_EMAIL = re.compile(r"\[bot\]@|(^|[-_.+])(bot|robot)@|^actions?@github\.com$", re.IGNORECASE)
-_SHARED_EMAIL = re.compile(r"^(no-?reply|none|unknown|root|nobody|you)@|@(localhost|.*\(none\))|^[^@]*$")
+# Addresses that say nothing about who someone is.
+_PLACEHOLDER_EMAIL = re.compile(r"^(no-?reply|none|unknown|root|nobody|you)@|@(localhost|.*\(none\))|^[^@]*$")
 # An address that more names than this have used belongs to a team or a machine.
-_MOST_NAMES = 3
+_MAX_NAMES_PER_EMAIL = 3
+
+# An email address, with or without brackets, or anything else in angle brackets.
+_ADDRESS = re.compile(r"[<(\[]?([^\s<>()\[\],;@]{1,100}@[^\s<>()\[\],;@]{1,100})[>)\]]?|<([^<>]{0,100})>")
+_NAME_SEPARATOR = re.compile(r"[,;]|(?:^|\s)(?:and|&)\s")
+_NOT_NAMES = {"", "none", "n/a", "na", "tbd", "tbr", "nobody", "self", "me", "trivial", "jr", "sr"}
+# More words than this are a remark.
+_MAX_NAME_WORDS = 5
+
+
+def parse_people(text: str) -> list[Person]:
+    """Each person in a list of names, addresses and logins.
+
+    >>> parse_people("Ann <a@example.org> and @bo")
+    [Person(name='Ann', email='a@example.org'), Person(name='bo', email='')]
+    """
+    people: list[Person] = []
+    start = 0
+    for address in _ADDRESS.finditer(text):
+        *without_address, name = _parse_names(text[start : address.start()]) or [""]
+        people += [*map(Person, without_address), Person(name, one_line(address[1] or address[2]))]
+        start = address.end()
+    people += map(Person, _parse_names(text[start:]))
+    return [person for person in people if person.name or person.email]
+
+
+def _parse_names(text: str) -> list[str]:
+    # A quoted name may hold a comma, and brackets hold remarks such as "(docs only)".
+    text = re.sub(r'"([^"]{1,100})"', lambda quoted: quoted[1].replace(",", " "), text)
+    text = re.sub(r"\([^()]*\)|#\s.*", "", text).replace(" @", " ,")
+    names = (one_line(piece, MAX_NAME_CHARS).strip(" .@<>") for piece in _NAME_SEPARATOR.split(text))
+    return [name for name in names if name.casefold() not in _NOT_NAMES and len(name.split()) <= _MAX_NAME_WORDS]
+
+
+def github_user(login: str, name: str | None = None) -> Person:
+    """A GitHub account, with the private address that its commits may also use."""
+    return Person(name or login, login + _GITHUB_DOMAIN)
 
 
 def is_bot(person: Person) -> bool:
     return bool(_BOT_NAME.search(person.name) or _BOT_EMAIL.search(person.email))
 
 
-def on_github(login: str, name: str | None = None) -> Person:
-    return Person(name or login, login + _GITHUB)
-
-
-def mailmapped(git: Git | None, people: Iterable[Person]) -> dict[Person, Person]:
+def apply_mailmap(git: Git | None, people: Iterable[Person]) -> dict[Person, Person]:
     """Each spelling as the repository's .mailmap corrects it."""
-    mapped = {each: each for each in people}
-    asked = [each for each in mapped if each.email and not re.search("[<>]", each.name + each.email)]
-    if git and asked:
-        output = git.run("check-mailmap", "--stdin", lines=(f"{name} <{email}>" for name, email in asked))
-        for person, line in zip(asked, output.split("\n"), strict=False):
+    corrected = {person: person for person in people}
+    checkable = [person for person in corrected if person.email and not re.search("[<>]", person.name + person.email)]
+    if git and checkable:
+        output = git.run("check-mailmap", "--stdin", stdin=(f"{name} <{email}>" for name, email in checkable))
+        for person, line in zip(checkable, output.split("\n"), strict=False):
             name, _, email = line.rpartition("<")
-            mapped[person] = Person(name.strip(), email.removesuffix(">"))
-    return mapped
+            corrected[person] = Person(name.strip(), email.removesuffix(">"))
+    return corrected
 
 
 def mailmap_digest(git: Git) -> str:
-    """Changes when any of the places that git reads a mailmap from does."""
-    blob = git.ask("config", "--get", "mailmap.blob").lstrip("-") or "HEAD:.mailmap"
-    digest = hashlib.sha256(git.ask("rev-parse", "--verify", "--quiet", blob).encode())
-    for path in (".mailmap", git.ask("config", "--type=path", "--get", "mailmap.file") or os.devnull):
+    """A hash of every place that git reads a mailmap from."""
+    blob = git.lookup("config", "--get", "mailmap.blob").lstrip("-") or "HEAD:.mailmap"
+    digest = hashlib.sha256(git.lookup("rev-parse", "--verify", "--quiet", blob).encode())
+    for path in (".mailmap", git.lookup("config", "--type=path", "--get", "mailmap.file") or os.devnull):
         with suppress(OSError):
             if (file := Path(git.folder, path)).is_file():
                 digest.update(file.read_bytes())
@@ -56,51 +89,66 @@ def mailmap_digest(git: Git) -> str:
 
 
 class People:
-    """Names by every key that is known to lead to them."""
+    """One canonical name for each person, however commits, trailers and GitHub spell it.
+
+    Attributes:
+        names: The canonical name for each known key. A key is a normalized name, address or login.
+    """
 
     def __init__(self, names: Mapping[str, str]) -> None:
         self.names = dict(names)
 
     @classmethod
-    def of_authors(cls, authors: Iterable[Person]) -> "People":
-        """Spellings that share a name, an address or a login are one person, called what they are most often."""
-        uses = Counter(authors)
-        sharing = defaultdict(set)
-        for person in uses:
-            sharing[person.email.casefold()].add(_folded(person.name))
-        keys = {
-            each: _keys(each if len(sharing[each.email.casefold()]) <= _MOST_NAMES else Person(each.name))
-            for each in uses
-        }
+    def from_authors(cls, authors: Iterable[Person]) -> "People":
+        """Group the spellings that share a name, an address or a login, and name each group by its commonest."""
+        counts = Counter(authors)
+        names_by_email = defaultdict(set)
+        for person in counts:
+            names_by_email[person.email.casefold()].add(_normalize(person.name))
+
+        def trusted_keys(person: Person) -> list[str]:
+            is_shared_email = len(names_by_email[person.email.casefold()]) > _MAX_NAMES_PER_EMAIL
+            return _lookup_keys(Person(person.name) if is_shared_email else person)
+
+        keys = {person: trusted_keys(person) for person in counts}
         groups: dict[str, set[Person]] = {}
-        for person in uses:
+        for person in counts:
             group = {person}.union(*(groups.get(key, ()) for key in keys[person]))
             groups |= {key: group for member in group for key in keys[member]}
-        # A full name is preferred to a login.
-        best = {key: max(group, key=lambda each: (" " in each.name, uses[each], each)) for key, group in groups.items()}
+
+        def preference(person: Person) -> tuple[bool, int, Person]:
+            # A full name is preferred to a login.
+            return " " in person.name, counts[person], person
+
+        best = {key: max(group, key=preference) for key, group in groups.items()}
         return cls({key: person.name or person.email for key, person in best.items()})
 
     def find(self, person: Person) -> str | None:
-        return next((self.names[key] for key in _keys(person) if key in self.names), None)
+        """The canonical name for a spelling, or None if it is unknown."""
+        return next((self.names[key] for key in _lookup_keys(person) if key in self.names), None)
 
     def add(self, person: Person, name: str | None = None) -> str:
-        """The name for a spelling that someone typed. It never joins two people, as a mistyped address would."""
+        """Learn a spelling, and return its canonical name, which for a new person is `name` or their own.
+
+        This never joins two known people, as a mistyped address otherwise would.
+        """
         name = self.find(person) or name or person.name or person.email
-        for key in _keys(person):
+        for key in _lookup_keys(person):
             self.names.setdefault(key, name)
         return name
 
 
-def _keys(person: Person) -> list[str]:
-    """The surest first: a full name, then an address, then a single word."""
-    name, email = _folded(person.name), person.email.casefold()
-    if email.endswith(_GITHUB):
-        address = _folded(email.removesuffix(_GITHUB).rpartition("+")[2])
+def _lookup_keys(person: Person) -> list[str]:
+    """A spelling's keys, the surest first: a full name, then an address, then a name of one word."""
+    name, email = _normalize(person.name), person.email.casefold()
+    if email.endswith(_GITHUB_DOMAIN):
+        # The address is "login@…" or "12345+login@…".
+        address = _normalize(email.removesuffix(_GITHUB_DOMAIN).rpartition("+")[2])
     else:
-        address = "" if _SHARED_EMAIL.search(email) else email
+        address = "" if _PLACEHOLDER_EMAIL.search(email) else email
     return list(filter(None, [name, address] if " " in person.name else [address, name]))
 
 
-def _folded(name: str) -> str:
-    """Without case, spacing, punctuation or the accents of Latin letters."""
+def _normalize(name: str) -> str:
+    """A name without letter case, spacing, punctuation or the accents of Latin letters."""
     return re.sub(r"[\s.,'’_\u0300-\u036f-]", "", unicodedata.normalize("NFKD", name).casefold())

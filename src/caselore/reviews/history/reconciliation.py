@@ -1,8 +1,12 @@
-"""From what was read to the mappings that `Reviews.retain_many` takes: names, moves and reverts are settled here."""
+"""Turning what was read from git and GitHub into the changes that `Reviews.retain_many` takes.
+
+These steps need the whole history: joining pull requests to their commits, giving each person one name, finding what
+was reverted, and following moved files.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime
 from heapq import merge
 from operator import attrgetter
@@ -11,66 +15,89 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from caselore.reviews.history.commits import SHORT
+from caselore.cases.times import to_iso
 from caselore.reviews.history.git import Git
-from caselore.reviews.history.people import People, is_bot, mailmapped
-from caselore.reviews.history.records import Past, Person
+from caselore.reviews.history.people import People, apply_mailmap, is_bot
+from caselore.reviews.history.records import SHORT_HASH, Edits, PastChange, Person
 
-_PAGES = {"github.com": "https://github.com/{}/commit/{}", "gitlab.com": "https://gitlab.com/{}/-/commit/{}"}
+_COMMIT_URLS = {"github.com": "https://github.com/{}/commit/{}", "gitlab.com": "https://gitlab.com/{}/-/commit/{}"}
+# Git abbreviates a hash to no fewer characters than this by default.
 _SHORTEST_HASH = 7
-_CLOSED = attrgetter("closed")
 
 
-def settled(
-    landed: Sequence[Past], pulls: Sequence[Past], repo: str, git: Git | None
+def reconcile(
+    landed: Sequence[PastChange], pulls: Sequence[PastChange], repo: str, git: Git | None
 ) -> tuple[list[dict[str, Any]], People]:
-    """The changes, oldest first, and the names they use. A pull request and the commit it became are one change."""
-    changes, logins = _joined(landed, pulls)
-    names, people = _named(landed, changes, logins, git)
-    targets = _targets(changes, repo, is_repo_sure=not git or bool(git.remote))
-    reverted = _reverted(changes, targets)
-    paths = {change.id: files for change, files in _under_latest_paths(changes)}
+    """Combine commits and pull requests into one history, without bots' changes and plain reverts.
+
+    Args:
+        landed: The changes read from git, the oldest first.
+        pulls: The closed pull requests.
+        repo: The repository's name.
+        git: The repository, if there is one, for its mailmap and its remote.
+
+    Returns:
+        The changes, the oldest first, and the canonical names that they use.
+    """
+    changes, git_authors = _join_pulls(landed, pulls)
+    names, people = _canonical_names(landed, changes, git_authors, git)
+    # Without a remote, `repo` is only a folder's name, which a reference to a pull request need not match.
+    targets = _revert_targets(changes, repo if not git or git.remote else None)
+    reverted_at = _revert_times(changes, targets)
+    paths = _current_paths(changes)
+
     mappings = []
     for change in changes:
-        files, undone = paths[change.id], {path for each in targets.get(change.id, ()) for path in paths[each]}
-        # A mere revert is told by the outcome of what it undid. It is no success, and nobody's experience.
-        if undone.issuperset(files) or (change.author and change.author not in names):
+        undone_files = {path for target in targets.get(change.id, ()) for path in paths[target]}
+        # A plain revert shows in the outcome of what it undid. It is no success, and nobody's experience.
+        is_plain_revert_or_empty = undone_files.issuperset(paths[change.id])
+        is_by_bot = change.author and change.author not in names
+        if is_plain_revert_or_empty or is_by_bot:
             continue
         author = names[change.author] if change.author else None
-        reviewers = dict.fromkeys(names[each] for each in change.reviewers if names.get(each, author) != author)
+        reviewers = dict.fromkeys(names[person] for person in change.reviewers if names.get(person, author) != author)
+        is_reverted = change.id in reverted_at
         mapping = {
             "id": change.id,
             "repo": repo,
-            "created_at": _iso(change.created),
-            "closed_at": _iso(change.closed),
+            "created_at": _iso_time(change.created),
+            "closed_at": _iso_time(change.closed),
             "title": change.title or None,
             "author": author,
-            "files": files,
+            "files": paths[change.id],
             "additions": change.edits.additions,
             "deletions": change.edits.deletions,
             "reviewers": list(reviewers),
-            "outcome": "rejected" if change.is_rejected else "reverted" if change.id in reverted else "merged",
-            "reverted_at": _iso(max(reverted[change.id], change.closed)) if change.id in reverted else None,
-            "url": change.url or _page(git, change),
+            "outcome": "rejected" if change.is_rejected else "reverted" if is_reverted else "merged",
+            "reverted_at": _iso_time(max(reverted_at[change.id], change.closed)) if is_reverted else None,
+            "url": change.url or _commit_url(git, change),
         }
         mappings.append({name: value for name, value in mapping.items() if value is not None})
     return mappings, people
 
 
-def _joined(landed: Sequence[Past], pulls: Sequence[Past]) -> tuple[list[Past], dict[Person, list[Person]]]:
-    """Also gives, for each GitHub author, the git authors of their pull requests."""
+def _join_pulls(
+    landed: Sequence[PastChange], pulls: Sequence[PastChange]
+) -> tuple[list[PastChange], dict[Person, list[Person]]]:
+    """Make one change of each pull request and the commit that it became.
+
+    Returns:
+        All the changes in order, and for each GitHub author the git authors of their pull requests.
+    """
     changes = list(landed)
-    places: dict[str | int | None, int] = {each.number: at for at, each in enumerate(landed) if each.number}
-    places |= {commit: at for at, each in enumerate(landed) for commit in each.commits}
-    logins, others = defaultdict(list), []
+    indexes: dict[str | int | None, int] = {change.number: i for i, change in enumerate(landed) if change.number}
+    indexes |= {commit: i for i, change in enumerate(landed) for commit in change.commits}
+    git_authors, unmatched = defaultdict(list), []
     for pull in pulls:
-        at = next((places[key] for key in (*pull.commits[:1], pull.number) if key in places), None)
-        if at is None or pull.is_rejected:
-            # Some projects close a pull request and push its commits, which is no rejection.
-            others += [pull] if at is None else []
+        index = next((indexes[key] for key in (*pull.commits[:1], pull.number) if key in indexes), None)
+        if index is None:
+            unmatched.append(pull)
             continue
-        change = changes[at]
-        changes[at] = replace(
+        if pull.is_rejected:
+            # Some projects close a pull request and push its commits, which is no rejection.
+            continue
+        change = changes[index]
+        changes[index] = replace(
             change,
             title=pull.title or change.title,
             reviewers=change.reviewers + pull.reviewers,
@@ -79,82 +106,136 @@ def _joined(landed: Sequence[Past], pulls: Sequence[Past]) -> tuple[list[Past], 
             url=pull.url,
         )
         if pull.author and change.author:
-            logins[pull.author].append(change.author)
+            git_authors[pull.author].append(change.author)
     # Merged in, not sorted, so that the commits keep their order whatever their clocks said.
-    return list(merge(changes, sorted(others, key=_CLOSED), key=_CLOSED)), logins
+    closing_time = attrgetter("closed")
+    return list(merge(changes, sorted(unmatched, key=closing_time), key=closing_time)), git_authors
 
 
-def _named(
-    landed: Sequence[Past], changes: Sequence[Past], logins: dict[Person, list[Person]], git: Git | None
+def _canonical_names(
+    landed: Sequence[PastChange],
+    changes: Sequence[PastChange],
+    git_authors: dict[Person, list[Person]],
+    git: Git | None,
 ) -> tuple[dict[Person, str], People]:
-    """The name of each spelling that is not a bot's."""
-    spellings = [each.author for each in changes if each.author] + [who for each in changes for who in each.reviewers]
-    mapped = mailmapped(git, [*logins, *spellings])
-    mapped = {each: proper for each, proper in mapped.items() if not is_bot(each) and not is_bot(proper)}
-    people = People.of_authors(mapped[each.author] for each in landed if each.author in mapped)
+    """The canonical name of each spelling that is not a bot's, and the `People` that gave them."""
+    authors = [change.author for change in changes if change.author]
+    reviewers = [person for change in changes for person in change.reviewers]
+    corrected = {
+        spelling: person
+        for spelling, person in apply_mailmap(git, [*git_authors, *authors, *reviewers]).items()
+        if not is_bot(spelling) and not is_bot(person)
+    }
+    people = People.from_authors(corrected[change.author] for change in landed if change.author in corrected)
     # A trailer without an address may use a name that the mailmap has replaced.
-    for each in (each for each in mapped if mapped[each] != each):
-        people.add(Person(each.name), people.add(mapped[each]))
-    for login, authors in logins.items():
-        if login in mapped and (author := mode(authors)) in mapped:
-            people.add(mapped[login], people.find(mapped[author]))
-    fullest = sorted(mapped, key=lambda each: (" " not in mapped[each].name, not mapped[each].name))
-    return {each: name for each in fullest if (name := people.add(mapped[each]))}, people
+    for spelling, person in corrected.items():
+        if person != spelling:
+            people.add(Person(spelling.name), people.add(person))
+    # A GitHub account is the person who most often authored the commits of its pull requests.
+    for account, commit_authors in git_authors.items():
+        if account in corrected and (author := mode(commit_authors)) in corrected:
+            people.add(corrected[account], people.find(corrected[author]))
+    # Full names are added first, then logins, then bare addresses, so that a new person gets the fullest.
+    in_order = sorted(corrected, key=lambda key: (" " not in corrected[key].name, not corrected[key].name))
+    return {spelling: name for spelling in in_order if (name := people.add(corrected[spelling]))}, people
 
 
-def _targets(changes: Sequence[Past], repo: str, *, is_repo_sure: bool) -> dict[str, set[str]]:
-    """For each merged change, the ids of those that it undid."""
-    earlier: dict[str, Past] = {}
+def _revert_targets(changes: Sequence[PastChange], repo: str | None) -> dict[str, set[str]]:
+    """For each merged change, the ids of the earlier changes that it undid."""
+    earlier: dict[str, PastChange] = {}
     targets = {}
-    for change in (each for each in changes if not each.is_rejected):
-        named = [each for each in change.reverts if not each.startswith('"')]
-        keys = [key_of(each, repo if is_repo_sure else None) for each in named]
+    for change in changes:
+        if change.is_rejected:
+            continue
+        references = [_normalize_reference(target, repo) for target in change.reverts if not _is_title(target)]
+        titles = list(filter(_is_title, change.reverts))
         # A title is the last resort: it finds a change whose hash a rebase has replaced.
-        found = [key for key in keys if key in earlier] or [key for key in change.reverts if key[0] == '"']
-        targets[change.id] = {earlier[key].id for key in found if key in earlier}
-        earlier |= dict.fromkeys(known_as(change), change)
+        keys = [reference for reference in references if reference in earlier] or titles
+        targets[change.id] = {earlier[key].id for key in keys if key in earlier}
+        earlier |= dict.fromkeys(_references_to(change), change)
     return targets
 
 
-def _reverted(changes: Sequence[Past], targets: dict[str, set[str]]) -> dict[str, int]:
+def _revert_times(changes: Sequence[PastChange], targets: dict[str, set[str]]) -> dict[str, int]:
     """When each change was undone, unless that revert was itself undone."""
-    reverted: dict[str, int] = {}
+    reverted_at: dict[str, int] = {}
     for change in reversed(changes):
-        if change.id not in reverted:
-            reverted |= dict.fromkeys(targets.get(change.id, ()), change.closed)
-    return reverted
+        if change.id not in reverted_at:
+            reverted_at |= dict.fromkeys(targets.get(change.id, ()), change.closed)
+    return reverted_at
 
 
-def key_of(target: str, repo: str | None) -> str:
-    project, mark, number = target.partition("#")
-    if not mark:
-        return target[:_SHORTEST_HASH] if len(target) < SHORT else target[:SHORT]
-    # Owners are not compared, since a fork has another.
-    is_here = not project or not repo or project.rpartition("/")[2].lower() == repo.rpartition("/")[2].lower()
-    return f"#{number}" if is_here else target
-
-
-def known_as(change: Past) -> Iterable[str]:
+def _references_to(change: PastChange) -> Iterator[str]:
+    """Every way in which a revert may refer to a change: its number, its quoted title and its hashes."""
     if change.number is not None:
         yield f"#{change.number}"
-    yield from (f'"{change.title}"', '"' + re.sub(r" \(#\d+\)$", "", change.title) + '"')
+    title_without_number = re.sub(r" \(#\d+\)$", "", change.title)
+    yield from (f'"{change.title}"', f'"{title_without_number}"')
     for commit in change.commits:
         yield from (commit, commit[:_SHORTEST_HASH])
 
 
-def _under_latest_paths(changes: Sequence[Past]) -> Iterator[tuple[Past, list[str]]]:
-    """Newest first, each change with the paths that its files have since moved to."""
-    latest: dict[str, str] = {}
+def _is_title(reference: str) -> bool:
+    return reference.startswith('"')
+
+
+def _normalize_reference(reference: str, repo: str | None) -> str:
+    """A hash or a pull request, as `_references_to` writes it. With no `repo`, any project counts as this one."""
+    project, hash_sign, number = reference.partition("#")
+    if not hash_sign:
+        return reference[:_SHORTEST_HASH] if len(reference) < SHORT_HASH else reference[:SHORT_HASH]
+    # Owners are not compared, since a fork has another.
+    is_this_repo = not project or not repo or project.rpartition("/")[2].lower() == repo.rpartition("/")[2].lower()
+    return f"#{number}" if is_this_repo else reference
+
+
+def _current_paths(changes: Sequence[PastChange]) -> dict[str, list[str]]:
+    """Each change's files by its id, under the paths that they have since moved to."""
+    moved_to: dict[str, str] = {}
+    paths = {}
     for change in reversed(changes):
-        yield change, list(dict.fromkeys(latest.get(path, path) for path in change.edits.files if path.strip()))
-        latest |= {old: latest.get(new, new) for old, new in change.edits.moves.items()}
+        paths[change.id] = list(dict.fromkeys(moved_to.get(path, path) for path in change.edits.files if path.strip()))
+        moved_to |= {old: moved_to.get(new, new) for old, new in change.edits.moves.items()}
+    return paths
 
 
-def _page(git: Git | None, change: Past) -> str | None:
-    if git and git.remote and git.remote[0] in _PAGES and change.id in change.commits:
-        return _PAGES[git.remote[0]].format(git.remote[1], change.id)
+def _commit_url(git: Git | None, change: PastChange) -> str | None:
+    if git and git.remote and change.id in change.commits:
+        host, project = git.remote
+        if host in _COMMIT_URLS:
+            return _COMMIT_URLS[host].format(project, change.id)
     return None
 
 
-def _iso(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+def _iso_time(seconds: int) -> str:
+    return to_iso(datetime.fromtimestamp(seconds, UTC))
+
+
+def redact(changes: Sequence[PastChange], erased_ids: Collection[str]) -> list[PastChange]:
+    """Remove all text from the erased changes, from their pull requests, and from the reverts that quote them.
+
+    Hashes and numbers stay, so that these changes are not read again. Without files they make no case.
+    """
+    erased = set(erased_ids)
+    redacted = []
+    for change in changes:
+        own = {reference for reference in _references_to(change) if not _is_title(reference)}
+        undone = {target if _is_title(target) else _normalize_reference(target, None) for target in change.reverts}
+        if erased.isdisjoint({change.id, *own, *undone}):
+            redacted.append(change)
+            continue
+        erased.update(_references_to(change))
+        redacted.append(
+            PastChange(
+                id=change.id,
+                title="",
+                created=change.closed,
+                closed=change.closed,
+                edits=Edits(),
+                number=change.number,
+                commits=change.commits,
+                reverts=tuple(target for target in change.reverts if not _is_title(target)),
+                is_rejected=change.is_rejected,
+            )
+        )
+    return redacted

@@ -1,4 +1,7 @@
-"""The records that history readers produce, and their size limits."""
+"""What the readers of git, GitHub and diffs produce, and the limits on how much they read.
+
+`Person`, `Edits` and `PastChange` are cached in a casebook's state, so their fields keep their names.
+"""
 
 from typing import NamedTuple
 
@@ -6,17 +9,15 @@ from msgspec import Struct, field
 
 DEFAULT_CHANGES = 5_000
 MAX_CHANGES = 1_000_000
-# Commits whose parents are looked at, for each change wanted.
-COMMITS_PER_CHANGE = 20
-BRANCH_COMMITS = 250
-FILES = 5_000
-REVIEWERS = 50
-TITLE_CHARS = 300
-NAME_CHARS = 200
-MESSAGE_CHARS = 50_000
+MAX_BRANCH_COMMITS = 250
+MAX_FILES = 5_000
+MAX_REVIEWERS = 50
+MAX_TITLE_CHARS = 300
+MAX_NAME_CHARS = 200
+MAX_MESSAGE_CHARS = 50_000
 MAX_INPUT_BYTES = 200_000_000
-SYNC_SECONDS = 30
-GIT_SECONDS = 300
+# How many characters of a commit's hash are kept, and make a change's id.
+SHORT_HASH = 12
 
 
 class Person(NamedTuple):
@@ -27,7 +28,14 @@ class Person(NamedTuple):
 
 
 class Edits(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The files that a change touches. `moves` maps old paths to new ones, and `files` has the new."""
+    """The files that a change touches.
+
+    Attributes:
+        files: Their paths after the change.
+        moves: The new path of each moved file, by its old one.
+        additions: The lines added, if they could be counted.
+        deletions: The lines deleted, if they could be counted.
+    """
 
     files: tuple[str, ...] = ()
     moves: dict[str, str] = field(default_factory=dict)
@@ -35,10 +43,22 @@ class Edits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     deletions: int | None = None
 
 
-class Past(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A change that was merged or rejected. Times are seconds since 1970.
+class PastChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A merged or rejected change as it was read, before names, moves and reverts are reconciled.
 
-    `commits` are the hashes it is known by. Each of `reverts` is a hash, `owner/repo#12` or a title in double quotes.
+    Attributes:
+        id: Its short commit hash, or `owner/repo#12` for a pull request.
+        title: Its title.
+        created: When work on it began, in seconds since 1970.
+        closed: When it was merged or rejected, in seconds since 1970.
+        edits: The files that it touches.
+        author: Who wrote it.
+        reviewers: Who reviewed or merged it.
+        number: The number of its pull or merge request.
+        commits: The short hashes that it is known by.
+        reverts: What it undoes. Each is a hash, `owner/repo#12`, or a title in double quotes.
+        is_rejected: Whether it was closed without being merged.
+        url: Its web page.
     """
 
     id: str
@@ -56,7 +76,16 @@ class Past(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
-    """The change under review. `source` says in words where it came from, and `commits` are its own."""
+    """The change under review.
+
+    Attributes:
+        edits: The files that it touches.
+        source: Where it came from, in words, such as "the diff".
+        title: Its title.
+        author: Its main author.
+        coauthors: Everyone else who wrote some of it.
+        commits: The full hashes of its own commits.
+    """
 
     edits: Edits
     source: str
@@ -64,3 +93,8 @@ class Proposal(Struct, frozen=True, kw_only=True):
     author: Person | None = None
     coauthors: tuple[Person, ...] = ()
     commits: tuple[str, ...] = ()
+
+
+def one_line(text: str, max_chars: int = MAX_TITLE_CHARS) -> str:
+    """A text with single spaces for all its white space, cut to `max_chars`."""
+    return " ".join(text.replace("\0", " ").split())[:max_chars]
