@@ -141,7 +141,13 @@ def decode_case(case_id: str, encoded: bytes, created_at: datetime) -> Case:
     """The case whose content `encode_body` encoded."""
     get = validation.decode_json(encoded).get
     plan = tuple(
-        unchecked_record(Step, step["action"], step.get("agent"), step.get("success"), step.get("params", {}))
+        unchecked_record(
+            Step,
+            *map(step.get, ("action", "agent", "success")),
+            step.get("params", {}),
+            step.get("error"),
+            step.get("output"),
+        )
         for step in get("plan", ())
     )
     return unchecked_record(

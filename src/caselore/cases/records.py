@@ -115,18 +115,25 @@ class Step(Record):
         agent: Who did it.
         success: Whether it worked: a bool, a degree from 0 to 1, or None if that is not known.
         params: The action's arguments, as JSON values.
+        error: Why it failed. With an error, `success` is False unless it is given.
+        output: What it gave. Attempts and imported runs keep the start and the end.
     """
 
     action: str
     agent: str | None = None
     success: bool | float | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    output: str | None = None
 
     def __post_init__(self) -> None:
         _set(self, "action", validation.name(self.action, "A step's action"))
         self._check_optional(validation.name, "agent")
         self._check_optional(validation.verdict, "success")
         _set(self, "params", validation.json_value(validation.mapping(self.params, "params"), "params"))
+        self._check_optional(validation.text, "error", "output")
+        if self.error and self.success is None:
+            _set(self, "success", False)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -205,6 +212,7 @@ def plan_steps(plan: Any) -> tuple[Step, ...]:
         size += (
             len('{"action":""}') + len(step.action) + (len(validation.encode_json(step.params)) if step.params else 0)
         )
+        size += len(step.error or "") + len(step.output or "")
         if size > limits.CASE_BYTES:
             raise InputError(f"The plan takes more than {limits.CASE_BYTES:,} bytes, which is the limit for a case.")
     return tuple(steps)
@@ -247,6 +255,15 @@ class Outcome(_BulkRecord):
                 number = value if is_valid else validation.number(value, f"Result {quote(name)}")
                 results[validation.name(name, "A result's name")] = number
         _set(self, "results", results)
+
+
+# How the key of an outcome starts if it is a failed try, after which the work passed to another agent.
+TRY_KEY = "try-"
+
+
+def solution_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """The outcomes that judge a case's stored solution. A failed try says something only about its agent."""
+    return [outcome for outcome in outcomes if not (outcome.key or "").startswith(TRY_KEY)]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
