@@ -637,7 +637,7 @@ class Casebook:
         """
         waiting = self._tracker.waiting(id := validation.name(id, "id"))
         with self._book.reading() as session:
-            if (decision := waiting or retrieval_log.read(session, id)) is None:
+            if (decision := retrieval_log.read(session, id, waiting)) is None:
                 raise NotFoundError(f"{session.label} has no retrieval {quote(id)}. Untracked queries are not kept.")
             shown_then = replace(explain.to_retrieval(session, decision), approximate="approximate" in decision.answer)
         return from_log(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then

@@ -14,7 +14,7 @@ from caselore.casebook import Casebook
 from caselore.cases import validation
 from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you_mean, quote, requires_extra
 from caselore.cases.schema import Schema
-from caselore.retain import books, cases, postgres_url, retrieval_log
+from caselore.retain import books, cases, postgres_url
 from caselore.retain.books import Book
 from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
@@ -280,10 +280,3 @@ def _connect_qdrant(url: str) -> "Connection":
     with requires_extra("An index URL", "qdrant"):
         from caselore.retrieve.qdrant import Connection
     return Connection(url)
-
-
-def decisions(
-    casebook: Casebook, most: int, kind: str | None, before: str | None
-) -> list[retrieval_log.DecisionSummary]:
-    casebook._tracker.flush()
-    return retrieval_log.latest(casebook._book, most, kind, before)

@@ -13,7 +13,7 @@ from pathlib import Path
 import caselore
 from caselore import Category, Date, Number, Paths, Schema, Sequence, Set, Text, Vector, files, snapshots
 from caselore.garden import Garden
-from caselore.retain import migrations, tokens
+from caselore.retain import fits, migrations, tokens
 from caselore.reviews import Reviews
 
 NOTE = "---\nid: {0}\ntitle: {1}\ntags: [sqlite]\n---\n{1}. Set a busy timeout.\n"
@@ -57,6 +57,8 @@ def repairs(lore):
     book.cite(["sink", "tap"], "ticket-1", by="ann")
     book.retire("roof", "Prices have changed"), book.supersede("gutter", "sink", "Same cause")
     book.retire("door"), book.reinstate("door"), book.erase("secret")
+    with book._book.writing() as session:
+        fits.put(session, "unknown", b"A fit that no release reads")
     book.state["cursor"] = {"page": 3}
     book.state["rules"] = [{"name": "large", "action": "retire", "where": {"rooms": {"gte": 5}}}]
     book.unrevise(book.revise()[-1])

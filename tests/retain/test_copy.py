@@ -7,7 +7,7 @@ import pytest
 import caselore
 from caselore import InputError, Schema, StoreError, Text
 from caselore.cli import main
-from caselore.retain import copy, tokens
+from caselore.retain import copy, fits, tokens
 
 
 def contents(lore, tables):
@@ -34,6 +34,8 @@ def source():
         book.revise([{"name": "failed", "action": "retire", "when": {"failures": {"gte": 1}}}])
         caselore.Lore(lore._store, "acme").casebook("notes").retain({"problem": "Theirs"})
         tokens.create(lore._store, "acme", may_write=True)
+        with lore.casebook("jobs")._book.writing() as session:
+            fits.put(session, "key", b"fit")
         yield lore
 
 

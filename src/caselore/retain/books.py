@@ -22,12 +22,15 @@ TABLES = {
     "outcomes": "seq, line",
     "feedback": "seq, line",
     "citations": "slot, source",
+    "queries": "id",
     "retrievals": "id",
     "tallies": "slot",
     "compactions": "book",
     "state": "key",
     "vectors": "slot, part, digest",
     "changes": "place",
+    "erasures": "seq",
+    "fits": "key",
 }
 # The write lock for creating casebooks. No casebook has this key, so creating one holds up no other's writer.
 _CREATING = -2
@@ -236,9 +239,9 @@ class Book:
             yield self._session(tx)
 
     @contextmanager
-    def writing(self, wait: float | None = None) -> Iterator[Session]:
-        """A write. It takes a sequence number only if it changes something that an index follows."""
-        with self.store.write(self.key, wait) as tx:
+    def writing(self, wait: float | None = None, *, durable: bool = True) -> Iterator[Session]:
+        """A write, as `Store.write` describes. It takes a sequence number only if an index has to follow it."""
+        with self.store.write(self.key, wait, durable) as tx:
             session = self._session(tx)
             before = session.settings
             session.seq, session.stamp, session.now = session.seq + 1, _random_stamp(), times.now()

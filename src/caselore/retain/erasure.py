@@ -1,19 +1,26 @@
-"""Removing cases for good."""
+"""Removing cases for good, with the logged queries about them, including those that are not logged yet."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
-from caselore.cases import validation
+from caselore.cases import times, validation
+from caselore.retain import fits
 from caselore.retain.books import Session
 from caselore.retain.store import select_in
+from caselore.retain.vectors import digest
 
 # The tables that hold a case's rows.
 TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "changes", "vectors")
-ERASED_QUERY = validation.encode_json({"erased": True})
+# An erasure leaves only this many bits of each problem text's digest: too few to identify a text, but enough to tell
+# it from nearly all of the queries that other processes have yet to log.
+_MARK_BITS = 16
+# How long those marks are needed. A query that waited longer to be logged is left out after any erasure.
+_MARK_LIFE = times.DAY
 
 
-def erase(session: Session, ids: Iterable[str]) -> None:
+def erase(session: Session, ids: Collection[str]) -> None:
     """Replace cases by tombstones. Erasing one again is no error, so that an interrupted erase can be finished."""
-    slots = {case_id: session.slot(case_id) for case_id in ids if not _already_erased(session, case_id)}
+    done = still_erased(session, ids)
+    slots = {case_id: session.slot(case_id) for case_id in ids if case_id not in done}
     if not slots:
         return
     problems = _problem_texts(session, list(slots.values()))
@@ -23,14 +30,53 @@ def erase(session: Session, ids: Iterable[str]) -> None:
         session.change("INSERT INTO tombstones VALUES (?, ?, ?, ?)", session.book, slot, case_id, session.seq)
     session.erased += len(slots)
     _forget_contexts(session, problems, *_forget_queries(session, slots, problems))
+    fits.clear(session)
+    forget_old_erasures(session)
+    erasure = validation.encode_json({"ids": list(slots), "marks": sorted(set(map(_mark, problems)))})
+    session.change("INSERT INTO erasures VALUES (?, ?, ?, ?)", session.book, session.seq, session.now, erasure)
 
 
-def _already_erased(session: Session, case_id: str) -> bool:
-    tombstones = session.rows("SELECT 1 FROM tombstones WHERE book = ? AND id = ?", case_id)
-    return bool(tombstones) and not session.find([case_id])
+def still_erased(session: Session, ids: Collection[str]) -> set[str]:
+    """Those of `ids` whose case has been erased, and not retained again."""
+    sql = "SELECT id FROM tombstones WHERE book = ? AND id IN ({})"
+    erased = {case_id for (case_id,) in select_in(session.tx, sql, (session.book,), list(ids))}
+    return erased - session.find(list(erased)).keys()
 
 
-def _problem_texts(session: Session, slots: list[int]) -> set[bytes]:
+def forget_old_erasures(session: Session) -> None:
+    session.tx.execute("DELETE FROM erasures WHERE book = ? AND at < ?", (session.book, session.now - _MARK_LIFE))
+
+
+class ErasedSince:
+    """The erasures since the write `after`, which cannot have reached queries that were not logged at the time."""
+
+    def __init__(self, session: Session, after: int) -> None:
+        rows = (
+            session.rows("SELECT seq, body FROM erasures WHERE book = ? AND seq > ?", after) if session.erased else []
+        )
+        # By case id and by mark, the last write that erased it.
+        self._ids: dict[str, int] = {}
+        self._marks: dict[int, int] = {}
+        for seq, body in sorted(rows):
+            erasure = validation.decode_json(body)
+            self._ids |= dict.fromkeys(erasure["ids"], seq)
+            self._marks |= dict.fromkeys(erasure["marks"], seq)
+        self._forgotten_before = times.now() - _MARK_LIFE if session.erased else 0
+
+    def covers(self, origin: str | None, problem: str | None, seq: int, at: int) -> bool:
+        """Whether erasing would have removed a query that was asked at time `at`, just after the write `seq`."""
+        if at < self._forgotten_before:
+            return True
+        if origin is not None:
+            return self._ids.get(origin, 0) > seq
+        return bool(problem and self._marks) and self._marks.get(_mark(problem or ""), 0) > seq
+
+
+def _mark(problem: str) -> int:
+    return digest(problem) % 2**_MARK_BITS
+
+
+def _problem_texts(session: Session, slots: list[int]) -> set[str]:
     """Every problem text that these cases have had."""
     sql = "SELECT body FROM {} WHERE book = ? AND slot IN ({{}})"
     rows = (
@@ -38,40 +84,37 @@ def _problem_texts(session: Session, slots: list[int]) -> set[bytes]:
         for table in ("cases", "history")
         for row in select_in(session.tx, sql.format(table), (session.book,), slots)
     )
-    return {problem.encode() for (body,) in rows if (problem := validation.decode_json(body).get("problem"))}
+    return {problem for (body,) in rows if (problem := validation.decode_json(body).get("problem"))}
 
 
-def _forget_queries(session: Session, ids: Collection[str], problems: set[bytes]) -> tuple[set[str], set[str]]:
-    """Blank the logged queries that were about these cases, or that quote one of their problems.
+def _forget_queries(session: Session, ids: Collection[str], problems: set[str]) -> tuple[set[str], set[str]]:
+    """Delete the logged queries that were about these cases, or that quote one of their problems.
 
-    Returns the ids of those retrievals, and of those that keep an equal text because it is another case's.
+    Returns the ids of those queries, and of those that keep an equal text because it is another case's.
     """
-    gone, spared = set[str](), set[str]()
-    sql = "SELECT id, origin, problem FROM retrievals WHERE book = ?"
-    for retrieval, origin, problem in session.tx.stream(sql, (session.book,)):
-        if origin in ids or (origin is None and problem in problems):
-            gone.add(retrieval)
-        elif problem in problems:
-            spared.add(retrieval)
-    session.tx.executemany(
-        "UPDATE retrievals SET problem = NULL, query = ? WHERE book = ? AND id = ?",
-        [(ERASED_QUERY, session.book, retrieval) for retrieval in gone],
-    )
-    return gone, spared
+    sql = "SELECT id, origin FROM queries WHERE book = ? AND {} IN ({{}})"
+    about = select_in(session.tx, sql.format("origin"), (session.book,), list(ids))
+    quoting = list(select_in(session.tx, sql.format("problem"), (session.book,), list(map(digest, problems))))
+    gone = {query for query, _ in about} | {query for query, origin in quoting if origin is None}
+    session.tx.executemany("DELETE FROM queries WHERE book = ? AND id = ?", [(session.book, query) for query in gone])
+    return gone, {query for query, _ in quoting} - gone
 
 
-def _forget_contexts(session: Session, problems: set[bytes], gone: set[str], spared: set[str]) -> None:
+def _forget_contexts(session: Session, problems: set[str], gone: set[str], spared: set[str]) -> None:
     """Blank the copies of those queries and problems in feedback on other cases."""
     changes = []
-    sql = "SELECT seq, line, retrieval, asked, body FROM feedback WHERE book = ?"
-    for seq, line, retrieval, asked, body in session.tx.stream(sql, (session.book,)):
-        forgotten = retrieval in gone or (asked in problems and retrieval not in spared)
+    sql = (
+        "SELECT f.seq, f.line, r.query, f.asked, f.body FROM feedback f "
+        "LEFT JOIN retrievals r ON r.book = f.book AND r.id = f.retrieval WHERE f.book = ?"
+    )
+    for seq, line, query, asked, body in session.tx.stream(sql, (session.book,)):
+        forgotten = query in gone or (asked is not None and asked.decode() in problems and query not in spared)
         kept = (None if forgotten else asked, _without_context(body, problems))
         if kept != (asked, body):
             changes.append((*kept, session.book, seq, line))
     session.tx.executemany("UPDATE feedback SET asked = ?, body = ? WHERE book = ? AND seq = ? AND line = ?", changes)
 
 
-def _without_context(body: bytes, problems: set[bytes]) -> bytes:
+def _without_context(body: bytes, problems: set[str]) -> bytes:
     content = validation.decode_json(body)
-    return validation.encode_json(content) if content.pop("context", "").encode() in problems else body
+    return validation.encode_json(content) if content.pop("context", "") in problems else body

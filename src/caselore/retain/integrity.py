@@ -9,7 +9,7 @@ from caselore.cases import validation
 from caselore.cases.errors import quote
 from caselore.cases.interchange import decode_case
 from caselore.cases.times import FOREVER, from_micros
-from caselore.retain import books, entries, erasure, vectors
+from caselore.retain import books, compression, entries, erasure, vectors
 from caselore.retain.books import Session
 from caselore.retain.store import Row, Store
 
@@ -25,14 +25,18 @@ def _mapping(body: bytes) -> object:
     return validation.decode_json(body).keys()
 
 
+def _compressed_mapping(body: bytes) -> object:
+    return compression.decompress(body).keys()
+
+
 # A table, the column that names its rows, an encoded column and its reader.
 _BODIES: tuple[tuple[str, str, str, Callable[[bytes], object]], ...] = (
     ("cases", "id", "body", _case),
     ("history", "slot", "body", _case),
     ("outcomes", "key", "body", _mapping),
     ("feedback", "key", "body", _mapping),
-    ("retrievals", "id", "query", _mapping),
-    ("retrievals", "id", "answer", _mapping),
+    ("queries", "id", "body", _compressed_mapping),
+    ("retrievals", "id", "answer", _compressed_mapping),
     ("changes", "id", "body", validation.decode_json),
     ("state", "key", "body", validation.decode_json),
     ("vectors", "slot", "body", vectors.decode),

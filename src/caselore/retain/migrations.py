@@ -9,14 +9,17 @@ its case, which is how an unchanged file is told from an edited one.
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from caselore.cases import validation
 from caselore.cases.errors import StoreError
-from caselore.retain.store import Transaction
+from caselore.retain.retrieval_log import Decision, insert_decisions
+from caselore.retain.store import Transaction, insert
 
 # SQL, or a function that rewrites rows.
 Statement = str | Callable[[Transaction], None]
 
+_BATCH = 200
 _LOG = """book BIGINT NOT NULL, line BIGINT NOT NULL, slot BIGINT NOT NULL, key TEXT NOT NULL, at BIGINT NOT NULL,
     since BIGINT NOT NULL, until BIGINT NOT NULL, seq BIGINT NOT NULL, value DOUBLE PRECISION, body BLOB NOT NULL,
     place BIGINT NOT NULL, arrived BIGINT NOT NULL"""
@@ -114,7 +117,45 @@ def exception_in_note(key: str | None, success: object, note: str | None) -> str
     return "SyntaxError" if _SYNTAX_NOTE.fullmatch(note) else None
 
 
-_FORMAT_2 = (_record_exceptions,)
+def _split_retrievals(tx: Transaction) -> None:
+    """Copy the retrieval log into its new tables, with each query stored once and every body compressed."""
+    for (book,) in list(tx.execute("SELECT book FROM books")):
+        sql = "SELECT id, kind, at, query, answer FROM old_retrievals WHERE book = ? ORDER BY id"
+        rows = iter(tx.stream(sql, (book,)))
+        while batch := list(islice(rows, _BATCH)):
+            decisions, damaged = [], []
+            for decision_id, kind, at, query, answer in batch:
+                try:
+                    bodies = (dict(validation.decode_json(body)) for body in (query, answer))
+                    decisions.append(Decision(decision_id, kind, at, *bodies))
+                except Exception:
+                    # Kept without its query, for `caselore check` to report.
+                    damaged.append((book, decision_id, kind, at, decision_id, b""))
+            insert_decisions(tx, book, decisions)
+            insert(tx, "retrievals", damaged)
+
+
+_FORMAT_2 = (
+    _record_exceptions,
+    "ALTER TABLE retrievals RENAME TO old_retrievals",
+    # `query` is an id in `queries`. If that has no row, the query was about a case that has been erased.
+    """CREATE TABLE retrievals (book BIGINT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL, at BIGINT NOT NULL,
+    query TEXT NOT NULL, answer BLOB NOT NULL, PRIMARY KEY (book, id))""",
+    # `problem` is a digest of the problem text, for erasing. `digest` is one of a long body, for storing it once.
+    """CREATE TABLE queries (book BIGINT NOT NULL, id TEXT NOT NULL, origin TEXT, problem BIGINT, digest BIGINT,
+    body BLOB NOT NULL, PRIMARY KEY (book, id))""",
+    *(
+        f"CREATE INDEX queries_by_{column} ON queries (book, {column}) WHERE {column} IS NOT NULL"
+        for column in ("origin", "problem", "digest")
+    ),
+    _split_retrievals,
+    "DROP TABLE old_retrievals",
+    # Recent erasures, by which a process knows which of the queries that it has yet to log must be left out.
+    """CREATE TABLE erasures (book BIGINT NOT NULL, seq BIGINT NOT NULL, at BIGINT NOT NULL, body BLOB NOT NULL,
+    PRIMARY KEY (book, seq))""",
+    """CREATE TABLE fits (book BIGINT NOT NULL, key TEXT NOT NULL, at BIGINT NOT NULL, body BLOB NOT NULL,
+    PRIMARY KEY (book, key))""",
+)
 
 STEPS: tuple[tuple[Statement, ...], ...] = (_FORMAT_1, _FORMAT_2)
 

@@ -283,8 +283,10 @@ class PostgresStore:
             yield tx
 
     @contextmanager
-    def write(self, book: int | None, wait: float | None = None) -> Iterator[Transaction]:
+    def write(self, book: int | None, wait: float | None = None, durable: bool = True) -> Iterator[Transaction]:
         with self._writing(book, self._timeout if wait is None else wait, check=self._format) as tx:
+            if not durable:
+                tx.execute("SET LOCAL synchronous_commit = off")
             yield tx
 
     @contextmanager

@@ -1,29 +1,41 @@
-"""The retrieval log: what was asked and what was answered, and the buffer that writes it."""
+"""The retrieval log: what was asked and what was answered, and the buffer that writes it.
+
+Answers and queries are compressed, and a long query is stored once however many retrievals ask it.
+"""
 
 import logging
 import os
 import re
 import threading
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from caselore.cases import validation
 from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.records import Feedback
 from caselore.cases.times import FOREVER, from_micros, to_iso
-from caselore.retain import forks, logs
+from caselore.retain import erasure, forks, logs
 from caselore.retain.books import Book, CasebookGoneError, Session
-from caselore.retain.erasure import ERASED_QUERY
-from caselore.retain.store import insert, select_in
+from caselore.retain.compression import compress, decompress, from_columns, to_columns
+from caselore.retain.store import Store, Transaction, insert, select_in
+from caselore.retain.vectors import digest
 
+# Stands for a query that was about an erased case.
+_ERASED_QUERY = {"erased": True}
+# A shorter query takes less room than the index entry that would find it again.
+_SHARED_BYTES = 100
+_SELECT = """SELECT r.id, r.kind, r.at, q.body, r.answer FROM retrievals r
+    LEFT JOIN queries q ON q.book = r.book AND q.id = r.query WHERE r.book = ?"""
 # A query about a case stays while feedback names it: that is how erasing the case finds the feedback's copy of it.
-_COMPACTABLE = """FROM retrievals WHERE book = ? AND at < ? AND kind <> 'routing' AND (origin IS NULL OR NOT EXISTS
-    (SELECT 1 FROM feedback f WHERE f.book = retrievals.book AND f.retrieval = retrievals.id))"""
-
+_COMPACTABLE = """FROM retrievals WHERE book = ? AND at < ? AND kind <> 'routing' AND NOT EXISTS
+    (SELECT 1 FROM feedback f, queries q WHERE f.book = retrievals.book AND f.retrieval = retrievals.id
+    AND q.book = retrievals.book AND q.id = retrievals.query AND q.origin IS NOT NULL)"""
 # Seconds between a retrieval and the write that logs it, with any others of that time.
 _DELAY = 0.5
 _MOST_WAITING = 20_000
@@ -38,7 +50,8 @@ class Decision(NamedTuple):
         kind: "retrieval", "calibration", "routing" or "plan".
         at: When it was asked.
         query: What was asked.
-        answer: What was found, with no case's content. Its "cases" start with their slot, version and revision.
+        answer: What was found, with no case's content. Its "cases" start with their slot, version and revision,
+            and "seq" is the last write that it saw.
     """
 
     id: str
@@ -54,13 +67,15 @@ def new_id(at: int) -> str:
 
 
 class LogBuffer:
-    """Holds retrievals for a moment, so that a query returns without waiting for a write.
+    """Holds a casebook's retrievals for a moment, so that a query returns without waiting for a write.
 
     It does its best: while the database is busy or read-only they stay here, and past a limit the oldest are dropped.
     """
 
     def __init__(self, book: Book) -> None:
         self._book = book
+        self._flusher = _flushers.get(book.store) or _flushers.setdefault(book.store, _Flusher())
+        self._closed = False
         self.after_fork(child=True)
         forks.watch(self)
 
@@ -71,29 +86,14 @@ class LogBuffer:
         if child:
             self._waiting: dict[str, Decision] = {}
             self._lock, self._flushing = threading.Lock(), threading.Lock()
-            self._timer: threading.Timer | None = None
-            self._closed = False
 
     def add(self, decision: Decision) -> None:
         with self._lock:
             if len(self._waiting) >= _MOST_WAITING:
                 del self._waiting[next(iter(self._waiting))]
             self._waiting[decision.id] = decision
-            self._schedule(_DELAY)
-
-    def _schedule(self, delay: float) -> None:
-        if self._waiting and self._timer is None and not self._closed:
-            self._timer = threading.Timer(delay, self._on_timer)
-            self._timer.daemon = True
-            # No thread can start while the interpreter shuts down; closing flushes instead.
-            with suppress(RuntimeError):
-                self._timer.start()
-
-    def _on_timer(self) -> None:
-        flushed = self.flush()
-        with self._lock:
-            self._timer = None
-            self._schedule(_DELAY if flushed else 4 * _DELAY)
+        if not self._closed:
+            self._flusher.schedule(self)
 
     def waiting(self, decision_id: str) -> Decision | None:
         return self._waiting.get(decision_id)
@@ -105,7 +105,7 @@ class LogBuffer:
                 batch = list(self._waiting.values())
             try:
                 if batch:
-                    with self._book.writing(wait) as session:
+                    with self._book.writing(wait, durable=False) as session:
                         write(session, batch)
             except CasebookGoneError:
                 _log.debug("%d retrievals of a casebook that is gone are dropped.", len(batch))
@@ -120,13 +120,64 @@ class LogBuffer:
                     self._waiting.pop(decision.id, None)
             return True
 
+    def flush_or_retry(self) -> None:
+        if not self.flush() and not self._closed:
+            self._flusher.schedule(self)
+
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            timer, self._timer = self._timer, None
-        if timer is not None:
-            timer.cancel()
+        self._closed = True
+        self._flusher.cancel(self)
         self.flush()
+
+
+class _Flusher:
+    """One thread that flushes all of a database's buffers, however many casebooks are open. It ends when none waits."""
+
+    def __init__(self) -> None:
+        self.after_fork(child=True)
+        forks.watch(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, child: bool) -> None:
+        if child:
+            # When each buffer is due, the earliest first.
+            self._due: dict[LogBuffer, float] = {}
+            self._lock, self._is_running = threading.Lock(), False
+
+    def schedule(self, buffer: LogBuffer) -> None:
+        with self._lock:
+            self._due.setdefault(buffer, time.monotonic() + _DELAY)
+            if not self._is_running:
+                # No thread can start while the interpreter shuts down; closing flushes instead.
+                with suppress(RuntimeError):
+                    threading.Thread(target=self._run, name="caselore-log", daemon=True).start()
+                    self._is_running = True
+
+    def cancel(self, buffer: LogBuffer) -> None:
+        with self._lock:
+            self._due.pop(buffer, None)
+
+    def _run(self) -> None:
+        while (seconds := self._flush_next()) is not None:
+            time.sleep(seconds)
+
+    def _flush_next(self) -> float | None:
+        """Flush the first buffer if it is due. Returns how long to sleep, or None if no buffer waits."""
+        with self._lock:
+            if not self._due:
+                self._is_running = False
+                return None
+            buffer, due = next(iter(self._due.items()))
+            if (seconds := due - time.monotonic()) > 0:
+                return seconds
+            del self._due[buffer]
+        buffer.flush_or_retry()
+        return 0
+
+
+_flushers: WeakKeyDictionary[Store, _Flusher] = WeakKeyDictionary()
 
 
 def write(session: Session, decisions: Sequence[Decision]) -> None:
@@ -134,28 +185,46 @@ def write(session: Session, decisions: Sequence[Decision]) -> None:
     # A commit whose answer was lost may have stored some of them already.
     sql = "SELECT id FROM retrievals WHERE book = ? AND id IN ({})"
     logged = set(select_in(session.tx, sql, (session.book,), [decision.id for decision in decisions]))
-    decisions = [decision for decision in decisions if (decision.id,) not in logged]
-    erased = _erased_origins(session, decisions)
-    rows, problems = [], {}
-    for decision in decisions:
-        origin, problem = decision.query.get("like"), decision.query.get("problem")
-        problems[decision.id] = problem.encode() if problem and origin not in erased else None
-        query = ERASED_QUERY if origin in erased else validation.encode_json(decision.query)
-        answer = validation.encode_json(decision.answer)
-        rows.append(
-            (session.book, decision.id, decision.kind, decision.at, origin, problems[decision.id], query, answer)
-        )
-    insert(session.tx, "retrievals", rows)
+    decisions = _without_erased_queries(session, [decision for decision in decisions if (decision.id,) not in logged])
+    insert_decisions(session.tx, session.book, decisions)
     _count_retrievals(session, [decision for decision in decisions if decision.kind == "retrieval"])
-    _complete_feedback(session, {decision.id: decision for decision in decisions}, problems)
+    _complete_feedback(session, {decision.id: decision for decision in decisions})
 
 
-def _erased_origins(session: Session, decisions: Sequence[Decision]) -> set[str]:
-    origins = list({decision.query["like"] for decision in decisions if "like" in decision.query})
-    tombstones = select_in(
-        session.tx, "SELECT id FROM tombstones WHERE book = ? AND id IN ({})", (session.book,), origins
+def insert_decisions(tx: Transaction, book: int, decisions: Sequence[Decision]) -> None:
+    """Add a row for each decision, and for each query that is not stored yet. The migration to format 2 calls this."""
+    bodies = {decision.id: compress(decision.query) for decision in decisions if decision.query != _ERASED_QUERY}
+    digests = {body: digest(body) for body in bodies.values() if len(body) >= _SHARED_BYTES}
+    sql = "SELECT body, id FROM queries WHERE book = ? AND digest IN ({})"
+    query_ids: dict[bytes, str] = dict(select_in(tx, sql, (book,), list(digests.values())))
+    queries, retrievals = [], []
+    for decision in decisions:
+        query_id = decision.id
+        if (body := bodies.get(decision.id)) is not None:
+            query_id = query_ids.setdefault(body, decision.id)
+            if query_id == decision.id:
+                origin, problem = decision.query.get("like"), decision.query.get("problem")
+                queries.append((book, query_id, origin, digest(problem) if problem else None, digests.get(body), body))
+        answer = compress(to_columns(decision.answer))
+        retrievals.append((book, decision.id, decision.kind, decision.at, query_id, answer))
+    insert(tx, "queries", queries)
+    insert(tx, "retrievals", retrievals)
+
+
+def _without_erased_queries(session: Session, decisions: Sequence[Decision]) -> Sequence[Decision]:
+    """Decisions that are not logged yet, as they would be if erasing had found them in the log."""
+    if not decisions or not session.erased:
+        return decisions
+    erased = erasure.ErasedSince(session, min(decision.answer["seq"] for decision in decisions))
+    absent = erasure.still_erased(
+        session, {decision.query["like"] for decision in decisions if "like" in decision.query}
     )
-    return {case_id for (case_id,) in tombstones} - session.find(origins).keys()
+
+    def is_erased(decision: Decision) -> bool:
+        origin, problem = decision.query.get("like"), decision.query.get("problem")
+        return origin in absent or erased.covers(origin, problem, decision.answer["seq"], decision.at)
+
+    return [decision._replace(query=_ERASED_QUERY) if is_erased(decision) else decision for decision in decisions]
 
 
 def _count_retrievals(session: Session, retrievals: Sequence[Decision]) -> None:
@@ -170,17 +239,18 @@ def _count_retrievals(session: Session, retrievals: Sequence[Decision]) -> None:
     )
 
 
-def _complete_feedback(session: Session, arrived: Mapping[str, Decision], problems: Mapping[str, bytes | None]) -> None:
+def _complete_feedback(session: Session, arrived: Mapping[str, Decision]) -> None:
     """Give feedback that came before its retrieval the query, and the revision that was shown."""
     # With DISTINCT, SQLite would scan all of the feedback.
     early = "SELECT retrieval, slot FROM feedback WHERE book = ? AND retrieval IN ({})"
     for retrieval, slot in set(select_in(session.tx, early, (session.book,), list(arrived))):
+        problem = arrived[retrieval].query.get("problem")
         # The `seq` of a closed row says when it was closed, which `explain` relies on.
         session.change(
             "UPDATE feedback SET asked = ?, revision = COALESCE(?, revision), "
             "seq = CASE WHEN until = ? THEN ? ELSE seq END WHERE book = ? AND retrieval = ? AND slot = ?",
             *(
-                problems[retrieval],
+                problem.encode() if problem else None,
                 _revision_shown(arrived[retrieval], slot),
                 FOREVER,
                 session.seq,
@@ -193,7 +263,7 @@ def _complete_feedback(session: Session, arrived: Mapping[str, Decision], proble
 
 def record_feedback(session: Session, slot: int, feedback: Feedback, waiting: Decision | None) -> None:
     """Store feedback. If its retrieval is still in another process's buffer, the query is filled in on arrival."""
-    decision = waiting or (_logged(session, feedback.retrieval) if feedback.retrieval else None)
+    decision = _find(session, feedback.retrieval, waiting) if feedback.retrieval else None
     line, asked = logs.to_line(feedback), None
     if decision is not None:
         asked = decision.query.get("problem")
@@ -205,9 +275,12 @@ def _revision_shown(decision: Decision, slot: int) -> int | None:
     return next((case[2] for case in decision.answer["cases"] if case[0] == slot), None)
 
 
-def read(session: Session, decision_id: str) -> Decision | None:
-    """The decision, if it was logged. One from the compacted part of the log is an error that says so."""
-    decision = _logged(session, decision_id)
+def read(session: Session, decision_id: str, waiting: Decision | None = None) -> Decision | None:
+    """The decision, if it is logged or `waiting` in this process's buffer.
+
+    One from the compacted part of the log is an error that says so.
+    """
+    decision = _find(session, decision_id, waiting)
     if decision is None and re.fullmatch("[0-9a-f]{21}", decision_id):
         horizon = _compacted_before(session)
         if int(decision_id[:11], 16) * 1000 < horizon:
@@ -218,12 +291,15 @@ def read(session: Session, decision_id: str) -> Decision | None:
     return decision
 
 
-def _logged(session: Session, decision_id: str) -> Decision | None:
-    for kind, at, query, answer in session.rows(
-        "SELECT kind, at, query, answer FROM retrievals WHERE book = ? AND id = ?", decision_id
-    ):
-        return Decision(decision_id, kind, at, validation.decode_json(query), validation.decode_json(answer))
-    return None
+def _find(session: Session, decision_id: str, waiting: Decision | None) -> Decision | None:
+    if waiting is not None:
+        return _without_erased_queries(session, [waiting])[0]
+    return next((_decode(*row) for row in session.rows(f"{_SELECT} AND r.id = ?", decision_id)), None)
+
+
+def _decode(decision_id: str, kind: str, at: int, query: bytes | None, answer: bytes) -> Decision:
+    asked = dict(_ERASED_QUERY) if query is None else decompress(query)
+    return Decision(decision_id, kind, at, asked, from_columns(decompress(answer)))
 
 
 class DecisionSummary(NamedTuple):
@@ -239,20 +315,17 @@ class DecisionSummary(NamedTuple):
 
 def latest(book: Book, limit: int, kind: str | None = None, before: str | None = None) -> list[DecisionSummary]:
     """The latest first, since ids sort by time. `before` is the id that the previous page ended on."""
-    filters = {"kind = ?": kind, "id < ?": before}
+    filters = {"r.kind = ?": kind, "r.id < ?": before}
     tests = {test: validation.name(value, "A decision's kind or id") for test, value in filters.items() if value}
-    sql = f"SELECT id, kind, at, query, answer FROM retrievals WHERE {' AND '.join(['book = ?', *tests])}"
+    sql = f"{' AND '.join([_SELECT, *tests])} ORDER BY r.id DESC LIMIT ?"
     with book.reading() as session:
-        rows = session.rows(f"{sql} ORDER BY id DESC LIMIT ?", *tests.values(), limit)
-    return [_summary(*row) for row in rows]
+        rows = session.rows(sql, *tests.values(), limit)
+    return [_summary(_decode(*row)) for row in rows]
 
 
-def _summary(decision_id: str, kind: str, at: int, query: bytes, body: bytes) -> DecisionSummary:
-    answer = validation.decode_json(body)
-    agent = answer.get("routing", {}).get("agent")
-    return DecisionSummary(
-        decision_id, kind, from_micros(at), validation.decode_json(query), len(answer["cases"]), agent
-    )
+def _summary(decision: Decision) -> DecisionSummary:
+    cases, agent = len(decision.answer["cases"]), decision.answer.get("routing", {}).get("agent")
+    return DecisionSummary(decision.id, decision.kind, from_micros(decision.at), decision.query, cases, agent)
 
 
 def compact(session: Session, before: int) -> int:
@@ -261,11 +334,23 @@ def compact(session: Session, before: int) -> int:
     if count:
         # Not a `change`, since no index follows this log.
         session.tx.execute(f"DELETE {_COMPACTABLE}", (session.book, before))
+        _delete_unused_queries(session)
         session.tx.execute(
             "INSERT INTO compactions VALUES (?, ?) ON CONFLICT (book) DO UPDATE SET horizon = excluded.horizon",
             (session.book, max(before, _compacted_before(session))),
         )
+    erasure.forget_old_erasures(session)
     return count
+
+
+def _delete_unused_queries(session: Session) -> None:
+    def ids(sql: str) -> set[str]:
+        return {query_id for (query_id,) in session.tx.stream(sql, (session.book,))}
+
+    unused = ids("SELECT id FROM queries WHERE book = ?") - ids("SELECT query FROM retrievals WHERE book = ?")
+    session.tx.executemany(
+        "DELETE FROM queries WHERE book = ? AND id = ?", [(session.book, id) for id in sorted(unused)]
+    )
 
 
 def _compacted_before(session: Session) -> int:

@@ -14,10 +14,13 @@ from pathlib import Path
 
 from caselore.cases.errors import StoreError
 from caselore.retain import migrations
-from caselore.retain.store import ConnectionPool, Transaction
+from caselore.retain.store import ConnectionPool, Row, Transaction
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"lore")
+_POLL_SECONDS = 0.01
+# The pool's turn for scrubbing, which is apart from that for writing.
+_SCRUBBING = 0
 _ADVICE = {
     "SQLITE_BUSY": "Another process has held it for too long; try again when that has finished.",
     "SQLITE_READONLY": "It is read-only; make the file and its folder writable.",
@@ -53,7 +56,7 @@ class _Connector:
             mode = "?mode=ro" if self.has_log() else "?immutable=1"
             target = self.path.as_uri() + (mode if self.read_only else "")
         connection = sqlite3.connect(
-            target, self.timeout, isolation_level=None, check_same_thread=False, factory=_Connection, uri=True
+            target, timeout=self.timeout, isolation_level=None, check_same_thread=False, factory=_Connection, uri=True
         )
         try:
             connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")
@@ -73,6 +76,7 @@ class SQLiteStore:
         self.path = None if location == MEMORY else Path(os.path.realpath(os.path.expanduser(location)))
         self._name = "The in-memory database" if self.path is None else f"The database {location}"
         self._timeout = timeout
+        self._scrubs_begun = self._last_scrub_done = 0
         self._connector = _Connector(self.path, timeout)
         connect = self._connector.connect
         self._pool = ConnectionPool(connect) if self.path else ConnectionPool(connect, most=1, inherited=True)
@@ -145,7 +149,7 @@ class SQLiteStore:
                 except sqlite3.OperationalError as error:
                     if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                         raise
-                    time.sleep(0.01)
+                    time.sleep(_POLL_SECONDS)
 
     @contextmanager
     def _connection(self, begin: str | None = None) -> Iterator[_Connection]:
@@ -168,27 +172,63 @@ class SQLiteStore:
         return self._connection("BEGIN")
 
     @contextmanager
-    def write(self, book: int | None, wait: float | None = None) -> Iterator[Transaction]:
+    def write(self, book: int | None, wait: float | None = None, durable: bool = True) -> Iterator[Transaction]:
         # Threads queue here, because SQLite's own waiting is by polling, and can starve one of them.
         wait = self._timeout if wait is None else wait
         with self._pool.turn(None, wait, self._name), self._connection() as connection:
-            connection.execute(f"PRAGMA busy_timeout = {int(1000 * wait)}")
-            try:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with self._waiting(connection, wait):
                 connection.execute("BEGIN IMMEDIATE")
-            finally:
-                connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
             yield connection
             connection.commit()
 
+    @contextmanager
+    def _waiting(self, connection: _Connection, seconds: float) -> Iterator[None]:
+        """Meanwhile, the connection waits this long for a lock."""
+        connection.execute(f"PRAGMA busy_timeout = {int(1000 * seconds)}")
+        try:
+            yield
+        finally:
+            connection.execute(f"PRAGMA busy_timeout = {int(1000 * self._timeout)}")
+
     def scrub(self) -> None:
-        # secure_delete would be cheaper, but it misses the copies that a row leaves when pages are rebalanced.
+        """Rewrite the file. Writers wait for that, so threads that ask during one rewrite share the next."""
+        asked_at = self._scrubs_begun
+        with self._pool.turn(_SCRUBBING, 2 * self._timeout, self._name):
+            if self._last_scrub_done > asked_at:
+                return
+            with self._pool.turn(None, self._timeout, self._name), self._connection() as connection:
+                self._scrubs_begun += 1
+                # secure_delete would be cheaper, but it misses the copies that a row leaves when pages are rebalanced.
+                connection.execute("PRAGMA synchronous = FULL")
+                connection.execute("VACUUM")
+            self._empty_log()
+            self._last_scrub_done = self._scrubs_begun
+
+    def _empty_log(self) -> None:
+        """Move the write-ahead log into the file and truncate it, which has to wait for earlier readers."""
         deadline = time.monotonic() + self._timeout
-        with self._connection() as connection:
-            connection.execute("VACUUM")
-            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    raise StoreError(f"{self._name} has a reader that keeps its old pages alive.")
-                time.sleep(0.01)
+
+        def checkpoint(mode: str, wait: float) -> Row:
+            with self._connection() as connection, self._waiting(connection, wait):
+                result: Row = connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
+            return result
+
+        def pause(seconds: float) -> None:
+            if time.monotonic() > deadline:
+                raise StoreError(f"{self._name} has a reader that keeps its old pages alive.")
+            time.sleep(seconds)
+
+        # TRUNCATE holds up writers while it waits for readers. PASSIVE does not, so slow readers are outwaited first.
+        _, rewritten, moved = checkpoint("PASSIVE", 0)
+        frames = rewritten
+        while moved < min(rewritten, frames):
+            pause(_POLL_SECONDS)
+            _, frames, moved = checkpoint("PASSIVE", 0)
+        wait = _POLL_SECONDS
+        while checkpoint("TRUNCATE", wait)[0]:
+            pause(wait)
+            wait = min(2 * wait, max(_POLL_SECONDS, deadline - time.monotonic()))
 
     def damage(self) -> list[str]:
         with self.read() as tx:

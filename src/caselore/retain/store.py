@@ -46,10 +46,12 @@ class Store(Protocol):
     def read(self) -> AbstractContextManager[Transaction]:
         """One consistent view of what is committed. It never waits for a writer."""
 
-    def write(self, book: int | None, wait: float | None = None) -> AbstractContextManager[Transaction]:
-        """An all-or-nothing, durable change, serialised with other writes to `book`, or with None to any casebook.
+    def write(
+        self, book: int | None, wait: float | None = None, durable: bool = True
+    ) -> AbstractContextManager[Transaction]:
+        """An all-or-nothing change, serialised with other writes to `book`, or with None to any casebook.
 
-        `wait` is in seconds.
+        `wait` is in seconds. A write that is not `durable` does not wait for the disk, so a power cut may undo it.
         """
 
     def scrub(self) -> None:

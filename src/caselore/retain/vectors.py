@@ -14,9 +14,9 @@ from caselore.retain.store import select_in
 MODEL = -1
 
 
-def digest(text: str) -> int:
+def digest(text: str | bytes) -> int:
     """Identifies a text. It is never 0, which stands for no text."""
-    return int.from_bytes(blake2b(text.encode(), digest_size=7).digest()) + 1
+    return int.from_bytes(blake2b(text.encode() if isinstance(text, str) else text, digest_size=7).digest()) + 1
 
 
 def decode(body: bytes) -> NDArray[np.float32]:

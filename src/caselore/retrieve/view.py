@@ -15,7 +15,7 @@ from caselore.cases.interchange import ACTIVE
 from caselore.cases.query import Query, build_query, present_parts, weight_shares
 from caselore.cases.records import json_features
 from caselore.cases.results import Match, Part
-from caselore.retain import entries, feed, retrieval_log
+from caselore.retain import entries, feed, fits, retrieval_log
 from caselore.retain.books import Session
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array, GrowableArray
@@ -194,6 +194,10 @@ class View:
         log = self.index.outcomes
         slot, until, at, line = (int(column.data[log_row]) for column in (log.slots, log.until, log.at, log.numbers))
         return feed.last_line_of_write(self.session, slot, until, at, line)
+
+    def stored_fit(self, key: str) -> bytes | None:
+        """The fit that some process has stored under this key, if any."""
+        return fits.load(self.session, key)
 
     def rule_changes(self) -> Iterator[tuple[int, Any]]:
         """The slot and content of each change that a rule had made by the query's time, and that is not undone."""
