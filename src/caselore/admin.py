@@ -18,8 +18,8 @@ from caselore.lore import Lore
 from caselore.retain import books, cases, integrity, postgres_url, retrieval_log, snapshot_files, tokens
 from caselore.retain.books import Book, Settings
 from caselore.retain.copy import copy_database, require_contents
-from caselore.retain.entries import Position, Scan
 from caselore.retain.intake import Intake
+from caselore.retain.lookup import Position, Scan
 from caselore.retain.retrieval_log import DecisionSummary
 from caselore.retain.sqlite import MEMORY
 from caselore.retain.store import Store

@@ -16,7 +16,7 @@ from caselore.cases.interchange import Status
 from caselore.cases.records import Case, Citation, Feedback, Outcome, as_records
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
-from caselore.retain import cases, entries, erasure, logs, retrieval_log
+from caselore.retain import cases, erasure, logs, lookup, retrieval_log
 from caselore.retain.books import Book, State
 from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
@@ -142,7 +142,7 @@ class Casebook:
             NotFoundError: No case has that id.
         """
         with self._book.reading() as session:
-            return entries.entries(session, [session.slot(validation.name(id, "id"))])[0]
+            return lookup.entries(session, [session.slot(validation.name(id, "id"))])[0]
 
     def scan(self, where: Named = None, order_by: str | None = None) -> Iterator[Entry]:
         """List every case that passes a filter, hidden ones too.
@@ -153,7 +153,7 @@ class Casebook:
             where: A filter: feature names, `meta.KEY` or built-in fields, each with a value or a test.
             order_by: The field to sort by, or `-field` for descending. The default is the order of storing.
         """
-        return iter(entries.Scan(self._book, where, order_by))
+        return iter(lookup.Scan(self._book, where, order_by))
 
     def values(self, feature: str) -> dict[Any, int]:
         """Count the active cases that have each value of a feature. The members of a set count one by one.
@@ -172,7 +172,7 @@ class Casebook:
 
     def export(self) -> Iterator[dict[str, Any]]:
         """Give a header and then each case, in the interchange format that `retain_many` restores from."""
-        return entries.export(self._book)
+        return lookup.export(self._book)
 
     def __len__(self) -> int:
         with self._book.reading() as session:
@@ -505,10 +505,10 @@ class Casebook:
         outcome = Outcome(success=success, **given)
         with self._book.writing() as session:
             slot = session.slot(validation.name(case_id, "case_id"))
-            outcome = runs.apply_late_verdict(outcome, lambda: entries.entries(session, [slot])[0].outcomes)
+            outcome = runs.apply_late_verdict(outcome, lambda: lookup.entries(session, [slot])[0].outcomes)
             session.settings = session.settings.with_results(outcome.results)
             logs.append(session, logs.OUTCOMES, slot, logs.to_line(outcome), session.now)
-            return entries.entries(session, [slot])[0]
+            return lookup.entries(session, [slot])[0]
 
     def record_feedback(
         self,
@@ -543,7 +543,7 @@ class Casebook:
         with self._book.writing() as session:
             slot = session.slot(validation.name(case_id, "case_id"))
             retrieval_log.record_feedback(session, slot, feedback, waiting)
-            return entries.entries(session, [slot])[0]
+            return lookup.entries(session, [slot])[0]
 
     def retract(self, case_id: str, key: str) -> Entry:
         """Withdraw an outcome or a piece of feedback. Recording it again brings it back.
@@ -557,7 +557,7 @@ class Casebook:
         """
         with self._book.writing() as session:
             logs.retract(session, case_id := validation.name(case_id, "case_id"), validation.name(key, "key"))
-            return entries.entries(session, [session.slot(case_id)])[0]
+            return lookup.entries(session, [session.slot(case_id)])[0]
 
     def cite(self, case_ids: Iterable[str] | str, source: str, by: str | None = None) -> int:
         """Record that cases were consulted for a work item.
@@ -669,7 +669,7 @@ class Casebook:
             validation.text(status.reason, "reason")
         with self._book.writing() as session:
             slot = cases.change_status(session, validation.name(case_id, "id"), status)
-            return entries.entries(session, [slot])[0]
+            return lookup.entries(session, [slot])[0]
 
     @contextmanager
     def _view(

@@ -9,7 +9,7 @@ import pytest
 from caselore import Casebook, Schema, Text
 from caselore.cases import interchange
 from caselore.http.intake import CaseRecord
-from caselore.retain import entries
+from caselore.retain import lookup
 
 JOBS = "/v1/casebooks/jobs"
 
@@ -145,15 +145,15 @@ def test_pages_add_up_to_the_scan_while_cases_are_added(api, repairs, order_by, 
         found += page
         repairs.retain({"problem": f"Added after {len(found)}", "features": {"rooms": 3}})
         if forgetful:
-            entries._orders.clear()
+            lookup._orders.clear()
     assert found == expected
 
 
 @pytest.mark.parametrize("order_by", ["", "-created_at"])
 def test_a_later_page_reads_only_its_own_cases(api, repairs, monkeypatch, order_by):
-    pages, read, real = api.pages(f"{JOBS}/cases", limit=4, order_by=order_by), [], entries.entries
+    pages, read, real = api.pages(f"{JOBS}/cases", limit=4, order_by=order_by), [], lookup.entries
     next(pages)
-    monkeypatch.setattr(entries, "entries", lambda session, slots: read.extend(slots) or real(session, slots))
+    monkeypatch.setattr(lookup, "entries", lambda session, slots: read.extend(slots) or real(session, slots))
     assert sum(map(len, pages)) == 44 <= len(read) <= 55
 
 

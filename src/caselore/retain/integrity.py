@@ -9,7 +9,7 @@ from caselore.cases import validation
 from caselore.cases.errors import quote
 from caselore.cases.interchange import decode_case
 from caselore.cases.times import FOREVER, from_micros
-from caselore.retain import books, compression, entries, erasure, vectors
+from caselore.retain import books, compression, erasure, lookup, vectors
 from caselore.retain.books import Session
 from caselore.retain.store import Row, Store
 
@@ -123,7 +123,7 @@ def _check_standings(session: Session) -> Iterator[str]:
     def differing() -> Iterator[Row]:
         rows = iter(_streamed(session, f"SELECT id, slot, {_STANDING} FROM cases WHERE book = ?"))
         while batch := list(islice(rows, 500)):
-            logged = entries.standings(session, [row[1] for row in batch], entries.NOW)
+            logged = lookup.standings(session, [row[1] for row in batch], lookup.NOW)
             for row, expected in zip(batch, logged, strict=True):
                 if not all(math.isclose(*pair, abs_tol=1e-9) for pair in zip(row[2:], expected, strict=True)):
                     yield row

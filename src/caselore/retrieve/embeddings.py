@@ -7,7 +7,7 @@ from typing import Any, cast
 from caselore.cases import interchange, validation
 from caselore.cases.features import Text
 from caselore.cases.schema import PROBLEM, Schema
-from caselore.retain import cases, entries, feed, vectors
+from caselore.retain import cases, feed, lookup, vectors
 from caselore.retain.books import Book, Session
 from caselore.retain.intake import Intake
 from caselore.retrieve.arrays import Array
@@ -133,7 +133,7 @@ def _batches(book: Book, part: str, missing: list[tuple[int, int]]) -> Iterator[
         with book.reading() as session:
             erased = set(feed.erased_slots(session, 0)) if session.erased else set()
             slots, versions = ([case[place] for case in cases if case[0] not in erased] for place in (0, 1))
-            bodies = zip(slots, entries.bodies(session, slots, versions), strict=True)
+            bodies = zip(slots, lookup.bodies(session, slots, versions), strict=True)
         yield len(cases), {slot: text for slot, body in bodies if (text := _text(body, part)).strip()}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from caselore.cases import validation
 from caselore.cases.results import Match, Part, Retrieval
 from caselore.cases.times import from_micros, to_micros, to_utc
-from caselore.retain import entries
+from caselore.retain import lookup
 from caselore.retain.books import Session
 from caselore.retain.retrieval_log import Decision
 from caselore.retrieve.arrays import Array
@@ -37,13 +37,13 @@ def to_retrieval(session: Session, decision: Decision) -> Retrieval:
 
 def _matches(session: Session, decision: Decision) -> tuple[Match, ...]:
     answer, as_of = decision.answer, decision.query.get("as_of")
-    moment = entries.Moment(None if as_of is None else to_micros(to_utc(as_of)), answer["seq"], answer["lines"])
+    moment = lookup.Moment(None if as_of is None else to_micros(to_utc(as_of)), answer["seq"], answer["lines"])
     slots, versions = ([case[place] for case in answer["cases"]] for place in (0, 1))
     matches = []
-    for fields, case in zip(entries.fields(session, slots, versions, moment), answer["cases"], strict=True):
+    for fields, case in zip(lookup.fields(session, slots, versions, moment), answer["cases"], strict=True):
         similarity, score, confidence, usefulness, *parts = case[3:]
         breakdown = {}
-        if fields["status"] != entries.ERASED:
+        if fields["status"] != lookup.ERASED:
             fields |= {"confidence": confidence, "usefulness": usefulness}
             for (name, weight), part in zip(answer["weights"].items(), parts, strict=True):
                 breakdown[name] = Part(similarity=part or 0.0, weight=weight, missing=part is None)

@@ -14,7 +14,7 @@ import numpy as np
 from caselore.cases import validation
 from caselore.cases.errors import InputError, StoreError
 from caselore.cases.schema import PROBLEM
-from caselore.retain import entries
+from caselore.retain import lookup
 from caselore.retain.books import Book, Session
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columnar import ColumnarIndex, same_kinds
@@ -151,7 +151,7 @@ def _agrees(session: Session, saved: ColumnarIndex | None, fresh: ColumnarIndex)
 def _probes(session: Session, index: ColumnarIndex) -> list[dict[str, Any]]:
     """The parts of a few cases, spread over the casebook."""
     rows = np.unique(np.linspace(0, len(index) - 1, min(len(index), _PROBES), dtype=int))
-    bodies = entries.bodies(session, index.slots.data[rows].tolist(), index.versions.data[rows].tolist())
+    bodies = lookup.bodies(session, index.slots.data[rows].tolist(), index.versions.data[rows].tolist())
     return [{**body.get("features", {}), PROBLEM: body.get(PROBLEM)} for body in bodies]
 
 

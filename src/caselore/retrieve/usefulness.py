@@ -13,7 +13,7 @@ from caselore.cases import times, tokenize, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features import Rarity
 from caselore.cases.schema import PROBLEM
-from caselore.retain import activity, entries, feed
+from caselore.retain import activity, feed, lookup
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.log_columns import CONTEXT_CHARS, NO_CONTEXT
@@ -123,7 +123,7 @@ class _Discounts:
         with self._view.reopen() as is_unchanged:
             if not is_unchanged and feed.erased_among(self._view.session, list(wanted)):
                 return None
-            bodies = entries.bodies(self._view.session, list(wanted), list(wanted.values()))
+            bodies = lookup.bodies(self._view.session, list(wanted), list(wanted.values()))
         for slot, body in zip(wanted, bodies, strict=True):
             self._by_slot[slot] = validation.number(self._discount(body.get("meta", {})), "A discount", 0, 1)
         return self.known(places)

@@ -15,7 +15,7 @@ from caselore.cases.interchange import ACTIVE
 from caselore.cases.query import Query, build_query, present_parts, weight_shares
 from caselore.cases.records import json_features
 from caselore.cases.results import Match, Part
-from caselore.retain import entries, feed, fits, retrieval_log
+from caselore.retain import feed, fits, lookup, retrieval_log
 from caselore.retain.books import Session
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array, GrowableArray
@@ -124,7 +124,7 @@ class View:
 
     def bodies(self, rows: Array) -> list[dict[str, Any]]:
         """The stored content of these rows."""
-        return entries.bodies(self.session, *self.stored(rows))
+        return lookup.bodies(self.session, *self.stored(rows))
 
     def matches(
         self, found: Found, weights: Weights = None, scores: Sequence[float] | None = None
@@ -137,7 +137,7 @@ class View:
         similarities = [round(value, 12) or value for value in found.similarities.tolist()]
         matches = []
         for place, fields in enumerate(
-            entries.fields(self.session, *self.stored(found.rows), entries.Moment(self.query.as_of))
+            lookup.fields(self.session, *self.stored(found.rows), lookup.Moment(self.query.as_of))
         ):
             present = present_parts(self.schema, fields["case"].problem, fields["case"].features)
             breakdown = {
@@ -227,7 +227,7 @@ def query_builder(
         origin = None if like is None else validation.name(like, "like")
         text, values = problem, features
         if origin is not None and not isinstance(like, AttemptId):
-            case = entries.entries(session, [session.slot(origin)])[0].case
+            case = lookup.entries(session, [session.slot(origin)])[0].case
             text = case.problem if problem is None else problem
             values = {**case.features, **validation.mapping(features, "features")}
         if values is not None and not session.slots and not settings.has_schema:
@@ -288,7 +288,7 @@ def _filter_in_store(
     for start in range(0, len(rows), 500):
         batch = rows[start : start + 500]
         slots, versions = index.slots.data[batch].tolist(), index.versions.data[batch].tolist()
-        found = entries.entries(session, slots, versions, entries.Moment(as_of))
+        found = lookup.entries(session, slots, versions, lookup.Moment(as_of))
         passes[batch] = [all(test.holds(test.field.of(entry)) for test in conditions) for entry in found]
     return passes
 

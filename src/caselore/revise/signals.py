@@ -12,7 +12,7 @@ import numpy as np
 from caselore.cases import times, tokenize, validation
 from caselore.cases.records import Feedback, Value
 from caselore.cases.schema import Schema
-from caselore.retain import activity, entries, retrieval_log
+from caselore.retain import activity, lookup, retrieval_log
 from caselore.retain.activity import Activity
 from caselore.retain.books import Book, Session
 from caselore.retain.logs import find_citations
@@ -123,7 +123,7 @@ def feedback(book: Book, case_id: str) -> list[Feedback]:
     """The feedback on one case, the oldest first."""
     with book.reading() as session:
         slot = session.slot(validation.name(case_id, "case_id"))
-        return entries.feedback(session, [slot])[slot]
+        return lookup.feedback(session, [slot])[slot]
 
 
 def citations(book: Book, case_id: str | None, source: str | None) -> list[Cited]:

@@ -16,7 +16,7 @@ from caselore.cases.features import Number
 from caselore.cases.records import Feedback
 from caselore.cases.results import Entry
 from caselore.cases.schema import Schema
-from caselore.retain import entries
+from caselore.retain import lookup
 from caselore.retain.books import Session
 
 MAX_RULES = 100
@@ -87,8 +87,8 @@ class CaseEvidence:
 
 
 def load_evidence(session: Session, slots: Sequence[int]) -> list[CaseEvidence]:
-    feedback = entries.feedback(session, slots)
-    loaded = zip(slots, entries.entries(session, slots), strict=True)
+    feedback = lookup.feedback(session, slots)
+    loaded = zip(slots, lookup.entries(session, slots), strict=True)
     return [CaseEvidence(slot, entry, feedback[slot]) for slot, entry in loaded]
 
 
