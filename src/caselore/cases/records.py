@@ -231,6 +231,8 @@ class Outcome(_BulkRecord):
         at: When it happened. By default, when it is recorded.
         exception: The name of the exception that cut an attempt short, or None if the work ran to its end or was
             judged afterwards.
+        passed_on: True for a failed try after which the work passed to another agent. It then says nothing about the
+            case's solution. Otherwise None.
     """
 
     success: bool | float | None = None
@@ -240,6 +242,7 @@ class Outcome(_BulkRecord):
     key: str | None = None
     at: datetime | None = None
     exception: str | None = None
+    passed_on: bool | None = None
 
     def _fill(self, get: Callable[[str], Any]) -> None:
         _set(self, "success", None if (raw := get("success")) is None else validation.verdict(raw, "success"))
@@ -248,6 +251,11 @@ class Outcome(_BulkRecord):
         _set(self, "note", None if (raw := get("note")) is None else validation.text(raw, "note"))
         _set(self, "at", None if (raw := get("at")) is None else to_utc(raw, "at"))
         _set(self, "exception", None if (raw := get("exception")) is None else validation.name(raw, "exception"))
+        _set(
+            self,
+            "passed_on",
+            None if (raw := get("passed_on")) is None else validation.boolean(raw, "passed_on") or None,
+        )
         results = {}
         for name, value in validation.mapping(get("results"), "results").items():
             if value is not None:
@@ -257,13 +265,9 @@ class Outcome(_BulkRecord):
         _set(self, "results", results)
 
 
-# How the key of an outcome starts if it is a failed try, after which the work passed to another agent.
-TRY_KEY = "try-"
-
-
 def solution_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
     """The outcomes that judge a case's stored solution. A failed try says something only about its agent."""
-    return [outcome for outcome in outcomes if not (outcome.key or "").startswith(TRY_KEY)]
+    return [outcome for outcome in outcomes if not outcome.passed_on]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
