@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from caselore_server import CaseloreServer, runs_remotely
 from hypothesis import HealthCheck, settings
 from postgres_server import Server, new_schema
 
@@ -28,7 +29,8 @@ def pytest_generate_tests(metafunc):
     if "engine" in metafunc.fixturenames:
         is_contract = metafunc.definition.path.parent.name in CONTRACT or os.environ.get("CASELORE_TEST_ALL_STORES")
         everywhere = is_contract and metafunc.definition.originalname not in SQLITE_ONLY
-        metafunc.parametrize("engine", STORES if everywhere else STORES[:1])
+        engines = STORES if everywhere else STORES[:1]
+        metafunc.parametrize("engine", [*engines, "server"] if runs_remotely(metafunc.definition) else engines)
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +38,13 @@ def postgres():
     """One server for the whole run. A test that stops a server starts its own."""
     with Server() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One `caselore serve` for the whole run, on which each test has a tenant of its own."""
+    with CaseloreServer(tmp_path_factory.mktemp("server") / "lore.db") as started:
+        yield started
 
 
 @pytest.fixture
@@ -54,8 +63,8 @@ def location(engine, request, tmp_path):
 
 
 @pytest.fixture
-def lore(location):
-    with caselore.open(location) as opened:
+def lore(engine, location, request):
+    with request.getfixturevalue("server").open() if engine == "server" else caselore.open(location) as opened:
         yield opened
 
 

@@ -1,12 +1,14 @@
 """What the command line and the server need beyond the public API: copy, check, tokens, imports and listings.
 
 This is the only module outside the core that reaches into a `Lore` or a `Casebook`. It is not part of the public API.
+The client registers its own version of each `singledispatch` function here. The others refuse a server's URL.
 """
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import singledispatch
 from typing import Any, Literal, NamedTuple, cast
 
 from caselore.casebook import Casebook
@@ -47,6 +49,7 @@ __all__ = [
     "decisions",
     "existing",
     "exists",
+    "first_replaced_problem",
     "has_problem_text",
     "index_is_failing",
     "is_blank",
@@ -57,6 +60,7 @@ __all__ = [
     "requires_tokens",
     "revoke_token",
     "scan",
+    "store_import",
     "uid",
     "values",
 ]
@@ -148,6 +152,7 @@ class Leftovers(NamedTuple):
     warning: str | None = None
 
 
+@singledispatch
 def leftovers(lore: Lore, name: str) -> Leftovers:
     """What erasing from the casebook of this name, or dropping it, does not reach."""
     traces, folder = lore._store.scrub_leaves, lore._store.snapshot_folder
@@ -285,12 +290,14 @@ def uid(casebook: Casebook) -> str:
     return casebook._book.uid
 
 
+@singledispatch
 def is_blank(casebook: Casebook) -> bool:
     """Whether the casebook has never had a case or a schema."""
     with casebook._book.reading() as session:
         return not session.slots and not session.settings.has_schema
 
 
+@singledispatch
 def has_problem_text(casebook: Casebook) -> bool:
     """Whether any active case has a problem text."""
     with casebook._index.view(query_builder()) as view:
@@ -310,6 +317,7 @@ def decisions(
     return retrieval_log.latest(casebook._book, limit, kind, before)
 
 
+@singledispatch
 def values(casebook: Casebook, name: str, *, hidden: bool = False) -> dict[Any, int]:
     """`Casebook.values`. With `hidden`, retired and superseded cases count too."""
     counts = casebook.values(name)
@@ -317,30 +325,39 @@ def values(casebook: Casebook, name: str, *, hidden: bool = False) -> dict[Any, 
 
 
 class Import:
-    """Records that are checked against a schema before any casebook is opened, so that a bad one creates none."""
+    """Records that are checked against a schema before any casebook is opened, so that a bad one creates none.
 
-    def __init__(self, schema: Schema, intake: Intake) -> None:
-        self._schema, self._intake = schema, intake
+    Attributes:
+        schema: What they are checked against.
+        records: The records, for a store that has to read them again.
+    """
+
+    def __init__(self, schema: Schema, records: Iterable[Any], intake: Intake) -> None:
+        self.schema, self.records, self._intake = schema, records, intake
 
     def take(self, records: Iterable[Any]) -> None:
-        """Check these records and hold them for `store`."""
+        """Check these records and hold them for `store_import`."""
         self._intake.take(records)
 
-    def first_replaced_problem(self, casebook: Casebook) -> str | None:
-        """The id of a stored case whose problem text these records would replace, if there is one."""
-        with casebook._book.reading() as session:
-            return cases.first_replaced_problem(session, self._intake)
 
-    def store(self, casebook: Casebook) -> None:
-        """Declare the schema and store the records in one transaction, so a stopped import fixes no type."""
-        with casebook._book.writing() as session:
-            cases.declare_schema(session, self._schema)
-            cases.write_intake(session, self._intake)
-        casebook.embed()
+@singledispatch
+def first_replaced_problem(casebook: Casebook, checked: Import) -> str | None:
+    """The id of a stored case whose problem text an import would replace, if there is one."""
+    with casebook._book.reading() as session:
+        return cases.first_replaced_problem(session, checked._intake)
+
+
+@singledispatch
+def store_import(casebook: Casebook, checked: Import) -> None:
+    """Declare the schema and store the records in one transaction, so a stopped import fixes no type."""
+    with casebook._book.writing() as session:
+        cases.declare_schema(session, checked.schema)
+        cases.write_intake(session, checked._intake)
+    casebook.embed()
 
 
 @contextmanager
-def prepare_import(schema: Schema) -> Iterator[Import]:
+def prepare_import(schema: Schema, records: Iterable[Any]) -> Iterator[Import]:
     """An empty `Import` for records of this schema. Its temporary files go when the block ends."""
     with closing(Intake(Settings(schema, declared=True), "The schema", JOBS)) as intake:
-        yield Import(schema, intake)
+        yield Import(schema, records, intake)

@@ -25,23 +25,32 @@ from caselore.retrieve.index import Index, LocalIndex
 if TYPE_CHECKING:
     from caselore.retrieve.qdrant import Connection
 
-_LOCATIONS = 'the path of a file, ":memory:", or a postgresql:// URL as a string'
+_LOCATIONS = 'the path of a file, ":memory:", or a postgresql:// or https:// URL as a string'
 # How long the garbage collector waits for an unclosed casebook's log and index to be written. The work then goes on.
 _COLLECT_SECONDS = 2
 _log = logging.getLogger("caselore")
 
 
 def open(
-    location: str | os.PathLike[str], *, tenant: str = "default", timeout: float = 120, index: str | None = None
+    location: str | os.PathLike[str],
+    *,
+    tenant: str = "default",
+    timeout: float = 120,
+    index: str | None = None,
+    token: str | None = None,
 ) -> "Lore":
     """Open a database, creating its file or schema if it is new.
 
     Args:
-        location: The path of a SQLite file, ":memory:", or a "postgresql://…" URL.
-        tenant: Whose casebooks to use. Tenants share a database and see nothing of each other.
-        timeout: How many seconds a write waits for another to finish.
+        location: The path of a SQLite file, ":memory:", a "postgresql://…" URL, or the "https://…" or "http://…"
+            URL of a `caselore serve`.
+        tenant: Whose casebooks to use. Tenants share a database and see nothing of each other. On a server, the
+            token chooses the tenant.
+        timeout: How many seconds a write waits for another to finish. A call to a server is tried again for this
+            long while the server is busy or restarting.
         index: A Qdrant to search through in place of the local index: an "http://…" or "https://…" URL, or
             "qdrant-local:FOLDER".
+        token: A server's token, from `caselore token create`. The default is the environment's CASELORE_TOKEN.
 
     Returns:
         The tenant's casebooks. Use it in a `with` block, or call `close`.
@@ -57,6 +66,10 @@ def open(
     """
     tenant = validation.name(tenant, "tenant")
     timeout = validation.number(timeout, "timeout", 0, 86_400)
+    if is_server_url(location):
+        return _connect_server(str(location), tenant, timeout, index, token)
+    if token is not None:
+        raise InputError('A token is for a server, so the location must start with "https://" or "http://".')
     qdrant = None if index is None else _connect_qdrant(index)
     try:
         return Lore(_connect_store(location, timeout), tenant, qdrant)
@@ -272,6 +285,19 @@ def _connect_store(location: str | os.PathLike[str], timeout: float) -> Store:
     if not target or "\0" in target or "://" in target or target.startswith(("postgresql:", "postgres:")):
         raise InputError(f"The database must be {_LOCATIONS}.")
     return SQLiteStore(target, timeout)
+
+
+def is_server_url(location: object) -> bool:
+    """Whether a location names a `caselore serve`."""
+    return isinstance(location, str) and location.lower().startswith(("http://", "https://"))
+
+
+def _connect_server(url: str, tenant: str, timeout: float, index: str | None, token: str | None) -> Lore:
+    if index is not None:
+        raise InputError("A server searches through its own index, so give the index to caselore serve instead.")
+    with requires_extra("A server's URL", "client"):
+        from caselore.client.remote import connect
+    return connect(url, token or os.environ.get("CASELORE_TOKEN") or None, tenant, timeout)
 
 
 def _connect_qdrant(url: str) -> "Connection":

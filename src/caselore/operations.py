@@ -112,9 +112,10 @@ class Operation:
         function: The method.
         group: The heading that it is listed under.
         route: Its HTTP method and its path below /v1/casebooks/{casebook}, if that is not "POST /NAME". A name in
-            braces stands for the method's first parameter. A list that is read with GET comes in pages.
+            braces stands for the method's first parameter. A listing that is read with GET comes in pages.
         writes: Whether it changes what is stored, and so needs a read-write token. Logging a query does not count.
         destructive: Whether it can remove or overwrite something for good.
+        repeatable: Whether a second, identical call gives the same answer and changes nothing more.
         lane: Which of a server's threads run it, if not "write" for what writes and "read" for the rest.
         result_field: The field that holds the result in JSON, for a result that is a bare number, flag or text.
         tool: Its name as an MCP tool, if it is one.
@@ -126,6 +127,7 @@ class Operation:
     route: str | None = None
     writes: bool = False
     destructive: bool = False
+    repeatable: bool = True
     lane: Lane | None = None
     result_field: str | None = None
     tool: str | None = None
@@ -181,6 +183,25 @@ class Operation:
             parameters[name] = Parameter(name=name, **fields)
         return parameters
 
+    @property
+    def http_method(self) -> str:
+        return (self.route or "POST").partition(" ")[0]
+
+    @property
+    def path(self) -> str:
+        """Its path below /v1/casebooks/{casebook}."""
+        return self.route.partition(" ")[2] if self.route else f"/{self.name}"
+
+    @cached_property
+    def path_parameters(self) -> dict[str, Parameter]:
+        """The parameter that each name in its path stands for."""
+        return dict(zip(re.findall(r"\{(\w+)\}", self.path), self.parameters.values(), strict=False))
+
+    @property
+    def is_paged(self) -> bool:
+        """Whether its result comes in pages over HTTP."""
+        return self.http_method == "GET" and get_origin(self.result) in (list, dict, abc.Iterator)
+
     def writes_with(self, arguments: Mapping[str, Any]) -> bool:
         """Whether a call with these arguments changes what is stored. A dry run does not."""
         return self.writes and not arguments.get("dry_run")
@@ -220,9 +241,9 @@ _ENTRIES = (
     Operation(Casebook.supersede, Group.CURATE, "POST /cases/{id}/supersede", writes=True),
     Operation(Casebook.reinstate, Group.CURATE, "POST /cases/{id}/reinstate", writes=True),
     Operation(Casebook.erase, Group.CURATE, writes=True, destructive=True, details={"id": {"json_name": "ids"}}),
-    Operation(Casebook.revise, Group.CURATE, writes=True, lane="slow"),
+    Operation(Casebook.revise, Group.CURATE, writes=True, repeatable=False, lane="slow"),
     Operation(Casebook.changes, Group.CURATE, "GET /changes"),
-    Operation(Casebook.unrevise, Group.CURATE, writes=True),
+    Operation(Casebook.unrevise, Group.CURATE, writes=True, repeatable=False),
     Operation(Casebook.evaluate, Group.LEARN, lane="slow"),
     Operation(Casebook.tune, Group.LEARN, writes=True, lane="slow"),
     Operation(Casebook.untune, Group.LEARN, writes=True, result_field="untuned"),

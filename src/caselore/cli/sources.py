@@ -52,7 +52,8 @@ class Database:
         None
     )
     db: Annotated[
-        str | None, Option(metavar="PATH", help="The database. Else CASELORE_DB, else the one in caselore --help.")
+        str | None,
+        Option(metavar="PATH", help="The database, or a server's URL. Else CASELORE_DB, else the default."),
     ] = None
     tenant: Annotated[str, Option(metavar="NAME", help="Whose casebooks to use.")] = "default"
     index: Annotated[
@@ -166,7 +167,7 @@ class FileOptions:
 
     def store(self, checked: admin.Import, source: "Source", book: Casebook) -> None:
         """Store a file's checked cases. The roles and units of its columns are kept for later imports."""
-        checked.store(book)
+        admin.store_import(book, checked)
         remember_import(book, roles=self._roles(), units=source.units)
 
     def _roles(self) -> dict[str, str]:
@@ -199,7 +200,7 @@ def check_cases(source: "Source") -> Iterator[admin.Import]:
     """Read and check every case of a file. This needs no casebook, so a bad row leaves none behind."""
     from caselore.files.source import feed
 
-    with admin.prepare_import(source.schema) as checked:
+    with admin.prepare_import(source.schema, source) as checked:
         with progress_bar("Importing") as report:
             feed(source, lambda records: checked.take(with_progress(records, source.count, report)))
         yield checked

@@ -17,7 +17,7 @@ from caselore.mcp.server import Access
 
 COOKIE = "caselore_token"
 # Keys of the ASGI scope.
-GATE, TOKEN_ID = "caselore.gate", "caselore.token"
+GATE, TOKEN_ID, BODY, HANG_UP = "caselore.gate", "caselore.token", "caselore.body", "caselore.hang_up"
 _LOOPBACK = frozenset({"localhost", "127.0.0.1", "[::1]"})
 _PORT = re.compile(r":[0-9]{1,5}\Z")
 _ADDRESS = re.compile(r"[0-9.]+|\[[0-9a-f:.]+\]")
@@ -119,6 +119,8 @@ class Guard:
                 check_nesting(body)
         except RefusedError as error:
             return await errors.response(error)(scope, receive, send)
+        # Now that the body is read, the next message can only say that the client has gone.
+        scope[BODY], scope[HANG_UP] = body, receive
         unread = [{"type": "http.request", "body": body, "more_body": False}]
 
         async def replay() -> Message:

@@ -9,9 +9,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from functools import cache
 from typing import Any
 
+import msgspec
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
@@ -22,10 +22,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from caselore import CaseloreError, Lore, admin
 from caselore.garden.watcher import Watcher
 from caselore.http import console, dispatch, errors, hortora, limits, openapi, v1
-from caselore.http.access import TOKEN_ID, Gate, Guard, authorize
+from caselore.http.access import BODY, TOKEN_ID, Gate, Guard, authorize
 from caselore.mcp.casebook_tools import casebook_server
 from caselore.mcp.garden_tools import add_garden
 from caselore.mcp.server import Access
+from caselore.operations import Lane
 
 _ACCESS = "caselore.access"
 _DOCS_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'"}
@@ -51,19 +52,19 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), watcher: Watcher | None
         garden = watcher.garden if watcher and lore is gate.home else None
         return garden.book.name if garden else None
 
-    mcp = _McpEndpoint(watcher_of, garden_casebook)
+    mcp = _McpEndpoint(scheduler, watcher_of, garden_casebook)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        with closing(scheduler), closing(gate):
-            async with mcp.running():
+        with closing(gate):
+            async with scheduler.running(), mcp.running():
                 yield
             if watcher:
                 watcher.stop(_WATCHER_STOP_SECONDS)
 
     @cache
     def spec() -> dict[str, Any]:
-        return openapi.document(endpoints)
+        return openapi.document([endpoint for endpoint in endpoints if endpoint.is_listed])
 
     def health(_: Request) -> Response:
         # A read that fails if the database does not answer.
@@ -83,7 +84,11 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), watcher: Watcher | None
         exception_handlers=dict.fromkeys((CaseloreError, HTTPException, Exception), _error_response),
         lifespan=lifespan,
     )
+    own_route_count = len(app.routes)
     console.mount(app)
+    for page in app.routes[own_route_count:]:
+        if isinstance(page, Route):
+            page.app = scheduler.in_turns(page.app)
     return app
 
 
@@ -94,7 +99,12 @@ async def _error_response(_: Request, error: Exception) -> Response:
 class _McpEndpoint:
     """MCP over HTTP. It keeps no sessions, so any replica can answer, and each call's token is checked."""
 
-    def __init__(self, watcher_of: Callable[[Lore], Watcher] | None, hidden: Callable[[Lore], str | None]) -> None:
+    def __init__(
+        self,
+        scheduler: dispatch.Scheduler,
+        watcher_of: Callable[[Lore], Watcher] | None,
+        hidden: Callable[[Lore], str | None],
+    ) -> None:
         server = casebook_server(_access_of, remote=True, hidden=hidden)
         if watcher_of is not None:
             add_garden(server, watcher_of)
@@ -105,14 +115,32 @@ class _McpEndpoint:
             # The guard has checked Host and Origin, and knows the server's other names.
             transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
         )
-        self._manager = server.session_manager
+        self._scheduler, self._server, self._manager = scheduler, server, server.session_manager
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return self._manager.run()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope[_ACCESS] = await run_in_threadpool(authorize, Request(scope))
-        await self._manager.handle_request(scope, receive, send)
+        request = Request(scope)
+        async with self._scheduler.turn(request, self._lane(scope[BODY])):
+            scope[_ACCESS] = await self._scheduler.on_thread(lambda: authorize(request))
+            await self._manager.handle_request(scope, receive, send)
+
+    def _lane(self, body: bytes) -> Lane:
+        try:
+            tool = msgspec.json.decode(body, type=_ToolCall).params.name
+        except (msgspec.DecodeError, UnicodeError):
+            # It is some other message, or one for the SDK to refuse.
+            return "read"
+        return self._server.lanes.get(tool, "read")
+
+
+class _ToolName(msgspec.Struct):
+    name: str
+
+
+class _ToolCall(msgspec.Struct):
+    params: _ToolName
 
 
 def _access_of(request: Request | None) -> Access:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_origin, get_type_hints
 from urllib.parse import parse_qsl, unquote
 
 import msgspec
+from starlette.requests import Request
 from starlette.responses import Response
 
 from caselore import Casebook, InputError, Lore, NotFoundError, admin
@@ -44,10 +45,11 @@ class Strict(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """What one request may use, and the name of the casebook in its path."""
+    """What one request may use, the name of the casebook in its path, and its headers."""
 
     access: Access
     name: str
+    headers: Mapping[str, str]
 
     @property
     def lore(self) -> Lore:
@@ -84,6 +86,7 @@ class Endpoint:
         status: The status of success.
         invalid_status: The status of bad input.
         media_type: The media type of the response.
+        is_listed: Whether OpenAPI describes it.
     """
 
     name: str
@@ -101,18 +104,20 @@ class Endpoint:
     status: int = 200
     invalid_status: int = 422
     media_type: str = "application/json"
+    is_listed: bool = True
 
     @property
     def has_raw_body(self) -> bool:
         return self.body is not None and not inspect.isclass(self.body)
 
-    def respond(self, access: Access, path_values: Mapping[str, str], query: bytes, body: bytes) -> Response:
+    def respond(self, access: Access, request: Request, body: bytes) -> Response:
         """Decode a request, call the handler and encode its result. This blocks, so call it off the event loop."""
         if self.writes:
             require_write(access)
         try:
-            arguments: dict[str, Any] = {name: _unquote(text) for name, text in path_values.items()}
-            call = Call(access, arguments.pop("casebook", ""))
+            arguments: dict[str, Any] = {name: _unquote(text) for name, text in request.path_params.items()}
+            query = request.scope["query_string"]
+            call = Call(access, arguments.pop("casebook", ""), request.headers)
             if self.query:
                 arguments["query"] = _decode_query(query, self.query)
             elif query:

@@ -1,7 +1,6 @@
 """The one shape of an error, and the status that each kind gets."""
 
 import logging
-from collections.abc import Mapping
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -9,6 +8,7 @@ from starlette.responses import Response
 
 from caselore import CaseloreError, InputError, NotFoundError
 from caselore.cases.format import replace_surrogates
+from caselore.client.protocol import ERROR_HEADER, ERROR_TYPES
 from caselore.mcp.server import UNAVAILABLE, is_private
 
 _log = logging.getLogger("caselore.http")
@@ -75,7 +75,13 @@ def status_and_message(error: Exception) -> tuple[int, str]:
 
 def response(error: Exception) -> Response:
     status, message = status_and_message(error)
-    extra: Mapping[int, dict[str, str]] = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
-    headers = error.headers if isinstance(error, HTTPException) else extra.get(status)
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    cause = error.__cause__ if isinstance(error, RefusedError) else error
+    if type_name := next((name for name, kind in ERROR_TYPES.items() if isinstance(cause, kind)), None):
+        headers[ERROR_HEADER] = type_name
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    if status == 503:
+        headers["Retry-After"] = "1"
     body = Error(replace_surrogates(message), CODES.get(status, CODES[400]))
     return Response(msgspec.json.encode(body), status, headers, "application/json")

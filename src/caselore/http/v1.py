@@ -1,10 +1,11 @@
 """The routes under /v1: one made from each entry of `operations.py`, and a few for what is not a method."""
 
-import re
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
-from functools import reduce
+from functools import cache, partial, reduce
+from importlib.metadata import version
 from itertools import chain, islice
 from operator import or_
 from types import NoneType, UnionType
@@ -13,43 +14,43 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from msgspec import NODEFAULT, Meta, Struct, defstruct, field
 from starlette.responses import StreamingResponse
 
-from caselore import Casebook, Schema, admin
+from caselore import Casebook, Outcome, Schema, admin
+from caselore.attempts.runs import apply_late_verdict
 from caselore.cases import validation
+from caselore.client.protocol import ATTEMPT_HEADER, IDEMPOTENCY_HEADER, INTERNAL_OPERATIONS, ServerInfo
 from caselore.http import intake, limits, paging
 from caselore.http.access import check_nesting, require_write
 from caselore.http.endpoints import Call, Endpoint, Endpoints, Strict, decode_json, handler_types
 from caselore.http.intake import SchemaRecord
 from caselore.http.paging import Page, Paging
 from caselore.operations import OPERATIONS, Group, Operation, Parameter
+from caselore.retrieve.view import AttemptId
 
 _CASEBOOKS = "/v1/casebooks"
 _JSON_LINES = "application/jsonl"
+_version = cache(partial(version, "caselore"))
 _EXPORT_CHUNK_RECORDS = 200
 # Where a server that many share allows less than the library does.
 _SERVER_MAXIMUMS = {"k": limits.K}
-_PATH_NAME = re.compile(r"\{(\w+)\}")
 
 
 def endpoints() -> list[Endpoint]:
     """Every endpoint under /v1. Queries come first, since paths are tried in order."""
     operations = sorted(OPERATIONS.values(), key=lambda operation: list(Group).index(operation.group))
-    return [*map(_endpoint, operations), *_resources]
+    internal = [replace(_endpoint(operation), is_listed=False) for operation in INTERNAL_OPERATIONS.values()]
+    return [*map(_endpoint, operations), *_resources, *internal, *_server]
 
 
 def _endpoint(operation: Operation) -> Endpoint:
     """The endpoint that calls an operation's method."""
-    method, _, path = (operation.route or f"POST /{operation.name}").partition(" ")
-    parameters = list(operation.parameters.values())
-    # The name in the path, if there is one, and the parameter that it stands for.
-    in_path = {name: parameters.pop(0) for name in _PATH_NAME.findall(path)}
     endpoint = Endpoint(
         name=operation.name,
-        method=method,
-        path=f"{_CASEBOOKS}/{{casebook}}{path}",
-        handler=_handler(operation, in_path, method),
+        method=operation.http_method,
+        path=f"{_CASEBOOKS}/{{casebook}}{operation.path}",
+        handler=_handler(operation),
         summary=operation.summary,
         tag=operation.group,
-        path_help={name: parameter.help for name, parameter in in_path.items()},
+        path_help={name: parameter.help for name, parameter in operation.path_parameters.items()},
         # A dry run is open to a read-only token, so the handler checks those itself.
         writes=operation.writes and "dry_run" not in operation.parameters,
         lane=operation.lane or ("write" if operation.writes else "read"),
@@ -58,33 +59,48 @@ def _endpoint(operation: Operation) -> Endpoint:
     if own_handler := _OWN_HANDLERS.get(operation.name):
         media_type = _JSON_LINES if own_handler is export else endpoint.media_type
         return replace(endpoint, **handler_types(own_handler), media_type=media_type)
-    request = _request_type(operation, parameters, method)
-    if method == "GET":
-        return replace(endpoint, query=request, result=_result_type(operation, method))
-    return replace(endpoint, body=request, result=_result_type(operation, method))
+    if operation.http_method == "GET":
+        return replace(endpoint, query=_request_type(operation), result=_result_type(operation))
+    return replace(endpoint, body=_request_type(operation), result=_result_type(operation))
 
 
-def _handler(operation: Operation, in_path: dict[str, Parameter], method: str) -> Callable[..., Any]:
-    pager = _pager(operation, method)
-    json_texts = [name for name, each in operation.parameters.items() if method == "GET" and _is_object(each)]
+def _handler(operation: Operation) -> Callable[..., Any]:
+    pager, is_query = _pager(operation), operation.is_query
+    json_texts = [name for name, parameter in operation.parameters.items() if _is_json_text(operation, parameter)]
 
     def handle(call: Call, body: Strict | None = None, query: Strict | None = None, **path_values: str) -> Any:
         request = query if body is None else body
         arguments = {} if request is None else request.arguments()
-        arguments |= {parameter.name: path_values[name] for name, parameter in in_path.items()}
+        arguments |= {parameter.name: path_values[name] for name, parameter in operation.path_parameters.items()}
         for name in json_texts:
             arguments[name] = _decode_object(arguments[name], name)
         if operation.writes_with(arguments):
             require_write(call.access)
-        if operation.is_query and not call.access.may_write:
+        if is_query and not call.access.may_write:
             arguments["track"] = False
+        if is_query and ATTEMPT_HEADER in call.headers and arguments["like"] is not None:
+            arguments["like"] = AttemptId(arguments["like"])
+        if "key" in arguments and arguments["key"] is None:
+            arguments["key"] = _retry_key(call, operation, arguments)
         if pager:
             page = Paging(limit=arguments.pop("limit"), cursor=arguments.pop("cursor"))
             return pager.read(call.book, operation.name, arguments, page)
-        result = getattr(call.book, operation.name)(**arguments)
+        result = operation.function(call.book, **arguments)
         return {operation.result_field: result} if operation.result_field else result
 
     return handle
+
+
+def _retry_key(call: Call, operation: Operation, arguments: dict[str, Any]) -> str | None:
+    """The key for an outcome or feedback that came without one, so that each try of the request has the same."""
+    if not (header := call.headers.get(IDEMPOTENCY_HEADER)):
+        return None
+    if operation.function is Casebook.record_outcome:
+        verdict = Outcome(success=arguments["success"], agent=arguments["agent"])
+        if apply_late_verdict(verdict, lambda: call.book.get(arguments["case_id"]).outcomes).key is not None:
+            # It completes an attempt's own outcome, which it can safely do twice.
+            return None
+    return hashlib.blake2b(f"{operation.name} {header}".encode(), digest_size=8).hexdigest()
 
 
 def _decode_object(text: str | None, name: str) -> dict[str, Any] | None:
@@ -96,26 +112,27 @@ def _decode_object(text: str | None, name: str) -> dict[str, Any] | None:
     return decoded
 
 
-def _pager(operation: Operation, method: str) -> paging.Pager | None:
+def _pager(operation: Operation) -> paging.Pager | None:
     """How the result is cut into pages, if it is a listing."""
-    if operation.name in paging.PAGERS:
-        return paging.PAGERS[operation.name]
-    if method == "GET" and get_origin(operation.result) is list:
-        return paging.Pager(get_args(operation.result)[0], paging.of_list)
-    return None
+    if not operation.is_paged:
+        return None
+    return paging.PAGERS.get(operation.name) or paging.Pager(get_args(operation.result)[0], paging.of_list)
 
 
-def _request_type(operation: Operation, parameters: list[Parameter], method: str) -> type | None:
+def _request_type(operation: Operation) -> type | None:
     """The struct of an operation's body or query string, or None if it takes nothing."""
-    base = Paging if _pager(operation, method) else Strict
+    base = Paging if operation.is_paged else Strict
+    parameters = [each for each in operation.parameters.values() if each not in operation.path_parameters.values()]
     if not parameters:
-        return Paging if base is Paging else None
+        return Paging if operation.is_paged else None
     fields = []
     for parameter in parameters:
-        if method == "GET" and _is_object(parameter):
+        if _is_json_text(operation, parameter):
             parameter = replace(parameter, type=str, help=f"{parameter.help} Give it as JSON text.")
         if operation.is_query and parameter.name == "track":
             parameter = replace(parameter, help=f"{parameter.help} A read-only token never logs.")
+        if parameter.name == "key" and not parameter.required:
+            parameter = replace(parameter, help=f"{parameter.help} An {IDEMPOTENCY_HEADER} header can stand in for it.")
         fields.append((parameter.name, _field_type(parameter), _field(parameter)))
     return defstruct(f"{_title(operation)}Request", fields, bases=(base,), kw_only=True)
 
@@ -126,7 +143,11 @@ def _field_type(parameter: Parameter) -> Any:
     alternatives: list[Any] = []
     for kind in get_args(parameter.type) if isinstance(parameter.type, UnionType) else [parameter.type]:
         if kind is str and parameter.choices:
-            kind = Literal[parameter.choices]
+            # The casebook refuses any other, and suggests the nearest.
+            kind = Annotated[str, Meta(extra_json_schema={"enum": list(parameter.choices)})]
+        elif kind == list[dict[str, Any]]:
+            # The casebook says which item is wrong, and why.
+            kind = Annotated[list[Any], Meta(max_length=limits.BATCH, extra_json_schema={"items": {"type": "object"}})]
         elif kind in (int, float):
             kind = Annotated[kind, Meta(ge=parameter.minimum, le=maximum)]
         elif get_origin(kind) is list:
@@ -144,8 +165,8 @@ def _field(parameter: Parameter) -> Any:
     return field(default=NODEFAULT if parameter.required else parameter.default, name=parameter.json_name)
 
 
-def _result_type(operation: Operation, method: str) -> Any:
-    if pager := _pager(operation, method):
+def _result_type(operation: Operation) -> Any:
+    if pager := _pager(operation):
         return Page[pager.item]  # type: ignore[name-defined]
     if operation.result_field:
         kind, description = operation.result, operation.result_help or operation.summary
@@ -154,8 +175,9 @@ def _result_type(operation: Operation, method: str) -> Any:
     return operation.result
 
 
-def _is_object(parameter: Parameter) -> bool:
-    return get_origin(parameter.type) is dict
+def _is_json_text(operation: Operation, parameter: Parameter) -> bool:
+    """Whether a parameter is an object that has to come in a query string."""
+    return operation.http_method == "GET" and get_origin(parameter.type) is dict
 
 
 def _title(operation: Operation) -> str:
@@ -224,6 +246,7 @@ _OWN_HANDLERS: dict[str, Callable[..., Any]] = {
 # What Python offers as properties or not at all: summaries, the schema, the state and the retrieval log.
 
 _resources = Endpoints(_CASEBOOKS, tag=Group.ADMINISTER)
+_server = Endpoints("/v1", tag="Server")
 
 
 class Summary(Struct):
@@ -276,6 +299,12 @@ def _summary(book: Casebook) -> Summary:
     return Summary(book.name, len(book), len(book.schema.features), book.results)
 
 
+@_server.reads("GET", "/server")
+def server(call: Call) -> ServerInfo:
+    """Say which version this is, whose casebooks the token opens, and how much a request may hold."""
+    return ServerInfo(_version(), call.lore.tenant, call.access.may_write, limits.BODY_BYTES, limits.BATCH)
+
+
 @_resources.reads("GET", "")
 def casebooks(call: Call) -> list[Summary]:
     """List the tenant's casebooks."""
@@ -288,6 +317,12 @@ def casebooks(call: Call) -> list[Summary]:
 def casebook(call: Call) -> Summary:
     """Count a casebook's cases and features, and name its results."""
     return _summary(call.book)
+
+
+@_resources.writes("PUT", "/{casebook}")
+def create(call: Call) -> Summary:
+    """Create an empty casebook, unless there is one of that name."""
+    return _summary(call.lore.casebook(call.name))
 
 
 @_resources.reads("GET", "/{casebook}/decisions", tag=Group.BROWSE)

@@ -91,7 +91,12 @@ def casebook_server(
             function = getattr(tools, operation.tool, None) or tools.plain_call(operation)
             parameters = _tool_parameters(operation)
             server.offer(
-                function, operation.tool, parameters, writes=operation.writes, destructive=operation.destructive
+                function,
+                operation.tool,
+                parameters,
+                writes=operation.writes,
+                destructive=operation.destructive,
+                lane=operation.lane,
             )
     # With a known id, it overwrites the case's parts.
     server.offer(tools.remember, parameters=_remember_parameters(), writes=True, destructive=True)

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp
 
 from caselore import CaseloreError, InputError, Lore, NotFoundError
 from caselore.cases.errors import ModelError, did_you_mean, quote
-from caselore.operations import Parameter
+from caselore.operations import Lane, Parameter
 
 UNAVAILABLE = "The server cannot do this just now, and its log says why. Try again."
 _log = logging.getLogger("caselore.mcp")
@@ -55,6 +55,7 @@ class Server(MCPServer[Any]):
         )
         self._grant, self.remote = grant, remote
         self._arguments: dict[str, list[str]] = {}
+        self.lanes: dict[str, Lane] = {}
 
     def offer(
         self,
@@ -64,6 +65,7 @@ class Server(MCPServer[Any]):
         *,
         writes: bool = False,
         destructive: bool = False,
+        lane: Lane | None = None,
     ) -> None:
         """Add a tool.
 
@@ -73,6 +75,7 @@ class Server(MCPServer[Any]):
             parameters: More arguments, from an operation. The function takes them as `**arguments`.
             writes: Whether a read-only connection is refused.
             destructive: Whether it can remove or overwrite something for good.
+            lane: Which of an HTTP server's queues it joins, if not the one for reads or for writes.
         """
         python_names = {parameter.json_name: parameter.name for parameter in parameters}
 
@@ -101,6 +104,7 @@ class Server(MCPServer[Any]):
         )
         name = name or tool.__name__
         self.add_tool(call, name, description=inspect.getdoc(tool), annotations=hints, structured_output=False)
+        self.lanes[name] = lane or ("write" if writes else "read")
         self._arguments[name] = [each.name for each in declared]
 
     async def list_tools(self) -> list[Tool]:

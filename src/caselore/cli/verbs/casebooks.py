@@ -112,7 +112,7 @@ def _fitting_casebooks(source: "Source", lore: Lore) -> list[str]:
 
 def _refuse_replaced_problems(checked: admin.Import, book: Casebook) -> None:
     """Unrelated sheets often share a template and ids, so a fit is not enough reason to overwrite a problem."""
-    if (case_id := checked.first_replaced_problem(book)) is not None:
+    if (case_id := admin.first_replaced_problem(book, checked)) is not None:
         raise UsageError(
             f"These cases fit casebook {quote(book.name)}, but would replace the problem of its case {quote(case_id)}. "
             "Say where they go with --book NAME."
