@@ -5,6 +5,7 @@ import pytest
 
 from caselore import Case, InputError, Step
 from caselore.cases.capture import Capture, reports_error, thread_problem
+from caselore.cases.records import solution_outcomes
 from caselore.cases.redaction import MASK, mask_credentials
 
 # Made up, and joined here so that no scanner takes this file for a leak.
@@ -176,3 +177,11 @@ def test_turn_carries_the_opening_task_and_the_latest_turns():
     assert thread_problem(turns).split("\n\n") == [turns[1], *turns[3:]]
     assert thread_problem(turns[1:2] * 3) == turns[1]
     assert len(thread_problem(["word " * 9999, "Yes"])) < 700
+
+
+def test_failed_try_is_stored_as_one_and_does_not_judge_the_solution(lore):
+    book, copy = lore.casebook("runs"), lore.casebook("copy")
+    outcomes = [{"success": False, "passed_on": True}, {"success": True, "key": "try-1"}]
+    book.retain({"id": "x", "problem": "The disk is full"}, outcomes)
+    copy.retain_many(book.export())
+    assert [outcome.success for outcome in solution_outcomes(copy.get("x").outcomes)] == [True]

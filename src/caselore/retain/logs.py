@@ -39,7 +39,7 @@ def to_line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
     value = report.success if isinstance(report, Outcome) else report.helped
     if isinstance(report, Outcome):
         content = {"success": value, "agent": report.agent, "results": report.results or None, "note": report.note}
-        content["exception"] = report.exception
+        content |= {"exception": report.exception, "passed_on": report.passed_on}
     else:
         content = {name: getattr(report, name) for name in ("helped", "context", "retrieval", "source", "note")}
     return Line(

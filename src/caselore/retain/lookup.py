@@ -128,7 +128,15 @@ def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when:
 def _outcome(key: str, at: int, body: bytes) -> Outcome:
     get = validation.decode_json(body).get
     return unchecked_record(
-        Outcome, get("success"), get("agent"), get("results", {}), get("note"), key, from_micros(at), get("exception")
+        Outcome,
+        get("success"),
+        get("agent"),
+        get("results", {}),
+        get("note"),
+        key,
+        from_micros(at),
+        get("exception"),
+        get("passed_on"),
     )
 
 
