@@ -11,6 +11,7 @@ from caselore.lore import Lore, open
 from caselore.reuse.adapt.changes import PlanChange
 from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration, Stat
+from caselore.reuse.explain import Explanation
 from caselore.reuse.neighbours import Tuned
 from caselore.reuse.route.decision import Option, Routing
 from caselore.revise.evaluation import Evaluation
@@ -29,6 +30,7 @@ __all__ = [
     "Date",
     "Entry",
     "Evaluation",
+    "Explanation",
     "Feature",
     "Feedback",
     "InputError",

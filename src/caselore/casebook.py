@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
@@ -20,17 +20,18 @@ from caselore.retain import cases, erasure, logs, lookup, retrieval_log
 from caselore.retain.books import Book, State
 from caselore.retain.retrieval_log import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
-from caselore.retrieve import embeddings, explain, usefulness
+from caselore.retrieve import embeddings, usefulness
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.index import Index, LocalIndex, Need
 from caselore.retrieve.text_memory import TextMemoryScorer
 from caselore.retrieve.view import View, query_builder
-from caselore.reuse import brief, notes
+from caselore.reuse import brief, explain, notes
 from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
 from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
+from caselore.reuse.explain import Explanation
 from caselore.reuse.jobs import JOBS, find_job
-from caselore.reuse.route.decision import Routing, from_log, route, routing_need, to_log
+from caselore.reuse.route.decision import Routing, route, routing_need
 from caselore.revise import evaluation, signals, tuning
 from caselore.revise import rules as _rules
 from caselore.revise.evaluation import Evaluation
@@ -42,6 +43,7 @@ Named = Mapping[str, Any] | None
 Time = datetime | date | str | None
 _APPROXIMATE = "\nThe search was approximate."
 
+Answer = TypeVar("Answer", Retrieval, Calibration, Routing, Plan)
 Method = TypeVar("Method", bound=Callable[..., object])
 _QUERY_ARGS = """\
 problem: The new problem, as text.
@@ -212,16 +214,15 @@ class Casebook:
         k, floor = validation.integer(k, "k", 1, limits.K), validation.number(min_similarity, "min_similarity", 0, 1)
         open_view = partial(self._view, Need(k=k, feedback=rank == "usefulness"), problem, features, where, as_of, like)
         with usefulness.rank_cases(open_view, k, floor, rank, discount) as (view, found, scores):
-            matches, said = view.matches(found, scores=scores), (*notes.query_notes(view, found.rows), *view.caveats)
-            self._track(view, "retrieval", found.rows, matches, track)
-            return Retrieval(
+            retrieval = Retrieval(
                 id=view.id,
-                matches=matches,
-                notes=said,
+                matches=view.matches(found, scores=scores),
+                notes=tuple(notes.query_notes(view, found.rows)),
                 approximate=bool(view.caveats),
                 query=view.query.asked,
                 at=times.from_micros(view.at),
             )
+            return self._answer(nullcontext(view), lambda _: (retrieval, found.rows), track)
 
     @_query_method
     def brief(
@@ -269,10 +270,8 @@ class Casebook:
         k = None if k is None else validation.integer(k, "k", 1, limits.K)
         agent = None if agent is None else validation.name(agent, "agent")
         coverage = validation.number(coverage, "coverage", 0.01, 0.999)
-        with self._view(calibration_need(k, agent), problem, features, where, as_of, like) as view:
-            calibration, rows = Calibrator(view, k, agent, coverage).calibration()
-            self._track(view, "calibration", rows, calibration.precedents, track)
-            return replace(calibration, notes=calibration.notes + view.caveats)
+        opened = self._view(calibration_need(k, agent), problem, features, where, as_of, like)
+        return self._answer(opened, lambda view: Calibrator(view, k, agent, coverage).calibration(), track)
 
     @_query_method
     def route(
@@ -301,13 +300,9 @@ class Casebook:
         """
         names = None if candidates is None else validation.names(candidates, "A candidate")
         seed = None if seed is None else validation.integer(seed, "seed", 0, 2**63)
-        with self._view(routing_need(names), problem, features, where, as_of, like) as view:
-            routing, rows = route(view, names, costs, validation.boolean(explore, "explore"), seed)
-            made = track and explain.to_decision(view, "routing", rows, routing.precedents, routing=to_log(routing))
-        if made:
-            with self._book.writing() as session:
-                retrieval_log.write(session, [made])
-        return replace(routing, notes=routing.notes + view.caveats)
+        explore = validation.boolean(explore, "explore")
+        opened = self._view(routing_need(names), problem, features, where, as_of, like)
+        return self._answer(opened, lambda view: route(view, names, costs, explore, seed), track)
 
     @_query_method
     def adapt(
@@ -331,10 +326,8 @@ class Casebook:
         """
         available = None if agents is None else validation.names(agents, "An agent")
         left_out = validation.names(without, "An action")
-        with self._view(PLAN_NEED, problem, features, where, as_of, like) as view:
-            plan, rows = adapt(view, available, left_out)
-            self._track(view, "plan", rows, plan.precedents, track)
-            return replace(plan, notes=plan.notes + view.caveats)
+        opened = self._view(PLAN_NEED, problem, features, where, as_of, like)
+        return self._answer(opened, lambda view: adapt(view, available, left_out), track)
 
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
         """Wrap one piece of work in `with` or `async with`: it is advised at the start and retained at the end.
@@ -352,7 +345,7 @@ class Casebook:
         """Learn which features matter for a job, and keep the new settings only if they predict better.
 
         Args:
-            job: The job to tune: "route", "calibrate" or "adapt".
+            job: The name of the job to tune.
             result: For "calibrate", the result to tune for.
             costs: For "route", the costs that you route by.
         """
@@ -391,7 +384,7 @@ class Casebook:
         Nothing is written, and no case is predicted from its own outcomes.
 
         Args:
-            job: The job to score: "route", "calibrate" or "adapt".
+            job: The name of the job to score.
             result: For "calibrate", the result to score.
             costs: For "route", the costs that you route by.
             method: "replay" predicts each case from earlier ones, and "folds" cross-validates. The default is
@@ -626,11 +619,14 @@ class Casebook:
         except StoreError as error:
             raise StoreError(f"Erased, but the text memory may still hold the text. Erase again. {error}") from error
 
-    def explain(self, id: str) -> Retrieval | Routing:
+    def explain(self, id: str) -> Retrieval | Explanation | Routing:
         """Show a past answer as it was decided, with its cases as they were then.
 
         Args:
             id: The `id` of the answer.
+
+        Returns:
+            A routing or a retrieval as it was given. For any other answer, its precedents with the `answer` itself.
 
         Raises:
             NotFoundError: The query was not tracked, or has been compacted away.
@@ -639,8 +635,7 @@ class Casebook:
         with self._book.reading() as session:
             if (decision := retrieval_log.read(session, id, waiting)) is None:
                 raise NotFoundError(f"{session.label} has no retrieval {quote(id)}. Untracked queries are not kept.")
-            shown_then = replace(explain.to_retrieval(session, decision), approximate="approximate" in decision.answer)
-        return from_log(decision.answer["routing"], shown_then) if decision.kind == "routing" else shown_then
+            return explain.explain(session, decision)
 
     def _brief(
         self,
@@ -681,10 +676,28 @@ class Casebook:
             self._memory.rescore(view, need.k)
             yield view
 
+    def _answer(
+        self, opened: AbstractContextManager[View], job: Callable[[View], tuple[Answer, Array]], track: bool
+    ) -> Answer:
+        """Run a job, which gives its answer and the rows of its precedents. Add the index's caveats, and log it."""
+        with opened as view:
+            answer, rows = job(view)
+            if view.caveats:
+                answer = replace(answer, notes=answer.notes + view.caveats)
+            if not track:
+                return answer
+            decision = explain.to_decision(view, answer, rows)
+        if decision.kind == explain.ROUTING:
+            with self._book.writing() as session:
+                retrieval_log.write(session, [decision])
+        else:
+            self._tracker.add(decision)
+        return answer
+
     def _track(self, view: View, kind: str, rows: Array, matches: Sequence[Match], track: bool) -> None:
+        """Log a query whose answer is a text or a list, with the cases behind it."""
         if track:
-            logged = {"approximate": True} if view.caveats else {}
-            self._tracker.add(explain.to_decision(view, kind, rows, matches, **logged))
+            self._tracker.add(explain.to_bare_decision(view, kind, rows, matches))
 
     def _close(self) -> None:
         self._tracker.close()

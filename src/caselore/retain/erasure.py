@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from caselore.cases import times, validation
-from caselore.retain import fits
+from caselore.retain import fits, logged_answers
 from caselore.retain.books import Session
 from caselore.retain.store import select_in
 from caselore.retain.vectors import digest
@@ -24,12 +24,14 @@ def erase(session: Session, ids: Collection[str]) -> None:
     if not slots:
         return
     problems = _problem_texts(session, list(slots.values()))
+    texts = logged_answers.texts_of_cases(session, slots.values())
     for case_id, slot in slots.items():
         for table in TABLES:
             session.change(f"DELETE FROM {table} WHERE book = ? AND slot = ?", session.book, slot)
         session.change("INSERT INTO tombstones VALUES (?, ?, ?, ?)", session.book, slot, case_id, session.seq)
     session.erased += len(slots)
     _forget_contexts(session, problems, *_forget_queries(session, slots, problems))
+    logged_answers.forget(session, slots, texts)
     fits.clear(session)
     forget_old_erasures(session)
     erasure = validation.encode_json({"ids": list(slots), "marks": sorted(set(map(_mark, problems)))})
@@ -61,7 +63,12 @@ class ErasedSince:
             erasure = validation.decode_json(body)
             self._ids |= dict.fromkeys(erasure["ids"], seq)
             self._marks |= dict.fromkeys(erasure["marks"], seq)
+        self._latest = max((seq for seq, _ in rows), default=0)
         self._forgotten_before = times.now() - _MARK_LIFE if session.erased else 0
+
+    def follows(self, seq: int, at: int) -> bool:
+        """Whether any case may have been erased after a query that was asked at time `at`, after the write `seq`."""
+        return self._latest > seq or at < self._forgotten_before
 
     def covers(self, origin: str | None, problem: str | None, seq: int, at: int) -> bool:
         """Whether erasing would have removed a query that was asked at time `at`, just after the write `seq`."""

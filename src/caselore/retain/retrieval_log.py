@@ -20,7 +20,7 @@ from caselore.cases import validation
 from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.records import Feedback
 from caselore.cases.times import FOREVER, from_micros, to_iso
-from caselore.retain import erasure, forks, logs
+from caselore.retain import erasure, forks, logged_answers, logs
 from caselore.retain.books import Book, CasebookGoneError, Session
 from caselore.retain.compression import compress, decompress, from_columns, to_columns
 from caselore.retain.store import Store, Transaction, insert, select_in
@@ -47,11 +47,11 @@ class Decision(NamedTuple):
 
     Attributes:
         id: Its id, from `new_id`.
-        kind: "retrieval", "calibration", "routing" or "plan".
+        kind: What kind of answer it is, such as "retrieval" or "routing".
         at: When it was asked.
         query: What was asked.
-        answer: What was found, with no case's content. Its "cases" start with their slot, version and revision,
-            and "seq" is the last write that it saw.
+        answer: What was found. Its "cases" start with their slot, version and revision, and "seq" is the last write
+            that it saw. Only its `logged_answers.CONTENT` can repeat what a case holds.
     """
 
     id: str
@@ -224,7 +224,13 @@ def _without_erased_queries(session: Session, decisions: Sequence[Decision]) -> 
         origin, problem = decision.query.get("like"), decision.query.get("problem")
         return origin in absent or erased.covers(origin, problem, decision.answer["seq"], decision.at)
 
-    return [decision._replace(query=_ERASED_QUERY) if is_erased(decision) else decision for decision in decisions]
+    def cleared(decision: Decision) -> Decision:
+        # What the erased cases held is no longer known, so any answer from before may repeat it.
+        if erased.follows(decision.answer["seq"], decision.at):
+            decision = decision._replace(answer=logged_answers.without_content(dict(decision.answer)))
+        return decision._replace(query=_ERASED_QUERY) if is_erased(decision) else decision
+
+    return list(map(cleared, decisions))
 
 
 def _count_retrievals(session: Session, retrievals: Sequence[Decision]) -> None:

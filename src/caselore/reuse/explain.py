@@ -1,0 +1,103 @@
+"""Answers as the retrieval log keeps them, and back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+
+from caselore.cases import validation
+from caselore.cases.records import field_names
+from caselore.cases.results import Match, Part, Retrieval
+from caselore.cases.times import from_micros, to_micros, to_utc
+from caselore.retain import lookup
+from caselore.retain.books import Session
+from caselore.retain.logged_answers import CONTENT
+from caselore.retain.retrieval_log import Decision
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.view import View
+from caselore.reuse.adapt.plan import Plan
+from caselore.reuse.calibrate import Calibration
+from caselore.reuse.route.decision import Routing, from_log, to_log
+
+RETRIEVAL, ROUTING = "retrieval", "routing"
+# The kinds of answer that `explain` gives back whole, by their name in the log.
+_ANSWER_TYPES: Mapping[str, type[Any]] = {"calibration": Calibration, "plan": Plan}
+_KINDS = {Retrieval: RETRIEVAL, Routing: ROUTING} | {answer_type: kind for kind, answer_type in _ANSWER_TYPES.items()}
+_ERASED_NOTE = "The answer is no longer kept, because a case that it may have drawn on has been erased."
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Explanation(Retrieval):
+    """A past estimate, plan or suggestion: its query, notes and precedents as a `Retrieval`, and the answer itself.
+
+    Attributes:
+        answer: The answer as it was given. None if it repeated something of a case that has since been erased, or
+            was logged by a release that kept no answers.
+    """
+
+    answer: Calibration | Plan | None = None
+
+
+def to_decision(view: View, answer: Any, rows: Array) -> Decision:
+    """The log entry from which `explain` can show a query's result again. `rows` are those of its precedents."""
+    kind = _KINDS[type(answer)]
+    decided: dict[str, Any] = {ROUTING: to_log(answer)} if kind == ROUTING else {}
+    if kind in _ANSWER_TYPES:
+        decided[CONTENT] = validation.encode_json(replace(answer, precedents=()).to_dict()).decode()
+    return to_bare_decision(view, kind, rows, answer.matches if kind == RETRIEVAL else answer.precedents, **decided)
+
+
+def to_bare_decision(view: View, kind: str, rows: Array, matches: Sequence[Match], **decided: Any) -> Decision:
+    """The log entry for a query and its matches. It holds none of their content."""
+    cases: list[list[Any]] = []
+    for slot, version, match in zip(*view.stored(rows), matches, strict=True):
+        parts = [None if part.missing else part.similarity for part in match.breakdown.values()]
+        cases.append(
+            [slot, version, match.revision, match.similarity, match.score, match.confidence, match.usefulness, *parts]
+        )
+    weights = {name: part.weight for name, part in matches[0].breakdown.items()} if matches else {}
+    answer = {"cases": cases, "weights": weights, "seq": view.session.seq, "lines": view.session.lines, **decided}
+    if view.caveats:
+        answer["approximate"] = True
+    # Copied through JSON now, because the caller may change it before the log is flushed.
+    return Decision(view.id, kind, view.at, validation.decode_json(validation.encode_json(view.query.asked)), answer)
+
+
+def explain(session: Session, decision: Decision) -> Retrieval | Explanation | Routing:
+    """A logged decision as it was given, with its cases as they were then."""
+    # None stands for content that has been erased.
+    content = validation.decode_json(decision.answer.get(CONTENT, "{}").encode())
+    retrieval = Retrieval(
+        id=decision.id,
+        matches=_matches(session, decision),
+        notes=tuple((content or {}).get("notes", ())),
+        approximate="approximate" in decision.answer,
+        query=decision.query,
+        at=from_micros(decision.at),
+    )
+    if decision.kind == ROUTING:
+        return from_log(decision.answer[ROUTING], retrieval)
+    if decision.kind not in _ANSWER_TYPES:
+        return retrieval
+    explanation = Explanation(**{name: getattr(retrieval, name) for name in field_names(Retrieval)})
+    if not content:
+        return replace(explanation, notes=(_ERASED_NOTE,) if content is None else ())
+    answer = msgspec.convert(content, _ANSWER_TYPES[decision.kind])
+    return replace(explanation, answer=replace(answer, precedents=retrieval.matches))
+
+
+def _matches(session: Session, decision: Decision) -> tuple[Match, ...]:
+    answer, as_of = decision.answer, decision.query.get("as_of")
+    moment = lookup.Moment(None if as_of is None else to_micros(to_utc(as_of)), answer["seq"], answer["lines"])
+    slots, versions = ([case[place] for case in answer["cases"]] for place in (0, 1))
+    matches = []
+    for fields, case in zip(lookup.fields(session, slots, versions, moment), answer["cases"], strict=True):
+        similarity, score, confidence, usefulness, *parts = case[3:]
+        breakdown = {}
+        if fields["status"] != lookup.ERASED:
+            fields |= {"confidence": confidence, "usefulness": usefulness}
+            for (name, weight), part in zip(answer["weights"].items(), parts, strict=True):
+                breakdown[name] = Part(similarity=part or 0.0, weight=weight, missing=part is None)
+        matches.append(Match(**fields, similarity=similarity, score=score, breakdown=breakdown))
+    return tuple(matches)
