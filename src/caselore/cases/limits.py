@@ -23,3 +23,5 @@ UNPACKED_RATIO = 200
 WORKBOOK_BYTES = 1_000_000_000
 SHEET_CELLS = 20_000_000
 SCHEMA_BYTES = 4_000_000
+# JSON that is not one value a line is held in memory whole.
+DOCUMENT_CHARS = 256_000_000

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from caselore.cases import limits, validation
+from caselore.cases.capture import Capture
 from caselore.cases.errors import Argument, InputError, Message, did_you_mean, quote
 from caselore.cases.features import Feature
 from caselore.cases.literals import fold, name_key
@@ -33,6 +34,7 @@ class Options:
     date_order: str | None
     delimiter: str | None
     sheet: str | int | None
+    capture: Capture
     progress: Progress | None
 
     def declared_features(self, exported: Schema | None = None) -> dict[str, Feature]:

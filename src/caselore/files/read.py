@@ -1,9 +1,10 @@
 """Opening a file of cases, whatever its format."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from caselore.cases import validation
+from caselore.cases.capture import Capture
 from caselore.cases.errors import Argument, InputError, Message, quote
 from caselore.cases.features import built_in_kinds
 from caselore.cases.literals import DATE_ORDERS, DECIMAL_MARKS
@@ -38,14 +39,17 @@ def read(
     delimiter: str | None = None,
     sheet: str | int | None = None,
     format: str | None = None,
+    redact: bool | Callable[[str], str] = True,
+    capture: bool = True,
     progress: Progress | None = None,
 ) -> Source:
-    """Examine a CSV, TSV, spreadsheet or JSON Lines file, and infer its schema.
+    """Examine a table, a file of cases or a log of agents' runs, and infer its schema.
 
-    A column that is given no role, and is not named like one, is a feature.
+    In a table, a column that is given no role, and is not named like one, is a feature. In a log, each run is a case
+    with its tool calls as steps, and the arguments that name columns name a run's fields or a trace's attributes.
 
     Args:
-        path: The file, which may be gzipped, or "-" for standard input.
+        path: The file, which may be gzipped; a folder of logs; or "-" for standard input.
         id: The column of case ids. With none, each case gets its id from its content.
         problem: The column of problem text.
         solution: The column of what was done.
@@ -66,7 +70,10 @@ def read(
         encoding: The text's encoding, such as "cp1252". By default it is detected.
         delimiter: The character between cells, or "tab". By default it is detected.
         sheet: A workbook's sheet, by name or by position from 1. By default, the first visible one with a table.
-        format: "csv", "tsv", "jsonl", "xlsx", "xls" or "ods". By default it is detected from the content.
+        format: "csv", "tsv", "jsonl", "xlsx", "xls", "ods" or "runs". By default it is detected.
+        redact: For runs. True masks what looks like a credential, a function from text to text is applied as well,
+            and False masks nothing.
+        capture: For runs: whether steps keep their arguments, output and error.
         progress: Called as `progress(done, total)` while the file is examined.
 
     Returns:
@@ -106,11 +113,17 @@ def read(
         date_order=None if date_order is None else check_choice(date_order, "date_order", DATE_ORDERS),
         delimiter=None if delimiter is None else check_delimiter(delimiter),
         sheet=sheet,
+        capture=Capture(redact, capture),
         progress=progress,
     )
     stream = Stream(path, None if encoding is None else check_encoding(encoding))
     formats = all_formats()
-    file_format = detect_format(stream) if format is None else formats[check_choice(format, "format", formats)]
+    # A log may be written to at any moment. That is a fault only for the formats that read a file several times.
+    stream.may_grow = True
+    file_format = detect_format(stream, options) if format is None else formats[check_choice(format, "format", formats)]
+    stream.may_grow = file_format.reads_once
+    if stream.is_folder and not file_format.reads_folders:
+        raise stream.error(f"this is a folder, which cannot be read as {file_format.name}. Name a file in it.")
     if sheet is not None and not file_format.has_sheets:
         raise stream.error(Message(Argument("sheet"), " is for workbooks, and this is not one."))
     return file_format.read(stream, options)

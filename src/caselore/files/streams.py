@@ -45,6 +45,8 @@ class Stream:
         path: Where it is, or where the copy of a pipe is.
         size: Its bytes on disk.
         encoding: Its text's encoding, or None until that has been detected.
+        is_folder: Whether it is a folder, which has no bytes of its own.
+        may_grow: Whether it may change while it is read. Otherwise that is an error.
         notes: What its readers had to assume, for the user.
     """
 
@@ -55,11 +57,13 @@ class Stream:
         self.path = Path(path)
         self.encoding = encoding
         self.notes: list[str] = []
+        self.is_folder = path != "-" and os.path.isdir(path)
+        self.may_grow = False
         self._is_decodable = False
         with self._translate_errors():
             if path == "-":
                 self._spool(sys.stdin.buffer)
-            elif not self.path.is_file():
+            elif not self.is_folder and not self.path.is_file():
                 with self.path.open("rb") as pipe:
                     self._spool(pipe)
             self._stamp = self._stat()
@@ -98,15 +102,26 @@ class Stream:
     @contextmanager
     def _open(self) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
         with self._translate_errors(), self.path.open("rb") as raw:
-            if self._stat() != self._stamp:
+            if not self.may_grow and self._stat() != self._stamp:
                 raise self.error("the file changed while it was being read. Read it again.")
             is_gzipped = raw.peek(2)[:2] == b"\x1f\x8b"
             yield raw, cast("IO[bytes]", gzip.GzipFile(fileobj=raw)) if is_gzipped else raw
 
     @cached_property
     def first_line(self) -> str:
-        """The first line that is not blank, trimmed."""
-        return next((line.strip() for line in self.lines() if line.strip()), "")
+        """The start of the first line that is not blank, trimmed."""
+        lines = map(str.strip, self.lines(max_chars=limits.DOCUMENT_CHARS))
+        return next(filter(None, lines), "")[:_BLOCK_BYTES]
+
+    def text(self, max_chars: int) -> str:
+        """All the text, for a format that cannot be read a line at a time."""
+        lines, size = [], 0
+        for line in self.lines(max_chars=max_chars):
+            lines.append(line)
+            size += len(line)
+            if size > max_chars:
+                raise self.error(f"it is over the limit of {max_chars:,} characters. Split it, or use JSON Lines.")
+        return "".join(lines)
 
     def head(self) -> bytes:
         """The first few thousand bytes, unpacked."""
@@ -133,7 +148,9 @@ class Stream:
         try:
             for block in self.blocks():
                 line += decoder.decode(block).count("\n")
-            decoder.decode(b"", final=True)
+            # JSON that is cut off in the middle of a character is reported as such, by its reader.
+            if not _is_json(self.head()):
+                decoder.decode(b"", final=True)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(b"\n")
@@ -142,15 +159,16 @@ class Stream:
         self._is_decodable = True
         return self.encoding
 
-    def lines(self, progress: Progress | None = None, newline: str = "") -> Iterator[str]:
-        """Each line with its ending."""
+    def lines(self, progress: Progress | None = None, max_chars: int | None = None) -> Iterator[str]:
+        """Each line with its ending. One of more than `max_chars` characters is an error."""
+        max_chars = max_chars or limits.LINE_CHARS
         encoding = self.encoding if self._is_decodable else self._settle_encoding()
-        with self._open() as (raw, data), io.TextIOWrapper(data, encoding, newline=newline) as text:
+        with self._open() as (raw, data), io.TextIOWrapper(data, encoding, "replace", newline="") as text:
             number = 0
-            while line := text.readline(limits.LINE_CHARS + 1):
+            while line := text.readline(max_chars + 1):
                 number += 1
-                if len(line) > limits.LINE_CHARS:
-                    raise self.error(f"the line is longer than the limit of {limits.LINE_CHARS:,} characters.", number)
+                if len(line) > max_chars:
+                    raise self.error(f"the line is longer than the limit of {max_chars:,} characters.", number)
                 if "\0" in line:
                     reason = "holds a NUL character, so it is not a text file."
                     raise self.error(Message(reason, " Check ", Argument("encoding"), "."), number)
@@ -179,7 +197,12 @@ def detect_encoding(blocks: Callable[[], Iterator[bytes]]) -> str:
         except UnicodeDecodeError:
             # UTF-8 with a stray byte is reported, since any other reading would garble its good letters.
             return "utf-8" if has_utf8 or _is_mostly_utf8(block) else _legacy_encoding(block)
-    return "cp1252" if decoder.getstate()[0] and not has_utf8 else "utf-8"
+    is_cut_short = bool(decoder.getstate()[0])
+    return "cp1252" if is_cut_short and not has_utf8 and not _is_json(start) else "utf-8"
+
+
+def _is_json(start: bytes) -> bool:
+    return start.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b'{"', b"{\n", b"{\r", b"[{", b"[\n", b"[\r"))
 
 
 def _is_mostly_utf8(block: bytes) -> bool:

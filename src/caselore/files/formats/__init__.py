@@ -11,7 +11,7 @@ from caselore.files.source import Source
 from caselore.files.streams import Stream
 
 # In the order in which they are offered a file, so the most general is last. They load when a file is first used.
-_MODULES = ("spreadsheet", "jsonl", "delimited")
+_MODULES = ("spreadsheet", "runs", "jsonl", "delimited")
 # The first bytes of PDF, Parquet, SQLite, bzip2, xz and Zstandard files.
 _UNREADABLE = (b"%PDF", b"PAR1", b"SQLite format", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
@@ -32,15 +32,19 @@ class Format:
             output. None if the format cannot be written.
         binary: Whether `recognize` looks at bytes. Such formats go first, before the file is decoded as text.
         has_sheets: Whether the `sheet` option applies.
+        reads_once: Whether `read` takes in the whole file at once, so that it does no harm if the file grows.
+        reads_folders: Whether `read` also takes a folder.
     """
 
     name: str
     suffixes: tuple[str, ...]
     read: Callable[[Stream, Options], Source]
-    recognize: Callable[[Stream], bool] | None = None
+    recognize: Callable[[Stream, Options], bool] | None = None
     write: Writer | None = None
     binary: bool = False
     has_sheets: bool = False
+    reads_once: bool = False
+    reads_folders: bool = False
 
 
 @cache
@@ -49,20 +53,22 @@ def all_formats() -> dict[str, Format]:
     return {entry.name: entry for module in _MODULES for entry in import_module(f"{__name__}.{module}").FORMATS}
 
 
-def detect_format(stream: Stream) -> Format:
+def detect_format(stream: Stream, options: Options) -> Format:
     """A file's format by its content, since files get renamed."""
-    if found := _recognize(stream, binary=True):
+    if stream.is_folder:
+        return next(entry for entry in all_formats().values() if entry.reads_folders)
+    if found := _recognize(stream, options, binary=True):
         return found
     if not stream.head().startswith(_UNREADABLE):
         if not stream.first_line:
             raise stream.error("the file is empty.")
-        if found := _recognize(stream, binary=False):
+        if found := _recognize(stream, options, binary=False):
             return found
     raise stream.error("this kind of file cannot be read. Give CSV, TSV, a workbook or JSON Lines, or gzip one.")
 
 
-def _recognize(stream: Stream, *, binary: bool) -> Format | None:
+def _recognize(stream: Stream, options: Options, *, binary: bool) -> Format | None:
     for entry in all_formats().values():
-        if entry.binary == binary and entry.recognize and entry.recognize(stream):
+        if entry.binary == binary and entry.recognize and entry.recognize(stream, options):
             return entry
     return None

@@ -37,7 +37,7 @@ _COLUMN_ORDER = (
 _GUARDED_STARTS = (*FORMULA_STARTS, "'", "\ufeff", "＝", "＋", "－", "＠")
 
 
-def _recognize(stream: Stream) -> bool:
+def _recognize(stream: Stream, options: Options) -> bool:
     if stream.first_line.lower().startswith(("<!doctype", "<html", "<?xml", "<table")):
         raise stream.error("this is HTML or XML. Open it in a spreadsheet and save it as CSV or xlsx.")
     return True

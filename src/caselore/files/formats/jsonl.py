@@ -31,7 +31,7 @@ _NO_IDS = (
 )
 
 
-def _recognize(stream: Stream) -> bool:
+def _recognize(stream: Stream, options: Options) -> bool:
     first = stream.first_line
     if first == "[" or first.replace(" ", "").startswith("[{"):
         raise stream.error("this is one JSON array. Put values object on its own line, as jq -c '.[]' does.")

@@ -27,7 +27,7 @@ _CELL_ADDRESS = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,12})["']""")
 _SHEET = Argument("sheet")
 
 
-def _recognize(stream: Stream) -> bool:
+def _recognize(stream: Stream, options: Options) -> bool:
     return stream.head().startswith(_SIGNATURES)
 
 
