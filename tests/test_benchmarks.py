@@ -41,7 +41,11 @@ def test_the_table_has_each_figure_for_baselines_and_caselore(tmp_path):
     header, _, *rows = [line.strip("| ").split(" | ") for line in done.stdout.splitlines()]
     assert header == ["Set", "Figure", "Naive baseline", "Five neighbours", "caselore, defaults", "caselore, tuned"]
     assert [name for name, *_ in rows] == ["routing-tiny"] * 4 + ["cases-tiny"] * 2 + ["plans-tiny"]
-    table = {figure: list(map(float, values)) for _, figure, *values in rows}
+    table = {figure: [float(value.partition(" ± ")[0]) for value in values] for _, figure, *values in rows}
+    assert [figure for _, figure, *values in rows if all(" ± " in value for value in values)] == [
+        "utility, one agent a case",
+        "Brier score, one agent a case",
+    ]
     assert table["utility, every agent a case"] == [0.567, 0.9, 0.9, 0.9]
     assert table["Brier score, every agent a case"][:2] == [0.222, 0]
     assert table["median log error"] == pytest.approx([0] * 4, abs=0.05)

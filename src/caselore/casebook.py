@@ -163,6 +163,7 @@ class Casebook:
         Args:
             feature: A feature's name, `meta.KEY`, "agent" for the agents of outcomes and plan steps, or "action" for
                 the actions of plan steps. If a feature has such a name, write "case.agent" or "case.action".
+                "case.meta" counts the keys of meta.
 
         Returns:
             Each value with its number of cases, the commonest first.
