@@ -90,7 +90,9 @@ class Lore:
         self.tenant = tenant
         self._store, self._qdrant = store, qdrant
         self._casebooks: dict[str, _OpenCasebook] = {}
-        self._evicting = threading.Lock()
+        self._forgetting = threading.Lock()
+        # Told of each casebook that is asked for.
+        self._on_use: Callable[[Lore, Casebook], None] | None = None
 
     def casebook(self, name: str, schema: Schema | None = None) -> Casebook:
         """Open a casebook, creating it if it is new.
@@ -144,7 +146,7 @@ class Lore:
         # Only the casebook knows its collection's name, so while Qdrant is down the casebook has to stay.
         casebook._index.drop()
         book.drop()
-        self._evict(name, casebook)
+        self._close_gone(casebook)
         try:
             try:
                 # Again, since a query may have saved or rebuilt the index meanwhile.
@@ -168,8 +170,7 @@ class Lore:
         A program that does not call this has it done once nothing refers to the `Lore` or its casebooks, or at exit.
         """
         try:
-            while self._casebooks:
-                self._casebooks.popitem()[1].close()
+            self._close_casebooks()
         finally:
             self._store.close()
             if self._qdrant:
@@ -182,10 +183,16 @@ class Lore:
         self.close()
 
     def _open(self, name: str, *, create: bool) -> Casebook:
+        casebook = self._find_or_open(name, create=create)
+        if self._on_use:
+            self._on_use(self, casebook)
+        return casebook
+
+    def _find_or_open(self, name: str, *, create: bool) -> Casebook:
         if (known := self._casebooks.get(name)) is not None:
             if not known.casebook._book.is_gone():
                 return known.casebook
-            self._evict(name, known.casebook)
+            self._close_gone(known.casebook)
         # No lock: creating a casebook may wait for a writer, and opening another must not wait with it.
         try:
             book = Book(self._store, self.tenant, name, create=create)
@@ -201,14 +208,19 @@ class Lore:
 
         return partial(QdrantIndex, self._qdrant)
 
-    def _evict(self, name: str, casebook: Casebook) -> None:
-        """Close a casebook that is gone, unless another thread already has."""
-        with self._evicting:
-            known = self._casebooks.get(name)
-            if known is None or known.casebook is not casebook:
-                return
-            del self._casebooks[name]
-        known.close()
+    def _forget(self, casebook: Casebook) -> "_OpenCasebook | None":
+        """Stop holding a casebook, and give its entry unless another thread has already taken that."""
+        with self._forgetting:
+            known = self._casebooks.get(casebook.name)
+            return self._casebooks.pop(casebook.name, None) if known and known.casebook is casebook else None
+
+    def _close_gone(self, casebook: Casebook) -> None:
+        if opened := self._forget(casebook):
+            opened.close()
+
+    def _close_casebooks(self) -> None:
+        while self._casebooks:
+            self._casebooks.popitem()[1].close()
 
     def _flush(self) -> None:
         """Write the retrievals that are still buffered."""
@@ -224,12 +236,10 @@ class Lore:
             except OSError as error:
                 raise StoreError(f"Restored, but old indexes remain in {folder}. Delete it. {error}") from error
         if self._qdrant:
-            names = [self._qdrant.collection_name(book.uid) for book in replaced]
             try:
-                for book in replaced:
-                    self._qdrant.drop_collection(book.uid)
+                self._qdrant.drop_collections([book.uid for book in replaced])
             except StoreError as error:
-                raise StoreError(f"Restored, but old collections remain. Delete {', '.join(names)}. {error}") from error
+                raise StoreError(f"Restored, but old collections remain. {error}") from error
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def test_live_data_is_replaced_only_by_force_and_can_be_had_back(book, lore):
     snapshots.create(lore)
     book.retain({"id": "c", "problem": "Later work"})
     lore.casebook("newer")
-    with pytest.raises(InputError, match="--force"):
+    with pytest.raises(InputError, match="force=True"):
         snapshots.restore(lore, "latest")
     assert (len(book), len(listed(lore))) == (3, 1)
     safety = snapshots.restore(lore, "latest", force=True).safety

@@ -75,3 +75,14 @@ def test_a_saved_index_gives_the_counts(tmp_path):
 def test_a_name_without_countable_values_is_refused(memory, name, message):
     with pytest.raises(InputError, match=message):
         memory.casebook("jobs", SCHEMA).values(name)
+
+
+def test_a_near_miss_says_what_was_meant(memory):
+    book = memory.casebook("jobs")
+    book.retain({"id": "j01", "features": {"rooms": 1}}, [{"results": {"cost": 1}}])
+    with pytest.raises(InputError, match=r"is a result.*calibrate"):
+        book.values("cost")
+    with pytest.raises(InputError, match="features="):
+        book.retrieve({"rooms": 1})
+    with pytest.raises(caselore.NotFoundError, match='Did you mean "j01"'):
+        book.retrieve(like="J01")

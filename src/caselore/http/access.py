@@ -1,9 +1,7 @@
 """Who may call: the checks that every request passes first, and the casebooks that its token opens."""
 
 import re
-import threading
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 
 import numpy as np
 from starlette.requests import HTTPConnection
@@ -14,6 +12,7 @@ from caselore.cases.errors import quote
 from caselore.http import errors, limits
 from caselore.http.errors import RefusedError, UnauthorizedError
 from caselore.mcp.server import Access
+from caselore.tenants import DEFAULT_BUDGET_MB, Tenants
 
 COOKIE = "caselore_token"
 # Keys of the ASGI scope.
@@ -25,32 +24,32 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 class Gate:
-    """A database's tenants, each opened by `opener(tenant=…)` when its first request comes.
+    """A database's tenants, who share the connections that `opener(tenant=…)` makes, and `budget_mb` for idle indexes.
 
     Until the database has had a token, a request without one is `tenant`'s, unless the server is `exposed`.
     """
 
-    def __init__(self, opener: Callable[..., Lore], tenant: str = "default", *, exposed: bool = False) -> None:
-        self._opener, self._opening = opener, threading.Lock()
+    def __init__(
+        self,
+        opener: Callable[..., Lore],
+        tenant: str = "default",
+        *,
+        exposed: bool = False,
+        budget_mb: float = DEFAULT_BUDGET_MB,
+    ) -> None:
         self.exposed = self._locked = exposed
         self.home = opener(tenant=tenant)
-        self._lores = {tenant: self.home}
+        self._tenants = Tenants(self.home, budget_mb)
 
     def needs_token(self) -> bool:
         self._locked = self._locked or admin.requires_tokens(self.home)
         return self._locked
 
     def lore(self, tenant: str) -> Lore:
-        if tenant not in self._lores:
-            with self._opening:
-                if tenant not in self._lores:
-                    self._lores[tenant] = self._opener(tenant=tenant)
-        return self._lores[tenant]
+        return self._tenants.lore(tenant)
 
     def close(self) -> None:
-        with self._opening, ExitStack() as stack:
-            for lore in self._lores.values():
-                stack.callback(lore.close)
+        self._tenants.close()
 
 
 def authorize(request: HTTPConnection, *, cookie: bool = False) -> Access:

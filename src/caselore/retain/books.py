@@ -180,7 +180,10 @@ class Session:
     def slot(self, case_id: str) -> int:
         if found := self.find([case_id]):
             return found[case_id]
-        raise NotFoundError(f"{self.label} has no case {quote(case_id)}.")
+        trimmed = case_id.strip()
+        similar = self.find([trimmed, trimmed.lower(), trimmed.upper(), trimmed.capitalize()])
+        hint = f" Did you mean {quote(min(similar))}?" if similar else ""
+        raise NotFoundError(f"{self.label} has no case {quote(case_id)}.{hint}")
 
     def descends_from(self, seq: int, stamp: int) -> bool:
         """Whether the write that an index last saw is part of this casebook's past."""

@@ -80,7 +80,7 @@ class ErasedSince:
 
 
 def _mark(problem: str) -> int:
-    return digest(problem) % 2**_MARK_BITS
+    return digest(problem) % (1 << _MARK_BITS)
 
 
 def _problem_texts(session: Session, slots: list[int]) -> set[str]:

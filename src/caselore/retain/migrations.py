@@ -135,7 +135,7 @@ def _split_retrievals(tx: Transaction) -> None:
             insert(tx, "retrievals", damaged)
 
 
-_FORMAT_2 = (
+_FORMAT_2: tuple[Statement, ...] = (
     _record_exceptions,
     "ALTER TABLE retrievals RENAME TO old_retrievals",
     # `query` is an id in `queries`. If that has no row, the query was about a case that has been erased.

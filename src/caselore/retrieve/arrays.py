@@ -1,7 +1,9 @@
 """The containers that an index is made of. They only grow, and can be saved as plain arrays."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 T = TypeVar("T")
+# The size of a long container is estimated from this many of its items.
+_SIZE_SAMPLE = 300
 
 
 class Persistent:
@@ -229,3 +233,31 @@ class Postings(Persistent):
     def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
         self._merge_if_long()
         return super().arrays(path)
+
+
+def estimate_bytes(root: object) -> int:
+    """About how much memory an index takes, with its caches: all the arrays and containers that its objects hold."""
+    seen: set[int] = set()
+
+    def size(item: Any) -> float:
+        if id(item) in seen:
+            return 0
+        seen.add(id(item))
+        own = sys.getsizeof(item)
+        if isinstance(item, np.ndarray):
+            # A slice keeps the whole array alive.
+            return own if item.base is None else own + size(item.base)
+        if isinstance(item, dict):
+            return own + of_items(item.keys(), len(item)) + of_items(item.values(), len(item))
+        if isinstance(item, list | tuple | set | frozenset):
+            return own + of_items(item, len(item))
+        if type(item).__module__.startswith("caselore."):
+            slots = [getattr(item, name, None) for name in getattr(item, "__slots__", ())]
+            return own + size(getattr(item, "__dict__", None)) + sum(map(size, slots))
+        return own
+
+    def of_items(items: Iterable[Any], count: int) -> float:
+        sample = list(islice(items, _SIZE_SAMPLE))
+        return sum(map(size, sample)) * count / len(sample) if sample else 0
+
+    return int(size(root))

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Literal, NamedTuple, Protocol
 
 from caselore.cases.errors import InputError, StoreError
@@ -11,12 +11,15 @@ from caselore.retain import forks
 from caselore.retain.books import Book, Session, Settings
 from caselore.retain.store import REENTERED
 from caselore.retrieve import index_file, value_counts
+from caselore.retrieve.arrays import estimate_bytes
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.view import View
 
 # Catching up on fewer changes than this share of the rows is cheaper than saving them all.
 _WORTH_SAVING = 1 / 200
+# From about this many rows on, building an index takes longer than saving and loading it.
+_SLOWER_TO_BUILD = 100
 
 
 class Pool(NamedTuple):
@@ -70,6 +73,12 @@ class Index(Protocol):
     def drop(self) -> None:
         """Remove all that is kept outside the store."""
 
+    def memory(self) -> int | None:
+        """About how many bytes it holds, or None while a query is using it."""
+
+    def unload(self) -> None:
+        """Give up that memory. The next query loads what it needs again."""
+
     def close(self) -> None:
         """Save what is worth keeping for the next process."""
 
@@ -81,6 +90,7 @@ class LocalIndex(forks.Locking):
         self._book, self._embedders = book, embedders
         self._path = book.store.index_folder and index_file.path_in(book.store.index_folder, book.key)
         self._index: ColumnarIndex | None = None
+        self._size: int | None = 0
         self._thread = threading.local()
         super().__init__()
 
@@ -105,16 +115,35 @@ class LocalIndex(forks.Locking):
             except OSError as error:
                 raise StoreError(f"The saved index cannot be removed: {error}.") from error
 
+    def memory(self) -> int | None:
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            if self._size is None:
+                self._size = estimate_bytes(self._index)
+            return self._size
+        finally:
+            self._lock.release()
+
+    def unload(self) -> None:
+        index = self._take_unsaved()
+        if index is not None and self._path and len(index) >= _SLOWER_TO_BUILD:
+            index_file.replace(index, self._book, self._path)
+
     def close(self) -> None:
+        if (index := self._take_unsaved()) is not None and self._path:
+            with suppress(OSError):
+                # Drafts that a killed process left. Listing the folder for them would be too slow for `unload`.
+                index_file.discard_drafts(self._path)
+            index_file.replace(index, self._book, self._path)
+
+    def _take_unsaved(self) -> ColumnarIndex | None:
+        """Let go of the index, and give it if it may be saved and has enough that is new."""
         with self._lock:
-            index, self._index = self._index, None
-            if (
-                index is not None
-                and self._path
-                and not index.holds_erased
-                and index.unsaved > len(index) * _WORTH_SAVING
-            ):
-                index_file.replace(index, self._book, self._path)
+            index, self._index, self._size = self._index, None, 0
+        if index is None or index.holds_erased or index.unsaved <= len(index) * _WORTH_SAVING:
+            return None
+        return index
 
     @contextmanager
     def _reading(self) -> Iterator[Session]:
@@ -124,6 +153,7 @@ class LocalIndex(forks.Locking):
         try:
             # The lock comes first, so that the index is never ahead of what the transaction sees.
             with self._lock, self._book.reading() as session:
+                self._size = None
                 yield session
         finally:
             self._thread.is_reading = False

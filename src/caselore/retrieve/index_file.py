@@ -39,7 +39,6 @@ def replace(index: ColumnarIndex, book: Book, path: Path) -> None:
     try:
         if book.is_gone():
             return
-        discard(path)
         save(index, book.uid, path)
         with book.reading() as session:
             # Checked after saving, so that whichever of this and an erase comes last removes the file.
@@ -100,9 +99,16 @@ def load(session: Session, uid: str, path: Path) -> ColumnarIndex | None:
 
 
 def discard(path: Path) -> None:
-    """Remove a saved index, with any drafts that a killed process left."""
-    for file in path.parent.glob(f"{path.name}*"):
-        file.unlink(missing_ok=True)
+    """Remove a saved index, with any drafts of it."""
+    discard_drafts(path)
+    # The folder may be missing, or something else may have its name.
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.unlink()
+
+
+def discard_drafts(path: Path) -> None:
+    for draft in path.parent.glob(f"{path.name}.*"):
+        draft.unlink(missing_ok=True)
 
 
 def verify(book: Book) -> Verdict:

@@ -43,6 +43,10 @@ def resolve(session: Session, name: str) -> Target:
         return Target("agent")
     if name in ("action", "case.action"):
         return Target("action")
+    if name in session.settings.results:
+        raise InputError(
+            f"{quote(name)} is a result, not a feature, so its values are not counted. calibrate estimates it."
+        )
     known = [*features, "agent", "action", "meta.<key>"]
     raise InputError(f"{session.label} has no feature {quote(name)}. {did_you_mean(name, known)}")
 

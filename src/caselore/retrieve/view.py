@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from caselore.cases import times, validation
+from caselore.cases.errors import Argument, InputError, Message
 from caselore.cases.filters import TRACK_RECORD, Condition
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.query import Query, build_query, present_parts, weight_shares
@@ -223,6 +224,8 @@ def query_builder(
     """A function that checks a caller's arguments and builds the query, inside the transaction that answers it."""
 
     def ask(session: Session) -> Query:
+        if isinstance(problem, Mapping):
+            raise InputError(Message("problem must be text. Pass a mapping of features as ", Argument("features"), "."))
         settings = session.settings
         origin = None if like is None else validation.name(like, "like")
         text, values = problem, features

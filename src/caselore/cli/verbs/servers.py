@@ -16,6 +16,7 @@ from caselore.cli.commands import Argument, Option, SubVerbs, UsageError
 from caselore.cli.display import draw, format_day, one_line, table
 from caselore.cli.sources import Database
 from caselore.cli.terminal import Output, warn
+from caselore.tenants import DEFAULT_BUDGET_MB
 
 if TYPE_CHECKING:
     from caselore.garden.watcher import Watcher
@@ -85,6 +86,9 @@ def serve(
     ] = None,
     embeddings: Embeddings = False,
     quiet: Annotated[bool, Option(help="Log problems, but not each request.")] = False,
+    index_memory: Annotated[
+        int, Option(metavar="MB", min=0, help="Past this much memory, idle casebooks' indexes are unloaded.")
+    ] = DEFAULT_BUDGET_MB,
 ) -> None:
     """Serve the HTTP API, MCP and the web console."""
     if garden is None and database.book is not None:
@@ -108,7 +112,12 @@ def serve(
     bytes(30 << 20)
     with ExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
-        gate = Gate(lambda tenant: replace(database, tenant=tenant).open(create=True), database.tenant, exposed=exposed)
+        gate = Gate(
+            lambda tenant: replace(database, tenant=tenant).open(create=True),
+            database.tenant,
+            exposed=exposed,
+            budget_mb=index_memory,
+        )
         stack.callback(gate.close)
         admin.check_index(gate.home)
         known = gate.home.casebooks()

@@ -142,6 +142,14 @@ class Connection:
         with self.client() as client:
             client.delete_collection(self.collection_name(uid))
 
+    def drop_collections(self, uids: Sequence[str]) -> None:
+        """Remove the collections of casebooks that are gone. A failure names them, since nothing else still can."""
+        try:
+            for uid in uids:
+                self.drop_collection(uid)
+        except StoreError as error:
+            raise StoreError(f"Delete {', '.join(map(self.collection_name, uids))}. {error}") from error
+
     def close(self) -> None:
         with self._shared.lock:
             self._closed = True

@@ -103,6 +103,13 @@ class QdrantIndex(forks.Locking):
         LocalIndex(self._book, self._embedders).drop()
         self._collection.drop()
 
+    def memory(self) -> int | None:
+        return 0
+
+    def unload(self) -> None:
+        with self._lock:
+            self._counts.clear()
+
     def close(self) -> None:
         pass
 
@@ -228,14 +235,14 @@ class _WholeBookColumn(TokenColumn):
             self._fetch()
         return self.counts.rarity(self.name)
 
-    def _masses(self, power: int) -> Array:
-        def measured() -> Array:
+    def _row_weights(self, power: int) -> Array:
+        def compute() -> Array:
             codes, rows = self.postings.everything()
             rarity = self.rarity()
             holding = np.array([rarity.holding(token) if power else 0 for token in self.vocabulary.tokens])
             return np.bincount(rows, (rarity.of_count(holding) ** power)[codes], len(self.sizes.data))
 
-        return self._population().memo.get_or_make((self, "masses", power), measured)
+        return self._population().memo.get_or_make((self, "masses", power), compute)
 
 
 class _SetColumn(_WholeBookColumn, SetColumn):
