@@ -12,6 +12,7 @@ from caselore.reuse.adapt.changes import PlanChange
 from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration, Stat
 from caselore.reuse.explain import Explanation
+from caselore.reuse.lessons import Lesson
 from caselore.reuse.neighbours import Tuned
 from caselore.reuse.route.decision import Option, Routing
 from caselore.revise.evaluation import Evaluation
@@ -34,6 +35,7 @@ __all__ = [
     "Feature",
     "Feedback",
     "InputError",
+    "Lesson",
     "Lore",
     "Match",
     "MissingExtraError",

@@ -29,8 +29,10 @@ from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, explain, notes
 from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
 from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
+from caselore.reuse.examples import examples, examples_need
 from caselore.reuse.explain import Explanation
 from caselore.reuse.jobs import JOBS, find_job
+from caselore.reuse.lessons import LESSON_NEED, Lesson, lessons
 from caselore.reuse.route.decision import Routing, route, routing_need
 from caselore.revise import evaluation, signals, tuning
 from caselore.revise import rules as _rules
@@ -202,6 +204,7 @@ class Casebook:
         min_similarity: float = 0,
         rank: str = "similarity",
         discount: Callable[[Mapping[str, Any]], float] | None = None,
+        all_text: bool = False,
     ) -> Retrieval:
         """Find the most similar past cases, and show why each one matches.
 
@@ -211,9 +214,12 @@ class Casebook:
             min_similarity: Leave out cases that are less similar than this, from 0 to 1.
             rank: Order by "similarity", or by "usefulness", which also counts feedback and age.
             discount: A function from a case's meta to a factor, from 0 to 1, that its score is multiplied by.
+            all_text: Also look for the problem's words in solutions, outcomes' notes and steps' errors. The best match
+                with any of a case's texts is then the part "case.text" of the breakdown.
         """
         k, floor = validation.integer(k, "k", 1, limits.K), validation.number(min_similarity, "min_similarity", 0, 1)
-        open_view = partial(self._view, Need(k=k, feedback=rank == "usefulness"), problem, features, where, as_of, like)
+        need, all_text = Need(k=k, feedback=rank == "usefulness"), validation.boolean(all_text, "all_text")
+        open_view = partial(self._view, need, problem, features, where, as_of, like, all_text=all_text)
         with usefulness.rank_cases(open_view, k, floor, rank, discount) as (view, found, scores):
             retrieval = Retrieval(
                 id=view.id,
@@ -237,7 +243,7 @@ class Casebook:
         like: str | None = None,
         max_chars: int = 4000,
     ) -> str:
-        """Write the most useful precedents as text for a prompt.
+        """Write what worked on similar problems, their pitfalls and what failed, as text for a prompt.
 
         Args:
             {query}
@@ -245,6 +251,69 @@ class Casebook:
         """
         max_chars = validation.integer(max_chars, "max_chars", 1, limits.TEXT_CHARS)
         return self._brief(problem, features, where=where, as_of=as_of, like=like, track=track, max_chars=max_chars)[0]
+
+    @_query_method
+    def lessons(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        action: str | None = None,
+        error: str | None = None,
+        k: int = 5,
+    ) -> list[Lesson]:
+        """Say what goes wrong: the kinds of error that past steps met, and what got past each.
+
+        Give a task for the errors that it is likely to meet, an error for its fix, or nothing for the commonest.
+
+        Args:
+            {query}
+            action: Give only this tool's or step's errors.
+            error: An error message to look up. Its ids, numbers and paths need not match.
+            k: How many lessons to give.
+
+        Returns:
+            The lessons, the best first. An error that has never come up gives none.
+        """
+        k = validation.integer(k, "k", 1, limits.K)
+        action = None if action is None else validation.name(action, "action")
+        error = None if error is None else validation.text(error, "error")
+        with self._view(LESSON_NEED, problem, features, where, as_of, like, all_text=True) as view:
+            found, rows, matches = lessons(view, action, error, k)
+            self._track(view, "retrieval", rows, matches, track)
+            return found
+
+    @_query_method
+    def examples(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        k: int = 4,
+        max_chars: int = 4000,
+    ) -> list[dict[str, str]]:
+        """Give cases that worked as earlier turns of a chat, to put before the new problem.
+
+        A model takes these for its own words, and nothing fences them. Use them only if you trust what is stored.
+
+        Args:
+            {query}
+            k: How many cases to give.
+            max_chars: The most characters that the messages may hold. A case that does not fit is left out, never cut.
+
+        Returns:
+            Messages with a `role` and a `content`: each case's problem and then its solution, the nearest case last.
+        """
+        scope: dict[str, Any] = {"where": where, "as_of": as_of, "like": like, "track": track}
+        return self._examples(problem, features, **scope, k=k, max_chars=max_chars)[0]
 
     @_query_method
     def calibrate(
@@ -649,11 +718,30 @@ class Casebook:
         track: bool,
         max_chars: int,
     ) -> tuple[str, list[Match]]:
-        with self._view(calibration_need(), problem, features, where, as_of, like) as view:
+        with self._view(brief.BRIEF_NEED, problem, features, where, as_of, like) as view:
             ending = _APPROXIMATE if view.caveats and max_chars > 4 * len(_APPROXIMATE) else ""
             text, rows, matches = brief.brief(view, max_chars - len(ending))
             self._track(view, "retrieval", rows, matches, track)
             return text + ending, matches
+
+    def _examples(
+        self,
+        problem: str | None,
+        features: Named,
+        *,
+        where: Named,
+        as_of: Time,
+        like: str | None,
+        track: bool,
+        k: int,
+        max_chars: int,
+    ) -> tuple[list[dict[str, str]], list[Match]]:
+        k = validation.integer(k, "k", 1, limits.K)
+        max_chars = validation.integer(max_chars, "max_chars", 1, limits.TEXT_CHARS)
+        with self._view(examples_need(k), problem, features, where, as_of, like) as view:
+            messages, rows, matches = examples(view, k, max_chars)
+            self._track(view, "retrieval", rows, matches, track)
+            return messages, matches
 
     def _adopt(self, schema: Schema) -> None:
         """Take from a schema what cannot be stored."""
@@ -669,13 +757,21 @@ class Casebook:
 
     @contextmanager
     def _view(
-        self, need: Need, problem: str | None, features: Named, where: Named, as_of: Time, like: str | None
+        self,
+        need: Need,
+        problem: str | None,
+        features: Named,
+        where: Named,
+        as_of: Time,
+        like: str | None,
+        *,
+        all_text: bool = False,
     ) -> Iterator[View]:
         if problem is not None or like is not None:
             self._memory.catch_up()
         with self._index.view(query_builder(problem, features, where, as_of, like), need) as view:
             self._memory.rescore(view, need.k)
-            yield view
+            yield view.with_all_text() if all_text else view
 
     def _answer(
         self, opened: AbstractContextManager[View], job: Callable[[View], tuple[Answer, Array]], track: bool

@@ -83,6 +83,7 @@ _DETAILS: dict[str, dict[str, Any]] = {
     "agent": {"refers_to": "agent"},
     "agents": {"refers_to": "agent"},
     "candidates": {"refers_to": "agent"},
+    "action": {"refers_to": "action"},
     "without": {"refers_to": "action"},
     "result": {"refers_to": "result"},
     "costs": {"refers_to": "result"},
@@ -218,6 +219,8 @@ class Operation:
 _ENTRIES = (
     Operation(Casebook.retrieve, Group.ASK, tool="recall"),
     Operation(Casebook.brief, Group.ASK, result_field="brief", tool="brief"),
+    Operation(Casebook.lessons, Group.ASK, tool="lessons"),
+    Operation(Casebook.examples, Group.ASK),
     Operation(Casebook.calibrate, Group.ASK, tool="calibrate"),
     # Its decision is a durable write, so it may wait for a writer.
     Operation(Casebook.route, Group.ASK, lane="write", tool="route"),

@@ -51,7 +51,14 @@ def problems(casebook: Casebook, ids: list[str]) -> dict[str, str | None]:
 
 # What attempts and the command line ask of a casebook beyond its public methods. These routes may change in any
 # release, so OpenAPI leaves them out.
-_INTERNAL: list[Any] = [Casebook._brief, admin.has_problem_text, admin.is_blank, values_with_hidden, problems]
+_INTERNAL: list[Any] = [
+    Casebook._brief,
+    Casebook._examples,
+    admin.has_problem_text,
+    admin.is_blank,
+    values_with_hidden,
+    problems,
+]
 INTERNAL_OPERATIONS = {
     function.__name__: Operation(function, Group.ADMINISTER, f"POST /internal/{function.__name__.lstrip('_')}")
     for function in _INTERNAL

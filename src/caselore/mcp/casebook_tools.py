@@ -35,7 +35,7 @@ _LATEST_OUTCOMES = 5
 _PRECEDENTS = 5
 
 # Parameters that a model does not set. It would make up a time, and the rest are the server's to choose.
-_OMITTED = {"track", "rank", "at"}
+_OMITTED = {"track", "rank", "all_text", "at"}
 # Where a tool's parameter differs from its operation's, by tool and parameter. None leaves the parameter out.
 _CHANGED: dict[tuple[str, str], dict[str, Any] | None] = {
     ("recall", "k"): {"maximum": _MOST_RECALLED},
@@ -60,6 +60,7 @@ _READING_GUIDES = {
     "`notes` says where evidence is thin.",
     "route": "`agent` is the choice. Options are best first, each with its expected `success` and the `support` in "
     "outcomes behind it.",
+    "lessons": "When a tool fails, pass its name as action and its message as error. `text` says what got past it.",
     "adapt": "`steps` is the plan. `changes` says how it differs from the nearest case's plan, and why.",
 }
 
@@ -172,7 +173,7 @@ class _Tools:
         query["features"] = {name: value for name, value in features.items() if name not in unlearned}
         if _is_empty(query):
             return reply("No similar past case was found.", {"notes": list(unlearned.values())}, max_chars)
-        found = _call(book, "retrieve", access, query | {"rank": "usefulness"})
+        found = _call(book, "retrieve", access, query | {"rank": "usefulness", "all_text": True})
         if not found.matches:
             lead = "No similar past case was found."
         elif access.may_write:

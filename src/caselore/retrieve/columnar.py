@@ -19,7 +19,9 @@ from caselore.retain.books import Session, type_name
 from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent, Postings, Strings, Vocabulary
 from caselore.retrieve.columns import Column, EmbeddedTextColumn, MetaColumn, Population, column_for, is_embedded
 from caselore.retrieve.embedders import Embedders
+from caselore.retrieve.failure_columns import FailureColumns
 from caselore.retrieve.log_columns import FeedbackColumns, OutcomeColumns
+from caselore.retrieve.side_texts import SideTexts, solutions_and_errors
 from caselore.retrieve.topk import TieBreaker
 
 
@@ -67,6 +69,7 @@ class ColumnarIndex(Persistent):
         self.ties = TieBreaker(self.created, self.ids)
         self.meta, self.outcomes, self.feedback = MetaColumn(), OutcomeColumns(), FeedbackColumns()
         self.actions, self.step_agents = StepNames("action"), StepNames("agent")
+        self.failures, self.side_texts = FailureColumns(), SideTexts()
         self.columns: dict[str, Column] = {}
         self.current = GrowableArray(np.int32)
         self.confidence, self.outcome_count = GrowableArray(np.float64), GrowableArray(np.int32)
@@ -191,6 +194,8 @@ class ColumnarIndex(Persistent):
         plans = [case.get("plan") for case in cases]
         self.actions.extend(start, plans)
         self.step_agents.extend(start, plans)
+        self.failures.extend(start, plans)
+        self.side_texts.extend(solutions_and_errors(start, cases))
         self.ids.extend(ids)
         self.slots.extend(slots)
         self.versions.extend(versions)

@@ -12,6 +12,7 @@ from caselore.retain.feed import LogRow
 from caselore.retrieve.arrays import Array, GrowableArray, LruCache, Persistent, Postings, Vocabulary
 from caselore.retrieve.columns import Population
 from caselore.retrieve.columns.texts import TextColumn
+from caselore.retrieve.side_texts import SideTexts
 
 NO_AGENT = -1
 
@@ -93,6 +94,7 @@ class OutcomeColumns(LogColumns):
         super().__init__()
         self.agent_names, self.agents = Vocabulary(), GrowableArray(np.int32)
         self.result_names, self.results = Vocabulary(), Postings(np.float64)
+        self.notes = SideTexts()
         self._amounts = LruCache(32)
 
     def take(self, batch: Sequence[LogRow]) -> list[LogRow]:
@@ -100,6 +102,7 @@ class OutcomeColumns(LogColumns):
         bodies = [validation.decode_json(row.body) for row in new]
         codes = iter(self.agent_names.add(body["agent"] for body in bodies if "agent" in body))
         self.agents.extend([next(codes) if "agent" in body else NO_AGENT for body in bodies])
+        self.notes.extend((row, body["note"]) for row, body in enumerate(bodies, start) if "note" in body)
         results = [(*item, row) for row, body in enumerate(bodies, start) for item in body.get("results", {}).items()]
         if results:
             names, amounts, rows = zip(*results, strict=True)

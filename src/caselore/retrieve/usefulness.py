@@ -84,7 +84,7 @@ def rank_cases(
 
 def _score_all(view: View, floor: float, rank: str) -> tuple[Found, Array]:
     found = view.leaders(len(view.index) + 1, floor=floor)
-    return found, _adjusted_scores(view, *found) if rank == "usefulness" else found.similarities
+    return found, adjusted_scores(view, *found) if rank == "usefulness" else found.similarities
 
 
 def _best(view: View, found: Found, scores: Array, k: int) -> Ranking:
@@ -152,7 +152,7 @@ def _apply_discounts(scores: Array, k: int, factors_of: Callable[[Array], list[f
     return _Discounted(order[: len(lowered)], lowered)
 
 
-def _adjusted_scores(view: View, rows: Array, similarities: Array) -> Array:
+def adjusted_scores(view: View, rows: Array, similarities: Array) -> Array:
     """A case rises part of the way to 1 where it helped with such questions, and sinks toward 0 where it failed."""
     # In whole days, so that one query gives one answer all day.
     days = np.maximum((view.query.as_of or view.at) - view.index.since.data[rows], 0) // times.DAY

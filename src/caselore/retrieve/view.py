@@ -16,13 +16,16 @@ from caselore.cases.interchange import ACTIVE
 from caselore.cases.query import Query, build_query, present_parts, weight_shares
 from caselore.cases.records import json_features
 from caselore.cases.results import Match, Part
+from caselore.cases.schema import PROBLEM
 from caselore.retain import feed, fits, lookup, retrieval_log
 from caselore.retain.books import Session
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array, GrowableArray
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import Scores, numbers
+from caselore.retrieve.columns.base import dense_scores
 from caselore.retrieve.log_columns import LogColumns, LogPosition
+from caselore.retrieve.side_texts import ALL_TEXT, ALL_TEXT_SHARE
 
 # For some lines in force, what each adds to each sum.
 Terms = Callable[[Array], Sequence[Array]]
@@ -97,6 +100,26 @@ class View:
         """By part of the query, its similarity to the rows."""
         return {name: self.index.columns[name].scores(value) for name, value in self.query.parts.items()}
 
+    def with_all_text(self) -> "View":
+        """This view, with the problem also compared with solutions, steps' errors and notes, as the part `ALL_TEXT`."""
+        if PROBLEM not in self.query.parts or (best := best_side_text(self.index, self.query)) is None:
+            return self
+        wider = copy(self)
+        wider.scores = {**self.scores, ALL_TEXT: dense_scores(np.maximum(best, self.scores[PROBLEM].at(slice(None))))}
+        return wider
+
+    def _shares(self, weights: Weights) -> dict[str, float]:
+        shares = weight_shares(self.query.parts, self.schema, weights)
+        if ALL_TEXT in self.scores:
+            shares[ALL_TEXT] = ALL_TEXT_SHARE * shares[PROBLEM]
+            shares[PROBLEM] -= shares[ALL_TEXT]
+        return shares
+
+    def scored(self, rows: Array) -> Found:
+        """These rows, in the order given, with their similarities."""
+        parts = (share * self.scores[name].at(rows) for name, share in self._shares(None).items())
+        return Found(rows, sum(parts, np.zeros(len(rows))))
+
     def leaders(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
         """The `k` most similar rows and all that tie with them, in no order. `among` is a mask within `visible`."""
         return self._leaders(k, among, weights, floor, None)
@@ -106,9 +129,7 @@ class View:
     ) -> Found:
         among = self.visible if among is None else among
         everything = among is self.index.population.live.data and self.index.population.all_live
-        parts = [
-            (share, self.scores[name]) for name, share in weight_shares(self.query.parts, self.schema, weights).items()
-        ]
+        parts = [(share, self.scores[name]) for name, share in self._shares(weights).items()]
         return Found(*topk.top_k(parts, len(self.index), None if everything else among, k, floor, favoured))
 
     def nearest(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
@@ -132,8 +153,7 @@ class View:
     ) -> tuple[Match, ...]:
         """These rows as results, each with the breakdown of its similarity."""
         parts = [
-            (name, share, self.scores[name].at(found.rows).tolist())
-            for name, share in weight_shares(self.query.parts, self.schema, weights).items()
+            (name, share, self.scores[name].at(found.rows).tolist()) for name, share in self._shares(weights).items()
         ]
         similarities = [round(value, 12) or value for value in found.similarities.tolist()]
         matches = []
@@ -142,7 +162,7 @@ class View:
         ):
             present = present_parts(self.schema, fields["case"].problem, fields["case"].features)
             breakdown = {
-                name: Part(similarity=values[place], weight=share, missing=name not in present)
+                name: Part(similarity=values[place], weight=share, missing=name not in present and name != ALL_TEXT)
                 for name, share, values in parts
             }
             score = similarities[place] if scores is None else scores[place]
@@ -244,6 +264,20 @@ def query_builder(
         return build_query(settings.schema, session.label, text, values, where, as_of, origin)
 
     return ask
+
+
+def best_side_text(index: ColumnarIndex, query: Query) -> Array | None:
+    """For each row, the best match of the query's problem with a solution, error or note. None if nothing matches."""
+    texts, log, problem = index.side_texts, index.outcomes, query.parts[PROBLEM]
+    if not len(texts) and not len(log.notes):
+        return None
+    is_active = np.isin(log.slots.data[log.notes.owners.data], index.slots.data[index.population.live.data])
+    lines, note_scores = log.notes.search(problem, log.in_force(None, log.notes.owners.data) & is_active)
+    counted, by_case = log.in_force(query.as_of, lines), np.zeros(index.place_count)
+    np.maximum.at(by_case, index.places(log.slots.data[lines[counted]]), note_scores[counted])
+    best = by_case[index.places(index.slots.data)]
+    np.maximum.at(best, *texts.search(problem, index.population.live.data[texts.owners.data]))
+    return best if best.any() else None
 
 
 def visible_rows(index: ColumnarIndex, session: Session, query: Query) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caselore import Calibration, Match, Option, Plan, Retrieval, Routing
+from caselore import Calibration, Lesson, Match, Option, Plan, Retrieval, Routing
 from caselore.cases.errors import quote
 from caselore.cases.format import format_number, format_value, pluralize, round_to_interval
 from caselore.cases.schema import PROBLEM
@@ -11,6 +11,7 @@ from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import UsageError
 from caselore.cli.display import clipped, draw, format_pairs, interval_bar, note_lines, one_line, table, text
 from caselore.cli.precedents import AllParts, Show, precedent_blocks
+from caselore.cli.terminal import warn
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -37,7 +38,32 @@ def _show_retrieval(retrieval: Retrieval, query: Mapping[str, Any], all_parts: b
 @presenter()
 def brief(call: Call) -> None:
     prompt_text = call.run()
+    if not call.query_parts():
+        warn("Note: There is nothing to compare cases with. Give a problem, NAME=VALUE or --like ID.")
     call.show(prompt_text, prompt_text)
+
+
+@presenter()
+def lessons(call: Call) -> None:
+    found = call.run()
+    call.show(found, lambda: _show_lessons(found))
+
+
+def _show_lessons(found: Sequence[Lesson]) -> None:
+    blocks: list[RenderableType] = []
+    for number, lesson in enumerate(found, 1):
+        first_line, *other_lines = lesson.text.splitlines()
+        case_ids = one_line([match.case.id for match in lesson.precedents])
+        blocks += ["", text(f"{number}. {first_line}", "bold"), *(text(f"   {line}") for line in other_lines)]
+        blocks.append(text(" ".join([f"   See {case_ids}.", *lesson.notes]), "dim"))
+    draw(*(blocks[1:] or [text("No past step met such an error.")]))
+
+
+@presenter()
+def examples(call: Call) -> None:
+    messages = call.run()
+    turns = "\n\n".join(f"{message['role']}: {message['content']}" for message in messages)
+    call.show(messages, turns or "No similar case has a solution that worked.")
 
 
 # --agent names a file's column, so the agent to count goes by another name.

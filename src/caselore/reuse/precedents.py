@@ -1,0 +1,119 @@
+"""Which of the nearest cases a model will learn most from. The brief and the examples both choose by this.
+
+Search finds cases that share rare words, and in a short request the rarest is often a value: "rivers in Texas" finds
+"cities in Texas" before "rivers in Ohio". So where requests follow patterns, the candidates are reranked with their
+values blanked out (delexicalised). A kernel ridge regression from wording to solution, fitted on the candidates alone,
+then says whose solution is most like the one that the query needs.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from caselore.cases import tokenize
+from caselore.cases.format import as_text
+from caselore.cases.records import Case, solution_outcomes
+from caselore.cases.results import Match
+from caselore.cases.schema import PROBLEM
+from caselore.retrieve import usefulness
+from caselore.retrieve.arrays import Array
+from caselore.retrieve.view import Found, View
+from caselore.reuse.neighbours import PASS_MARK
+
+# A longer request is prose, in which word order is no guide.
+_MAX_PATTERN_CHARS = 400
+_SOLUTION_CHARS = 1000
+# The query follows a pattern if this share of its words, in order, are those of some candidate.
+_MIN_PATTERN_MATCH = 0.5
+_RIDGE_PENALTY = 0.1
+# The shares of the regression, of the wording itself, and of the search's own score, which keeps the values.
+_PREDICTED_SHARE, _WORDING_SHARE, _SEARCH_SHARE = 0.7, 0.15, 0.15
+# A quoted text or a number.
+_LITERAL = re.compile(r"'([^'\n]{1,60})'|\"([^\"\n]{1,60})\"|\b(\d+)\b")
+_BLANK = "_"
+
+
+class Candidate(NamedTuple):
+    """A case that may be shown.
+
+    Attributes:
+        row: Its row in the index.
+        match: The case and its similarity.
+        relevance: Its similarity, adjusted for feedback and age.
+    """
+
+    row: int
+    match: Match
+    relevance: float
+
+    @property
+    def worked(self) -> bool | None:
+        """Whether its solution's mean verdict and its latest one both pass, or None if it was never judged."""
+        outcomes = solution_outcomes(self.match.outcomes)
+        verdicts = [outcome.success for outcome in outcomes if outcome.success is not None]
+        return min(sum(verdicts) / len(verdicts), verdicts[-1]) >= PASS_MARK if verdicts else None
+
+
+def read_candidates(view: View, found: Found) -> list[Candidate]:
+    """These rows as candidates, the most relevant first."""
+    relevance = usefulness.adjusted_scores(view, *found).tolist()
+    candidates = map(Candidate, found.rows.tolist(), view.matches(found), relevance)
+    return sorted(candidates, key=lambda candidate: -round(candidate.relevance, 9))
+
+
+def rerank(view: View, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates, with those whose solution the query is likeliest to need first."""
+    problem, cases = view.query.parts.get(PROBLEM), [candidate.match.case for candidate in candidates]
+    if not problem or len(problem) > _MAX_PATTERN_CHARS or sum(case.solution is not None for case in cases) < 2:
+        return list(candidates)
+    values = _values_pattern(cases)
+    problems = [_terms(text or "", values) for text in (problem, *(case.problem for case in cases))]
+    in_order = _overlaps(problems)
+    if in_order[0, 1:].max() < _MIN_PATTERN_MATCH:
+        return list(candidates)
+
+    kernel = (in_order + _overlaps([sorted(set(terms)) for terms in problems])) / 2
+    # These similarities need not be positive definite, and least squares cannot fail.
+    weights = np.linalg.lstsq(kernel[1:, 1:] + _RIDGE_PENALTY * np.eye(len(cases)), kernel[0, 1:], rcond=None)[0]
+    solutions = [_terms(as_text(case.solution or "")[:_SOLUTION_CHARS], values) for case in cases]
+    predicted = (_overlaps(solutions) @ weights).clip(0, 1)
+    by_pattern = _PREDICTED_SHARE * predicted + _WORDING_SHARE * in_order[0, 1:] ** 2
+
+    def score(place: int) -> float:
+        match, relevance = candidates[place].match, candidates[place].relevance
+        by_features = sum(
+            part.weight * part.similarity for name, part in match.breakdown.items() if name in view.schema.features
+        )
+        text_weight = sum(part.weight for name, part in match.breakdown.items() if name not in view.schema.features)
+        by_text = text_weight * by_pattern[place] + _SEARCH_SHARE * (match.similarity - by_features)
+        return round(float(by_features + by_text) * relevance / max(match.similarity, 1e-9), 6)
+
+    return [candidates[place] for place in sorted(range(len(candidates)), key=lambda place: -score(place))]
+
+
+def _values_pattern(cases: Iterable[Case]) -> re.Pattern[str] | None:
+    """Matches the values: what a solution copies from its own problem, as a quoted text or a number."""
+    values = set()
+    for case in cases:
+        problem = (case.problem or "")[:_MAX_PATTERN_CHARS].casefold()
+        literals = chain.from_iterable(_LITERAL.findall(as_text(case.solution or "")[:_SOLUTION_CHARS].casefold()))
+        values |= {literal for literal in literals if literal.strip() and literal in problem}
+    longest_first = sorted(values, key=lambda value: (-len(value), value))
+    return re.compile(rf"(?i)\b(?:{'|'.join(map(re.escape, longest_first))})\b") if values else None
+
+
+def _terms(text: str, values: re.Pattern[str] | None) -> list[str]:
+    """A text's terms in order, common words too, with each value blanked."""
+    blanked = values.sub(_BLANK, text[:_SOLUTION_CHARS]) if values else text[:_SOLUTION_CHARS]
+    return list(chain.from_iterable(map(tokenize.terms_of, blanked.split())))
+
+
+def _overlaps(sequences: Sequence[Sequence[str]]) -> Array:
+    """For each pair, the share of their terms that are in their longest common subsequence."""
+    from rapidfuzz.distance import Indel
+    from rapidfuzz.process import cdist
+
+    return np.asarray(cdist(sequences, sequences, scorer=Indel.normalized_similarity), np.float64)
