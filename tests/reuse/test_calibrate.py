@@ -121,3 +121,29 @@ def test_a_subclass_of_number_is_estimated(memory):
     book = memory.casebook("jobs", Schema({"size": Area(), "kind": Category()}))
     book.retain_many(job(size, cost=n, kind=kind) for n in range(10) for size, kind in ((5, "a"), (50, "b")))
     assert book.calibrate(None, {"kind": "b"}).stats["size"].estimate == pytest.approx(50, rel=0.05)
+
+
+@pytest.mark.parametrize("count", [30, 300])
+def test_route_follows_the_trend_that_calibrate_does(jobs, count):
+    sizes = np.random.default_rng(0).uniform(3, 40, count).tolist()
+    # The dearer agent mostly takes the larger jobs.
+    agents = ["dear" if size > 20 or n % 5 == 0 else "cheap" for n, size in enumerate(sizes)]
+    jobs.retain_many(
+        job(size, size * (30 if agent == "dear" else 10), agent=agent, success=True)
+        for size, agent in zip(sizes, agents, strict=True)
+    )
+    for size in (2, 20, 60):
+        routed = {option.agent: option.results["cost"] for option in jobs.route(None, {"size": size}).options}
+        assert routed == pytest.approx({"cheap": 10 * size, "dear": 30 * size}, rel=0.02)
+        calibrated = jobs.calibrate(None, {"size": size}, agent="dear").stats["cost"].estimate
+        assert calibrated == pytest.approx(routed["dear"], rel=0.02)
+
+
+@pytest.mark.parametrize("count", [6, 40, 300])
+@pytest.mark.parametrize("costs", [(0, 0), (1, 1), (0, 1), (1, 3)])
+def test_a_result_that_is_always_the_same_is_estimated_as_just_that(jobs, count, costs):
+    jobs.retain_many(job(5 + n / count, costs[n % 2], "ab"[n % 2], agent="ann") for n in range(count * 2))
+    for kind, cost in zip("ab", costs, strict=True):
+        stat = jobs.calibrate(None, {"kind": kind, "size": 5.5}).stats["cost"]
+        assert (stat.low, stat.estimate, stat.high) == (cost, cost, cost)
+        assert jobs.route(None, {"kind": kind, "size": 5.5}).options[0].results["cost"] == cost

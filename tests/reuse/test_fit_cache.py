@@ -1,6 +1,8 @@
 """Fits follow the history, and live routing starts from nothing."""
 
 import random
+import threading
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
@@ -8,6 +10,8 @@ import pytest
 import caselore
 from caselore import Category, InputError, Number, Schema
 from caselore.retrieve.leave_one_out import LeaveOneOut
+from caselore.retrieve.view import query_builder
+from caselore.reuse import fit_cache
 
 SCHEMA, ASKED = Schema({"kind": Category()}), {"kind": "p"}
 
@@ -30,19 +34,163 @@ def test_correcting_who_did_the_work_gives_the_answer_of_a_fresh_start(lore, loc
         assert book.route(None, ASKED).options == fresh.casebook("work").route(None, ASKED).options
 
 
+@pytest.fixture
+def fits(monkeypatch):
+    """The size of the pool of each fit that is made."""
+    sizes, search = [], LeaveOneOut.search
+    monkeypatch.setattr(LeaveOneOut, "search", lambda *given: sizes.append(len(given[2])) or search(*given))
+    return sizes
+
+
+WIDE = Schema({"kind": Category(), **{name: Number() for name in "abcde"}})
+
+
+def jobs(count, start=0):
+    for n in range(start, start + count):
+        chance = random.Random(n)
+        features = {"kind": chance.choice("pq"), **{name: chance.uniform(1, 9) for name in "abcde"}}
+        cost, agent = features["a"] * chance.lognormvariate(0, 0.2), chance.choice("AB")
+        success = chance.random() < (0.9 if (features["kind"] == "p") == (agent == "A") else 0.3)
+        outcome = {"key": "o", "agent": agent, "success": success, "results": {"cost": cost}}
+        yield {"id": str(n), "problem": f"job {n % 17} {n % 5}", "features": features, "outcomes": [outcome]}
+
+
+def query(n):
+    (case,) = jobs(1, n)
+    return case["problem"], case["features"]
+
+
+def test_one_fit_serves_filters_like_gaps_and_a_few_writes(memory, fits):
+    book = memory.casebook("work", WIDE)
+    book.retain_many(jobs(300))
+    problem, features = query(1000)
+    book.route(problem, features)
+    book.route(like="3")
+    book.route(problem, features, where={"kind": "p"})
+    book.route(problem, features | {"b": None, "c": None})
+    book.retire("5")
+    book.retain_many(jobs(10, 300))
+    book.route(problem, features)
+    assert fits == [300]
+
+
 @pytest.mark.parametrize("job", ["route", "calibrate"])
-def test_a_fit_outlasts_a_few_more_outcomes_and_other_kinds_of_query(memory, monkeypatch, job):
-    book, fits, fit = memory.casebook("work", SCHEMA), [], LeaveOneOut.search
-    book.retain_many(history())
-    ask = getattr(book, job)
-    ask(None, ASKED)
-    ask(like="3")
-    monkeypatch.setattr(LeaveOneOut, "search", lambda *given: fits.append(1) or fit(*given))
-    for n in range(10):
-        book.record_outcome(str(n), 0.5, agent="B", results={"cost": 7})
-        ask(None, ASKED)
-    # The history is fitted again at 204 outcomes and at 210.
-    assert len(fits) == 2
+def test_a_new_process_loads_the_fit_and_answers_alike(location, fits, job):
+    def ask(count, start):
+        with caselore.open(location) as lore:
+            book = lore.casebook("work", WIDE)
+            book.retain_many(jobs(count, start))
+            return flattened(getattr(book, job)(*query(1000)).to_dict())
+
+    assert ask(200, 0) == ask(0, 0)
+    assert ask(25, 200) == ask(0, 0)
+    assert fits == [200, 225]
+
+
+def test_erasing_a_case_discards_the_fit(lore, fits):
+    book = lore.casebook("work", WIDE)
+    book.retain_many(jobs(150))
+    book.calibrate(*query(1000))
+    book.erase("3")
+    book.calibrate(*query(1000))
+    assert fits == [150, 149]
+
+
+@pytest.mark.parametrize("count", [40, 200])
+@pytest.mark.parametrize("how", ["like", "retire"])
+def test_a_wild_case_that_is_left_out_does_not_inform_the_answer(memory, count, how):
+    def answers(name, wild):
+        book, cases = memory.casebook(name, WIDE), list(jobs(count))
+        cases[3]["outcomes"][0]["results"]["cost"] *= wild
+        book.retain_many(cases)
+        book.calibrate(*query(3)), book.route(*query(3))
+        if how == "retire":
+            book.retire("3")
+        asked = {"like": "3"} if how == "like" else dict(zip(("problem", "features"), query(3), strict=True))
+        stat, options = book.calibrate(**asked).stats["cost"], book.route(**asked).options
+        assert "3" not in stat.precedents
+        return [stat.estimate, stat.low, stat.high, *sorted(option.results["cost"] for option in options)]
+
+    assert answers("wild", 1e6) == pytest.approx(answers("tame", 1), rel=1e-9 if count <= 100 else 0.05)
+
+
+def test_a_fit_for_the_past_has_not_seen_the_future(memory):
+    def estimate(name, later_factor):
+        book, cases = memory.casebook(name, WIDE), list(jobs(300))
+        for n, case in enumerate(cases):
+            case["created_at"] = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=n)
+            case["outcomes"][0]["results"]["cost"] *= later_factor ** (n % 3) if n > 200 else 1
+        book.retain_many(cases)
+        book.calibrate(*query(1000))
+        return book.calibrate(*query(1000), as_of=cases[200]["created_at"]).stats["cost"]
+
+    assert estimate("calm", 1) == estimate("wild", 50)
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """An event that fits wait for."""
+    release, search = threading.Event(), LeaveOneOut.search
+    monkeypatch.setattr(LeaveOneOut, "search", lambda *given: release.wait(60) and search(*given))
+    yield release
+    release.set()
+
+
+def test_queries_and_writes_go_on_while_a_refit_is_stuck(lore, held):
+    book = lore.casebook("work", WIDE)
+    book.retain_many(jobs(150))
+    held.set()
+    book.route(*query(1000))
+    held.clear()
+    for case in jobs(40, 150):
+        book.retain(case)
+        assert not book.route(*query(1000)).notes
+    assert any(thread.name == "caselore fit" for thread in threading.enumerate())
+    held.set()
+
+
+def test_with_no_fit_ready_defaults_answer_with_a_note(lore, held, monkeypatch):
+    monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 0.01)
+    book = lore.casebook("work", WIDE)
+    book.retain_many(jobs(150))
+    routing, calibration = book.route(*query(1000)), book.calibrate(*query(1000))
+    assert all("still being fitted" in answer.notes[0] for answer in (routing, calibration))
+    assert calibration.stats["cost"].min <= calibration.stats["cost"].estimate <= calibration.stats["cost"].max
+    held.set()
+    for thread in threading.enumerate():
+        if thread.name == "caselore fit":
+            thread.join()
+    assert book.calibrate(*query(1000)).stats["cost"].low is not None
+
+
+def test_background_fits_give_the_answers_of_fits_made_at_once(tmp_path, monkeypatch):
+    # However busy the machine, no fit counts as late.
+    monkeypatch.setattr(fit_cache, "_GRACE_SECONDS", 30)
+
+    def live(location):
+        with caselore.open(location) as lore:
+            book, answers = lore.casebook("work", WIDE), []
+            book.retain_many(jobs(110))
+            for case in jobs(50, 110):
+                answers.append(book.route(case["problem"], case["features"], track=False).options)
+                book.retain(case | {"created_at": "2026-01-01"})
+            return [[option.success for option in options] for options in answers]
+
+    assert live(tmp_path / "lore.db") == live(":memory:")
+
+
+@pytest.mark.parametrize("embedder", [None, lambda texts: [[len(text) % 7, text.count("1"), 1] for text in texts]])
+def test_leave_one_out_similarities_are_those_of_a_search(memory, embedder):
+    chance, words = random.Random(0), ["the", "of", *(f"word{n}" for n in range(300))]
+    texts = [" ".join(chance.choices(words, k=chance.choice([1, 3, 30, 900]))) for _ in range(40)] + ["the of"] * 2
+    book = memory.casebook("texts", Schema(problem=caselore.Text(embedder=embedder)))
+    book.retain_many({"id": str(n), "problem": text} for n, text in enumerate([*texts, "retired word1"]))
+    book.retire(str(len(texts)))
+    with book._index.view(query_builder()) as view:
+        sample = LeaveOneOut.search(view, ["problem"], view.visible.nonzero()[0], 3, None)
+    for n, similarities in enumerate(sample.similarities.tolist()):
+        found = [match.similarity for match in book.retrieve(like=str(n), k=3).matches]
+        assert similarities == pytest.approx(found + [0] * (3 - len(found)), abs=1e-5)
 
 
 def flattened(answer):

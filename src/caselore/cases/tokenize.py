@@ -100,6 +100,10 @@ def passage_starts(terms: int) -> list[int]:
     return [*range(0, terms - PASSAGE, PASSAGE // 2), terms - PASSAGE] if terms > _MAX_WITHOUT_PASSAGES else []
 
 
+def is_stop_term(term: str) -> bool:
+    return term[0] == _STOP_MARK
+
+
 def adds_length(term: str) -> bool:
     return term[0] not in (_IDENTIFIER_MARK, _STOP_MARK)
 

@@ -14,6 +14,7 @@ from caselore.retrieve import index_file, value_counts
 from caselore.retrieve.arrays import estimate_bytes
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.embedders import Embedders
+from caselore.retrieve.fitter import Fitter
 from caselore.retrieve.view import View
 
 # Catching up on fewer changes than this share of the rows is cheaper than saving them all.
@@ -92,13 +93,14 @@ class LocalIndex(forks.Locking):
         self._index: ColumnarIndex | None = None
         self._size: int | None = 0
         self._thread = threading.local()
+        self._fitter = Fitter(book)
         super().__init__()
 
     @contextmanager
     def view(self, ask: Callable[[Session], Query], need: Need = NEAREST) -> Iterator[View]:
         with self._reading() as session:
             query = ask(session)
-            yield View(self._catch_up(session), session, query, self._reading)
+            yield View(self._catch_up(session), session, query, self._reading, self._fitter)
 
     def values(self, name: str) -> dict[Any, int]:
         with self._reading() as session:
@@ -131,6 +133,7 @@ class LocalIndex(forks.Locking):
             index_file.replace(index, self._book, self._path)
 
     def close(self) -> None:
+        self._fitter.close()
         if (index := self._take_unsaved()) is not None and self._path:
             with suppress(OSError):
                 # Drafts that a killed process left. Listing the folder for them would be too slow for `unload`.

@@ -4,8 +4,8 @@ Jobs fit and check their models on these, since each case's true answer is known
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
 from functools import cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,12 @@ import numpy as np
 from caselore.cases.query import present_parts, weight_shares
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.columns import Population
 from caselore.retrieve.view import View, Weights
 
 # A fit compares about this many pairs of cases, which bounds its time,
-_MAX_PAIRS = 25_000_000
+_MAX_PAIRS = 12_000_000
 # but uses enough probes for steady losses, and no more than would still improve them.
-_MIN_PROBES, _MAX_PROBES = 400, 2000
+MIN_PROBES, MAX_PROBES = 400, 2000
 # In a larger pool, one pruned search for each probe is quicker than scoring every pair.
 _MAX_DENSE_POOL = 20_000
 # Pairs are scored in blocks that fit the processor's cache.
@@ -44,16 +43,16 @@ class LeaveOneOut(NamedTuple):
     similarities: Array
 
     @classmethod
-    def search(cls, view: View, parts: Sequence[str], pool: Array, k: int, weights: Weights) -> "LeaveOneOut":
+    def search(
+        cls, view: View, parts: Sequence[str], pool: Array, k: int, weights: Weights, max_probes: int = MAX_PROBES
+    ) -> "LeaveOneOut":
         """Sample probes from `pool`, and find the `k` nearest neighbours of each."""
-        n_probes = max(_MIN_PROBES, min(_MAX_PROBES, _MAX_PAIRS // len(pool)))
+        n_probes = min(max_probes, max(MIN_PROBES, _MAX_PAIRS // len(pool)))
         probes = sample_positions(len(pool), n_probes)
         shares = weight_shares(dict.fromkeys(parts), view.schema, weights)
         shares = {name: share for name, share in shares.items() if share}
         search = _search_each if len(pool) > _MAX_DENSE_POOL else _score_all_pairs
-        corpus = rarity_corpus(view, parts, pool)
-        with nullcontext() if corpus is None else _rarity_from(view, corpus):
-            return cls(parts, pool, probes, *search(view, shares, pool, probes, k))
+        return cls(parts, pool, probes, *search(view, shares, pool, probes, k))
 
 
 def in_stored_order(view: View, mask: Array) -> Array:
@@ -67,18 +66,6 @@ def sample_positions(count: int, limit: int) -> Array:
     if count <= limit:
         return np.arange(count)
     return np.sort(np.random.default_rng(count).choice(count, limit, replace=False))
-
-
-def rarity_corpus(view: View, parts: Sequence[str], pool: Array) -> Array | None:
-    """The mask of rows that give words their inverse document frequency in a fit on `pool`.
-
-    Cases stored after the pool's last are left out, or every write would change the fit. None if no part is weighted
-    by rarity, or if the index takes its frequencies from elsewhere.
-    """
-    if not len(pool) or view.partial or not any(view.index.columns[name].uses_rarity for name in parts):
-        return None
-    slots = view.index.slots.data
-    return np.asarray(view.index.population.live.data & (slots <= slots[pool[-1]]))
 
 
 def similarity_tables(view: View, parts: Sequence[str], queries: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
@@ -111,13 +98,19 @@ def nearest_in_table(table: Array, probes: Array, k: int) -> tuple[Array, Array]
 
 
 def _score_all_pairs(view: View, shares: Mapping[str, float], pool: Array, probes: Array, k: int) -> tuple[Array, ...]:
+    # A text's table comes from one pass over its inverted lists, so it is made for all the probes at once.
+    texts = [name for name in shares if view.schema.parts[name].traits.text]
+    others = [name for name in shares if name not in texts]
+    text_tables = list(similarity_tables(view, texts, pool[probes], pool))
     n_blocks = min(len(probes), 1 + len(probes) * len(pool) // _BLOCK_PAIRS)
     blocks = []
-    for block in np.array_split(probes, n_blocks):
+    for positions in np.array_split(np.arange(len(probes)), n_blocks):
+        block = probes[positions]
         total = np.zeros((len(block), len(pool)), np.float32)
         present_share = np.zeros(len(block), np.float32)
-        tables = similarity_tables(view, list(shares), pool[block], pool)
-        for share, (table, present) in zip(shares.values(), tables, strict=True):
+        sliced = ((table[positions], present[positions]) for table, present in text_tables)
+        tables = chain(sliced, similarity_tables(view, others, pool[block], pool))
+        for share, (table, present) in zip(map(shares.__getitem__, texts + others), tables, strict=True):
             table *= share
             total += table
             present_share += present * np.float32(share)
@@ -144,16 +137,3 @@ def _search_each(view: View, shares: Mapping[str, float], pool: Array, probes: A
 
 def _stored_parts(view: View, rows: Array) -> list[dict[str, Any]]:
     return [present_parts(view.schema, body.get("problem"), body.get("features", {})) for body in view.bodies(rows)]
-
-
-@contextmanager
-def _rarity_from(view: View, corpus: Array) -> Iterator[None]:
-    """Within this context, words and set members are as rare as they are in the rows of `corpus`."""
-    population, substitute = view.index.population, Population()
-    substitute.live.replace(corpus)
-    # Every column holds this one object, so it is its contents that are swapped.
-    original, population.__dict__ = population.__dict__, substitute.__dict__
-    try:
-        yield
-    finally:
-        population.__dict__ = original

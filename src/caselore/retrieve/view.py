@@ -24,6 +24,7 @@ from caselore.retrieve.arrays import Array, GrowableArray
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import Scores, numbers
 from caselore.retrieve.columns.base import dense_scores
+from caselore.retrieve.fitter import Fitter, snapshot
 from caselore.retrieve.log_columns import LogColumns, LogPosition
 from caselore.retrieve.side_texts import ALL_TEXT, ALL_TEXT_SHARE
 
@@ -55,13 +56,18 @@ class View:
         schema: The casebook's schema.
         at: When it was asked.
         id: The id under which the answer is logged.
+        left_out: The slot of the case that the query is about, if there is one.
         scope: What decides which rows are visible: the filter, the time and the case left out.
         caveats: Why answers from this view are approximate, if they are.
-        horizon: If set, outcomes from this line of the log on are out of sight.
+        settings: The casebook's settings.
+        fitter: Runs fits in the background. None if the index holds only this query's candidates.
+        is_fit_pending: Whether the answer uses default settings, because a fit is not ready.
+        waiting_since: The wall and CPU clocks when the query began to wait for a fit, if it has.
     """
 
     caveats: tuple[str, ...] = ()
-    horizon: int | None = None
+    is_fit_pending = False
+    waiting_since: tuple[float, float] | None = None
 
     def __init__(
         self,
@@ -69,13 +75,16 @@ class View:
         session: Session,
         query: Query,
         reading: Callable[[], AbstractContextManager[Session]],
+        fitter: Fitter | None = None,
     ) -> None:
-        self.index, self.session, self.query = index, session, query
+        self.index, self.session, self.query, self.fitter = index, session, query, fitter
         self._reading, self._write = reading, (session.seq, session.stamp)
-        self.schema = session.settings.schema
+        self.settings, self.schema = session.settings, session.settings.schema
         self.at = times.now()
         self.id = retrieval_log.new_id(self.at)
-        self.scope = (validation.encode_json(query.asked.get("where")), query.as_of, query.origin)
+        # An attempt leaves out a case that seldom exists yet, and then it sees what any other query does.
+        self.left_out = None if query.origin is None else session.find([query.origin]).get(query.origin)
+        self.scope = (validation.encode_json(query.asked.get("where")), query.as_of, self.left_out)
 
     @contextmanager
     def reopen(self) -> Iterator[bool]:
@@ -88,7 +97,7 @@ class View:
 
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, which must not depend on the query's values, kept until the next write."""
-        return self.index.population.memo.get_or_make((self.scope, self.horizon, key), make)
+        return self.index.population.memo.get_or_make((self.scope, key), make)
 
     @cached_property
     def visible(self) -> Array:
@@ -140,6 +149,16 @@ class View:
     def ids(self, rows: Array) -> list[str]:
         return self.index.ids.get(rows)
 
+    def rows_of(self, slots: Array) -> Array:
+        """The visible row of each of these cases, or -1."""
+        index = self.index
+        if self.query.as_of is None and not self.partial:
+            rows = index.current.data[slots]
+            return np.where((rows >= 0) & self.visible[rows], rows, -1)
+        row_of_case = np.full(index.place_count, -1)
+        row_of_case[index.places(index.slots.data[self.visible])] = self.visible.nonzero()[0]
+        return np.asarray(row_of_case[index.places(slots)])
+
     def stored(self, rows: Array) -> tuple[list[int], list[int]]:
         """The slots and versions by which the store knows these rows."""
         return self.index.slots.data[rows].tolist(), self.index.versions.data[rows].tolist()
@@ -174,11 +193,21 @@ class View:
         """Whether the index holds only this query's candidates, and so does not follow the writes."""
         return self.index.seq != self.session.seq
 
-    def before(self, line: int) -> "View":
-        """This view without the outcomes from `line` of the log on."""
-        earlier = copy(self)
-        earlier.horizon = line
-        return earlier
+    def unfiltered(self, as_of: int | None) -> "View":
+        """A view of the whole casebook at that time, or with None now. Its query has no parts."""
+        whole = copy(self)
+        whole.query = replace(self.query, parts={}, conditions=(), as_of=as_of, origin=None, asked={})
+        whole.left_out, whole.scope = None, (validation.encode_json(None), as_of, None)
+        for name in ("visible", "scores"):
+            vars(whole).pop(name, None)
+        return whole
+
+    def frozen(self) -> "View":
+        """This view on a snapshot of the index, for use on another thread after the query has ended."""
+        frozen = copy(self)
+        frozen.__class__, frozen.index = _FrozenView, snapshot(self.index)
+        vars(frozen).pop("visible", None)
+        return frozen
 
     def observed(self, result: str | None, agent: str | None = None) -> Array:
         """For each row, its case's mean of a result, or with None of success. NaN if hidden or there is none."""
@@ -206,16 +235,6 @@ class View:
 
         return self.cached(("tried by", agent), tried)
 
-    def last_slot_of_write(self, slot: int) -> int:
-        """The slot of the last case that was stored by the same write as this one."""
-        return feed.last_slot_of_write(self.session, slot)
-
-    def last_line_of_write(self, log_row: int) -> int:
-        """The number of the last outcome that was stored by the same write as this row of `index.outcomes`."""
-        log = self.index.outcomes
-        slot, until, at, line = (int(column.data[log_row]) for column in (log.slots, log.until, log.at, log.numbers))
-        return feed.last_line_of_write(self.session, slot, until, at, line)
-
     def stored_fit(self, key: str) -> bytes | None:
         """The fit that some process has stored under this key, if any."""
         return fits.load(self.session, key)
@@ -226,10 +245,18 @@ class View:
 
     def _totals(self, key: Hashable, terms: Terms) -> list[Array]:
         log = self.index.outcomes
-        if self.query.as_of is None and self.horizon is None:
+        if self.query.as_of is None:
             return running_sums(self.index, log, key, terms)
-        lines = log.in_force(self.query.as_of) & (self.horizon is None or log.numbers.data < self.horizon)
-        return sums_by_case(self.index, log, lines.nonzero()[0], terms)
+        return sums_by_case(self.index, log, log.in_force(self.query.as_of).nonzero()[0], terms)
+
+
+class _FrozenView(View):
+    """Its `session` has ended, so it reads cases in transactions of its own. A version's content never changes."""
+
+    def bodies(self, rows: Array) -> list[dict[str, Any]]:
+        assert self.fitter is not None
+        with self.fitter.book.reading() as session:
+            return lookup.bodies(session, *self.stored(rows))
 
 
 class AttemptId(str):
@@ -286,8 +313,8 @@ def visible_rows(index: ColumnarIndex, session: Session, query: Query) -> Array:
         visible = index.population.live.data
     else:
         visible = (index.since.data <= query.as_of) & (index.until.data > query.as_of)
-    if query.origin is not None:
-        visible = visible & (index.slots.data != session.find([query.origin]).get(query.origin, -1))
+    for slot in session.find([query.origin]).values() if query.origin is not None else ():
+        visible = visible & (index.slots.data != slot)
     unanswered = []
     for condition in query.conditions:
         passes = _passing(index, session, condition, query.as_of)

@@ -4,6 +4,7 @@ For each result and numeric feature it describes the nearest cases and gives an 
 interval is widened, or withheld, where the errors made on past cases are no guide to this one.
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,10 +22,10 @@ from caselore.retain.books import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import CategoryColumn
 from caselore.retrieve.index import Need, Pool
-from caselore.retrieve.leave_one_out import LeaveOneOut
+from caselore.retrieve.leave_one_out import MAX_PROBES, LeaveOneOut
 from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache, notes
-from caselore.reuse.estimator import Estimator
+from caselore.reuse.estimator import Estimator, EstimatorFit, sample_trend
 from caselore.reuse.holdout import NewBook, PastCase, Score, Split
 from caselore.reuse.kernel import MIN_CASES_TO_FIT
 from caselore.reuse.neighbours import (
@@ -37,7 +38,7 @@ from caselore.reuse.neighbours import (
     restrict,
     tuned_settings,
 )
-from caselore.reuse.ridge import Scale
+from caselore.reuse.ridge import Scale, Trend, Trends, training_rows
 
 # The trend carries the broad picture, so the neighbours can be few.
 DEFAULTS = Tuned(k=40)
@@ -60,6 +61,12 @@ _MIN_TREND_SHARE = 0.1
 _WIDE_RATIO = 2
 # An estimate outside its precedents' range gets a note when it is out by this share of their median.
 _NOTABLE_EXCESS = 0.25
+# A filter's own cases set the interval if this many of them were probes.
+_MIN_VISIBLE_PROBES = 20
+# A table with gaps needs a fit for each of its features, so those are made on fewer probes.
+_FEATURE_PROBES = 200
+# An estimate is its precedents' common value when it is this close to it, in standard deviations of the target.
+_SNAP_DISTANCE = 0.05
 # Each name checked for a spelling hint costs a pass over the outcome log.
 _MAX_HINTED_AGENTS = 200
 
@@ -142,11 +149,22 @@ def _amounts(view: View, target: str, agent: str | None = None) -> Array:
     return view.observed(target, agent) if amounts is None else amounts
 
 
-class _Fit(NamedTuple):
-    """An estimator, and the parts that give its target away because a rule has set them from it."""
+class _VisibleTarget(NamedTuple):
+    """What the visible cases say of a target: its trends, and the parts that rules have often set from it."""
 
-    estimator: Estimator
-    leaked_parts: list[str]
+    trends: Trends
+    leaked_parts: set[str]
+
+    @classmethod
+    def of(cls, view: View, target: str, agent: str | None, eligible: Array, amounts: Array) -> "_VisibleTarget":
+        rows = training_rows(view, eligible)
+        scale = Scale.for_sample(amounts[rows], amounts[eligible])
+
+        def make() -> _VisibleTarget:
+            leaked = _parts_set_by_rules(view, target, rows) if target in view.settings.results else set()
+            return cls(Trends(rows, scale.transform(amounts[rows]), scale), leaked)
+
+        return fit_cache.cached_by_content(view, (target, agent), (rows, amounts[rows], np.array(scale)), make)
 
 
 class Calibrator:
@@ -165,7 +183,6 @@ class Calibrator:
         self._view, self._k, self._agent, self._coverage = view, k, agent, coverage
         self._cases = view.visible if agent is None else view.tried_by(agent)
         self._searches: dict[Hashable, tuple[Array, Found]] = {}
-        self._samples: dict[Hashable, LeaveOneOut] = {}
         self._warnings: list[str] = []
         self._targets_with_few_cases: list[str] = []
         self._clipped_targets: set[str] = set()
@@ -173,7 +190,7 @@ class Calibrator:
     def calibration(self) -> tuple[Calibration, Array]:
         """The calibration, and the rows of its precedents."""
         view, found = self._view, self._precedents(self._cases)
-        stats = self.stats(_targets(view.session.settings))
+        stats = self.stats(_targets(view.settings))
         calibration = Calibration(
             id=view.id,
             stats=stats,
@@ -213,32 +230,43 @@ class Calibrator:
             estimate = view.query.parts[target]
             if count >= MIN_CASES_TO_FIT:
                 low = high = estimate
-        elif count >= MIN_CASES_TO_FIT:
-            estimate, low, high = self._estimate(target, eligible, amounts, tuned)
+        elif count >= MIN_CASES_TO_FIT and (fitted := self._estimate(target, eligible, amounts, tuned, described)):
+            estimate, low, high = fitted
         else:
-            weights = described.similarities**_UNFITTED_POWER + 1e-300
-            estimate = float(np.average(amounts[described.rows], weights=weights))
-            self._targets_with_few_cases.append(target)
-        if self._agent is None and target in view.session.settings.results:
+            values, weights = amounts[described.rows], described.similarities**_UNFITTED_POWER + 1e-300
+            estimate = float(np.average(values, weights=weights).clip(values.min(), values.max()))
+            if count < MIN_CASES_TO_FIT:
+                self._targets_with_few_cases.append(target)
+        if self._agent is None and target in view.settings.results:
             self._warnings += _unlike_agents_notes(view, target, described.rows)
         summary = _five_number_summary(amounts[described.rows])
         return Stat(**summary, estimate=estimate, low=low, high=high, precedents=tuple(view.ids(described.rows)))
 
     def _estimate(
-        self, target: str, eligible: Array, amounts: Array, tuned: Tuned
-    ) -> tuple[float, float | None, float | None]:
-        """The estimate and the ends of its interval, widened or withheld where past errors are no guide."""
+        self, target: str, eligible: Array, amounts: Array, tuned: Tuned, described: Found
+    ) -> tuple[float, float | None, float | None] | None:
+        """The estimate and its interval, widened or withheld where past errors are no guide. None with no fit."""
         view, parts = self._view, self._view.query.parts
+        visible = view.cached(
+            ("target", target, self._agent), lambda: _VisibleTarget.of(view, target, self._agent, eligible, amounts)
+        )
+        trend = visible.trends.on(view, parts)
+        if (estimator := self._estimator(target, tuple(parts), eligible, tuned, trend)) is None:
+            return None
         neighbours = self._nearest(eligible, tuned).part(slice(tuned.k))
-        estimator, leaked_parts = self._fit(target, tuple(parts), eligible, tuned)
-        estimate, *bounds = estimator.estimate(parts, neighbours, amounts, self._coverage)
-        if leaked_parts:
+        estimate, *bounds = estimator.estimate(parts, neighbours, amounts, trend, self._coverage)
+        if (common := _common_value(amounts[described.rows], estimate, visible.trends)) is not None:
+            # The next case is like n equal ones at least n times in n + 1, whatever the distribution.
+            is_certain = len(described.rows) / (len(described.rows) + 1) >= self._coverage
+            wider = [end for end in bounds if not is_certain and not math.isclose(end, common, abs_tol=1e-9)]
+            estimate, bounds = common, [common, *wider]
+        if leaked := [name for name in parts if name in visible.leaked_parts]:
             self._warnings.append(
-                f"A rule has set {', '.join(leaked_parts)} from {target} in past cases, so they cannot show how far "
+                f"A rule has set {', '.join(leaked)} from {target} in past cases, so they cannot show how far "
                 "off this estimate may be. For an interval, leave that out of the query or undo those changes."
             )
             return estimate, None, None
-        if estimator.trend_share > _MIN_TREND_SHARE and (clipped := estimator.trend.extrapolation(parts).clipped):
+        if estimator.fit.trend_share > _MIN_TREND_SHARE and (clipped := trend.extrapolation(parts).clipped):
             self._clipped_targets.add(target)
             self._warnings.append(
                 f"The trend is not followed as far as this {notes.list_names(clipped)}, so estimates stop short of it, "
@@ -246,7 +274,8 @@ class Calibrator:
             )
         if rare := _rare_values(view, eligible, (target, self._agent)):
             # A value with next to no precedent says no more than leaving it out.
-            bounds += self._estimate_without(list(rare), target, eligible, amounts, tuned)
+            kept = {part: value for part, value in parts.items() if part not in rare}
+            bounds += self._estimate_from(kept, target, eligible, amounts, tuned, visible.trends.on(view, kept))
             for part, rows in rare.items():
                 bounds += amounts[rows].tolist()
                 if len(rows):
@@ -256,17 +285,17 @@ class Calibrator:
                     )
         return estimate, min(bounds), max(bounds)
 
-    def _estimate_without(
-        self, ignored: Sequence[str], target: str, eligible: Array, amounts: Array, tuned: Tuned
-    ) -> tuple[float, float, float]:
+    def _estimate_from(
+        self, kept: Mapping[str, Any], target: str, eligible: Array, amounts: Array, tuned: Tuned, trend: Trend
+    ) -> tuple[float, ...]:
+        """The estimate and interval, had the query only these of its parts."""
         view = self._view
-        kept = tuple(part for part in view.query.parts if part not in ignored)
         weights = {part: (tuned.weights or {}).get(part, view.schema.parts[part].weight) for part in kept}
-        neighbours = view.nearest(tuned.k, eligible, weights | dict.fromkeys(ignored, 0.0))
+        neighbours = view.nearest(tuned.k, eligible, dict.fromkeys(view.query.parts, 0.0) | weights)
         if not kept:
             neighbours = neighbours._replace(similarities=np.zeros(len(neighbours.rows)))
-        estimator = self._fit(target, kept, eligible, tuned).estimator
-        return estimator.estimate(view.query.parts, neighbours, amounts, self._coverage)
+        estimator = self._estimator(target, tuple(kept), eligible, tuned, trend)
+        return estimator.estimate(kept, neighbours, amounts, trend, self._coverage) if estimator else ()
 
     def _cases_with(self, target: Quantity, amounts: Array) -> tuple[Array, int]:
         """The mask of cases whose target is known, and their number."""
@@ -294,23 +323,33 @@ class Calibrator:
         n_close = int(np.count_nonzero(found.similarities > floor))
         return found.part(slice(min(self._k or _MAX_PRECEDENTS, n_close)))
 
-    def _fit(self, target: str, parts: tuple[str, ...], eligible: Array, tuned: Tuned) -> _Fit:
-        view, is_result = self._view, target in self._view.session.settings.results
+    def _estimator(
+        self, target: str, parts: tuple[str, ...], eligible: Array, tuned: Tuned, trend: Trend
+    ) -> Estimator | None:
+        view, agent, is_result = self._view, self._agent, target in self._view.settings.results
 
-        def fit(earlier: View, pool: Array) -> _Fit:
-            # Targets that the same cases have share one search.
-            key = (pool.tobytes(), parts, tuned.cache_key)
-            if key not in self._samples:
-                self._samples[key] = LeaveOneOut.search(earlier, parts, pool, tuned.k, tuned.weights)
-            estimator = Estimator(earlier, self._samples[key], _amounts(earlier, target, self._agent), tuned.shrinkage)
-            return _Fit(estimator, _parts_set_by_rules(earlier, target, pool, parts) if is_result else [])
+        def cases(view: View) -> Array:
+            visible = view.visible if agent is None else view.tried_by(agent)
+            return np.asarray(visible & ~np.isnan(_amounts(view, target, agent)))
 
-        if is_result:
-            training, _ = fit_cache.training_outcomes(view, eligible, fit_cache.OutcomeFilter((target,), self._agent))
-        else:
-            training = fit_cache.training_cases(view, eligible, (target, self._agent))
-        key = ("estimator", target, self._agent, parts, tuned.cache_key)
-        return fit_cache.cached_fit(view, key, parts, training, fit)
+        def train(view: View, parts: Sequence[str], pool: Array) -> EstimatorFit:
+            n_probes = MAX_PROBES if is_result else _FEATURE_PROBES
+            sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights, n_probes)
+            return EstimatorFit.train(view, sample, _amounts(view, target, agent), tuned.shrinkage)
+
+        key = ("estimator", target, agent, tuned.cache_key)
+        shared = [name for name in fit_cache.shared_parts(view, parts, all_features=not is_result) if name != target]
+        fit = fit_cache.fitted(view, key, EstimatorFit, cases, train, parts, shared, prepare_for_like=is_result)
+        if fit is not None and fit.is_log != trend.scale.is_log:
+            # Some case that this query may not see has put the errors on another scale.
+            fit = fit_cache.exact_fit(view, key, cases, train, parts)
+        if fit is None:
+            return None
+        # Each holds its fit, so that no other fit can take that id.
+        estimators: dict[int, Estimator] = view.cached("estimators", dict)
+        if id(fit) not in estimators:
+            estimators[id(fit)] = Estimator(fit, _usable_probes(view, fit.slots, eligible))
+        return estimators[id(fit)]
 
     def _notes(self, found: Found, stats: Mapping[str, Stat]) -> list[str]:
         view = self._view
@@ -331,6 +370,23 @@ class Calibrator:
                 f"The estimate of {notes.list_names(outside)} is outside these cases' range: it also follows the trend."
             )
         return sentences + list(dict.fromkeys(self._warnings))[: notes.MAX_LISTED]
+
+
+def _usable_probes(view: View, slots: Array, eligible: Array) -> Array:
+    """The visible probes. Where a filter leaves too few, all but those that are hidden or left out by `like`."""
+    is_visible = np.isin(slots, view.index.slots.data[eligible])
+    if is_visible.all() or np.count_nonzero(is_visible) >= _MIN_VISIBLE_PROBES:
+        return is_visible
+    active = view.index.slots.data[view.unfiltered(view.query.as_of).visible]
+    return np.asarray(np.isin(slots, active) & (slots != view.left_out))
+
+
+def _common_value(values: Array, estimate: float, trends: Trends) -> float | None:
+    """The value that all the precedents have, if the estimate differs from it by no more than smoothing would."""
+    if values.min() != values.max():
+        return None
+    distance = abs(trends.scale.transform(estimate) - trends.scale.transform(values[0]))
+    return float(values[0]) if distance <= _SNAP_DISTANCE * trends.targets.std() + 1e-9 else None
 
 
 def _five_number_summary(amounts: Array) -> dict[str, Any]:
@@ -389,13 +445,13 @@ def _rows_if_rare(eligible: Array, codes: Array, code: int | None) -> Array | No
     return rows if len(rows) < _MIN_CASES_PER_VALUE else None
 
 
-def _parts_set_by_rules(view: View, result: str, pool: Array, parts: Sequence[str]) -> list[str]:
-    """Those of `parts` that rules have set from `result` in many cases of the `pool` (target leakage)."""
+def _parts_set_by_rules(view: View, result: str, pool: Array) -> set[str]:
+    """The parts that rules have set from `result` in many cases of the `pool` (target leakage)."""
     slots, counts = set(view.index.slots.data[pool].tolist()), Counter[str]()
     for slot, change in view.rule_changes():
         if slot in slots and change["action"] == "set" and change["evidence"]["result"] == result:
             counts.update(change["after"].keys())
-    return [name for name in parts if counts[name] >= _EXCEPTION_SHARE * len(pool)]
+    return {name for name, count in counts.items() if count >= _EXCEPTION_SHARE * len(pool)}
 
 
 def _unlike_agents_notes(view: View, result: str, rows: Array) -> Iterator[str]:
@@ -443,13 +499,15 @@ class CalibrateJob:
         return _error_name(Scale.for_values(_amounts(view, self._target)[self.eligible_rows(view)]))
 
     def losses(self, view: View, sample: LeaveOneOut, tuned: Tuned) -> Array:
-        return np.asarray(np.abs(Estimator(view, sample, _amounts(view, self._target), tuned.shrinkage).errors))
+        return np.asarray(
+            np.abs(EstimatorFit.train(view, sample, _amounts(view, self._target), tuned.shrinkage).errors)
+        )
 
     def neighbour_losses(self, view: View, sample: LeaveOneOut) -> Array:
         amounts = _amounts(view, self._target)
-        estimator = Estimator(view, sample, amounts, DEFAULTS.shrinkage)
-        trend = estimator.trend_share * estimator.trend.predict_rows(sample.pool)
-        residuals = estimator.scale.transform(amounts[sample.pool]) - trend
+        share = EstimatorFit.train(view, sample, amounts, DEFAULTS.shrinkage).trend_share
+        trend = sample_trend(view, sample, amounts)
+        residuals = trend.scale.transform(amounts[sample.pool]) - share * trend.predict_rows(sample.pool)
         gaps = np.abs(residuals[sample.probes, None] - residuals[sample.neighbours])
         # Saturating, or a few wild amounts would decide the weights.
         return np.asarray(gaps / (gaps + np.median(gaps) + 1e-12))

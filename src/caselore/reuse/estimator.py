@@ -15,14 +15,12 @@ from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut, sample_positions
 from caselore.retrieve.view import Found, View
 from caselore.reuse.kernel import ensemble_weights, kernel_weights
-from caselore.reuse.ridge import Scale, Trend
+from caselore.reuse.ridge import MAX_TREND_CASES, Scale, Trend, Trends
 
 # A wide, a middling and a narrow kernel. With the strengths, the trend and the two averages, that is 36 candidates.
 _POWERS = (4, 12, 36)
 # How many neighbours the trend, or the overall mean, counts as: none, a few, or many.
 _PRIOR_STRENGTHS = np.array([0.0, 2.0, 10.0])
-# More cases would hardly move the trend's few coefficients.
-_MAX_TREND_CASES = 5000
 # Each end of the interval gets its own quantile once this many errors lie beyond it. Fewer are too noisy.
 _MIN_TAIL_ERRORS = 15
 
@@ -35,82 +33,92 @@ class _Neighbourhoods(NamedTuple):
     trend: Array
 
 
-class Estimator:
-    """A fit for one target and one set of query parts, since a query that says less deserves a wider interval.
-
-    Args:
-        view: Gives the features' columns.
-        sample: The leave-one-out neighbours to fit on.
-        amounts: The target, for every row of the index.
-        shrinkage: Multiplies the prior strengths.
+class EstimatorFit(NamedTuple):
+    """What the estimator learns for one target.
 
     Attributes:
-        scale: The scale that the target is modelled on.
-        trend: The ridge regression of the scaled target.
-        trend_share: The total weight of the candidates that use the trend.
-        errors: The leave-one-out error on each probe, on that scale.
+        weights: Each candidate's weight. The first half use the trend.
+        shrinkage: Multiplies the prior strengths.
+        is_log: Whether the errors are on a log scale.
+        parts: The parts that the cases were compared on.
+        slots: The cases that were predicted from the others. The arrays below go by these.
+        errors: Each one's leave-one-out error.
+        dispersions: How much its neighbours disagreed.
     """
 
-    def __init__(self, view: View, sample: LeaveOneOut, amounts: Array, shrinkage: float) -> None:
-        pool, probes = sample.pool, sample.probes
-        self.scale, self._prior_strengths = Scale.for_values(amounts[pool]), _PRIOR_STRENGTHS * shrinkage
-        targets = self.scale.transform(amounts[pool])
+    weights: Array
+    shrinkage: float
+    is_log: bool
+    parts: tuple[str, ...]
+    slots: Array
+    errors: Array
+    dispersions: Array
 
-        training = np.union1d(probes, sample_positions(len(pool), _MAX_TREND_CASES))
-        parts = [name for name in sample.parts if view.schema.parts[name].weight]
-        self.trend = Trend(view, parts, pool[training], targets[training], self.scale.is_log)
-        at_probes, at_neighbours = self.trend.predict_left_out(pool[probes], targets[probes], pool[sample.neighbours])
-
-        targets = targets - self.trend.mean
+    @classmethod
+    def train(cls, view: View, sample: LeaveOneOut, amounts: Array, shrinkage: float) -> "EstimatorFit":
+        """Fit on a leave-one-out sample. `amounts` has the target for every row of the index."""
+        pool, probes, trend = sample.pool, sample.probes, sample_trend(view, sample, amounts)
+        targets = trend.scale.transform(amounts[pool])
+        at_probes, at_neighbours = trend.predict_left_out(pool[probes], targets[probes], pool[sample.neighbours])
+        targets = targets - trend.mean
         near = _Neighbourhoods(sample.similarities, targets[sample.neighbours], at_neighbours)
-        predictions = self._candidate_predictions(near, at_probes)
+        predictions = _candidate_predictions(near, at_probes, shrinkage)
         losses = np.abs(predictions - targets[probes]).sum(axis=1)
-        self._weights = ensemble_weights(losses, len(probes), temperature=1.0)
-        self.trend_share = float(self._weights[: len(predictions) // 2].sum())
-        self.errors = targets[probes] - self._weights @ predictions
+        weights = ensemble_weights(losses, len(probes), temperature=1.0)
+        slots, errors = view.index.slots.data[pool[probes]], targets[probes] - weights @ predictions
+        dispersions = _dispersions(near, _trend_share(weights))
+        return cls(weights, shrinkage, trend.scale.is_log, tuple(sample.parts), slots, errors, dispersions)
 
-        dispersion = self._dispersion(near)
+    @property
+    def trend_share(self) -> float:
+        """The total weight of the candidates that use the trend."""
+        return _trend_share(self.weights)
+
+
+def sample_trend(view: View, sample: LeaveOneOut, amounts: Array) -> Trend:
+    """A trend whose training cases include all the probes, so that each can be left out of it."""
+    others = sample_positions(len(sample.pool), max(MAX_TREND_CASES - len(sample.probes), len(sample.probes)))
+    rows = sample.pool[np.union1d(sample.probes, others)]
+    scale = Scale.for_values(amounts[sample.pool])
+    return Trends(rows, scale.transform(amounts[rows]), scale).on(view, sample.parts)
+
+
+class Estimator:
+    """A fit, with its errors narrowed to the cases that a query may learn from.
+
+    Args:
+        fit: The fit.
+        usable: Which of the fit's probes those are.
+    """
+
+    def __init__(self, fit: EstimatorFit, usable: Array) -> None:
+        self.fit, dispersions = fit, fit.dispersions[usable]
         # Added to each query's own, so that neighbours who agree by chance give no interval of zero width.
-        self._mean_dispersion = float(dispersion.mean()) + 1e-12
-        self._conformity_scores = np.sort(self.errors / (dispersion + self._mean_dispersion))
+        self._mean_dispersion = float(dispersions.mean()) + 1e-12
+        self._conformity_scores = np.sort(fit.errors[usable] / (dispersions + self._mean_dispersion))
 
     def estimate(
-        self, parts: Mapping[str, Any], found: Found, amounts: Array, coverage: float
+        self, parts: Mapping[str, Any], found: Found, amounts: Array, trend: Trend, coverage: float
     ) -> tuple[float, float, float]:
         """The estimate for a query with these `parts` and `found` neighbours, and its interval's two ends."""
-        targets = self.scale.transform(amounts[found.rows]) - self.trend.mean
-        near = _Neighbourhoods(found.similarities[None], targets[None], self.trend.predict_rows(found.rows)[None])
-        predictions = self._candidate_predictions(near, np.array([self.trend.predict_query(parts)]))
-        centre = self.trend.mean + float((self._weights @ predictions)[0])
+        fit, scale = self.fit, trend.scale
+        targets = scale.transform(amounts[found.rows]) - trend.mean
+        near = _Neighbourhoods(found.similarities[None], targets[None], trend.predict_rows(found.rows)[None])
+        predictions = _candidate_predictions(near, np.array([trend.predict_query(parts)]), fit.shrinkage)
+        centre = trend.mean + float((fit.weights @ predictions)[0])
 
+        dispersion, usual = float(_dispersions(near, fit.trend_share)[0]), self._mean_dispersion
+        if any(name not in parts for name in fit.parts):
+            # The probes knew more than this query, so their usual dispersion is only a lower bound on its own.
+            usual = max(usual, dispersion)
         # The errors were all made among the numbers seen, and say less the further the query is from those.
-        extrapolation = self.trend.extrapolation(parts)
-        width = (float(self._dispersion(near)[0]) + self._mean_dispersion) * (1 + extrapolation.distance)
-        omitted = self.trend_share * extrapolation.omitted
+        extrapolation = trend.extrapolation(parts)
+        width = (dispersion + usual) * (1 + extrapolation.distance)
+        omitted = fit.trend_share * extrapolation.omitted
         lower_score, upper_score = self._conformal_quantiles(coverage)
         below = width * lower_score + min(omitted, 0)
         above = width * upper_score + max(omitted, 0)
-        return self.scale.invert(centre), self.scale.invert(centre + below), self.scale.invert(centre + above)
-
-    def _candidate_predictions(self, near: _Neighbourhoods, trend_at_queries: Array) -> Array:
-        """Predictions of shape (candidates, queries), relative to the overall mean. The first half use the trend."""
-        weights = kernel_weights(near.similarities, _POWERS)
-        totals = weights.sum(axis=2) + 1e-30
-        neighbours_share = totals / (totals + self._prior_strengths[:, None, None] + 1e-20)
-        predictions = []
-        for prior, residuals in ((trend_at_queries, near.targets - near.trend), (0.0, near.targets)):
-            means = (weights * residuals).sum(axis=2) / totals
-            medians = _weighted_medians(residuals, weights)
-            predictions += [prior + neighbours_share * means, prior + neighbours_share * medians]
-        return np.reshape(predictions, (-1, len(near.targets)))
-
-    def _dispersion(self, near: _Neighbourhoods) -> Array:
-        """The mean absolute deviation among each query's neighbours, under the widest kernel."""
-        weights = kernel_weights(near.similarities, _POWERS[0]) + 1e-9
-        weights /= weights.sum(axis=1, keepdims=True)
-        residuals = near.targets - self.trend_share * near.trend
-        means = (weights * residuals).sum(axis=1, keepdims=True)
-        return np.asarray((weights * np.abs(residuals - means)).sum(axis=1))
+        return scale.invert(centre), scale.invert(centre + below), scale.invert(centre + above)
 
     def _conformal_quantiles(self, coverage: float) -> tuple[float, float]:
         """The scores that bound the interval: of each tail where there are errors enough, else symmetric."""
@@ -121,6 +129,32 @@ class Estimator:
         rank = min(count, math.ceil((count + 1) * coverage - 1e-9))
         margin = float(np.sort(np.abs(scores))[rank - 1])
         return -margin, margin
+
+
+def _trend_share(weights: Array) -> float:
+    return float(weights[: len(weights) // 2].sum())
+
+
+def _candidate_predictions(near: _Neighbourhoods, trend_at_queries: Array, shrinkage: float) -> Array:
+    """Predictions of shape (candidates, queries), relative to the overall mean. The first half use the trend."""
+    weights = kernel_weights(near.similarities, _POWERS)
+    totals = weights.sum(axis=2) + 1e-30
+    neighbours_share = totals / (totals + shrinkage * _PRIOR_STRENGTHS[:, None, None] + 1e-20)
+    predictions = []
+    for prior, residuals in ((trend_at_queries, near.targets - near.trend), (0.0, near.targets)):
+        means = (weights * residuals).sum(axis=2) / totals
+        medians = _weighted_medians(residuals, weights)
+        predictions += [prior + neighbours_share * means, prior + neighbours_share * medians]
+    return np.reshape(predictions, (-1, len(near.targets)))
+
+
+def _dispersions(near: _Neighbourhoods, trend_share: float) -> Array:
+    """The mean absolute deviation among each query's neighbours, under the widest kernel."""
+    weights = kernel_weights(near.similarities, _POWERS[0]) + 1e-9
+    weights /= weights.sum(axis=1, keepdims=True)
+    residuals = near.targets - trend_share * near.trend
+    means = (weights * residuals).sum(axis=1, keepdims=True)
+    return np.asarray((weights * np.abs(residuals - means)).sum(axis=1))
 
 
 def _weighted_medians(values: Array, weights: Array) -> Array:

@@ -1,217 +1,301 @@
-"""Which part of the history a fit is trained on, and keeping the fit while that part stands.
+"""When a job's fit is made, shared, stored and replaced.
 
-A fit is trained on the history up to a checkpoint. Checkpoints fall where the history has grown by 3%, moved on to
-the end of that write. So most writes cost no fit, and since checkpoints depend on the stored data alone, every
-process fits alike. Cases stored since the checkpoint are still found as neighbours.
+A fit holds what hardly depends on any one case: kernel weights, and the leave-one-out errors of some cases. So one
+fit, made on all active cases, serves every filter, every `like` and every pattern of missing features. Whatever does
+depend on single cases, such as neighbours, trends and agents' records, a job takes from the visible cases alone.
+
+Each time the history has changed by a step, a new fit starts in the background, and the one that was started a step
+earlier comes into use. So the answers depend on the order of the calls and not on how fast a thread ran. Fits are
+stored, for other processes to load.
 """
 
-from bisect import bisect_right
+import hashlib
+import logging
+import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeVar
+from concurrent.futures import Future, wait
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
-from caselore.retrieve.arrays import Array
-from caselore.retrieve.leave_one_out import in_stored_order, rarity_corpus
-from caselore.retrieve.log_columns import LogPosition
+from caselore.cases.features import Unregistered
+from caselore.cases.schema import PROBLEM
+from caselore.retain.feed import Checkpoint
+from caselore.retrieve.arrays import Array, LruCache
+from caselore.retrieve.columns.texts import TextColumn
+from caselore.retrieve.fitter import Fitter
+from caselore.retrieve.leave_one_out import in_stored_order
 from caselore.retrieve.view import View
-from caselore.reuse.neighbours import Quantity
+from caselore.reuse.kernel import MIN_CASES_TO_FIT
 
 T = TypeVar("T")
+# Makes a fit from a view, the parts to compare cases on, and the rows to learn from in stored order.
+Train = Callable[[View, Sequence[str], Array], T]
 
-# A history that is 3% longer hardly changes a fit.
-_GROWTH = 1.03
-# Enough powers to pass four billion.
-_CHECKPOINT_SIZES = sorted({0, *(int(_GROWTH**power) for power in range(750))})
-# Past this many cases, finding where a write ended takes longer than a query, so the checkpoint is not moved there.
-_MAX_CASES_TO_ALIGN = 20_000
-
-
-class TrainingSet(NamedTuple):
-    """The history up to a checkpoint.
-
-    Attributes:
-        pool: Rows of the index in stored order. It stays the same object while the training set is unchanged.
-        lines: Their rows of the outcome log. Empty for a fit that reads no outcomes.
-        horizon: The number of the first line of the outcome log that is past the checkpoint.
-    """
-
-    pool: Array
-    lines: Array
-    horizon: int
-
-
-class OutcomeFilter(NamedTuple):
-    """The outcomes that a fit learns from: those that report any of `quantities`, by `agent` or by anyone."""
-
-    quantities: tuple[Quantity, ...]
-    agent: str | None = None
-
-    def passes(self, view: View, lines: Array | slice) -> Array:
-        log = view.index.outcomes
-        reported = np.any([~np.isnan(log.amounts(quantity)[lines]) for quantity in self.quantities], axis=0)
-        return np.asarray(reported & log.in_force(view.query.as_of, lines) & log.by(self.agent, lines))
+# Raise this whenever a fit's fields or meaning change, so that stored ones are not read.
+_FORMAT = 1
+# Up to this many cases and outcomes, one case does matter and a fit takes milliseconds, so each query gets its own.
+_MAX_EXACT_CASES, _MAX_EXACT_OUTCOMES = 100, 2000
+# A history that has changed by a tenth still fits much the same.
+_STEP = 0.1
+# Steps alone never leave the fit in use this far behind, so there has been a bulk change, and the new fit is awaited.
+_STALE = 0.3
+# A query with no good fit waits this long for one. The first limit is CPU time, so that load does not change answers.
+_WAIT_CPU_SECONDS, _WAIT_SECONDS = 1.5, 3.0
+# A query waits this long, once, for a fit that is due but has not finished.
+_GRACE_SECONDS = 0.05
+# A query with at most this many features, and a third of all, is another kind of question and not a row with gaps.
+_MAX_OWN_FEATURES, _MAX_OWN_SHARE = 3, 1 / 3
+# Enough for every pattern of gaps in a table, and for a few filters that are used in turn.
+_MAX_EXACT_FITS, _RECENT_CONTENTS = 512, 4
+_log = logging.getLogger("caselore")
 
 
-def cached_fit(
-    view: View, key: Hashable, parts: Sequence[str], training: TrainingSet, fit: Callable[[View, Array], T]
-) -> T:
-    """`fit(view at the checkpoint, pool)`, kept until the training set or the rarity of words in it changes.
+def fitted(
+    view: View,
+    key: tuple[Any, ...],
+    kind: type[T],
+    eligible: Callable[[View], Array],
+    train: Train[T],
+    parts: Sequence[str] | None = None,
+    shared: Sequence[str] | None = None,
+    *,
+    prepare_for_like: bool = False,
+) -> T | None:
+    """The fit to answer a query with.
 
     Args:
         view: The query's view.
         key: Names the fit, with every setting that it depends on.
-        parts: The parts that cases are compared on.
-        training: From `training_cases` or `training_outcomes`.
-        fit: Makes the fit.
+        kind: Its type: a named tuple of numbers, strings, arrays and dicts. It names cases by slot, and holds no text.
+        eligible: Gives the mask of a view's visible rows that the fit can learn from.
+        train: Makes the fit. It may run on another thread, so it must use only the view that it is given.
+        parts: The parts to answer from, if not all the query's.
+        shared: The parts of the fit that serves such queries, if not their `shared_parts`.
+        prepare_for_like: Also keep a fit on all the parts that cases have, which is what `like` asks by.
+
+    Returns:
+        None if there are too few cases, or if no fit is ready. In that case `view.is_fit_pending` is set.
     """
-
-    def current() -> T:
-        fits, entry, pool = view.index.fits, _entry(view, key), training.pool
-        corpus = rarity_corpus(view, parts, pool)
-        if entry in fits:
-            old_pool, old_corpus, _ = fits[entry]
-            if old_pool is not pool or (corpus is not None and not _same_rows(old_corpus, corpus)):
-                del fits[entry]
-        return fits.get_or_make(entry, lambda: (pool, corpus, fit(view.before(training.horizon), pool)))[2]
-
-    return view.cached(("fit", key), current)
-
-
-def training_cases(view: View, eligible: Array, key: Hashable) -> TrainingSet:
-    """The `eligible` rows up to the checkpoint, for a fit that reads no outcomes. `key` names that mask."""
-    return view.cached(("training cases", key), lambda: _training_cases(view, eligible, key))
-
-
-def training_outcomes(view: View, eligible: Array, wanted: OutcomeFilter) -> tuple[TrainingSet, Array]:
-    """The training set for a fit on outcomes, and the rows of the outcome log that came after its checkpoint.
-
-    Args:
-        view: The query's view.
-        eligible: The visible rows that have a wanted outcome.
-        wanted: The outcomes to learn from.
-    """
-
-    def current() -> tuple[TrainingSet, Array]:
-        entry = _entry(view, ("training outcomes", wanted))
-        old: _OutcomeSplit | None = view.index.fits.pop(entry, None)
-        split = old and _updated_split(view, eligible, wanted, old)
-        if split is None:
-            split = _new_split(view, eligible, wanted)
-            if old and _same_training_set(old.training, split.training):
-                split = split._replace(training=split.training._replace(pool=old.training.pool))
-        view.index.fits.get_or_make(entry, lambda: split)
-        return split.training, split.later_lines
-
-    return view.cached(("training outcomes", wanted), current)
-
-
-def _entry(view: View, key: Hashable) -> Hashable:
-    # A query about the past, or about a stored case, must not displace what the usual ones need.
-    where = view.scope[0]
-    return where, view.query.as_of is None, view.query.origin is None, key
-
-
-def _checkpoint_size(count: int) -> int:
-    return _CHECKPOINT_SIZES[bisect_right(_CHECKPOINT_SIZES, count) - 1]
-
-
-def _cuts_history(view: View, known_since: Array) -> bool:
-    """Whether `as_of` hides part of the history. Queries that walk through one import must not each need a fit."""
-    return view.query.as_of is not None and bool(known_since.max(initial=view.query.as_of) > view.query.as_of)
-
-
-def _same_rows(old_mask: Array, mask: Array) -> bool:
-    """Whether two masks select the same rows, though the index may have grown between them."""
-    return np.array_equal(old_mask, mask[: len(old_mask)]) and not mask[len(old_mask) :].any()
-
-
-def _same_training_set(old: TrainingSet, new: TrainingSet) -> bool:
-    return np.array_equal(old.pool, new.pool) and np.array_equal(old.lines, new.lines)
-
-
-def _training_cases(view: View, eligible: Array, key: Hashable) -> TrainingSet:
-    entry, slots = _entry(view, ("training cases", key)), view.index.slots.data
-    size = _checkpoint_size(int(np.count_nonzero(eligible)))
-    training: TrainingSet
-    last_slot, old_mask, training = view.index.fits.pop(entry, (-1, None, None))
-    # Checking the last checkpoint is quicker than sorting to find it again.
-    if np.count_nonzero(eligible & (slots <= last_slot)) != size or not (eligible & (slots == last_slot)).any():
-        last_slot = int(np.sort(slots[eligible])[size - 1]) if size else -1
-    if view.partial:
-        mask = eligible
-    elif view.session.slots > _MAX_CASES_TO_ALIGN or _cuts_history(view, view.index.since.data):
-        mask = eligible & (slots <= last_slot)
-    else:
-        mask = eligible & (slots <= view.last_slot_of_write(last_slot))
-    if old_mask is None or not _same_rows(old_mask, mask):
-        training = TrainingSet(in_stored_order(view, mask), np.zeros(0, np.int32), 0)
-    view.index.fits.get_or_make(entry, lambda: (last_slot, mask.copy(), training))
-    return training
-
-
-class _OutcomeSplit(NamedTuple):
-    """The outcome log divided at a checkpoint, with what is needed to bring that up to date after a write.
-
-    `sizes` are the checkpoint's counts of outcomes and of cases. `position` is None for a query about the past.
-    """
-
-    training: TrainingSet
-    later_lines: Array
-    sizes: tuple[int, int]
-    eligible: Array
-    position: LogPosition | None
-
-
-def _new_split(view: View, eligible: Array, wanted: OutcomeFilter) -> _OutcomeSplit:
-    index, log = view.index, view.index.outcomes
-    rows = in_stored_order(view, eligible)
-    case_of_row, case_of_line = index.places(index.slots.data[rows]), index.places(log.slots.data)
-    is_eligible = np.zeros(index.place_count, bool)
-    is_eligible[case_of_row] = True
-    lines = (wanted.passes(view, slice(None)) & is_eligible[case_of_line]).nonzero()[0].astype(np.int32)
-    lines = lines[np.argsort(log.numbers.data[lines], kind="stable")]
-
-    first_line = np.full(index.place_count, len(lines))
-    np.minimum.at(first_line, case_of_line[lines], np.arange(len(lines)))
-    first_line = first_line[case_of_row]
-
-    n_outcomes, n_cases = _checkpoint_size(len(lines)), _checkpoint_size(len(rows))
-    if view.partial or not len(lines):
-        horizon = len(log.row_of_line.data)
-    else:
-        # Growth in cases counts as well as growth in outcomes, or a long log on a few cases would keep the others out.
-        last = lines[max(n_outcomes - 1, np.sort(first_line)[n_cases - 1])]
-        cut = _cuts_history(view, log.since.data)
-        horizon = 1 + (int(log.numbers.data[last]) if cut else view.last_line_of_write(last))
-    count = int(np.searchsorted(log.numbers.data[lines], horizon))
-    training = TrainingSet(rows[first_line < count], lines[:count], horizon)
-    position = log.mark() if view.query.as_of is None else None
-    return _OutcomeSplit(training, lines[count:], (n_outcomes, n_cases), eligible.copy(), position)
-
-
-def _updated_split(view: View, eligible: Array, wanted: OutcomeFilter, old: _OutcomeSplit) -> _OutcomeSplit | None:
-    """What `_new_split` would give, from the writes since `old` alone; None if the training set may have changed."""
-    if old.position is None or not len(old.training.lines):
+    parts = tuple(view.query.parts if parts is None else parts)
+    if view.fitter is None:
+        return exact_fit(view, key, eligible, train, parts)
+    whole = view.unfiltered(view.query.as_of if _cuts_history(view) else None)
+    known: LruCache = whole.cached("sizes and names of fits", lambda: LruCache(_MAX_EXACT_FITS))
+    size = known.get_or_make(key, lambda: _HistorySize.of(whole, eligible(whole)))
+    if size.cases <= _MAX_EXACT_CASES and len(view.index.outcomes.slots.data) <= _MAX_EXACT_OUTCOMES:
+        return exact_fit(view, key, eligible, train, parts)
+    parts = shared_parts(view, parts) if shared is None else tuple(shared)
+    if whole.query.as_of is not None:
+        return _past_fit(whole, key, eligible, train, parts)
+    if size.cases < MIN_CASES_TO_FIT:
         return None
-    index, log, n_old_rows = view.index, view.index.outcomes, len(old.eligible)
-    added, corrected = log.after(old.position)
-    flipped_rows = (old.eligible != eligible[:n_old_rows]).nonzero()[0]
-    new_rows = n_old_rows + eligible[n_old_rows:].nonzero()[0]
-    affected = log.by_slot.of_each(np.unique(index.slots.data[np.concatenate([flipped_rows, new_rows])]))[1]
-    affected = affected[wanted.passes(view, affected)]
-    if (log.numbers.data[np.concatenate([corrected, affected])] < old.training.horizon).any():
-        return None
+    fitter = view.fitter
 
-    def still_wanted(lines: Array) -> Array:
-        rows = index.current.data[log.slots.data[lines]]
-        return np.asarray(lines[wanted.passes(view, lines) & eligible[rows] & (rows >= 0)])
+    def up_to_date(parts: tuple[str, ...]) -> _Versions[T]:
+        name = known.get_or_make((key, parts), lambda: _stored_name(view, key, parts))
+        versions: _Versions[T] = view.index.fits.get_or_make(name, lambda: _Versions(name, kind))
+        versions.update(whole, fitter, size, lambda frozen, pool: train(frozen, parts, pool), eligible)
+        return versions
 
-    later, affected_old = old.later_lines, affected[affected < old.position.lines]
-    if len(corrected) or len(flipped_rows) or len(affected_old):
-        later = still_wanted(np.union1d(later, affected_old))
-    later = np.concatenate([later, still_wanted(added)])
-    sizes = _checkpoint_size(len(old.training.lines) + len(later)), _checkpoint_size(int(np.count_nonzero(eligible)))
-    if sizes != old.sizes:
+    if (fit := up_to_date(parts).choose(view, size)) is None:
+        view.is_fit_pending = True
+    if prepare_for_like and fitter.in_background:
+        up_to_date(known.get_or_make("stored parts", lambda: _stored_parts(view)))
+    return fit
+
+
+def exact_fit(
+    view: View, key: Hashable, eligible: Callable[[View], Array], train: Train[T], parts: Sequence[str]
+) -> T | None:
+    """A fit on just what the query may see, made at once and kept until the next write."""
+
+    def fit() -> T | None:
+        pool = in_stored_order(view, eligible(view))
+        return train(view, parts, pool) if len(pool) >= MIN_CASES_TO_FIT else None
+
+    fits: LruCache = view.cached("exact fits", lambda: LruCache(_MAX_EXACT_FITS))
+    return fits.get_or_make((key, tuple(parts)), fit)
+
+
+def cached_by_content(view: View, key: Hashable, inputs: Sequence[Array], make: Callable[[], T]) -> T:
+    """`make()`, kept across writes and filters for as long as it is asked for with the same `inputs`."""
+    recent: LruCache = view.index.fits.get_or_make(("by content", key), lambda: LruCache(_RECENT_CONTENTS))
+    return recent.get_or_make(tuple(array.tobytes() for array in inputs), make)
+
+
+def comparable_parts(view: View) -> list[str]:
+    """The parts that count toward similarity."""
+    return [name for name, part in view.schema.parts.items() if part.weight and not isinstance(part, Unregistered)]
+
+
+def shared_parts(view: View, parts: Sequence[str], *, all_features: bool = False) -> tuple[str, ...]:
+    """The parts of the fit that serves a query: its problem text if it has one, and as a rule all the features."""
+    comparable = comparable_parts(view)
+    features = [name for name in comparable if name != PROBLEM]
+    asked = [name for name in features if name in parts]
+    if not asked or (not all_features and len(asked) <= min(_MAX_OWN_FEATURES, max(1, _MAX_OWN_SHARE * len(features)))):
+        features = asked
+    return tuple(name for name in comparable if name in features or (name == PROBLEM and name in parts))
+
+
+def _stored_parts(view: View) -> tuple[str, ...]:
+    problems = view.index.columns[PROBLEM]
+    has_problems = isinstance(problems, TextColumn) and problems.sizes.data.max(initial=-1) >= 0
+    return tuple(name for name in comparable_parts(view) if name != PROBLEM or has_problems)
+
+
+def round_down(count: int, step: float) -> int:
+    """The largest power of `1 + step` up to `count`, which stays put while `count` grows by that share."""
+    return min(count, int((1 + step) ** int(np.log(max(count, 1)) / np.log(1 + step))))
+
+
+class _HistorySize(NamedTuple):
+    """The cases that a fit can learn from, and how often a case or outcome has been added, replaced or hidden."""
+
+    cases: int
+    changes: int
+
+    @classmethod
+    def of(cls, view: View, eligible: Array) -> "_HistorySize":
+        current = (view.index.population.live.data, view.index.outcomes.in_force(None))
+        return cls(
+            int(np.count_nonzero(eligible)), sum(2 * len(mask) - int(np.count_nonzero(mask)) for mask in current)
+        )
+
+    def drift(self, now: "_HistorySize") -> float:
+        """By what share the history has changed since it had this size."""
+        return max(abs(new - old) / max(old, 1) for old, new in zip(self, now, strict=True))
+
+
+class _Versions(Generic[T]):
+    """The last two versions of one fit, the older first, each with the size of the history that it was made on."""
+
+    def __init__(self, name: str, kind: type[T]) -> None:
+        self._name, self._kind = name, kind
+        self._versions: list[tuple[_HistorySize, Future[T]]] = []
+        self._given_up_on: Future[T] | None = None
+
+    def update(
+        self,
+        whole: View,
+        fitter: Fitter,
+        size: _HistorySize,
+        train: Callable[[View, Array], T],
+        eligible: Callable[[View], Array],
+    ) -> None:
+        """If the newest version is a step behind, load a newer one, or else start making it."""
+        self._versions = [(made_on, future) for made_on, future in self._versions if not _has_failed(future)]
+        if self._is_current(size) or (self._versions and not self._versions[-1][1].done()):
+            return
+        self._versions = self._load(whole, size) or self._versions
+        if self._is_current(size):
+            return
+        previous = [(made_on, future.result()) for made_on, future in self._versions[-1:]]
+        pool = in_stored_order(whole, eligible(whole))
+        frozen = whole.frozen() if fitter.in_background else whole
+
+        def encode(fit: T) -> bytes:
+            return msgspec.msgpack.encode([*previous, (size, fit)], enc_hook=_encode_array)
+
+        future = fitter.start(lambda: train(frozen, pool), self._name, encode, Checkpoint.of(whole.session))
+        self._versions = [*self._versions[-1:], (size, future)]
+
+    def choose(self, view: View, size: _HistorySize) -> T | None:
+        (older_size, older), (newest_size, newest) = self._versions[0], self._versions[-1]
+        if older is newest or older_size.drift(size) >= _STALE:
+            patience = _WAIT_SECONDS
+        elif newest_size.drift(size) >= _STEP:
+            patience = _GRACE_SECONDS
+        else:
+            return older.result()
+        if newest is not self._given_up_on and not _await(view, newest, patience):
+            self._given_up_on = newest
+        if older is newest:
+            return newest.result() if newest.done() else None
+        return (newest if newest.done() and not newest.exception() else older).result()
+
+    def _is_current(self, size: _HistorySize) -> bool:
+        return bool(self._versions) and self._versions[-1][0].drift(size) < _STEP
+
+    def _load(self, view: View, size: _HistorySize) -> list[tuple[_HistorySize, "Future[T]"]]:
+        """The stored versions, unless they are unreadable or no nearer to the present than those in hand."""
+        layout = list[tuple[_HistorySize, self._kind]]  # type: ignore[name-defined]
+        try:
+            stored = msgspec.msgpack.decode(view.stored_fit(self._name) or b"", type=layout, dec_hook=_decode_array)
+        except msgspec.DecodeError:
+            return []
+        if not stored or (self._versions and stored[-1][0].drift(size) >= self._versions[-1][0].drift(size)):
+            return []
+        return [(made_on, _finished(fit)) for made_on, fit in stored]
+
+
+def _await(view: View, future: "Future[Any]", seconds: float) -> bool:
+    """Wait for a fit, and say whether it finished. The limits hold for all the fits of one query together."""
+    if not future.done():
+        view.waiting_since = view.waiting_since or (time.monotonic(), time.process_time())
+        started, cpu_started = view.waiting_since
+        while time.monotonic() - started < seconds and time.process_time() - cpu_started < _WAIT_CPU_SECONDS:
+            if wait([future], _GRACE_SECONDS).done:
+                break
+    return future.done()
+
+
+def _has_failed(future: "Future[Any]") -> bool:
+    if future.cancelled():
+        return True
+    if error := future.done() and future.exception():
+        _log.warning("A fit failed, and will be tried again: %r", error)
+    return bool(error)
+
+
+def _finished(fit: T) -> "Future[T]":
+    future: Future[T] = Future()
+    future.set_result(fit)
+    return future
+
+
+def _stored_name(view: View, key: tuple[Any, ...], parts: Sequence[str]) -> str:
+    """A digest of all that a fit depends on besides the cases, so that no agent's name is stored."""
+    measures = []
+    for name in parts:
+        feature, embedded = view.schema.parts[name], view.index.embedded.get(name)
+        # An inferred feature's scale follows the data, which is what steps are for.
+        settings = (feature.kind, feature.weight) if name in view.settings.inferred else feature.to_dict()
+        measures.append((name, settings, embedded and embedded.vectors_in_use()))
+    return hashlib.sha256(repr((_FORMAT, key, measures)).encode()).hexdigest()[:32]
+
+
+def _encode_array(array: Any) -> Any:
+    return array.item() if isinstance(array, np.generic) else (array.dtype.str, array.shape, array.tobytes())
+
+
+def _decode_array(kind: type, stored: Any) -> Array:
+    dtype, shape, data = stored
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _cuts_history(view: View) -> bool:
+    """Whether `as_of` hides any case or outcome, which a fit made on the present would then have seen."""
+    as_of = view.query.as_of
+    return as_of is not None and any(as_of < log.since.data.max(initial=as_of) for log in _logs(view))
+
+
+def _logs(view: View) -> tuple[Any, Any]:
+    return view.index, view.index.outcomes
+
+
+def _past_fit(whole: View, key: Hashable, eligible: Callable[[View], Array], train: Train[T], parts: Any) -> T | None:
+    """A fit that knows nothing after `as_of`. It is made a little earlier, for a walk through time to share."""
+    times = np.concatenate([log.since.data for log in _logs(whole)])
+    times = times[times <= whole.query.as_of]
+    if not len(times):
         return None
-    return _OutcomeSplit(old.training, later, old.sizes, eligible.copy(), log.mark())
+    rank = round_down(len(times), _STEP) - 1
+    moment = int(np.partition(times, rank)[rank])
+    # What is known of that moment can still change, by a correction or by the import of older cases.
+    known = [int(np.count_nonzero(column.data <= moment)) for log in _logs(whole) for column in (log.since, log.until)]
+    earlier = whole.unfiltered(moment)
+    entry = ("past fit", key, parts, moment, *known)
+    return whole.index.fits.get_or_make(entry, lambda: exact_fit(earlier, key, eligible, train, parts))

@@ -42,7 +42,7 @@ class Tuned(Value):
 
 def tuned_settings(view: View, tuning_key: str, defaults: Tuned) -> Tuned:
     """The settings that `tune` stored under `tuning_key`, or else the defaults."""
-    stored = view.session.settings.tuning.get(tuning_key)
+    stored = view.settings.tuning.get(tuning_key)
     return defaults if stored is None else replace(defaults, **job_settings(tuning_key, stored))
 
 
@@ -67,16 +67,17 @@ class Observations(NamedTuple):
     times: Array
 
     @classmethod
-    def on_rows(cls, view: View, rows: Array, quantity: Quantity) -> "Observations":
-        """The observations on these rows that the view may see."""
+    def on_rows(cls, view: View, rows: Array, quantity: Quantity, *, in_order: bool = False) -> "Observations":
+        """The observations on these rows that the view may see.
+
+        With `in_order` they come by case and then as stored, whichever way this index came to be built.
+        """
         log = view.index.outcomes
         cases, lines, _ = log.by_slot.of_each(view.index.slots.data[rows])
+        if in_order:
+            order = np.argsort(cases << 32 | log.numbers.data[lines], kind="stable")
+            cases, lines = cases[order], lines[order]
         visible = log.in_force(view.query.as_of, lines)
-        if view.horizon is not None:
-            # A fit samples these, so their order must not depend on how the index came to be built.
-            numbers = log.numbers.data[lines]
-            order = np.argsort(cases << 32 | numbers, kind="stable")
-            cases, lines, visible = cases[order], lines[order], (visible & (numbers < view.horizon))[order]
         values = log.amounts(quantity)[lines]
         visible &= ~np.isnan(values)
         lines = lines[visible]

@@ -19,14 +19,13 @@ MAX_LISTED = 5
 MAX_SPELLINGS = 2000
 # A number is far outside the cases when it lies this share of their range beyond either end.
 _FAR_OUTSIDE = 0.5
+_FIT_PENDING = "This casebook is still being fitted, so default settings were used. Ask again in a moment."
 
 
 def query_notes(view: View, rows: Array, weights: Weights = None) -> list[str]:
     """What a reader of the precedents at `rows` should know about the query's parts."""
-    if not len(rows):
-        return []
-    notes: list[str] = []
-    for name, share in weight_shares(view.query.parts, view.schema, weights).items():
+    notes = [_FIT_PENDING] if view.is_fit_pending else []
+    for name, share in weight_shares(view.query.parts, view.schema, weights).items() if len(rows) else ():
         if share:
             notes += filter(None, [_part_note(view, name, rows)])
         elif not weights and view.query.origin is None:

@@ -4,16 +4,26 @@ Numbers are standardised, on a log scale where that suits them, and categories a
 errors come in closed form from the leverages (the PRESS statistic), so nothing is ever refitted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from caselore.cases.validation import token
-from caselore.retrieve.arrays import Array
+from caselore.retrieve.arrays import Array, LruCache
 from caselore.retrieve.columns import CategoryColumn, NumberColumn
+from caselore.retrieve.leave_one_out import in_stored_order, sample_positions
 from caselore.retrieve.view import View
+from caselore.reuse.fit_cache import round_down
 
+# More cases would hardly move the trend's few coefficients, and a new filter has to wait for it.
+MAX_TREND_CASES = 2000
+# Past this many cases, the newest join the trend only each time there are 3% more, so that most writes keep it.
+_MAX_CASES_TO_FOLLOW, _GROWTH_STEP = 500, 0.03
+# Controls are scaled up until the penalty hardly touches them, so that they take what a feature could equally explain.
+_CONTROL_SCALE = 1000
+# Enough for every pattern of gaps in a table.
+_MAX_PATTERNS = 128
 # From next to no penalty to next to no trend, three to a decade.
 _PENALTIES = np.logspace(-3, 4, 22)
 # The categories share this many one-hot columns, which keeps the eigendecomposition quick,
@@ -47,6 +57,11 @@ class Scale(NamedTuple):
             return cls()
         offset = 0.0 if numbers.min() > 0 else float(np.quantile(numbers[numbers > 0], _OFFSET_QUANTILE))
         return cls(True, offset)
+
+    @classmethod
+    def for_sample(cls, sample: Array, population: Array) -> "Scale":
+        """The scale for a sample, which also suits the extremes of the population that it is from."""
+        return cls.for_values(np.append(sample, (population.min(), population.max())))
 
     def transform(self, numbers: Any) -> Any:
         return np.log(np.maximum(numbers + self.offset, 1e-300)) if self.is_log else numbers
@@ -92,9 +107,13 @@ class _NumberRegressor(NamedTuple):
         if len(numbers) < _MIN_POINTS or np.ptp(numbers) <= 1e-12 * np.abs(numbers).max() or not np.ptp(targets):
             return None
 
+        targets = (targets - targets.mean()) / np.ptp(targets)
+
         def bic(scale: Scale) -> float:
-            correlation = np.corrcoef(scale.transform(numbers), targets)[0, 1]
-            return float(len(numbers) * np.log(1 + 1e-9 - correlation**2))
+            centred = (scaled := scale.transform(numbers)) - scaled.mean()
+            centred /= np.abs(centred).max()
+            r_squared = (centred @ targets) ** 2 / ((centred @ centred) * (targets @ targets))
+            return float(len(numbers) * np.log(1 + 1e-9 - r_squared))
 
         scale = Scale.for_values(numbers)
         if bic(Scale()) < bic(scale) - _STRONG_BIC_GAP:
@@ -107,6 +126,9 @@ class _NumberRegressor(NamedTuple):
         """A missing number is put at the mean."""
         clipped = np.minimum(np.maximum(self.scale.transform(numbers), self.low), self.high)
         return np.where(np.isnan(clipped), 0, (clipped - self.mean) / self.deviation)
+
+    def encode_rows(self, rows: Array) -> Array:
+        return np.asarray(self.encode(self.column.numbers.data[rows])[:, None])
 
 
 class _CategoryRegressor(NamedTuple):
@@ -122,40 +144,99 @@ class _CategoryRegressor(NamedTuple):
         commonest = np.lexsort((first_seen, -counts))[:max_levels]
         return cls(name, column, codes[commonest[counts[commonest] > 1]])
 
+    def encode_rows(self, rows: Array) -> Array:
+        return np.asarray(self.column.codes.data[rows, None] == self.codes)
 
-class Trend:
-    """A ridge regression of `targets` on the numbers and categories among `parts`. With neither, it is the mean.
 
-    Its predictions are relative to `mean`, the mean of the targets.
+_Regressor = _NumberRegressor | _CategoryRegressor
+
+
+def training_rows(view: View, eligible: Array) -> Array:
+    """A sample of the eligible rows to fit a trend on, which most writes leave as it is."""
+    rows = in_stored_order(view, eligible)
+    count = len(rows) if len(rows) <= _MAX_CASES_TO_FOLLOW else round_down(len(rows), _GROWTH_STEP)
+    return np.asarray(rows[sample_positions(count, MAX_TREND_CASES)])
+
+
+class Trends:
+    """The trends of one target on some cases, one for each set of features that queries give.
 
     Args:
-        view: Gives the features' columns.
-        parts: The parts of the query.
         rows: The cases to fit on.
         targets: Their targets, already scaled.
-        is_log: Whether that scale is logarithmic.
+        scale: That scale.
+        controls: Further columns to adjust for, such as who did the work. Predictions hold them at their means.
     """
 
-    def __init__(self, view: View, parts: Sequence[str], rows: Array, targets: Array, is_log: bool) -> None:
-        self._numbers: list[_NumberRegressor] = []
-        self._categories: list[_CategoryRegressor] = []
-        columns = {name: view.index.columns[name] for name in parts}
-        n_categories = sum(isinstance(column, CategoryColumn) for column in columns.values())
-        max_levels = max(_MAX_LEVELS // max(1, n_categories), _MIN_LEVELS_EACH)
-        for name, column in columns.items():
-            if isinstance(column, CategoryColumn):
-                self._categories.append(_CategoryRegressor.fit(name, column, rows, max_levels))
-            elif isinstance(column, NumberColumn) and (regressor := _NumberRegressor.fit(name, column, rows, targets)):
-                self._numbers.append(regressor)
+    def __init__(self, rows: Array, targets: Array, scale: Scale, controls: Array | None = None) -> None:
+        self.rows, self.targets, self.scale = rows, targets, scale
+        self.controls = (
+            np.empty((len(rows), 0)) if controls is None else _CONTROL_SCALE * (controls - controls.mean(axis=0))
+        )
+        self._regressors: dict[str, tuple[_Regressor, Array] | None] = {}
+        self._by_features = LruCache(_MAX_PATTERNS)
 
-        encoded = self._encode(rows)
-        self._column_means, self.mean, self._n_cases = encoded.mean(axis=0), float(targets.mean()), len(rows)
-        design, centred = encoded - self._column_means, targets - self.mean
-        priors = [np.zeros(design.shape[1]), *self._proportional_prior(design, centred, is_log)]
-        self._coefficients, self._inverse_gram = _solve(design, centred, priors)
+    def on(self, view: View, parts: Iterable[str]) -> "Trend":
+        """The trend on the numbers and categories among `parts`."""
+        encoded = {
+            name: found
+            for name in sorted(parts)
+            if view.schema.parts[name].weight and (found := self._regressor(view, name))
+        }
+        return self._by_features.get_or_make(tuple(encoded), lambda: Trend(self, list(encoded.values())))
+
+    def _regressor(self, view: View, name: str) -> tuple[_Regressor, Array] | None:
+        """A feature as a regressor, with its columns of the design matrix."""
+        if name not in self._regressors:
+            column = view.index.columns[name]
+            regressor: _Regressor | None = None
+            if isinstance(column, CategoryColumn):
+                n_categories = sum(isinstance(other, CategoryColumn) for other in view.index.columns.values())
+                max_levels = max(_MAX_LEVELS // n_categories, _MIN_LEVELS_EACH)
+                regressor = _CategoryRegressor.fit(name, column, self.rows, max_levels)
+            elif isinstance(column, NumberColumn):
+                regressor = _NumberRegressor.fit(name, column, self.rows, self.targets)
+            self._regressors[name] = (regressor, regressor.encode_rows(self.rows)) if regressor else None
+        return self._regressors[name]
+
+
+class Trend:
+    """A ridge regression of a scaled target on some features. With none, it is just the mean.
+
+    Attributes:
+        scale: The scale that the target is modelled on.
+        mean: The mean of the scaled targets. Predictions are relative to it.
+        left_out_predictions: The trend at each training case, had that case been left out.
+    """
+
+    def __init__(self, data: Trends, encoded: Sequence[tuple[_Regressor, Array]]) -> None:
+        encoded = sorted(encoded, key=lambda pair: isinstance(pair[0], _CategoryRegressor))
+        self._numbers = [regressor for regressor, _ in encoded if isinstance(regressor, _NumberRegressor)]
+        self._categories = [regressor for regressor, _ in encoded if isinstance(regressor, _CategoryRegressor)]
+        self.scale, self.mean, self._n_cases = data.scale, float(data.targets.mean()), len(data.rows)
+        features = np.hstack([np.empty((len(data.rows), 0)), *(block for _, block in encoded)])
+        self._column_means, n_columns = features.mean(axis=0), features.shape[1]
+        design, centred = np.hstack([features - self._column_means, data.controls]), data.targets - self.mean
+        priors = [np.zeros(design.shape[1]), *self._proportional_prior(design, centred, self.scale.is_log)]
+        coefficients, inverse_gram = _solve(design, centred, priors)
+        self._coefficients, self._inverse_gram = coefficients[:n_columns], inverse_gram[:n_columns, :n_columns]
+        projected, features = design @ inverse_gram, design[:, :n_columns]
+        leverage = (projected * design).sum(axis=1) + 1 / self._n_cases
+        left_out_residuals = (centred - design @ coefficients) / np.maximum(1 - leverage, 1e-9)
+        own_pull = (projected[:, :n_columns] * features).sum(axis=1) * left_out_residuals
+        self.left_out_predictions: Array = features @ self._coefficients - own_pull
+
+    @property
+    def has_features(self) -> bool:
+        return bool(len(self._coefficients))
 
     def predict_rows(self, rows: Array) -> Array:
         return np.asarray(self._design(rows) @ self._coefficients)
+
+    def predict_many_rows(self, rows: Array) -> Array:
+        """`predict_rows`, a block at a time, which keeps the design matrix small."""
+        blocks = np.array_split(rows, 1 + len(rows) // MAX_TREND_CASES)
+        return np.concatenate([self.predict_rows(block) for block in blocks])
 
     def predict_query(self, parts: Mapping[str, Any]) -> float:
         numbers = [[number.encode(number.column.number(parts[number.name]))] for number in self._numbers]
@@ -196,13 +277,10 @@ class Trend:
                 omitted += coefficient * min(max(excess, -bound), bound) / number.deviation
         return Extrapolation(distance, clipped, float(omitted))
 
-    def _encode(self, rows: Array) -> Array:
-        numbers = [number.encode(number.column.numbers.data[rows])[:, None] for number in self._numbers]
-        one_hots = [column.codes.data[rows, None] == codes for _, column, codes in self._categories]
-        return np.hstack([np.empty((len(rows), 0)), *numbers, *one_hots])
-
     def _design(self, rows: Array) -> Array:
-        return np.asarray(self._encode(rows) - self._column_means)
+        blocks = [number.encode_rows(rows) for number in self._numbers]
+        blocks += [category.encode_rows(rows) for category in self._categories]
+        return np.asarray(np.hstack([np.empty((len(rows), 0)), *blocks]) - self._column_means)
 
     def _proportional_prior(self, design: Array, targets: Array, is_log: bool) -> list[Array]:
         """Coefficients by which the target simply follows one number, such as a size or someone's own estimate.

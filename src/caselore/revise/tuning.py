@@ -10,13 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from caselore.cases.features import Unregistered
 from caselore.cases.records import Value
 from caselore.retain.books import Book
 from caselore.retrieve import leave_one_out
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut, in_stored_order, sample_positions
 from caselore.retrieve.view import View
+from caselore.reuse.fit_cache import comparable_parts
 from caselore.reuse.jobs import Job
 from caselore.reuse.kernel import MIN_LOG_WEIGHT
 from caselore.reuse.neighbours import Tuned, tuned_settings
@@ -79,11 +79,7 @@ def tune(view: View, job: Job) -> Tuning:
     """Search for better settings for `job`. Nothing is stored."""
     current = tuned_settings(view, job.tuning_key, job.defaults)
     rows = in_stored_order(view, job.eligible_rows(view))
-    parts = [
-        name
-        for name, part in view.schema.parts.items()
-        if part.weight and not isinstance(part, Unregistered) and name != job.result
-    ]
+    parts = [name for name in comparable_parts(view) if name != job.result]
     report = partial(Tuning, job=job.name, result=job.result, metric=job.loss_name(view))
     if len(rows) < _MIN_CASES or not parts:
         note = f"Tuning needs {_MIN_CASES} cases to learn from, and a part with some weight."

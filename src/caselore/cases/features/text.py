@@ -1,6 +1,5 @@
 """The feature type for prose, its keyword measure (BM25), and what a text memory must offer in its place."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol, runtime_checkable
@@ -176,11 +175,17 @@ def passage_length(length: Any, rarity: Rarity) -> Any:
 def term_weights(query: tokenize.Bag, rarity: Rarity) -> tuple[dict[str, float], float]:
     """The weight of each of a query's terms, and the score of the query against itself."""
     counts = query.telling()
-    idf = {term: rarity(term) for term in counts}
-    median_idf = sorted([0.0, *idf.values()])[(len(idf) + 1) // 2]
+    idf = rarity.of_count(np.fromiter(map(rarity.holding, counts), np.int64, len(counts)))
+    weights, self_score = array_term_weights(idf, np.fromiter(counts.values(), float), query.length, rarity)
+    return dict(zip(counts, weights.tolist(), strict=True)), self_score
+
+
+def array_term_weights(idf: Any, counts: Any, length: int, rarity: Rarity) -> tuple[Any, float]:
+    """`term_weights`, from arrays of the terms' inverse document frequencies and counts, and the query's length."""
+    median_idf = np.sort(np.append(0.0, idf))[(len(idf) + 1) // 2]
     floor = _MIN_TERM_WEIGHT * float(rarity.of_count(1)) - median_idf
-    weights = {term: max(idf[term], floor) * (1 + math.log(count)) for term, count in counts.items()}
-    return weights, sum(weights[term] * saturation(count, query.length, rarity) for term, count in counts.items())
+    weights = np.maximum(idf, floor) * (1 + np.log(counts))
+    return weights, float(weights @ saturation(counts, length, rarity))
 
 
 def soft_cap(scores: Any) -> Any:

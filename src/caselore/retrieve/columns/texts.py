@@ -3,14 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate, chain, groupby
-from typing import Any
+from itertools import accumulate, chain, groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from caselore.cases import tokenize
 from caselore.cases.features import Rarity
-from caselore.cases.features.text import MAX_COUNTED_LENGTH, passage_length, saturation, soft_cap, term_weights
+from caselore.cases.features.text import (
+    MAX_COUNTED_LENGTH,
+    array_term_weights,
+    passage_length,
+    saturation,
+    soft_cap,
+    term_weights,
+)
 from caselore.retain.vectors import digest
 from caselore.retrieve.arrays import Array, GrowableArray, Postings, Vocabulary
 from caselore.retrieve.columns.base import Population, Rows, Scores, dense_scores
@@ -27,6 +34,12 @@ _FULL_SCORE = 1 - 1e-9
 EMBEDDING_WEIGHT = 0.6
 # Until this share of the cases has vectors, those that have would crowd out the rest.
 MIN_EMBEDDED_SHARE = 0.9
+# A dense matrix product does about this many multiplications in the time that a sparse one does one.
+_DENSE_SPEEDUP = 150
+# The dense matrices of a product stay within this many cells, and the sparse part adds this many entries at a time.
+_MAX_DENSE_CELLS, _SPARSE_BATCH = 1 << 23, 1 << 20
+# A sum in single precision can be this far from 1 for the same text.
+_SINGLE_ROUNDING = 1e-5
 # A term's rows, its credit in each, and its weight in the query.
 _Credit = tuple[Array, Array, float]
 
@@ -37,6 +50,56 @@ def _scores_by_lookup(credits: list[_Credit], wanted: Array) -> Array:
         places = rows.searchsorted(wanted)
         scores += credit.take(places, mode="clip") * term_weight * (rows.take(places, mode="clip") == wanted)
     return scores
+
+
+class _Sparse(NamedTuple):
+    """A sparse matrix of texts by terms, with an element for each entry."""
+
+    texts: Array
+    terms: Array
+    values: Array
+
+    @classmethod
+    def of_rows(cls, postings: Postings, rows: Array, n_rows: int) -> "_Sparse":
+        """The term counts of some distinct rows, which become texts 0, 1, 2 and so on."""
+        position = np.full(n_rows, -1, np.int32)
+        position[rows] = np.arange(len(rows))
+        terms, all_rows = postings.everything()
+        counts = np.concatenate([postings.values.data, postings.new_values.data])
+        return cls(position[all_rows], terms, counts).take(position[all_rows] >= 0)
+
+    def take(self, which: Array) -> "_Sparse":
+        return _Sparse(*(column[which] for column in self))
+
+    def dense(self, n_texts: int, column_of_term: Array) -> Array:
+        """The terms that have a column, which is -1 for the others, as a dense matrix."""
+        matrix = np.zeros((n_texts, column_of_term.max(initial=-1) + 1), np.float32)
+        texts, terms, values = self.take(column_of_term[self.terms] >= 0)
+        matrix[texts, column_of_term[terms]] = values
+        return matrix
+
+
+def _product(queries: _Sparse, documents: _Sparse, shape: tuple[int, int], n_terms: int) -> Array:
+    """Queries times documents transposed: common terms as dense matrices, and the others entry by entry."""
+    pairs = np.bincount(queries.terms, minlength=n_terms) * np.bincount(documents.terms, minlength=n_terms)
+    common = (pairs * _DENSE_SPEEDUP > shape[0] * shape[1]).nonzero()[0]
+    common = common[np.argsort(-pairs[common])[: _MAX_DENSE_CELLS // max(shape)]]
+    column_of_term = np.full(n_terms, -1)
+    column_of_term[common] = np.arange(len(common))
+    table: Array = queries.dense(shape[0], column_of_term) @ documents.dense(shape[1], column_of_term).T
+
+    is_sparse = (column_of_term < 0) & (pairs > 0)
+    queries, documents = queries.take(is_sparse[queries.terms]), documents.take(is_sparse[documents.terms])
+    documents = documents.take(np.argsort(documents.terms, kind="stable"))
+    sizes = np.bincount(documents.terms, minlength=n_terms)
+    starts = np.cumsum(sizes) - sizes
+    for batch in np.array_split(np.arange(len(queries.terms)), 1 + int(pairs[is_sparse].sum()) // _SPARSE_BATCH):
+        texts, terms, weights = queries.take(batch)
+        counts = sizes[terms]
+        entries = np.arange(counts.sum()) + (starts[terms] - np.cumsum(counts) + counts).repeat(counts)
+        cells = (texts.astype(np.int64) * shape[1]).repeat(counts) + documents.texts[entries]
+        np.add.at(table.reshape(-1), cells, weights.repeat(counts) * documents.values[entries])
+    return table
 
 
 class TextColumn(TokenColumn):
@@ -124,6 +187,14 @@ class TextColumn(TokenColumn):
         return [(*known[term], weight / self_score) for term, weight in weights.items() if term in known]
 
     def _raw_scores(self, postings: Postings, lengths: Array, weights: dict[str, float], self_score: float) -> Array:
+        if len(weights) > _MAX_LOOKUP_TERMS:
+            known = {
+                code: weight for term, weight in weights.items() if (code := self.vocabulary.code(term)) is not None
+            }
+            terms, rows, counts = postings.of_each(np.fromiter(known, np.int64))
+            credits = saturation(counts.astype(float), lengths.take(rows), self.rarity())
+            credits *= (np.fromiter(known.values(), float) / self_score)[terms]
+            return np.bincount(rows, credits, len(lengths)).astype(float, copy=False)
         scores = np.zeros(len(lengths))
         for rows, credit, term_weight in self._credits(postings, lengths, weights, self_score):
             np.add.at(scores, rows, credit * term_weight)
@@ -175,6 +246,56 @@ class TextColumn(TokenColumn):
             same = np.intersect1d(same, rows[counts == query.counts[term]], assume_unique=True)
         soft_cap(scores)[same] = 1
         return scores
+
+    def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
+        """What `keywords` gives for each stored text, by matrix products, without reading or splitting any text."""
+        rarity, sizes, n_terms = self.rarity(), self.sizes.data, len(self.adds_length.data)
+        queries = self._weighted_queries(ours)
+
+        def scores(postings: Postings, rows: Array, lengths: Array) -> Array:
+            documents = _Sparse.of_rows(postings, rows, len(lengths))
+            credits = saturation(documents.values, lengths[rows][documents.texts], rarity).astype(np.float32)
+            return _product(queries, documents._replace(values=credits), (len(ours), len(rows)), n_terms)
+
+        table = scores(self.postings, theirs, sizes)
+        if len(passages := np.isin(self.owners.data, theirs).nonzero()[0]):
+            by_passage = scores(self.passages, passages, passage_length(self.passage_sizes.data, rarity))
+            owners, firsts = np.unique(self.owners.data[passages], return_index=True)
+            order = np.argsort(theirs)
+            columns = order[np.searchsorted(theirs, owners, sorter=order)]
+            table[:, columns] = np.maximum(table[:, columns], np.maximum.reduceat(by_passage, firsts, axis=1))
+        cells = np.flatnonzero(table > 1 - _SINGLE_ROUNDING)
+        query, row = np.divmod(cells, len(theirs))
+        same = cells[(table[query, row] < 1 + _SINGLE_ROUNDING) & (sizes[ours[query]] == sizes[theirs[row]])]
+        soft_cap(table.reshape(-1))[same] = 1
+        return table, sizes[ours] >= 0
+
+    def _weighted_queries(self, rows: Array) -> _Sparse:
+        """These rows' texts as queries: each term's weight, over the text's score against itself."""
+        rarity, sizes = self.rarity(), self.sizes.data
+        bags = _Sparse.of_rows(self.postings, rows, len(sizes))
+        bags = bags.take(np.argsort(bags.texts, kind="stable"))
+        codes, position = np.unique(bags.terms, return_inverse=True)
+        terms = list(map(self.vocabulary.tokens.__getitem__, codes.tolist()))
+        is_telling = ~np.fromiter(map(tokenize.is_stop_term, terms), bool, len(terms))[position]
+        has_telling = np.bincount(bags.texts, is_telling, len(rows)) > 0
+        searched = is_telling | ~has_telling[bags.texts]
+        bags, idf = bags.take(searched), rarity.of_count(self._holding(codes, terms))[position[searched]]
+        weights = np.zeros(len(idf), np.float32)
+        for text, (start, end) in enumerate(pairwise(np.searchsorted(bags.texts, np.arange(len(rows) + 1)).tolist())):
+            if end > start:
+                own, self_score = array_term_weights(idf[start:end], bags.values[start:end], sizes[rows[text]], rarity)
+                weights[start:end] = own / self_score
+        return bags._replace(values=weights)
+
+    def _holding(self, codes: Array, terms: Sequence[str]) -> Array:
+        """How many cases hold each of these terms."""
+        rarity, live = self.rarity(), self._population().live.data
+        if rarity.cases != np.count_nonzero(live & (self.sizes.data >= 0)):
+            # The rarity is that of a larger collection than these rows.
+            return np.fromiter(map(rarity.holding, terms), np.int64, len(terms))
+        entries, rows, _ = self.postings.of_each(codes)
+        return np.bincount(entries, live[rows], len(codes))
 
 
 class EmbeddedTextColumn(TextColumn):
@@ -229,6 +350,34 @@ class EmbeddedTextColumn(TextColumn):
     def usable(self) -> bool:
         """Whether enough cases have vectors, from the model that is now in use."""
         return self._coverage()[1] and same_model(self.embedder().fingerprint, self.model.data)
+
+    def vectors_in_use(self) -> bytes:
+        """Identifies the model whose vectors are being scored by. Empty while there are too few."""
+        return self.model.data.tobytes() if self._coverage()[1] else b""
+
+    def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
+        table, present = super().between(ours, theirs, values)
+        if not self.usable():
+            return table, present
+        matrix, places = self.numbers.data.reshape(-1, len(self.model.data)), self._coverage()[0]
+        lengths = np.diff(self.starts.data, append=len(matrix))
+
+        def passages_of(rows: Array) -> tuple[Array, Array]:
+            counts = lengths[places[rows]]
+            firsts = np.cumsum(counts) - counts
+            return matrix[np.arange(counts.sum()) + (self.starts.data[places[rows]] - firsts).repeat(counts)], firsts
+
+        queries = np.add.reduceat(*passages_of(ours))
+        queries /= np.maximum(np.linalg.norm(queries, axis=1, keepdims=True), 1e-30)
+        passages, firsts = passages_of(theirs)
+        for block in np.array_split(np.arange(len(ours)), 1 + len(ours) * len(passages) // _MAX_DENSE_CELLS):
+            cosines, keywords = queries[block] @ passages.T, table[block]
+            if len(passages) > len(theirs):
+                cosines = np.maximum.reduceat(cosines, firsts, axis=1)
+            blended = (1 - EMBEDDING_WEIGHT) * keywords + EMBEDDING_WEIGHT * cosines.clip(0, 1)
+            is_blended = (places[ours[block], None] >= 0) & (places[theirs] >= 0) & (keywords != 1)
+            table[block] = np.where(is_blended, blended, keywords)
+        return table, present
 
     def scores(self, value: Any) -> Scores:
         keywords = self.keywords(value)

@@ -14,7 +14,7 @@ from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache
 from caselore.reuse.adapt.library import Actions, PlanLibrary
-from caselore.reuse.kernel import MIN_CASES_TO_FIT, KernelEnsemble, ensemble_weights, kernel_weights
+from caselore.reuse.kernel import KernelEnsemble, ensemble_weights, kernel_weights
 from caselore.reuse.neighbours import Tuned
 
 # From a kernel that hears most neighbours to one that hears only the nearest.
@@ -79,17 +79,15 @@ def casebook_votes(view: View, library: PlanLibrary) -> Votes:
 
 def neighbour_votes(view: View, library: PlanLibrary, neighbours: Found, tuned: Tuned) -> Votes:
     """The neighbours' votes, with the casebook's making up what they lack."""
-    parts = tuple(view.query.parts)
 
-    def fit(earlier: View, pool: Array) -> KernelEnsemble:
-        if len(pool) < MIN_CASES_TO_FIT:
-            return _UNFITTED
-        sample = LeaveOneOut.search(earlier, parts, pool, tuned.k, tuned.weights)
+    def train(view: View, parts: Sequence[str], pool: Array) -> KernelEnsemble:
+        sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights)
         return LandmarkEmbedding(library, sample).fit_kernel(tuned.shrinkage)
 
-    # A row's plan never changes, so the fit depends on nothing but which rows there are.
-    training = fit_cache.training_cases(view, library.voting_rows(view), "plans")
-    kernel = fit_cache.cached_fit(view, ("plan kernel", parts, tuned.cache_key), parts, training, fit)
+    def voters(view: View) -> Array:
+        return PlanLibrary.for_view(view).voting_rows(view)
+
+    kernel = fit_cache.fitted(view, ("plan kernel", tuned.cache_key), KernelEnsemble, voters, train) or _UNFITTED
     shares, prior = kernel.neighbour_shares(neighbours.similarities), casebook_votes(view, library)
     codes = np.concatenate([library.codes.data[neighbours.rows], prior.codes])
     return Votes.tally(codes, np.concatenate([shares, max(1 - shares.sum(), 0) * prior.shares]))

@@ -45,6 +45,8 @@ _OTHER_WORK_EVIDENCE = 3
 _MIN_SUPPORT_FOR_EXPERIENCE = 0.5
 # A cost's name is taken for a slip within this many edits of a result's. Beyond, it is just a related name.
 _MAX_TYPO_EDITS = 2
+# Figures are rounded to this many significant digits. More are noise, which the log would have to keep for good.
+_DIGITS = 7
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -152,7 +154,7 @@ def route(
     Raises:
         InputError: If there are no candidates, or the costs are wrong.
     """
-    costs = check_costs(costs, view.session.settings.results)
+    costs = check_costs(costs, view.settings.results)
     forecaster = Forecaster(view)
     forecasts = forecaster.forecasts()
     names = _known_agents(view, forecasts) if candidates is None else list(candidates)
@@ -164,16 +166,16 @@ def route(
     codes = np.array([_UNKNOWN_AGENT if (code := known.code(name)) is None else code + 1 for name in names])
 
     judged = forecasts.get(SUCCESS)
-    results = {name: forecast.expected[codes] for name, forecast in forecasts.items() if name is not None}
+    results = {name: _rounded(forecast.expected[codes]) for name, forecast in forecasts.items() if name is not None}
     spent = sum((cost * results[name] for name, cost in costs.items() if name in results), np.zeros(len(names)))
     unclipped = judged.expected[codes] if judged else np.full(len(names), view.schema.prior)
     # Half an outcome of doubt, which fades as outcomes arrive.
     doubt = max(0.5 / (2 + judged.records.counts.sum()), _MIN_DOUBT) if judged else _MIN_DOUBT
-    success = unclipped.clip(doubt, 1 - doubt)
+    success = _rounded(unclipped.clip(doubt, 1 - doubt))
     evidence = judged.evidence[codes] if judged else np.zeros(len(names))
 
     # Where clipping makes a tie, the unclipped forecast breaks it.
-    order = np.lexsort((spent - unclipped.round(12), spent - success.round(12))).tolist()
+    order = np.lexsort((spent - unclipped.round(12), spent - success)).tolist()
     if explore:
         chosen, chances = _thompson_sample(success, evidence, spent, _mix_seed(seed, view, forecasts))
     else:
@@ -182,7 +184,7 @@ def route(
     if judged and view.query.parts:
         capped = np.minimum(evidence, judged.support[codes] + _OTHER_WORK_EVIDENCE)
         evidence = np.where(_is_new_to_such_cases(judged)[codes], capped, evidence)
-    low, high = _wilson_interval(success, evidence)
+    low, high = map(_rounded, _wilson_interval(success, evidence))
     ids = view.ids(forecaster.neighbours.rows)
     options = [
         Option(
@@ -219,6 +221,14 @@ def route(
     return routing, precedents.rows
 
 
+def _round(figure: float) -> float:
+    return float(f"{figure:.{_DIGITS}g}")
+
+
+def _rounded(figures: Array) -> Array:
+    return np.array(list(map(_round, figures.tolist())))
+
+
 def _known_agents(view: View, forecasts: Forecasts) -> list[str]:
     """Every agent with a visible verdict or result; failing any, those that merely took work."""
     names = view.index.outcomes.agent_names.tokens
@@ -236,9 +246,9 @@ def _track_record(forecasts: Forecasts, code: int, neighbour_ids: list[str], has
     has_similar = has_parts and support >= _MIN_SUPPORT_FOR_RATE
     tried = sorted(set(basis.observed.cases[basis.observed.agents == code].tolist()))
     return {
-        "overall": float(judged.records.means[code]) if judged and count else None,
+        "overall": _round(judged.records.means[code]) if judged and count else None,
         "count": count,
-        "similar": float(judged.similar_mean[code]) if judged and has_similar else None,
+        "similar": _round(judged.similar_mean[code]) if judged and has_similar else None,
         "support": support,
         "precedents": tuple(neighbour_ids[case] for case in tried[:_MAX_PRECEDENTS]),
     }

@@ -1,30 +1,36 @@
 """What each agent can be expected to do on one query: the fitted model, applied to the query's neighbours."""
 
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from caselore.retrieve.arrays import Array
+from caselore.retrieve.arrays import Array, LruCache
 from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache
-from caselore.reuse.kernel import MIN_CASES_TO_FIT, kernel_weights
+from caselore.reuse.kernel import kernel_weights
 from caselore.reuse.neighbours import SUCCESS, Observations, Quantity, Tuned, group_means, restrict, tuned_settings
-from caselore.reuse.route.abilities import AgentRecords, change_point_weights
-from caselore.reuse.route.model import NO_FIT, POWERS, UNFITTED, RouterFit
+from caselore.reuse.ridge import Trend
+from caselore.reuse.route.abilities import AgentRecords, RecordKeeper, change_point_weights
+from caselore.reuse.route.model import NO_FIT, POWERS, UNFITTED, QuantityFit, RouterFit
+from caselore.reuse.route.trend import visible_trend, with_trend, without_trend
 
 TUNING_KEY = "route"
 # Each agent has only its share of the neighbours, so there must be many. The kernel decides how many really count.
 DEFAULTS = Tuned(k=200)
-# Up to this many outcomes, the agents' records are quick enough to estimate afresh after each write.
-_MAX_OUTCOMES_TO_RECOUNT = 5000
+# Records are kept for this many combinations of a quantity, a filter and a trend.
+_MAX_KEEPERS = 128
 # However long an agent's overall record, it says no more about one kind of case than this many outcomes on it would.
 _MAX_RECORD_EVIDENCE = 50
 # An amount that is never negative is forecast at no less than this share of what scaling the agent's usual gives,
 _MIN_SHARE_OF_SCALED = 0.5
 # and no case scales it by less than this.
 _MIN_SCALE = 0.1
+# An agent's result is fixed on such cases if it is the same on this many neighbours that have at least this weight,
+_MIN_CONSTANT_OUTCOMES, _MIN_CLOSE_WEIGHT = 4, 0.02
+# and the forecast is off by no more than this share of the largest value on any neighbour.
+_SMOOTHING_ERROR = 0.02
 
 
 class Forecast(NamedTuple):
@@ -61,7 +67,7 @@ def tried_rows(view: View) -> Array:
 
 
 def _quantities(view: View) -> tuple[Quantity, ...]:
-    return SUCCESS, *view.session.settings.results
+    return SUCCESS, *view.settings.results
 
 
 class Forecaster:
@@ -80,67 +86,60 @@ class Forecaster:
         found = view.nearest(self.tuned.k, self._eligible, self.tuned.weights)
         self.neighbours: Found = found.part(found.similarities > 0)
         self._kernels = kernel_weights(self.neighbours.similarities, POWERS).astype(np.float64)
-        self._key = ("router", self._parts, self.tuned.cache_key, _quantities(view))
-        self._fit = NO_FIT
-        if self._parts and self._eligible.any():
-            self._fit = fit_cache.cached_fit(view, self._key, self._parts, self._split_history()[0], self._train)
+        self._fit = (self._fitted() if self._parts else None) or NO_FIT
 
     def forecasts(self) -> dict[Quantity, Forecast]:
         """A forecast for each quantity that some visible outcome reports."""
-        forecasts = {}
-        for quantity in _quantities(self._view):
-            if records := self._view.cached((self._key, "records", quantity), partial(self._records, quantity)):
-                forecasts[quantity] = self._forecast(quantity, records)
+        view, forecasts = self._view, {}
+        for quantity in _quantities(view):
+            fit = self._fit.quantities.get(quantity, UNFITTED)
+            trend = visible_trend(view, quantity) if quantity is not None and fit.follows_trend else None
+            if records := self._records(quantity, fit, trend):
+                forecasts[quantity] = self._forecast(quantity, fit, trend, records)
         for result, slope in self._fit.success_slopes.items():
-            forecasts[SUCCESS].expected[:] += slope * forecasts[result].interaction
+            if SUCCESS in forecasts and result in forecasts:
+                forecasts[SUCCESS].expected[:] += slope * forecasts[result].interaction
         return forecasts
 
-    def _split_history(self) -> tuple[fit_cache.TrainingSet, Array]:
-        wanted = fit_cache.OutcomeFilter(_quantities(self._view))
-        return fit_cache.training_outcomes(self._view, self._eligible, wanted)
+    def _fitted(self) -> RouterFit | None:
+        tuned, quantities = self.tuned, _quantities(self._view)
 
-    def _train(self, earlier: View, pool: Array) -> RouterFit:
-        if len(pool) < MIN_CASES_TO_FIT:
-            return NO_FIT
-        sample = LeaveOneOut.search(earlier, self._parts, pool, self.tuned.k, self.tuned.weights)
-        return RouterFit.train(earlier, sample, self.tuned.shrinkage, _quantities(earlier))
+        def train(view: View, parts: Sequence[str], pool: Array) -> RouterFit:
+            sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights)
+            return RouterFit.train(view, sample, tuned.shrinkage, quantities)
 
-    def _records(self, quantity: Quantity) -> AgentRecords | None:
-        """In a long log, the records at the last checkpoint, with the later outcomes added on."""
-        view, log = self._view, self._view.index.outcomes
-        if view.query.as_of is None and len(log.slots.data) > _MAX_OUTCOMES_TO_RECOUNT:
-            training, later = self._split_history()
-            later = later[~np.isnan(log.amounts(quantity)[later])]
-            estimate = partial(self._estimate_records, quantity)
-            records = fit_cache.cached_fit(view, (self._key, "records", quantity), self._parts, training, estimate)
-            if records is None and not len(later):
-                return None
-            if records is not None and records.counts.sum() > _MAX_OUTCOMES_TO_RECOUNT:
-                agents, values = log.agents.data[later] + 1, log.amounts(quantity)[later]
-                return records.updated(agents, values, self._usual_difficulty(quantity))
-        return self._estimate_records(quantity, view, (~np.isnan(view.observed(quantity))).nonzero()[0])
+        return fit_cache.fitted(self._view, ("router", tuned.cache_key, quantities), RouterFit, tried_rows, train)
 
-    def _estimate_records(self, quantity: Quantity, view: View, rows: Array) -> AgentRecords | None:
-        observed = Observations.on_rows(view, rows, quantity)
-        if not len(observed.values):
-            return None
-        difficulty = self._predicted_difficulty(quantity, rows)[observed.cases]
-        difficulty = np.where(np.isnan(difficulty), self._usual_difficulty(quantity)[observed.agents], difficulty)
-        return AgentRecords.estimate(observed, self._n_agents, difficulty, detect_changes=quantity is SUCCESS)
+    def _records(self, quantity: Quantity, fit: QuantityFit, trend: Trend | None) -> AgentRecords | None:
+        view = self._view
+        # A keeper holds its fit and its trend, so that no others can take their ids.
+        key = (quantity, id(fit), id(trend))
 
-    def _usual_difficulty(self, quantity: Quantity) -> Array:
-        model = self._fit.models.get(quantity)
-        return model.usual_difficulty(self._n_agents) if model else np.zeros(self._n_agents)
+        def catch_up() -> tuple[RecordKeeper, AgentRecords | None]:
+            keepers: LruCache = view.index.fits.get_or_make("record keepers", lambda: LruCache(_MAX_KEEPERS))
+            # Taken out meanwhile, so that one interrupted halfway is not used again.
+            keeper = keepers.pop((view.scope, key), None) or RecordKeeper(quantity, fit.difficulty_of, trend)
+            records = keeper.records(view, self._n_agents)
+            return keepers.get_or_make((view.scope, key), lambda: keeper), records
 
-    def _predicted_difficulty(self, quantity: Quantity, rows: Array) -> Array:
-        model = self._fit.models.get(quantity)
-        return model.predicted_difficulty(rows) if model else np.full(len(rows), np.nan)
+        since_last_write: LruCache = view.cached("agent records", lambda: LruCache(_MAX_KEEPERS))
+        return since_last_write.get_or_make(key, catch_up)[1]
 
-    def _forecast(self, quantity: Quantity, records: AgentRecords) -> Forecast:
-        rows, model = self.neighbours.rows, self._fit.models.get(quantity)
-        difficulty_kernel = model.difficulty_kernel if model else UNFITTED
-        interaction_kernel = model.interaction_kernel if model else UNFITTED
-        observed = Observations.on_rows(self._view, rows, quantity)
+    def _sees_all_training_cases(self) -> bool:
+        view, fit = self._view, self._fit
+
+        def check() -> bool:
+            return bool(np.count_nonzero(self._eligible & (view.index.slots.data <= fit.last_slot)) >= fit.n_cases)
+
+        return view.cached(("sees all", fit.last_slot, fit.n_cases), check)
+
+    def _forecast(self, quantity: Quantity, fit: QuantityFit, trend: Trend | None, records: AgentRecords) -> Forecast:
+        view, rows = self._view, self.neighbours.rows
+        difficulty_kernel, interaction_kernel = fit.difficulty_kernel, fit.interaction_kernel
+        observed = as_reported = Observations.on_rows(view, rows, quantity)
+        if trend:
+            at_cases = trend.predict_rows(rows)[observed.cases]
+            observed = observed._replace(values=without_trend(observed.values, at_cases, trend.scale))
         usual = records.pooled_mean + records.abilities
 
         def by_agent(amounts: Array) -> Array:
@@ -154,7 +153,8 @@ class Forecaster:
         difficulty = float(difficulty_kernel.predict(sums[:, None], totals[:, None])[0])
 
         # Each observation's residual, after its own case's difficulty.
-        predicted = self._predicted_difficulty(quantity, rows)
+        # What the fit says of a neighbour came from the cases around it, so it is of no use if any of those is hidden.
+        predicted = (fit if self._sees_all_training_cases() else UNFITTED).difficulty_of(view.index.slots.data[rows])
         predicted = np.where(np.isnan(predicted), difficulty, predicted)
         residuals = beyond_usual - np.where(observed.tried_by_several(len(rows)), measured, predicted)[observed.cases]
 
@@ -174,15 +174,32 @@ class Forecaster:
         # recent outcomes lead, and the model counts as one more.
         has_changed = by_agent(discounts < 1) > 0
         expected[has_changed] = ((achieved + expected) / (support + 1))[has_changed]
-        if quantity is not SUCCESS and records.is_non_negative and records.pooled_mean:
-            # Adding differences can take a cheap agent below zero on an easy case. Scaling cannot.
-            scaled = np.maximum(usual, 0) * max(_MIN_SCALE, 1 + difficulty / records.pooled_mean)
-            expected = np.maximum(expected, _MIN_SHARE_OF_SCALED * scaled)
+        if quantity is not SUCCESS:
+            if np.nanmin(records.lowest) >= 0 and records.pooled_mean:
+                # Adding differences can take a cheap agent below zero on an easy case. Scaling cannot.
+                scaled = np.fmax(usual.clip(0), records.lowest)
+                scaled *= max(_MIN_SCALE, 1 + difficulty / records.pooled_mean)
+                expected = np.maximum(expected, _MIN_SHARE_OF_SCALED * scaled)
+            if trend:
+                expected = with_trend(expected, trend.predict_query(view.query.parts), trend.scale)
+            expected = _with_fixed_results(expected, as_reported, mixed)
 
         local_share = np.clip(interaction_kernel.predict(own_totals, own_totals), 0, 1)
         evidence = np.where(has_changed, support, _effective_size(local_share, support, records.effective_counts))
         similar_mean = achieved / np.maximum(support, 1e-30)
         return Forecast(records, expected, interaction, support, similar_mean, evidence, has_changed, observed)
+
+
+def _with_fixed_results(expected: Array, observed: Observations, weights: Array) -> Array:
+    """The forecasts, with the very value for each agent whose result is always the same on such cases."""
+    close = observed.take(weights >= _MIN_CLOSE_WEIGHT)
+    lowest, highest = np.full(len(expected), np.inf), np.full(len(expected), -np.inf)
+    np.minimum.at(lowest, close.agents, close.values)
+    np.maximum.at(highest, close.agents, close.values)
+    is_fixed = (lowest == highest) & (np.bincount(close.agents, minlength=len(expected)) >= _MIN_CONSTANT_OUTCOMES)
+    # A trend may rightly lead away from equal precedents, so only a small difference is put down to smoothing.
+    tolerance = _SMOOTHING_ERROR * np.abs(observed.values).max(initial=0) + 1e-9
+    return np.where(is_fixed & ((lowest == 0) | (np.abs(expected - lowest) <= tolerance)), lowest, expected)
 
 
 def _effective_size(local_share: Array, local_count: Array, overall_count: Array) -> Array:

@@ -19,7 +19,7 @@ from caselore.reuse.holdout import NewBook, PastCase, Score, ScratchBook, Split
 from caselore.reuse.neighbours import SUCCESS, Observations, Quantity, Tuned, group_means
 from caselore.reuse.route.decision import check_costs, unreported_cost_note
 from caselore.reuse.route.forecast import DEFAULTS, TUNING_KEY, tried_rows
-from caselore.reuse.route.model import RouterFit
+from caselore.reuse.route.model import outcome_models
 
 K = TypeVar("K")
 # By case id, the utility that each agent who tried the case earned on it.
@@ -38,7 +38,7 @@ _PRIOR_TRIES = 2
 class RouteJob:
     """`jobs.Job` explains each member."""
 
-    name: ClassVar[str] = "route"
+    name: ClassVar[str] = TUNING_KEY
     options: ClassVar[tuple[str, ...]] = ("costs",)
     defaults: ClassVar[Tuned] = DEFAULTS
     k_candidates: ClassVar[tuple[int, ...]] = (50, 200)
@@ -66,7 +66,7 @@ class RouteJob:
 
     def losses(self, view: View, sample: LeaveOneOut, tuned: Tuned) -> Array:
         losses = np.zeros(len(sample.pool))
-        for quantity, model in RouterFit.train(view, sample, tuned.shrinkage, list(self._worth)).models.items():
+        for quantity, model in outcome_models(view, sample, tuned.shrinkage, list(self._worth)).items():
             errors = self._worth[quantity] * (model.predictions - model.probed.values)
             losses += group_means(model.probed.cases, errors**2, len(losses))
         return np.asarray(losses[sample.probes])

@@ -1,6 +1,8 @@
 """Fitting the router: how far a query's neighbours can be trusted on difficulty, and on who is good at what.
 
-Each of the two has its own kernel ensemble, weighted by how well it predicts past outcomes from the other cases.
+The model is `outcome = pooled mean + difficulty + ability + interaction`. A result that follows the features is first
+divided by its trend. Difficulty and interaction each have their own kernel ensemble, weighted by how well it predicts
+past outcomes from the other cases.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,12 +15,13 @@ from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import View
 from caselore.reuse.kernel import MIN_CASES_TO_FIT, KernelEnsemble, ensemble_weights, kernel_weights
 from caselore.reuse.neighbours import SUCCESS, Observations, Quantity, group_means
-from caselore.reuse.route.abilities import shrunk_means, zero_padded
+from caselore.reuse.route.abilities import shrunk_means
+from caselore.reuse.route.trend import left_out_trend, with_trend, without_trend
 
 # From a kernel that hears most neighbours to one that hears only the nearest.
 POWERS = (2, 4, 8, 16, 32, 64, 128)
 # With too few cases to fit, the overall record counts as two neighbours.
-UNFITTED = KernelEnsemble.unfitted(POWERS, prior_strength=2.0)
+_UNFITTED_KERNEL = KernelEnsemble.unfitted(POWERS, prior_strength=2.0)
 # How many outcomes the overall record counts as. The last stands for "similar cases tell nothing".
 _PRIOR_STRENGTHS = np.array([0.1, 0.3, 1, 3, 10, 30, 1e9])
 # Each strength's weight before the data is seen: until shown otherwise, one outcome is not taken at its word.
@@ -33,65 +36,143 @@ _MAX_TABLE_CELLS = 20_000_000
 _PROPENSITY_KERNEL, _PROPENSITY_SMOOTHING = POWERS.index(4), 10
 # The ridge penalty on standardised slopes: a result must foretell success over about this many outcomes to count.
 _SLOPE_PENALTY = 1000
+# A trend is followed only if it brings the squared error below this share of what it is without.
+_MAX_TREND_LOSS = 0.98
+# A result is wild when it lies this many ranges beyond the range of all but these two tails.
+_WILD_RANGES, _TAIL = 3, 0.02
+
+
+class QuantityFit(NamedTuple):
+    """What the router learns for success, or for one result.
+
+    Attributes:
+        difficulty_kernel: Predicts a case's difficulty from its neighbours'.
+        interaction_kernel: Predicts an agent's interaction from its own residuals on the neighbours.
+        follows_trend: Whether the result is modelled relative to its trend.
+        slots: The probes, ascending. Empty if the trend stands in for their difficulty.
+        difficulties: Each probe's difficulty, as the other cases suggest it.
+    """
+
+    difficulty_kernel: KernelEnsemble
+    interaction_kernel: KernelEnsemble
+    follows_trend: bool
+    slots: Array
+    difficulties: Array
+
+    def difficulty_of(self, slots: Array) -> Array:
+        """The difficulty of each of these cases, and NaN for one that was not a probe."""
+        if not len(self.slots):
+            return np.full(len(slots), np.nan)
+        positions = np.searchsorted(self.slots, slots).clip(max=len(self.slots) - 1)
+        return np.where(self.slots[positions] == slots, self.difficulties[positions], np.nan)
+
+
+UNFITTED = QuantityFit(_UNFITTED_KERNEL, _UNFITTED_KERNEL, False, np.zeros(0, np.int32), np.zeros(0))
 
 
 class RouterFit(NamedTuple):
-    """Everything that the router learns for one set of query parts.
+    """Everything that the router learns.
 
     Attributes:
-        models: A model for each quantity that enough cases report.
+        quantities: A fit for each quantity that enough cases report.
         success_slopes: By result, how much its interaction adds to success. An agent that is unusually quick on such
             cases seldom times out on them.
+        n_cases: How many cases it was made on.
+        last_slot: The newest of them.
     """
 
-    models: Mapping[Quantity, "OutcomeModel"]
+    quantities: Mapping[Quantity, QuantityFit]
     success_slopes: Mapping[str, float]
+    n_cases: int = 0
+    last_slot: int = -1
 
     @classmethod
     def train(cls, view: View, sample: LeaveOneOut, shrinkage: float, quantities: Sequence[Quantity]) -> "RouterFit":
-        models = {}
-        for quantity in quantities:
-            on_probes = Observations.on_rows(view, sample.pool[sample.probes], quantity)
-            if len(np.unique(on_probes.cases)) >= MIN_CASES_TO_FIT:
-                models[quantity] = OutcomeModel(view, sample, quantity, shrinkage)
-        return cls(models, _success_slopes(models) if SUCCESS in models else {})
+        models = outcome_models(view, sample, shrinkage, quantities)
+        slots, fits = view.index.slots.data[sample.pool], {}
+        for quantity, model in models.items():
+            if quantity is not SUCCESS and (detrended := _detrended_model(view, sample, model, shrinkage)):
+                models[quantity] = detrended
+                fits[quantity] = UNFITTED._replace(
+                    difficulty_kernel=detrended.difficulty_kernel,
+                    interaction_kernel=detrended.interaction_kernel,
+                    follows_trend=True,
+                )
+            else:
+                kernels = model.difficulty_kernel, model.interaction_kernel
+                fits[quantity] = QuantityFit(*kernels, False, slots[sample.probes], model.probe_difficulties)
+        return cls(fits, _success_slopes(models) if SUCCESS in models else {}, len(slots), int(slots[-1]))
 
 
 NO_FIT = RouterFit({}, {})
 
 
+def outcome_models(
+    view: View, sample: LeaveOneOut, shrinkage: float, quantities: Sequence[Quantity]
+) -> dict[Quantity, "OutcomeModel"]:
+    """A model of each of the quantities that enough of the probes report."""
+    models = {}
+    for quantity in quantities:
+        observed = Observations.on_rows(view, sample.pool, quantity, in_order=True)
+        if len(np.intersect1d(observed.cases, sample.probes)) >= MIN_CASES_TO_FIT:
+            is_success = quantity is SUCCESS
+            models[quantity] = OutcomeModel(
+                sample, observed if is_success else _winsorised(observed), is_success, shrinkage
+            )
+    return models
+
+
+def _winsorised(observed: Observations) -> Observations:
+    """With wild values clipped. Otherwise one slip would spoil the fit, and go on doing so once its case is hidden."""
+    low, high = np.quantile(observed.values, (_TAIL, 1 - _TAIL), method="nearest")
+    reach = _WILD_RANGES * (high - low)
+    return observed._replace(values=observed.values.clip(low - reach, high + reach)) if reach else observed
+
+
+def _detrended_model(view: View, sample: LeaveOneOut, plain: "OutcomeModel", shrinkage: float) -> "OutcomeModel | None":
+    """The model of a result relative to its trend, if that predicts the probes better than the plain one."""
+    observed = plain.observed
+    if (found := left_out_trend(view, sample, observed)) is None:
+        return None
+    scale, trend = found
+    relative = observed._replace(values=without_trend(observed.values, trend[observed.cases], scale))
+    model = OutcomeModel(sample, relative, False, shrinkage)
+    errors = with_trend(model.predictions, trend[model.probed.cases], scale) - plain.probed.values
+    return model if errors @ errors < _MAX_TREND_LOSS * ((plain.predictions - plain.probed.values) ** 2).sum() else None
+
+
 class OutcomeModel:
-    """The fit for one quantity.
+    """One quantity, fitted on a leave-one-out sample.
 
     Attributes:
         difficulty_kernel: Predicts a case's difficulty from its neighbours'.
         interaction_kernel: Predicts an agent's interaction from its own residuals on the neighbours.
+        probe_difficulties: The difficulty that its neighbours suggest for each probe.
+        observed: The observations on all the sample's cases.
         probed: The observations that were predicted from the other cases. The arrays below go by these.
         residuals: What is left of each after the mean, the difficulty and the ability.
         interactions: The prediction of that residual.
         predictions: The prediction of the observed value itself.
     """
 
-    def __init__(self, view: View, sample: LeaveOneOut, quantity: Quantity, shrinkage: float) -> None:
-        observed = Observations.on_rows(view, sample.pool, quantity)
-        n_agents, pooled_mean = len(view.index.outcomes.agent_names.tokens) + 1, float(observed.values.mean())
+    def __init__(self, sample: LeaveOneOut, observed: Observations, is_success: bool, shrinkage: float) -> None:
+        self.observed = observed
+        n_agents, pooled_mean = int(observed.agents.max()) + 1, float(observed.values.mean())
         centred = observed._replace(values=observed.values - pooled_mean)
         weights, strengths = kernel_weights(sample.similarities, POWERS), _PRIOR_STRENGTHS * shrinkage
 
         # Difficulty. Where the data cannot tell, a failure is put down to the case, and a cost to the agent.
         abilities = np.zeros(n_agents)
-        if quantity is not SUCCESS:
+        if not is_success:
             abilities, _ = shrunk_means(centred.agents, centred.values, n_agents)
         difficulty = _fit_difficulty(sample, _less(centred, abilities), weights, strengths)
         self.difficulty_kernel = difficulty.kernel
-        by_row = sample.probes[np.argsort(sample.pool[sample.probes])]
-        self._probe_rows, self._probe_difficulty = sample.pool[by_row], difficulty.predicted[by_row]
+        self.probe_difficulties = difficulty.predicted[sample.probes]
 
         # Ability, from what difficulty leaves unexplained.
         on_probes = np.isin(observed.cases, sample.probes).nonzero()[0]
         cases, agents, values, _ = centred.take(on_probes)
         abilities, _ = shrunk_means(agents, values - difficulty.best_guess[cases], n_agents)
-        self._usual_difficulty, _ = shrunk_means(agents, difficulty.predicted[cases], n_agents)
 
         # Interaction, from what both leave unexplained.
         chosen = on_probes[:: 1 + len(on_probes) // _MAX_PROBE_OUTCOMES]
@@ -104,15 +185,6 @@ class OutcomeModel:
 
         expected_of_anyone = pooled_mean + difficulty.predicted[self.probed.cases]
         self.predictions = expected_of_anyone + abilities[self.probed.agents] + self.interactions
-
-    def predicted_difficulty(self, rows: Array) -> Array:
-        """For each row, the difficulty that the other cases suggest; NaN if it was not a probe."""
-        positions = np.searchsorted(self._probe_rows, rows).clip(max=len(self._probe_rows) - 1)
-        return np.where(self._probe_rows[positions] == rows, self._probe_difficulty[positions], np.nan)
-
-    def usual_difficulty(self, n_agents: int) -> Array:
-        """By agent, the difficulty of the cases that it is usually given. It stands in for cases that were no probe."""
-        return zero_padded(self._usual_difficulty, n_agents)
 
     def _fit_interaction(
         self, sums: Array, totals: Array, all_totals: Array, strengths: Array, n_active: int, outcomes_per_case: float
