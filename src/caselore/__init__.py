@@ -9,6 +9,7 @@ from caselore.cases.results import Entry, Match, Part, Retrieval
 from caselore.cases.schema import Schema
 from caselore.lore import Lore, open
 from caselore.reuse.adapt.changes import PlanChange
+from caselore.reuse.adapt.continuation import NextStep
 from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration, Stat
 from caselore.reuse.explain import Explanation
@@ -39,6 +40,7 @@ __all__ = [
     "Lore",
     "Match",
     "MissingExtraError",
+    "NextStep",
     "NotFoundError",
     "Number",
     "Option",

@@ -13,7 +13,7 @@ from caselore.attempts import Attempt, runs
 from caselore.cases import interchange, limits, times, validation
 from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.interchange import Status
-from caselore.cases.records import Case, Citation, Feedback, Outcome, as_records
+from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, as_records, plan_steps
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import cases, erasure, logs, lookup, retrieval_log
@@ -386,6 +386,7 @@ class Casebook:
         like: str | None = None,
         agents: Iterable[str] | None = None,
         without: Iterable[str] = (),
+        done: Iterable[str | Step] = (),
     ) -> Plan:
         """Propose the steps to follow, from the plans of similar cases.
 
@@ -393,11 +394,13 @@ class Casebook:
             {query}
             agents: The agents who are available. Steps go only to them.
             without: Actions to leave out of the plan.
+            done: The actions taken so far, in order. The plan is then what remains.
         """
         available = None if agents is None else validation.names(agents, "An agent")
         left_out = validation.names(without, "An action")
+        taken = [step.action for step in plan_steps([done] if isinstance(done, str) else done)]
         opened = self._view(PLAN_NEED, problem, features, where, as_of, like)
-        return self._answer(opened, lambda view: adapt(view, available, left_out), track)
+        return self._answer(opened, lambda view: adapt(view, available, left_out, taken), track)
 
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
         """Wrap one piece of work in `with` or `async with`: it is advised at the start and retained at the end.

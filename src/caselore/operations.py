@@ -84,6 +84,7 @@ _DETAILS: dict[str, dict[str, Any]] = {
     "agents": {"refers_to": "agent"},
     "candidates": {"refers_to": "agent"},
     "action": {"refers_to": "action"},
+    "done": {"refers_to": "action"},
     "without": {"refers_to": "action"},
     "result": {"refers_to": "result"},
     "costs": {"refers_to": "result"},

@@ -220,3 +220,77 @@ def test_sequences_compare_by_order(memory):
     for bad in ("abcd", [["a"]], [None], ["a"] * 10_001):
         with pytest.raises(InputError, match="sequence"):
             book.retain({"features": {"calls": bad}})
+
+
+def releases(lore):
+    cases = [case(f"w{n}", ["build", "test", "ship"], True) for n in range(12)]
+    cases += [case(f"r{n}", ["build", "test", "fix", "test", "ship"], True) for n in range(4)]
+    cases += [case(f"s{n}", ["build", "test", "audit", "ship"], True, material="steel") for n in range(12)]
+    return filled(lore, cases)
+
+
+@pytest.mark.parametrize(
+    ("material", "done", "rest"),
+    [
+        ("wood", [], ["build", "test", "ship"]),
+        ("wood", ["build", "test"], ["ship"]),
+        ("steel", ["build", "test"], ["audit", "ship"]),
+        ("wood", ["build", "test", "fix"], ["test", "ship"]),
+        ("steel", ["build", "test", "fix", "test", "fix"], ["test", "ship"]),
+        ("wood", ["build", "test", "ship"], []),
+    ],
+)
+def test_half_done_work_gets_its_next_step_and_the_rest(memory, material, done, rest):
+    plan = releases(memory).adapt(features={"material": material}, done=done)
+    assert actions(plan) == rest
+    assert plan.next[0].action == (rest[0] if rest else None)
+    probabilities = [step.probability for step in plan.next]
+    assert probabilities == sorted(probabilities, reverse=True)
+    assert sum(probabilities) == pytest.approx(1)
+
+
+def test_the_next_steps_probability_is_its_share_of_such_cases(memory):
+    plan = releases(memory).adapt(features={"material": "wood"}, done=["build", "test"])
+    assert {step.action: step.probability for step in plan.next}["fix"] == pytest.approx(0.25, abs=0.04)
+
+
+def test_an_unknown_action_is_passed_over_and_an_unwanted_one_is_never_next(memory):
+    book = releases(memory)
+    plan = book.adapt(features={"material": "steel"}, done=["build", "test", "lunch"], without=["audit"])
+    assert (actions(plan), plan.next[0].action) == (["ship"], "ship")
+    assert "audit" not in [step.action for step in plan.next]
+    assert any('"lunch"' in note for note in plan.notes)
+    assert book.explain(plan.id).answer.next == plan.next
+
+
+def test_success_is_that_of_such_a_plan_and_not_of_every_plan(memory):
+    cases = [case(f"g{n}", ["drill"], True) for n in range(10)] + [case(f"b{n}", ["glue"], False) for n in range(10)]
+    plan = filled(memory, cases).adapt(features={"material": "wood"})
+    assert plan.success > 0.9
+    assert not plan.notes
+
+
+def test_unjudged_plans_have_no_success(memory):
+    assert filled(memory, [case("a", ["drill"])]).adapt(features={"material": "wood"}).success is None
+
+
+def test_a_lone_success_among_failures_is_called_unlikely(memory):
+    cases = [case("lucky", ["refund"], True), *(case(f"b{n}", ["book"], False) for n in range(9))]
+    plan = filled(memory, cases).adapt(features={"material": "wood"})
+    assert plan.success < 0.5
+    assert any("unlikely to work" in note and "9 of the 10" in note for note in plan.notes)
+
+
+@pytest.mark.parametrize("n_cases", [1, 2, 12])
+def test_params_that_belong_to_a_past_case_are_left_out(memory, n_cases):
+    def refund(n):
+        return {
+            "action": "refund",
+            "params": {"user": f"ann_{n}001", "via": "card"} | ({"sum": n} if n_cases > 1 else {}),
+        }
+
+    plan = filled(memory, [case(f"c{n}", [refund(n)], True) for n in range(n_cases)]).adapt(
+        features={"material": "wood"}
+    )
+    assert plan.steps[0].params == {"via": "card"}
+    assert any("differ from case to case" in note and "user" in note for note in plan.notes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ _ERROR_CHARS, _FIX_CHARS, _ARGUMENT_CHARS = 200, 400, 80
 # Bounds on the lists in a brief, so that no one line takes over.
 _MAX_OUTCOMES = 4
 _MAX_RESULTS = 6
+_MAX_STEPS = 100
 _NAME_CHARS = 200
 _RESULT_NAME_CHARS = 60
 
@@ -66,6 +68,20 @@ class _Precedent:
     problem_terms: set[str]
     solution_terms: set[str]
     duplicates: int = 0
+
+    def fields(self, width: int) -> dict[str, str]:
+        """Its texts by label. The steps have their arguments if those fit in `width`, or else only their commands."""
+        if len(self._full_fields.get("Steps", "")) <= width:
+            return self._full_fields
+        return self._full_fields | {"Steps": self._bare_steps}
+
+    @cached_property
+    def _full_fields(self) -> dict[str, str]:
+        return _describe(self)
+
+    @cached_property
+    def _bare_steps(self) -> str:
+        return _format_steps(self.candidate.match.case.plan, has_arguments=False)
 
     def resembles(self, other: "_Precedent") -> bool:
         return (
@@ -113,28 +129,28 @@ def brief(view: View, max_chars: int) -> tuple[str, Array, list[Match]]:
 
 def _choose_precedents(view: View) -> list[_Precedent]:
     """The cases worth showing, in the order in which a small budget keeps them."""
-    nearest = view.nearest(_CANDIDATES, floor=_MIN_SIMILARITY)
-    candidates = sorted(read_candidates(view, nearest), key=_came_to_nothing)
-    if not candidates:
-        return []
-    floor = _MIN_SHARE_OF_BEST * candidates[0].relevance
-    near = [candidate for candidate in candidates if candidate.relevance >= floor]
-    warnings = [candidate for candidate in near if candidate.worked is False]
-    leads = [candidate for candidate in near if candidate.worked is not False]
-    leads = sorted(rerank(view, leads), key=_came_to_nothing)
+    candidates = read_candidates(view, view.nearest(_CANDIDATES, floor=_MIN_SIMILARITY))
+    warnings = [candidate for candidate in _near_the_best(candidates) if candidate.worked is False]
+    others = [candidate for candidate in candidates if candidate.worked is not False]
+    leads = _near_the_best(rerank(view, others))
     best_fix = next((candidate for candidate in leads if candidate.worked), None)
     if best_fix is None and warnings:
         best_fix = _nearest_fix(view)
     if best_fix:
-        leads = [best_fix, *(candidate for candidate in leads if candidate is not best_fix)]
+        leads = [best_fix, *(candidate for candidate in leads if candidate.row != best_fix.row)]
 
     kept_leads = _fold_duplicates(leads, _MAX_LEADS)
-    # Beside enough that worked, a failure earns its place only by being nearer than they are.
-    nearest_lead = max((candidate.relevance for candidate in leads), default=0)
+    # Beside enough that worked, a failure earns its place only by being as near as any of them.
     if len(kept_leads) == _MAX_LEADS:
-        warnings = [candidate for candidate in warnings if candidate.relevance >= nearest_lead]
+        warnings = [candidate for candidate in warnings if candidate.relevance >= others[0].relevance]
     kept_warnings = _fold_duplicates(warnings, _MAX_PRECEDENTS - len(kept_leads))
     return [*kept_leads[:1], *kept_warnings[:1], *kept_leads[1:], *kept_warnings[1:]]
+
+
+def _near_the_best(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates that are not far behind the first, with any that came to nothing last."""
+    ordered = sorted(candidates, key=_came_to_nothing)
+    return [candidate for candidate in ordered if candidate.relevance >= _MIN_SHARE_OF_BEST * ordered[0].relevance]
 
 
 def _nearest_fix(view: View) -> Candidate | None:
@@ -186,6 +202,10 @@ def _fit_budget(
 ) -> tuple[str, list[_Precedent]]:
     """What goes inside the fence, in at most `room` characters, and the precedents that it shows."""
     for count, width, ending in _layouts(len(precedents), footer):
+        # Escaping is the slow part, so a layout whose bare texts are already too long is not written.
+        texts = (text for precedent in precedents[:count] for text in precedent.fields(width).values())
+        if sum(min(len(text), width) for text in texts) + len(pitfalls) > room:
+            continue
         leads = [precedent for precedent in precedents[:count] if precedent.candidate.worked is not False]
         warnings = [precedent for precedent in precedents[:count] if precedent.candidate.worked is False]
         blocks = [_format_precedent(precedent, width) for precedent in leads + warnings]
@@ -228,32 +248,36 @@ def _format_pitfalls(pitfalls: Sequence[Pitfall], room: int) -> tuple[str, list[
 
 
 def _format_precedent(precedent: _Precedent, width: int) -> str:
-    match, worked = precedent.candidate.match, precedent.candidate.worked
-    case, reflection = match.case, match.case.meta.get(REFLECTION_KEY)
+    match = precedent.candidate.match
+    source = f"case {_escape(str(match.case.id), _NAME_CHARS)}, similarity {match.similarity:.1f}"
+    lines = (f" {label}: {_escape(text, width)}\n" for label, text in precedent.fields(width).items())
+    return f"{_HEADINGS[precedent.candidate.worked]} ({source})\n" + "".join(lines)
+
+
+def _describe(precedent: _Precedent) -> dict[str, str]:
+    """What there is to say of a precedent, by label, before it is cut."""
+    match, case = precedent.candidate.match, precedent.candidate.match.case
+    reflection = case.meta.get(REFLECTION_KEY)
+    # That of a run with errors stands among the pitfalls.
+    has_own_lesson = isinstance(reflection, str) and not any(step.error for step in case.plan)
     fields = {
         "Problem": case.problem,
         "Features": ", ".join(f"{name}={as_text(value)}" for name, value in case.features.items()),
-        "Tried" if worked is False else "Done": None if case.solution is None else as_text(case.solution),
-        "Steps": _format_steps(case.plan, width),
+        "Tried" if precedent.candidate.worked is False else "Done": case.solution is not None
+        and as_text(case.solution),
+        "Steps": _format_steps(case.plan, has_arguments=True),
         "Outcome": _format_outcomes(match.outcomes[-_MAX_OUTCOMES:]),
-        # That of a run with errors stands among the pitfalls.
-        "Lesson": isinstance(reflection, str) and not any(step.error for step in case.plan) and reflection,
+        "Lesson": has_own_lesson and reflection,
         "Nearly the same": precedent.duplicates and f"{precedent.duplicates} more",
     }
-    lines = (f" {label}: {_escape(text, width)}\n" for label, text in fields.items() if text)
-    source = f"case {_escape(str(case.id), _NAME_CHARS)}, similarity {match.similarity:.1f}"
-    return f"{_HEADINGS[worked]} ({source})\n" + "".join(lines)
+    return {label: str(text) for label, text in fields.items() if text}
 
 
-def _format_steps(plan: Sequence[Step], width: int) -> str:
-    """The steps with their arguments if those fit, or else with only their commands."""
-    for has_arguments in (True, False):
-        runs = groupby(_format_step(step, has_arguments) for step in plan[:width])
-        counted = ((text, len(list(repeats))) for text, repeats in runs)
-        line = " > ".join(text if count == 1 else f"{text} ({count} times)" for text, count in counted)
-        if len(line) <= width:
-            break
-    return line
+def _format_steps(plan: Sequence[Step], *, has_arguments: bool) -> str:
+    runs = groupby(_format_step(step, has_arguments) for step in plan[:_MAX_STEPS])
+    counted = ((text, len(list(repeats))) for text, repeats in runs)
+    line = " > ".join(text if count == 1 else f"{text} ({count} times)" for text, count in counted)
+    return f"{line} > …" if len(plan) > _MAX_STEPS else line
 
 
 def _format_step(step: Step, has_arguments: bool) -> str:

@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
     Attributes:
         row: Its row in the index.
         match: The case and its similarity.
-        relevance: Its similarity, adjusted for feedback and age.
+        relevance: Its similarity, adjusted for feedback and age, and by `rerank`.
     """
 
     row: int
@@ -60,8 +60,7 @@ class Candidate(NamedTuple):
 def read_candidates(view: View, found: Found) -> list[Candidate]:
     """These rows as candidates, the most relevant first."""
     relevance = usefulness.adjusted_scores(view, *found).tolist()
-    candidates = map(Candidate, found.rows.tolist(), view.matches(found), relevance)
-    return sorted(candidates, key=lambda candidate: -round(candidate.relevance, 9))
+    return _most_relevant_first(map(Candidate, found.rows.tolist(), view.matches(found), relevance))
 
 
 def rerank(view: View, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -82,16 +81,21 @@ def rerank(view: View, candidates: Sequence[Candidate]) -> list[Candidate]:
     predicted = (_overlaps(solutions) @ weights).clip(0, 1)
     by_pattern = _PREDICTED_SHARE * predicted + _WORDING_SHARE * in_order[0, 1:] ** 2
 
-    def score(place: int) -> float:
-        match, relevance = candidates[place].match, candidates[place].relevance
+    def rescore(candidate: Candidate, pattern_score: float) -> Candidate:
+        match = candidate.match
         by_features = sum(
             part.weight * part.similarity for name, part in match.breakdown.items() if name in view.schema.features
         )
         text_weight = sum(part.weight for name, part in match.breakdown.items() if name not in view.schema.features)
-        by_text = text_weight * by_pattern[place] + _SEARCH_SHARE * (match.similarity - by_features)
-        return round(float(by_features + by_text) * relevance / max(match.similarity, 1e-9), 6)
+        by_text = text_weight * pattern_score + _SEARCH_SHARE * (match.similarity - by_features)
+        return candidate._replace(relevance=(by_features + by_text) * candidate.relevance / max(match.similarity, 1e-9))
 
-    return [candidates[place] for place in sorted(range(len(candidates)), key=lambda place: -score(place))]
+    return _most_relevant_first(map(rescore, candidates, by_pattern.tolist()))
+
+
+def _most_relevant_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    # Rounded, so that equals keep the search's order.
+    return sorted(candidates, key=lambda candidate: -round(candidate.relevance, 9))
 
 
 def _values_pattern(cases: Iterable[Case]) -> re.Pattern[str] | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple, Protocol
@@ -18,6 +18,7 @@ import numpy as np
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, did_you_mean, quote
+from caselore.cases.format import pluralize
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.records import Value
 from caselore.cases.results import Entry
@@ -25,6 +26,7 @@ from caselore.cases.schema import Schema
 from caselore.reuse.holdout import PastCase, Score, ScratchBook, Split
 from caselore.reuse.jobs import Job
 from caselore.reuse.notes import list_names
+from caselore.revise.repeats import group_repeats
 from caselore.revise.rules import RuleChange
 
 # These bound the time that an evaluation takes: the cases sampled, and those of them that are scored.
@@ -32,6 +34,8 @@ MAX_CASES, MAX_SCORED = 10_000, 2_000
 # With fewer, an interval would say nothing.
 _MIN_CASES, _MIN_SCORED, _MIN_TRAINING = 20, 10, 5
 _FOLDS = 5
+# Repeats of a task get a note when they are this share of the cases.
+_NOTABLE_REPEATS = 0.1
 # A replay only learns from the first fifth of the history, and scores the rest in this many blocks.
 _WARM_UP, _BLOCKS = 0.2, 8
 # Enough cases around a test block to show how work was handed out at the time.
@@ -142,7 +146,7 @@ def evaluate(
             "so held-out cases were asked as they were before."
         )
     method, splits, method_notes = _split_history(history, job, method)
-    notes += method_notes
+    notes += method_notes + _repeat_notes(history, method)
 
     new_book, blocks = partial(scratch, book.schema), []
     for split in splits:
@@ -226,10 +230,30 @@ def _has_distinct_times(history: Sequence[PastCase]) -> bool:
     return max(Counter(past.created_at for past in history).values()) <= _WARM_UP * len(history)
 
 
+def _tasks(history: Sequence[PastCase]) -> list[list[PastCase]]:
+    """The repeats of each task together, or each case alone if there are too few tasks to hold any out."""
+    groups = group_repeats(history)
+    can_be_split = len(groups) >= _MIN_SCORED and max(map(len, groups)) <= len(history) / 2
+    return groups if can_be_split else [[past] for past in history]
+
+
+def _repeat_notes(history: Sequence[PastCase], method: str) -> list[str]:
+    if (n_tasks := len(group_repeats(history))) > (1 - _NOTABLE_REPEATS) * len(history):
+        return []
+    repeats = f"The {len(history):,} cases are repeats of {pluralize(n_tasks, 'task')}"
+    if method == "folds" and len(_tasks(history)) == n_tasks:
+        return [f"{repeats}. Each task was kept in one fold, so the score is for new tasks."]
+    way_out = ' For new tasks, use the method "folds".' if method == "replay" else ""
+    return [f"{repeats}, so the score counts tasks that have been seen before.{way_out}"]
+
+
 def _folds(history: Sequence[PastCase]) -> list[Split]:
-    shuffled = Random(0).sample(history, len(history))
+    groups = _tasks(history)
+    groups = Random(0).sample(groups, len(groups))
+    shuffled, ends = [past for group in groups for past in group], [0, *accumulate(map(len, groups))]
     splits = []
-    for start, end in _even_spans(0, len(shuffled), _FOLDS):
+    for first_group, last_group in _even_spans(0, len(groups), _FOLDS):
+        start, end = ends[first_group], ends[last_group]
         held_out = {past.position for past in shuffled[start:end]}
         train = [past for past in history if past.position not in held_out]
         splits.append(Split(train, shuffled[start:end][: MAX_SCORED // _FOLDS], _context(shuffled, start, end)))

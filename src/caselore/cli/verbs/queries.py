@@ -195,6 +195,11 @@ def show_plan(plan: Plan) -> None:
         params_header = "params" if any(step.params for step in plan.steps) else ""
         steps = table([">", "action", agent_header, params_header], rows)
         blocks = [text(f"A plan of {pluralize(len(rows), 'step')}:"), "", steps]
+    if plan.next:
+        options = (f"{one_line(step.action or 'finished')} {step.probability:.0%}" for step in plan.next[:_FEW])
+        blocks += ["", text(f"Next: {', '.join(options)}")]
+    if plan.success is not None:
+        blocks.append(text(f"Expected success: {plan.success:.0%}"))
     if plan.changes:
         reasons = [
             [change.kind, change.reason + (f" See {one_line(change.precedents[:_FEW])}." if change.precedents else "")]

@@ -94,19 +94,23 @@ def neighbour_votes(view: View, library: PlanLibrary, neighbours: Found, tuned: 
 
 
 def median_sequence(library: PlanLibrary, votes: Votes) -> Actions:
-    """The real sequence that agrees best with the votes, improved by hill climbing on single edits."""
-    voted = votes.sequences(library)
+    """The median of these votes."""
+    return median_of(votes.sequences(library), votes.shares)
+
+
+def median_of(voted: list[Actions], shares: Array) -> Actions:
+    """Of sequences ordered by their shares, the one that agrees best, improved by hill climbing on single edits."""
     best: Actions = ()
     candidates, best_agreement = voted[:_MAX_CANDIDATES], -1.0
     for _ in range(_MAX_ROUNDS):
-        agreement = (edit_similarity(candidates, voted) @ votes.shares).round(6)
+        agreement = (edit_similarity(candidates, voted) @ shares).round(6)
         if agreement.max() < best_agreement + _MIN_GAIN:
             break
         best, best_agreement = candidates[int(agreement.argmax())], float(agreement.max())
-        has_majority = best == voted[0] and votes.shares[0] >= 0.5
+        has_majority = best == voted[0] and shares[0] >= 0.5
         if has_majority or len(best) > _MAX_EDITED_LENGTH:
             break
-        candidates = list(dict.fromkeys(_single_edits(best, _popular_actions(voted, votes.shares))))
+        candidates = list(dict.fromkeys(_single_edits(best, _popular_actions(voted, shares))))
     return best
 
 

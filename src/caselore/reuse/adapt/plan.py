@@ -1,9 +1,10 @@
 """Composing a plan from precedents, with notes on what speaks against it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import Found, View
 from caselore.reuse import notes
 from caselore.reuse.adapt.changes import Evidence, PlanChange, assign_agent, drop_if_failing, explain_differences
-from caselore.reuse.adapt.consensus import casebook_votes, median_sequence, neighbour_votes
+from caselore.reuse.adapt.consensus import casebook_votes, edit_similarity, median_sequence, neighbour_votes
+from caselore.reuse.adapt.continuation import NextStep, PastPlans, likeliest_ending, next_steps
 from caselore.reuse.adapt.library import MAX_STEPS, TOO_LONG, Actions, PlanLibrary
+from caselore.reuse.adapt.params import agreed_params
 from caselore.reuse.neighbours import PASS_MARK, SUCCESS, Tuned, tuned_settings
 
 TUNING_KEY = "adapt"
@@ -34,6 +37,8 @@ _MAX_TIES = 1000
 _MIN_CASES_FOR_CHANGES = 3
 # A category decides the plan if this share of cases follow the commonest plan of their value.
 _DECISIVE_PURITY = 0.8
+# For the expected success: the kernel's power, over cases and over plans alike, and how many cases the prior counts as.
+_SUCCESS_POWER, _SUCCESS_PRIOR_STRENGTH = 4, 2
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -42,7 +47,9 @@ class Plan(Value):
 
     Attributes:
         id: Pass this to `explain`, or to `record_feedback`.
-        steps: The steps in order, each with its agent and the params that it had on the nearest case.
+        steps: The steps that remain, in order, each with its agent and the params on which similar cases agree.
+        next: What may come next, the likeliest first. An action of None stands for "finished".
+        success: How often such a plan worked on such cases, from 0 to 1. None if no such case was judged.
         changes: How the steps differ from the casebook's typical plan and its usual agents, and why.
         precedents: The nearest cases that have a plan, the most similar first.
         notes: Where the evidence is thin, or speaks against the plan.
@@ -53,15 +60,18 @@ class Plan(Value):
     changes: tuple[PlanChange, ...]
     precedents: tuple[Match, ...]
     notes: tuple[str, ...]
+    next: tuple[NextStep, ...] = ()
+    success: float | None = None
 
 
-def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str]) -> tuple[Plan, Array]:
+def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str], done: Sequence[str]) -> tuple[Plan, Array]:
     """The plan, and the rows of its precedents.
 
     Args:
         view: The query's view.
         agents: The agents who are available, or None for all.
         without: Actions to leave out.
+        done: The actions taken so far, in order.
     """
     library, tuned = PlanLibrary.for_view(view), tuned_settings(view, TUNING_KEY, DEFAULTS)
     planned, voting = library.planned_rows(view), library.voting_rows(view)
@@ -72,9 +82,20 @@ def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str]) -> t
     # The neighbours vote for a sequence of actions.
     neighbours = _neighbours(view, planned, tuned)
     voters = neighbours if voting is planned else _neighbours(view, voting, tuned)
-    typical = view.cached(("typical plan", library), lambda: median_sequence(library, casebook_votes(view, library)))
-    chosen = median_sequence(library, neighbour_votes(view, library, voters, tuned)) if len(voters.rows) else typical
-    sentences += _overruled_category_notes(view, library, chosen)
+    taken, unknown = _known_actions(view, library, done)
+    sentences += [f"No plan to go by has the action {quote(name)}, so it was passed over." for name in unknown]
+    if taken:
+        endings = PastPlans.for_view(view, library).endings(library, taken, voters)
+        # The typical plan is a whole one, so there is nothing to compare the rest with.
+        typical = chosen = likeliest_ending(endings)
+    else:
+        votes = neighbour_votes(view, library, voters, tuned) if len(voters.rows) else casebook_votes(view, library)
+        endings = Counter(dict(zip(votes.sequences(library), votes.shares.tolist(), strict=True)))
+        typical = view.cached(
+            ("typical plan", library), lambda: median_sequence(library, casebook_votes(view, library))
+        )
+        chosen = median_sequence(library, votes) if len(voters.rows) else typical
+        sentences += _overruled_category_notes(view, library, chosen)
 
     # Steps that fail or are unwanted are dropped, and each of the rest gets an agent.
     evidence, names = Evidence(view, library, _union(neighbours, voters)), library.action_names.tokens
@@ -99,11 +120,23 @@ def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str]) -> t
             "No plan that worked has a case like this one, so this starts from the casebook's typical plan."
         )
     sentences += [assignment.note for assignment in assigned.values() if assignment.note]
-    sentences += _failed_plan_notes(view, evidence, chosen)
+    success = _expected_success(view, evidence, taken + chosen)
+    sentences += _failed_plan_notes(view, evidence, taken + chosen) or _low_success_notes(view, precedents, success)
+    params = agreed_params(view, evidence, taken, chosen)
+    if left_out := list(dict.fromkeys(name for _, varying in params for name in varying)):
+        sentences.append(
+            f"Params that differ from case to case are left for you to fill: {notes.list_names(left_out)}."
+        )
+    skipped = {code for name in (*dropped, *without) if (code := library.action_names.code(name)) is not None}
     sentences += _unknown_name_notes(view, library, without, agents or ())
     plan = Plan(
         id=view.id,
-        steps=tuple(_steps_with_params(view, evidence, chosen, agent_of)),
+        steps=tuple(
+            Step(action=names[action], agent=agent_of[names[action]], params=kept)
+            for action, (kept, _) in zip(chosen, params, strict=True)
+        ),
+        next=next_steps(library, endings, skipped),
+        success=success,
         changes=tuple(changes),
         precedents=view.matches(precedents, tuned.weights),
         notes=tuple(sentences),
@@ -137,22 +170,32 @@ def _dropped_actions(evidence: Evidence, actions: Actions, without: set[str]) ->
     return dropped
 
 
-def _steps_with_params(
-    view: View, evidence: Evidence, chosen: Actions, agent_of: Mapping[str, str | None]
-) -> Iterator[Step]:
-    """An action's nth step has the params of its nth use in the nearest plan where that action went well."""
-    good = evidence.steps.take(evidence.is_voter[evidence.steps.cases] & ~evidence.steps.failed)
-    sources = np.unique([case for action in set(chosen) for case in good.cases[good.actions == action][:1]])
-    params_by_action: dict[str, list[Any]] = {}
-    for body in view.bodies(evidence.rows[sources.astype(np.int64)]):
-        own: dict[str, list[Any]] = {}
-        for step in body["plan"]:
-            if step.get("success") is None or step["success"] >= PASS_MARK:
-                own.setdefault(step["action"], []).append(step.get("params", {}))
-        params_by_action = own | params_by_action
-    for name in map(evidence.action_name, chosen):
-        uses = params_by_action.get(name, [{}])
-        yield Step(action=name, agent=agent_of[name], params=uses.pop(0) if len(uses) > 1 else uses[0])
+def _known_actions(view: View, library: PlanLibrary, names: Sequence[str]) -> tuple[Actions, list[str]]:
+    """The codes of those of these actions that some voting plan has, and a few of the other names."""
+    known = PastPlans.for_view(view, library).actions if names else frozenset()
+    codes = [library.action_names.code(name) for name in names]
+    unknown = dict.fromkeys(name for name, code in zip(names, codes, strict=True) if code not in known)
+    return tuple(code for code in codes if code is not None and code in known), list(unknown)[: notes.MAX_LISTED]
+
+
+def _expected_success(view: View, evidence: Evidence, plan: Actions) -> float | None:
+    """The mean success of similar cases with a similar plan, shrunk toward that of similar cases with any plan.
+
+    The plan was drawn from the cases that worked. So where it has a lone success among failures, those must count.
+    """
+    successes = view.observed(SUCCESS)[evidence.rows]
+    closeness = evidence.closeness if evidence.closeness.any() else np.ones(len(successes))
+    cases = (~np.isnan(successes) & (closeness > 0)).nonzero()[0]
+    if not len(cases):
+        return None
+    successes, weights = successes[cases], np.maximum(closeness[cases] ** _SUCCESS_POWER, 1e-300)
+    codes, groups = np.unique(evidence.library.codes.data[evidence.rows[cases]], return_inverse=True)
+    likeness = edit_similarity([plan], [evidence.library.sequences[code] for code in codes.tolist()])[0, groups]
+    alike = weights * likeness.astype(np.float64) ** _SUCCESS_POWER
+    prior = np.average(successes, weights=weights)
+    return round(
+        float((alike @ successes + _SUCCESS_PRIOR_STRENGTH * prior) / (alike.sum() + _SUCCESS_PRIOR_STRENGTH)), 6
+    )
 
 
 # Notes.
@@ -164,7 +207,8 @@ def _casebook_notes(view: View, library: PlanLibrary) -> list[str]:
         sentences.append(f"Plans of more than {MAX_STEPS:,} steps are not used, which leaves out {skipped:,}.")
     if not planned.any():
         problem = "No case has a plan to go by." if view.visible.any() else "There are no cases to go by."
-        sentences.append(problem + notes.filter_hint(view))
+        # Dropping a filter would not help where no case at all has a plan.
+        sentences.append(problem + (notes.filter_hint(view) if view.index.actions.vocabulary.tokens else ""))
     elif (view.observed(SUCCESS)[planned] < PASS_MARK).all():
         sentences.append("Every case with a plan failed, so this plan is drawn from failures.")
     return sentences
@@ -179,6 +223,16 @@ def _failed_plan_notes(view: View, evidence: Evidence, chosen: Actions) -> list[
         return []
     rate = evidence.rate(cases, passed)
     return [f"This plan failed in {rate.describe(failures=True)}."] if 2 * rate.total < rate.tries else []
+
+
+def _low_success_notes(view: View, precedents: Found, success: float | None) -> list[str]:
+    if success is None or success >= PASS_MARK:
+        return []
+    n_failed = np.count_nonzero(view.observed(SUCCESS)[precedents.rows] < PASS_MARK)
+    return [
+        f"This plan is unlikely to work: its expected success is {success:.0%}, "
+        f"and {n_failed} of the {len(precedents.rows)} nearest cases failed."
+    ]
 
 
 def _few_cases_notes(changes: Sequence[PlanChange]) -> list[str]:
