@@ -269,11 +269,10 @@ def test_a_folder_that_starts_afresh_is_told_where_its_history_is(plot, tmp_path
     plot.sync()
     clone = shutil.copytree(plot.folder, tmp_path / "clone")
     Garden(clone, plot.lore, name=plot.book.name)
+    assert Garden(plot.folder, plot.lore).book is plot.book
     assert not caplog.messages
-    for folder in (plot.folder, clone / "java"):
-        caplog.clear()
-        Garden(folder, plot.lore)
-        assert f'history is in "{plot.book.name}"' in caplog.text
+    Garden(clone / "java", plot.lore)
+    assert f'history is in "{plot.book.name}"' in caplog.text
 
 
 def test_a_casebook_of_other_cases_is_not_taken_over(plot):
@@ -358,3 +357,97 @@ def test_a_named_model_is_kept_until_it_is_turned_off(plot):
     Garden(plot.folder, plot.lore, embedder="default")
     assert Garden(plot.folder, plot.lore).book.schema.problem.embedder == "default"
     assert Garden(plot.folder, plot.lore, embedder=False).book.schema.problem.embedder is None
+
+
+@pytest.mark.parametrize("old_front", [{}, {"id": "a"}])
+@pytest.mark.parametrize(("path", "extra"), [("a.md", ""), ("a.md", " Close it."), ("moved.md", " Close it.")])
+def test_a_note_with_a_new_id_keeps_its_ratings(plot, old_front, path, extra):
+    plot.write("a.md", POOL + " Restart.", **old_front)
+    plot.sync()
+    plot.garden.rate("a", False, work_item="ENG-1", reason="Before")
+    file = plot.write("a.md", POOL, **old_front)
+    plot.sync()
+    plot.garden.rate("a", False, retrieval=plot.garden.search("dry pool").id, reason="After")
+    old = plot.book.get("a")
+    file.unlink()
+    plot.write(path, POOL + extra, id="new")
+    plot.sync()
+    note = plot.garden.read("a")
+    assert (note.id, note.usefulness, note.feedback_count) == ("new", old.usefulness, 2)
+    failures = [(failure.reason, failure.context, failure.outdated) for failure in note.failures]
+    assert failures == [("After", "dry pool", bool(extra)), ("Before", None, True)]
+    assert plot.book.usage()[0].outdated_count == 1 + bool(extra)
+    assert plot.garden.rate("a", True, work_item="ENG-1").feedback_count == 2
+
+
+def test_a_new_id_neither_revives_a_retired_note_nor_rates_an_unrelated_one(plot):
+    plot.write("a.md", POOL, id="a")
+    plot.write("b.md", CACHE, id="b")
+    plot.sync()
+    plot.book.retire("a", "Wrong")
+    plot.garden.rate("b", False)
+    plot.write("a.md", POOL, id="a2")
+    plot.write("b.md", "# Printers\n\nReplace the toner.", id="b2")
+    plot.sync()
+    assert (plot.book.get("a2").reason, plot.book.get("b2").feedback_count) == ("Wrong", 0)
+
+
+def test_reinstating_a_deleted_note_does_not_serve_it(plot):
+    file = plot.write("a.md", POOL)
+    plot.sync()
+    file.unlink()
+    plot.sync()
+    plot.book.reinstate("a")
+    assert (plot.ids("pool"), plot.garden.lookup("pool").hits) == ([], ())
+    assert "retired again" in plot.problems()["a.md"]
+    assert plot.book.get("a").status == "retired"
+    plot.write("a.md", POOL)
+    plot.sync()
+    assert plot.ids("pool") == ["a"]
+
+
+def test_a_manifest_of_format_1_gets_its_flags(plot):
+    files = [plot.write(f"{name}.md", text) for name, text in (("a", POOL), ("b", CACHE), ("c", "Bare"))]
+    plot.sync()
+    for file in files[:2]:
+        file.unlink()
+    plot.sync()
+    plot.book.retire("b", "Wrong")
+    rows = {id: row[:7] for id, row in plot.book.state["garden.0"].items()}
+    rows["c"][4] = ["The file has no front matter. Its text is indexed."]
+    plot.book.state["garden.0"] = rows
+    plot.book.state["garden"] |= {"reader": None, "version": "old"}
+    assert plot.problems() == {}
+    assert all(len(row) > 7 for row in plot.book.state["garden.0"].values())
+    plot.write("a.md", POOL)
+    plot.write("b.md", CACHE)
+    plot.sync()
+    assert plot.ids("pool cache") == ["a"]
+
+
+def test_replicas_at_different_paths_share_ratings_and_do_not_undo_each_other(plot, tmp_path):
+    for name in ("edited", "moved", "deleted", "renumbered"):
+        plot.write(f"{name}.md", f"# {name}\nText of {name}", id=name)
+    plot.sync()
+    copy = shutil.copytree(plot.folder, tmp_path / "copy")
+    other = Garden(copy, plot.lore, replica=True)
+    assert other.sync().unchanged == 4
+    other.rate("edited", True)
+    assert plot.garden.read("edited").feedback_count == 1
+
+    plot.write("edited.md", "Zebra", id="edited")
+    plot.write("renumbered.md", "# renumbered\nText of renumbered", id="second")
+    (plot.folder / "moved.md").rename(plot.folder / "there.md")
+    plot.garden.write("New", "Yak")
+    for _ in "12":
+        assert (other.sync().unchanged, plot.sync()) == (5, {"unchanged": 5})
+    assert sorted(plot.ids("zebra yak renumbered")) == ["edited", "new", "second"]
+    assert [problem.path for problem in other.sync().problems] == ["edited.md", "moved.md", "renumbered.md"]
+
+    (plot.folder / "deleted.md").unlink()
+    for garden in (plot.garden, other, plot.garden):
+        garden.sync()
+    shutil.rmtree(copy)
+    shutil.copytree(plot.folder, copy)
+    assert other.sync().problems == ()
+    assert (plot.sync(), plot.ids("deleted")) == ({"unchanged": 4}, [])

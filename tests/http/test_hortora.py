@@ -13,7 +13,7 @@ def test_search_and_entries_have_hortoras_shapes(api):
     shared = {"id": "GE-0001", "title": "Database is locked", "domain": "sqlite", "type": "gotcha", "score": 12}
     shared |= {"body": hit["body"], "source": "notes", "sourcePrefix": "GE"}
     assert 0 < hit.pop("relevance") <= 1
-    assert hit == shared | {"tags": ["wal", "locks"], "stalenessThreshold": 730, "verifiedOn": "sqlite: 3.40"}
+    assert hit == shared | {"tags": ["wal", "locks"], "stalenessThreshold": "730", "verifiedOn": "sqlite: 3.40"}
     assert hit["body"].startswith("Writers wait")
     for name in ("GE-0001", "GE-0001.md", "sqlite/GE-0001.md", "sqlite%2FGE-0001"):
         assert api.ok("GET", f"/entries/{name}") == shared | {"seeAlsoIds": ["GE-0002"]}

@@ -8,7 +8,7 @@ import pytest
 
 import caselore
 from caselore import snapshots
-from caselore.garden import folders
+from caselore.garden import locks
 from caselore.garden.watcher import Watcher
 from caselore.mcp import garden_tools
 from caselore.mcp.garden_tools import garden_server
@@ -156,7 +156,7 @@ def test_a_failing_sync_leaves_the_server_answering_and_mends_itself(serve, fold
 
 def test_a_search_during_the_first_sync_says_so(serve, folder, monkeypatch):
     # The lock that another process would hold while it syncs the same folder.
-    with folders.lock_folder(str(folder)), monkeypatch.context() as patch:
+    with locks.lock_folder(str(folder)), monkeypatch.context() as patch:
         patch.setattr(garden_tools, "SYNC_WAIT_SECONDS", 0.01)
         agent = serve()
         assert "still being indexed" in agent.error("gardenSearch", query="rebase")

@@ -1,7 +1,22 @@
 """A folder of markdown notes as a casebook."""
 
+from caselore.garden.editor import EditConflictError, Written
 from caselore.garden.entries import GardenEntry, GardenMatch
 from caselore.garden.garden import Garden
+from caselore.garden.index import GardenHit, GardenIndex, GardenNote
+from caselore.garden.ratings import Failure
 from caselore.garden.sync import FileProblem, Synced
 
-__all__ = ["FileProblem", "Garden", "GardenEntry", "GardenMatch", "Synced"]
+__all__ = [
+    "EditConflictError",
+    "Failure",
+    "FileProblem",
+    "Garden",
+    "GardenEntry",
+    "GardenHit",
+    "GardenIndex",
+    "GardenMatch",
+    "GardenNote",
+    "Synced",
+    "Written",
+]

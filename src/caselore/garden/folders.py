@@ -1,22 +1,24 @@
-"""Listing, reading and locking a folder of notes. Nothing here writes to it."""
+"""Listing and reading a folder of notes. Nothing here writes to it."""
 
 import os
 import posixpath
-import sys
-import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 
 from caselore import InputError, NotFoundError
 from caselore.cases.errors import quote
+from caselore.cases.format import pluralize
+from caselore.garden.exclusions import IGNORE_FILES, Exclusions, Tool, find_project
 
-SUFFIXES = (".md", ".markdown")
+SUFFIXES = (".md", ".markdown", ".mdx", ".mdown", ".mkd", ".mkdn", ".mkdown", ".qmd", ".rmd")
+# Pages in other markup languages, which a sync says that it has left out.
+_OTHER_MARKUP = (".rst", ".adoc", ".asciidoc", ".org", ".textile")
 # Hortora's entries have file names that start with this.
 HORTORA_PREFIX = "GE-"
-# A longer file is cut, so that its case stays within the size limit of a case.
-MAX_FILE_BYTES = 950_000
+# The most that is read of a file, with its embedded images.
+MAX_FILE_BYTES = 20_000_000
 # Most notes are shorter than this, and asking for the maximum at once would allocate it for each.
 _FIRST_READ_BYTES = 16_384
 _VENDORED_FOLDERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
@@ -24,8 +26,6 @@ _VENDORED_FOLDERS = {"node_modules", "site-packages", "__pycache__", "__MACOSX"}
 _GENERATED_FOLDERS = {"_summaries", "_index", "labels"}
 # How coarse a file's times may be. Those that are whole hundredths of a second may come from FAT or HFS+.
 _FINE_TICK_NS, _COARSE_TICK_NS, _HUNDREDTH_NS = 50_000_000, 2_000_000_000, 10_000_000
-
-_fallback_lock = threading.RLock()
 
 
 @dataclass(slots=True)
@@ -37,12 +37,14 @@ class Listing:
         problems: What is wrong, by path.
         unreadable: The subfolders that could not be listed.
         excluded: The notes that are left out only because the folder has `GE-*` files.
+        tool: The tool whose vault or site the folder is, if any.
     """
 
     stamps: dict[str, str] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
     excluded: set[str] = field(default_factory=set)
+    tool: Tool | None = None
 
 
 def resolve_folder(folder: object) -> str:
@@ -68,12 +70,16 @@ def file_stem(path: str) -> str:
 
 
 def list_notes(folder: str, all_notes: bool | None) -> Listing:
-    """List every markdown file. Without `all_notes`, list only the `GE-*` files if there are any."""
-    listing = Listing()
+    """List the markdown files that are not excluded. Without `all_notes`, only the `GE-*` files if there are any."""
+    project = find_project(folder)
+    listing = Listing(tool=project.tool if project else None)
+    other_markup: dict[str, list[str]] = defaultdict(list)
     hortora_files: dict[str, os.DirEntry[str]] = {}
     other_files: dict[str, os.DirEntry[str]] = {}
-    for path, file, is_generated in _walk(folder, listing):
-        if not file.name.startswith(HORTORA_PREFIX):
+    for path, file, is_generated in _walk(folder, Exclusions(folder, project), listing):
+        if file.name.lower().endswith(_OTHER_MARKUP):
+            other_markup[posixpath.splitext(path)[1].lower()].append(path)
+        elif not file.name.startswith(HORTORA_PREFIX):
             other_files[path] = file
         elif not is_generated:
             hortora_files[path] = file
@@ -83,6 +89,11 @@ def list_notes(folder: str, all_notes: bool | None) -> Listing:
         listing.excluded = {path for path in other_files if _GENERATED_FOLDERS.isdisjoint(path.split("/"))}
     else:
         files = hortora_files | other_files
+        for suffix, paths in other_markup.items():
+            count = pluralize(len(paths), f"{suffix} file")
+            listing.problems[min(paths)] = (
+                f"Only markdown is read, which leaves out {count}. Add *{suffix} to {IGNORE_FILES[1]} to accept that."
+            )
 
     now = time.time_ns()
     for path, file in files.items():
@@ -96,32 +107,35 @@ def list_notes(folder: str, all_notes: bool | None) -> Listing:
     return listing
 
 
-def _walk(folder: str, listing: Listing) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
-    """Each markdown file with its path, and whether it is in a generated folder. Problems are added to `listing`."""
-    pending = [("", False)]
+def _walk(folder: str, exclusions: Exclusions, listing: Listing) -> Iterator[tuple[str, os.DirEntry[str], bool]]:
+    """Each page with its path, and whether it is in a generated folder. Problems are added to `listing`."""
+    pending = [("", False, exclusions.rules)]
     while pending:
-        prefix, is_generated = pending.pop()
+        prefix, is_generated, rules = pending.pop()
         try:
             with os.scandir(os.path.join(folder, prefix)) as scan:
                 children = list(scan)
         except OSError as error:
             if not prefix:
-                raise _unreadable_folder_error(folder, error) from None
+                raise InputError(f"The folder {printable(folder)} cannot be read: {error.strerror}.") from None
             listing.problems[prefix] = unreadable_message(error)
             listing.unreadable.append(prefix)
             continue
+        rules = exclusions.enter(prefix, {child.name for child in children}, rules)
         for child in children:
             if (name := child.name)[0] == ".":
                 continue
+            path = prefix + name
             if child.is_file(follow_symlinks=False):
-                if name.lower().endswith(SUFFIXES):
-                    yield prefix + name, child, is_generated
+                if name.lower().endswith(SUFFIXES + _OTHER_MARKUP) and not exclusions.excludes(path, rules):
+                    yield path, child, is_generated
             elif name in _VENDORED_FOLDERS:
                 continue
             elif child.is_dir(follow_symlinks=False):
-                pending.append((f"{prefix}{name}/", is_generated or name in _GENERATED_FOLDERS))
-            elif _leads_outside(child, folder):
-                listing.problems[prefix + name] = "This link leads out of the folder, and is not followed."
+                if not exclusions.excludes(f"{path}/", rules):
+                    pending.append((f"{path}/", is_generated or name in _GENERATED_FOLDERS, rules))
+            elif _leads_outside(child, folder) and not exclusions.excludes(path, rules):
+                listing.problems[path] = "This link leads out of the folder, and is not followed."
 
 
 def _leads_outside(link: os.DirEntry[str], folder: str) -> bool:
@@ -143,42 +157,10 @@ def read_file(folder: str, path: str) -> bytes:
         start = file.read(_FIRST_READ_BYTES)
         if len(start) < _FIRST_READ_BYTES:
             return start
-        return start + file.read(MAX_FILE_BYTES + 1 - len(start))
+        size = min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES)
+        return start + file.read(max(size + 1 - len(start), 0))
 
 
 def unreadable_message(error: OSError) -> str:
     """The problem to report for a file or subfolder that could not be read."""
     return f"It cannot be read ({error.strerror}). What was synced before is kept."
-
-
-def _unreadable_folder_error(folder: str, error: OSError) -> InputError:
-    return InputError(f"The folder {printable(folder)} cannot be read: {error.strerror}.")
-
-
-@contextmanager
-def lock_folder(folder: str) -> Iterator[None]:
-    """Hold the folder's lock, so that one sync runs at a time.
-
-    The lock is advisory, changes nothing on disk and ends with its process. Where a folder cannot be locked, only the
-    threads of this process are kept apart.
-    """
-    if sys.platform == "win32":
-        with _fallback_lock:
-            yield
-        return
-    import fcntl
-
-    try:
-        handle = os.open(folder, os.O_RDONLY)
-    except OSError as error:
-        raise _unreadable_folder_error(folder, error) from None
-    try:
-        is_locked = False
-        # Some network file systems lock only what is open for writing.
-        with suppress(OSError):
-            fcntl.flock(handle, fcntl.LOCK_EX)
-            is_locked = True
-        with nullcontext() if is_locked else _fallback_lock:
-            yield
-    finally:
-        os.close(handle)

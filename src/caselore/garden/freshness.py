@@ -36,10 +36,23 @@ def discount(stack: Any) -> Callable[[Mapping[str, Any]], float]:
     return lambda meta: _age_factor(meta, now) * _version_factor(versions, meta.get("verified_on"))
 
 
+def warnings(meta: Mapping[str, Any], stack: Stack) -> Iterator[str]:
+    """Why the ranking discounts an entry with this front matter, in short sentences."""
+    if _age_factor(meta, datetime.now(UTC)) < 1:
+        yield f"It is overdue for review, and was last checked on {_last_checked(meta):%Y-%m-%d}."
+    if _version_factor(stack, meta.get("verified_on")) < 1:
+        verified = ", ".join(text.strip() for text in _split_stack(meta["verified_on"]))
+        yield f"It was verified on other versions than yours: {verified:.100}."
+
+
+def _last_checked(meta: Mapping[str, Any]) -> datetime | None:
+    return parse_date(meta.get("last_reviewed")) or parse_date(meta.get("submitted"))
+
+
 def _age_factor(meta: Mapping[str, Any], now: datetime) -> float:
     """1 until the entry's staleness threshold, then exponential decay to a floor, with the threshold as half-life."""
     threshold_days = parse_number(meta.get("staleness_threshold"))
-    last_checked = parse_date(meta.get("last_reviewed")) or parse_date(meta.get("submitted"))
+    last_checked = _last_checked(meta)
     if not last_checked or not threshold_days or threshold_days < 0:
         return 1.0
     half_lives = (now - last_checked).days / threshold_days - 1

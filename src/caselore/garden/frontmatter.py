@@ -1,8 +1,17 @@
-"""YAML front matter, as its author meant it: `1.10`, `no` and `007` stay text, and a broken line loses no other."""
+"""Front matter in YAML, TOML or JSON, as its author meant it.
 
+`1.10`, `no` and `007` stay text, a template's placeholders are text too, and a broken line loses no other.
+"""
+
+import json
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from datetime import date, time
+from typing import Any, Literal, NamedTuple
+
+Syntax = Literal["YAML", "TOML", "JSON"]
 
 MAX_CHARS = 20_000
 MAX_VALUES = 5_000
@@ -14,6 +23,28 @@ _NUMBER = re.compile(r"(?:0|-?[1-9][0-9]{0,14})(\.[0-9]{0,8}[1-9])?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # To YAML, the end of "title: Crash in #12" is a comment.
 _HASH_IN_TITLE = re.compile(r"^title: +(\w.* #\S.*)$", re.MULTILINE)
+# And so are the tags in "tags: #a #b", in "tags: [#a]" and in a list of "- #a".
+_TAGS_BLOCK = re.compile(r"^tags?:.*(?:\n[ \t]*- .*)*", re.MULTILINE | re.IGNORECASE)
+_HASH_OF_TAG = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<=[\s\[,])#(?=\w)""")
+# A placeholder of Obsidian's templates, Templater, Hugo or Liquid.
+PLACEHOLDER = re.compile(r"\{\{|<%|\{%")
+
+_FENCED: dict[Syntax, re.Pattern[str]] = {
+    "YAML": re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE),
+    "TOML": re.compile(r"\s*\+\+\+[ \t]*\n(.*?)^\+\+\+[ \t]*$", re.DOTALL | re.MULTILINE),
+}
+_UNCLOSED: dict[Syntax, re.Pattern[str]] = {
+    "YAML": re.compile(r"\s*---[ \t]*\n((?:[\w-]+:.*\n?)+)"),
+    "TOML": re.compile(r"\s*\+\+\+[ \t]*\n((?:[\w-]+ *=.*\n?)+)"),
+}
+_JSON_START = re.compile(r'\s*(?=\{\s*")')
+_ANY_KEY = re.compile(r"^[ \t]*[\"']?[\w .-]{1,200}[\"']?[:=]|^\[\w", re.MULTILINE)
+_TOML_TABLE = re.compile(r"^\[+[\w.\"' -]+\]+[ \t]*(?:#.*)?$", re.MULTILINE)
+# Where the lines of each top-level key begin.
+_KEY_START = {
+    "YAML": re.compile(r"^(?=[^\s\]}-])", re.MULTILINE),
+    "TOML": re.compile(r"^(?=#|[\w.-]+ *=)", re.MULTILINE),
+}
 
 # The subset of YAML that `parse_simple` reads.
 _QUOTED = r""""[^"\\]*"|'[^']*'"""
@@ -25,16 +56,110 @@ _KEY_OR_ITEM_LINE = re.compile(r"([A-Za-z_][\w-]{0,99}):(?: +|$)(.*)|( *)- +(.+)
 _LOOSE_PAIR = re.compile(r"\s*([\w][\w -]{0,99}?)\s*:(.*)", re.DOTALL)
 
 
-def parse(text: str) -> tuple[dict[str, Any], str | None]:
-    """The keys and values between a note's `---` lines, and the problem with them if there is one."""
-    if " #" in text:
+class Block(NamedTuple):
+    """Where a note's front matter is: its keys run from `start` to `stop`, and what follows it begins at `end`."""
+
+    syntax: Syntax
+    start: int
+    stop: int
+    end: int
+    is_closed: bool = True
+
+
+def locate(text: str) -> Block | None:
+    """The front matter that opens a note, if any does."""
+    for syntax, pattern in _FENCED.items():
+        if match := pattern.match(text):
+            # Without a key between them, the dashes are horizontal rules.
+            has_keys = not match[1].strip() or _ANY_KEY.search(match[1][:2000])
+            return Block(syntax, *match.span(1), match.end()) if has_keys else None
+        if match := _UNCLOSED[syntax].match(text):
+            return Block(syntax, *match.span(1), match.end(), is_closed=False)
+    if match := _JSON_START.match(text):
+        with suppress(ValueError, RecursionError):
+            end = json.JSONDecoder().raw_decode(text, match.end())[1]
+            return Block("JSON", match.end(), end, end)
+    return None
+
+
+def parse(text: str, syntax: Syntax = "YAML") -> tuple[dict[str, Any], str | None]:
+    """The keys and values of a block of front matter, and the problem with them if there is one."""
+    if syntax == "YAML" and "#" in text:
         text = _HASH_IN_TITLE.sub(lambda match: "title: '" + match[1].replace("'", "''") + "'", text)
-    if (values := parse_simple(text)) is not None:
-        return values, None
+        text = _TAGS_BLOCK.sub(lambda match: _HASH_OF_TAG.sub(r"\1", match[0]), text)
     try:
-        return parse_yaml(text), None
+        return _parse_strictly(text, syntax), None
     except ValueError as error:
-        return _parse_key_by_key(text), f"The front matter is not valid YAML ({error}), so it was read key by key."
+        values = _parse_key_by_key(text) if syntax == "YAML" else _parse_toml_key_by_key(text)
+        problem = f"The front matter is not valid {syntax} ({error}), so it was read key by key."
+        # A template becomes valid only once it is filled in.
+        return values, None if PLACEHOLDER.search(text) else problem
+
+
+def _parse_strictly(text: str, syntax: Syntax) -> dict[str, Any]:
+    if syntax == "YAML":
+        return parse_yaml(text) if (values := parse_simple(text)) is None else values
+    import tomllib
+
+    try:
+        if syntax == "TOML":
+            # The line break makes its line numbers those of the file.
+            return dict(_json_value(tomllib.loads("\n" + text, parse_float=_parse_unquoted), depth=0))
+        return dict(_json_value(json.loads(text, parse_float=_parse_unquoted, parse_constant=str), depth=0))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _json_value(value: Any, depth: int) -> Any:
+    """A parsed value with its dates, and numbers too long to store exactly, as text."""
+    if depth > MAX_DEPTH:
+        raise ValueError("it is nested too deeply")
+    if isinstance(value, dict):
+        return {_join_surrogates(key): _json_value(child, depth + 1) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_json_value(child, depth + 1) for child in value]
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, str):
+        return _join_surrogates(value)
+    return _parse_unquoted(str(value)) if type(value) is int else value
+
+
+def _parse_toml_key_by_key(text: str) -> dict[str, Any]:
+    """Read the top-level keys of invalid TOML one at a time. A value that is still invalid is taken as written."""
+    values: dict[str, Any] = {}
+    for lines in _KEY_START["TOML"].split(_TOML_TABLE.split(text)[0]):
+        try:
+            values |= _parse_strictly(lines, "TOML")
+        except ValueError:
+            if pair := re.match(r"([\w-]+) *=(.*)", lines):
+                values[pair[1]] = pair[2].strip(" \"'")
+    return values
+
+
+def update(text: str, syntax: Syntax, changes: Mapping[str, Any]) -> str:
+    """A block of front matter with some top-level keys set, or removed if None. Its other lines stay as they are."""
+    if syntax == "JSON":
+        values = {key: value for key, value in (json.loads(text) | changes).items() if value is not None}
+        return json.dumps(values, ensure_ascii=False, indent=2)
+    end = table.start() if syntax == "TOML" and (table := _TOML_TABLE.search(text)) else len(text)
+    keys = _KEY_START[syntax].split(text[:end])
+    for key, value in changes.items():
+        line = "" if value is None else f"{key}{' =' if syntax == 'TOML' else ':'} {_format_value(value, syntax)}\n"
+        is_this_key = re.compile(rf"[\"']?{re.escape(key).replace('_', '[-_ ]')}[\"']? *[:=]", re.IGNORECASE).match
+        keys = [line if is_this_key(old) else old for old in keys] if any(map(is_this_key, keys)) else [*keys, line]
+    return "".join(keys) + text[end:]
+
+
+def _format_value(value: Any, syntax: Syntax) -> str:
+    """A value as JSON, which YAML and TOML both read. YAML needs no quotes around a date, nor around most words."""
+    if isinstance(value, list):
+        return f"[{', '.join(_format_value(member, syntax) for member in value)}]"
+    if syntax == "YAML" and isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w/-]*|\d{4}-\d\d-\d\d", value):
+        is_keyword = value.lower() in ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
+        if not is_keyword:
+            return value
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
 def parse_simple(text: str) -> dict[str, Any] | None:
@@ -70,6 +195,9 @@ def parse_yaml(text: str) -> dict[str, Any]:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
+    # The library takes seconds to give up on this.
+    if re.search(rf"(?:[\[{{]\s*){{{2 * MAX_DEPTH}}}", text):
+        raise ValueError("it is nested too deeply")
     try:
         loader = YAML(typ="base", pure=True)
         loader.composer.warn_double_anchors = False

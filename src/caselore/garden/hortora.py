@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from caselore import Entry, InputError, Match, NotFoundError, Retrieval
 from caselore.cases.errors import quote
-from caselore.garden import freshness
+from caselore.garden import freshness, index, ratings
 from caselore.garden.entries import GardenEntry
 from caselore.garden.garden import Garden
 from caselore.garden.notes import as_line
@@ -30,7 +30,12 @@ _PROFILE_KEY_PREFIX = "hortora.profile:"
 _SPEC_MARK = "(spec) "
 _ISSUE_SOURCE = re.compile(r"(.+)#([0-9]{1,19})", re.DOTALL)
 # Hortora's names for the front matter that a search hit shows as text.
-_HIT_TEXT_FIELDS = {"lastReviewed": "last_reviewed", "author": "author", "verifiedOn": "verified_on"}
+_HIT_TEXT_FIELDS = {
+    "stalenessThreshold": "staleness_threshold",
+    "lastReviewed": "last_reviewed",
+    "author": "author",
+    "verifiedOn": "verified_on",
+}
 
 
 class Recorded(NamedTuple):
@@ -66,7 +71,20 @@ class Flagged(NamedTuple):
 # Searching and reading
 
 
-def search(
+def search(garden: Garden, query: str, **options: Any) -> Retrieval:
+    """Search with Hortora's arguments, which `_search_arguments` explains."""
+    arguments, notes = _search_arguments(garden, query, **options)
+    retrieval = garden.search(**arguments)
+    return replace(retrieval, notes=(*notes, *retrieval.notes))
+
+
+def adaptive_search(garden: Garden, query: str, **options: Any) -> tuple[tuple[Match, ...], int]:
+    """The matches of a `search` that are on the topic, and how many others it would have given."""
+    retrieval, left_out = index.search_on_topic(garden.book, **_search_arguments(garden, query, **options)[0])
+    return retrieval.matches, left_out
+
+
+def _search_arguments(
     garden: Garden,
     query: str,
     *,
@@ -78,8 +96,8 @@ def search(
     profile: str | None = None,
     stack: str | None = None,
     track: bool = True,
-) -> Retrieval:
-    """Search with Hortora's arguments. An empty argument counts as absent.
+) -> tuple[dict[str, Any], list[str]]:
+    """Hortora's arguments as those of `Garden.search`, with any warnings. An empty argument counts as absent.
 
     Args:
         garden: The garden to search.
@@ -101,21 +119,20 @@ def search(
         except NotFoundError as error:
             notes.append(f"Versions were not compared. {error}")
     filters = {"domain": _split_list(domain), "type": _split_list(type), "tags": _split_list(tags, ",")}
-    retrieval = garden.search(
-        " ".join([query, *_split_list(keywords)]),
-        limit=min(limit or _DEFAULT_LIMIT, _MAX_LIMIT),
-        where={name: values for name, values in filters.items() if values},
-        stack=stack,
-        track=track,
-    )
-    return replace(retrieval, notes=(*notes, *retrieval.notes))
+    arguments = {
+        "text": " ".join([query, *_split_list(keywords)]),
+        "limit": min(limit or _DEFAULT_LIMIT, _MAX_LIMIT),
+        "where": {name: values for name, values in filters.items() if values},
+        "stack": stack,
+        "track": track,
+    }
+    return arguments, notes
 
 
 def search_hit(garden: Garden, match: Match) -> dict[str, Any]:
     """A match as Hortora's search route returns it."""
     entry = garden.entry(str(match.case.id))
-    threshold = freshness.parse_number(entry.front_matter.get("staleness_threshold"))
-    optional: dict[str, Any] = {"tags": list(entry.tags) or None, "stalenessThreshold": _int_if_whole(threshold)}
+    optional: dict[str, Any] = {"tags": list(entry.tags) or None}
     optional |= {name: as_line(entry.front_matter.get(key)) for name, key in _HIT_TEXT_FIELDS.items()}
     present = {name: value for name, value in optional.items() if value is not None}
     return _entry_fields(garden, entry) | {"relevance": match.score} | present
@@ -185,7 +202,7 @@ class Profiles:
 
 
 def record_outcome(
-    garden: Garden, entry_id: str, repo: str, number: int, context: str, success: float, detail: str | None = None
+    garden: Garden, entry_id: str, repo: str, number: int | str, context: str, success: float, detail: str | None = None
 ) -> Entry:
     """Record how well an entry worked for an issue, replacing any earlier outcome or label for that issue.
 
@@ -193,7 +210,7 @@ def record_outcome(
         garden: The entry's garden.
         entry_id: The entry's id, path or file name.
         repo: The issue's repository.
-        number: The issue's number.
+        number: The issue's number, or a key such as "ENG-12".
         context: What the work was.
         success: How well the entry worked, from 0 to 1.
         detail: A note on what happened.
@@ -201,16 +218,12 @@ def record_outcome(
     source = _issue_source(repo, number)
     if not isinstance(success, int | float) or not 0 <= success <= 1:
         raise InputError(f"successRate must be a number from 0 to 1, not {quote(success)}.")
-    entry_id = garden.entry(entry_id).id
-    entry = garden.book.record_feedback(
-        entry_id, success, context=context or None, source=source, note=detail or None, key=source
-    )
-    label_key = _label_key(source)
-    return garden.book.retract(entry_id, label_key) if _has_feedback(garden, entry_id, label_key) else entry
+    entry_id = garden._current_id(entry_id)
+    return ratings.rate(garden.book, entry_id, success, work_item=source, context=context, reason=detail)
 
 
 def record_feedback(
-    garden: Garden, ids: str | Iterable[str], label: str, repo: str, number: int, stack: str | None = None
+    garden: Garden, ids: str | Iterable[str], label: str, repo: str, number: int | str, stack: str | None = None
 ) -> Recorded:
     """Record how relevant some entries were to an issue.
 
@@ -221,7 +234,7 @@ def record_feedback(
         ids: The entries, separated by "|".
         label: One of `LABELS`, in any letter case.
         repo: The issue's repository.
-        number: The issue's number.
+        number: The issue's number, or a key such as "ENG-12".
         stack: The versions that the label applies to, kept in the note.
     """
     if (name := str(label).strip().upper()) not in LABELS:
@@ -229,10 +242,10 @@ def record_feedback(
     source = _issue_source(repo, number)
     resolved = _resolve_ids(garden, ids)
     note = f"{name} on {stack}" if stack else name
-    with_outcome = [entry_id for entry_id in resolved.ids if _has_feedback(garden, entry_id, source)]
+    with_outcome = [entry_id for entry_id in resolved.ids if ratings.has_rating(garden.book, entry_id, source)]
     labelled = [entry_id for entry_id in resolved.ids if entry_id not in with_outcome]
     for entry_id in labelled:
-        garden.book.record_feedback(entry_id, LABELS[name], source=source, note=note, key=_label_key(source))
+        garden.book.record_feedback(entry_id, LABELS[name], source=source, note=note, key=ratings.label_key(source))
     return Recorded(labelled, resolved.unknown, kept=with_outcome)
 
 
@@ -253,26 +266,24 @@ def unretrieved(garden: Garden, min_days: float = 30, stale_days: float = 90) ->
     return [Flagged(signal.case_id, signal.kind, signal.evidence) for signal in signals]
 
 
-def _label_key(source: str) -> str:
-    return f"{source} label"
-
-
-def _has_feedback(garden: Garden, entry_id: str, key: str) -> bool:
-    return any(feedback.key == key for feedback in garden.book.feedback(entry_id))
-
-
 # Provenance: which entries were consulted for which issues
 
 
 def record_provenance(
-    garden: Garden, repo: str, number: int, ids: str | Iterable[str], *, spec: str | None = None, by: str | None = None
+    garden: Garden,
+    repo: str,
+    number: int | str,
+    ids: str | Iterable[str],
+    *,
+    spec: str | None = None,
+    by: str | None = None,
 ) -> Recorded:
     """Record that some entries were consulted for an issue. An entry keeps its first record for that issue.
 
     Args:
         garden: The entries' garden.
         repo: The issue's repository.
-        number: The issue's number.
+        number: The issue's number, or a key such as "ENG-12".
         ids: The entries, separated by "|".
         spec: The name of the specification that they informed.
         by: Who or what consulted them.
@@ -289,7 +300,7 @@ def record_provenance(
     return resolved
 
 
-def provenance(garden: Garden, repo: str, number: int) -> list[dict[str, Any]]:
+def provenance(garden: Garden, repo: str, number: int | str) -> list[dict[str, Any]]:
     """The provenance records of the issue `number` in `repo`."""
     return [_provenance_record(citation) for citation in garden.book.citations(source=_issue_source(repo, number))]
 
@@ -334,12 +345,22 @@ def _provenance_record(citation: Any) -> dict[str, Any]:
 # Hortora's ways of naming an issue and a list of entries
 
 
-def _issue_source(repo: str, number: int) -> str:
-    """An issue as the `source` of feedback or a citation, such as "acme/api#12"."""
+def _issue_source(repo: str, number: int | str) -> str:
+    """An issue as the `source` of feedback or a citation: "acme/api#12", or a tracker's key such as "ENG-12".
+
+    A key is the same work item in any repository.
+    """
+    if isinstance(number, str):
+        if re.fullmatch(r"\s*#?[0-9]{1,19}\s*", number):
+            return _issue_source(repo, int(number.strip().removeprefix("#")))
+        if ratings.TRACKER_KEY.fullmatch(number.strip()):
+            return ratings.work_item_name(number)
     if not isinstance(repo, str) or not 0 < len(repo.strip()) <= _MAX_REPO_CHARS:
         raise InputError(f'issueRepo must name a repository, such as "acme/api", not {quote(repo)}.')
     if type(number) is not int or not 0 <= number < 2**63:
-        raise InputError(f"issueNumber must be a whole number, 0 or more, not {quote(number)}.")
+        raise InputError(
+            f'issueNumber must be a whole number, 0 or more, or a key such as "ENG-12", not {quote(number)}.'
+        )
     return f"{repo.strip()}#{number}"
 
 
@@ -353,7 +374,7 @@ def _resolve_ids(garden: Garden, references: str | Iterable[str]) -> Recorded:
     ids, unknown = [], []
     for reference in _split_list(references):
         try:
-            ids.append(garden.entry(reference).id)
+            ids.append(garden._current_id(reference))
         except NotFoundError:
             unknown.append(reference)
     if not ids and not unknown:

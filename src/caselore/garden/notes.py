@@ -5,22 +5,14 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
-from caselore.garden import freshness, frontmatter
+from caselore.garden import freshness, frontmatter, markup
 from caselore.garden.folders import MAX_FILE_BYTES
 
 MAX_TITLE_CHARS = 300
 MAX_ID_CHARS = 200
-# Manifests store this problem, and a sync counts it. It is part of the stored format, so it is never reworded.
-NO_FRONT_MATTER = "The file has no front matter. Its text is indexed."
+# Longer text is cut, so that its case stays within the size limit of a case.
+MAX_TEXT_BYTES = 950_000
 
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_UNCLOSED_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n((?:[\w-]+:.*\n?)+)")
-_KEY = re.compile(r"^\s*[\"']?[\w -]+[\"']?:", re.MULTILINE)
-# A fenced code block, matched only so that it is skipped; a "# heading"; or a heading underlined with "=".
-_HEADING = re.compile(
-    r"^(```|~~~)(?s:.*?)(?:^\1|\Z)|^(?P<level>#{1,6})[ \t]+(?P<text>\S.*)|^(?P<underlined>\S.*)\n=+[ \t]*$",
-    re.MULTILINE,
-)
 _CONFLICT_MARKER = re.compile(r"^(?:<{7}|>{7}) ", re.MULTILINE)
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 # The keys that have a meaning here. They may be written in any letter case, and with "-" or " " for "_".
@@ -31,33 +23,53 @@ _KNOWN_KEYS = frozenset(
 
 
 class Note(NamedTuple):
-    """What a file says. `id` and `title` are None where the file leaves them to its name."""
+    """What a file says.
+
+    Attributes:
+        id: The id that it declares, if any.
+        title: None where the file leaves that to its name.
+        front_matter: Its keys, with the known ones in their standard spelling.
+        body: The markdown after the front matter, with a placeholder for each embedded image.
+        problems: What is wrong with the file.
+        is_bare: Whether it is a sound file that has no front matter.
+    """
 
     id: str | None
     title: str | None
     front_matter: dict[str, Any]
     body: str
     problems: list[str]
+    is_bare: bool
 
 
 def read(content: bytes) -> Note:
     """Parse a file's bytes as far as they can be. What is wrong with them goes in `Note.problems`."""
     problems: list[str] = []
-    text = _decode(content, problems)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _shorten(markup.elide_data(unix_lines(_decode(content, problems)))[0], problems)
     front_matter, body = _split_front_matter(text, problems)
-    if not front_matter and not problems:
-        problems.append(NO_FRONT_MATTER if body else "The file is empty. Only its name is indexed.")
-    problems += freshness.unreadable_values(front_matter)
+    if not front_matter and not body and not problems:
+        problems.append("The file is empty. Only its name is indexed.")
+    is_bare = not front_matter and not problems
+    filled = {key: value for key, value in front_matter.items() if not _is_placeholder(value)}
+    problems += freshness.unreadable_values(filled)
     if has_conflict(text):
         problems.append("The file has a merge conflict. Resolve it, or indent the markers if they are an example.")
-    entry_id = as_line(front_matter.get("id"))
+    entry_id = as_line(filled.get("id"))
     if entry_id and (len(entry_id) > MAX_ID_CHARS or not entry_id.isprintable() or "|" in entry_id):
         problems.append(f'The id is ignored. It must be up to {MAX_ID_CHARS} printable characters, with no "|".')
         entry_id = None
-    title = as_line(front_matter.get("title")) or _title_heading(body)
-    return Note(entry_id, title and title[:MAX_TITLE_CHARS], front_matter, body, problems)
+    title = as_line(filled.get("title")) or as_line(markup.title_heading(body))
+    title = None if not title or _is_placeholder(title) else title[:MAX_TITLE_CHARS]
+    return Note(entry_id, title, front_matter, body, problems, is_bare)
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _is_placeholder(value: Any) -> bool:
+    """Whether a value is nothing but a template's placeholder, such as {{date}}."""
+    return isinstance(value, str) and bool(frontmatter.PLACEHOLDER.match(value)) and value.endswith(("}}", "%>", "%}"))
 
 
 def has_conflict(text: str) -> bool:
@@ -74,23 +86,25 @@ def as_line(value: Any) -> str | None:
     return unicodedata.normalize("NFC", " ".join(str(value).split())) or None
 
 
-def as_list(value: Any) -> list[str]:
+def as_list(value: Any, *, split_words: bool = True) -> list[str]:
     """A front matter value as a list of distinct texts, also if it was written as one string.
 
-    >>> as_list("cdi, dependency injection"), as_list("#cdi #arc")
-    (['cdi', 'dependency injection'], ['cdi', 'arc'])
+    >>> as_list("cdi, dependency injection"), as_list("#cdi #arc"), as_list("big data", split_words=False)
+    (['cdi', 'dependency injection'], ['cdi', 'arc'], ['big data'])
     """
     if isinstance(value, str):
-        pieces = re.split("[,;|]", value) if re.search("[,;|]", value) else value.split()
+        pieces = value.split() if split_words and not re.search("[,;|]", value) else re.split("[,;|]", value)
         value = [piece.strip(" []'\"").removeprefix("#") for piece in pieces]
     members = value if isinstance(value, list) else [value]
-    return list(dict.fromkeys(filter(None, map(as_line, members))))
+    # Docusaurus writes a tag as its label with a permalink.
+    labels = (member.get("label") if isinstance(member, dict) else member for member in members)
+    return list(dict.fromkeys(filter(None, map(as_line, labels))))
 
 
 def _decode(content: bytes, problems: list[str]) -> str:
     is_truncated = len(content) > MAX_FILE_BYTES
     if is_truncated:
-        problems.append(f"Only the first {MAX_FILE_BYTES:,} bytes are indexed. Split the file.")
+        problems.append(f"Only the first {MAX_FILE_BYTES:,} bytes are read. Split the file, or link to its images.")
         content = content[:MAX_FILE_BYTES]
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         text = content.decode("utf-32", "replace")
@@ -101,10 +115,17 @@ def _decode(content: bytes, problems: list[str]) -> str:
         return ""
     else:
         text = _decode_without_bom(content, is_truncated, problems)
-    # Stored as JSON, a control character takes six bytes, which in a large file would pass the size limit of a case.
-    is_large = len(text) > MAX_FILE_BYTES // 2
-    text = _CONTROL_CHARACTER.sub(" ", text) if is_large else text.replace("\0", "")
-    return text.lstrip("\ufeff")
+    return text.replace("\0", "").lstrip("\ufeff")
+
+
+def _shorten(text: str, problems: list[str]) -> str:
+    # A character takes at most six bytes as JSON, which is what a control character takes.
+    if len(text) <= MAX_TEXT_BYTES // 6:
+        return text
+    encoded = _CONTROL_CHARACTER.sub(" ", text).encode()
+    if len(encoded) > MAX_TEXT_BYTES:
+        problems.append(f"Only the first {MAX_TEXT_BYTES:,} bytes of text are indexed. Split the file.")
+    return encoded[:MAX_TEXT_BYTES].decode(errors="ignore")
 
 
 def _is_binary(content: bytes) -> bool:
@@ -128,33 +149,22 @@ def _decode_without_bom(content: bytes, is_truncated: bool, problems: list[str])
 
 def _split_front_matter(text: str, problems: list[str]) -> tuple[dict[str, Any], str]:
     """The parsed front matter and the body."""
-    match = _FRONT_MATTER.match(text)
-    if not match and (match := _UNCLOSED_FRONT_MATTER.match(text)):
-        problems.append("The front matter has no closing --- line.")
-    # Without a key between them, the dashes are horizontal rules.
-    if not match or (match[1].strip() and not _KEY.search(match[1][:2000])):
-        return {}, text.strip()
-    if len(match[1]) > frontmatter.MAX_CHARS:
+    block = frontmatter.locate(text)
+    if block and block.stop - block.start > frontmatter.MAX_CHARS:
         problems.append(f"The front matter has over {frontmatter.MAX_CHARS:,} characters, and was read as text.")
-        return {}, text.strip()
-    values, problem = frontmatter.parse(match[1])
+        block = None
+    if block is None:
+        return {}, text[markup.skip_imports(text, 0) :].strip()
+    if not block.is_closed:
+        problems.append(f"The front matter has no closing {'---' if block.syntax == 'YAML' else '+++'} line.")
+    values, problem = frontmatter.parse(text[block.start : block.stop], block.syntax)
     if problem:
         problems.append(problem)
-    body = text[match.end() :].lstrip("\n").rstrip()
-    return {_normalize_key(key): value for key, value in values.items()}, body
+    body = text[markup.skip_imports(text, block.end) :].lstrip("\n").rstrip()
+    return {normalize_key(key): value for key, value in values.items()}, body
 
 
-def _normalize_key(key: str) -> str:
+def normalize_key(key: str) -> str:
     """A known key in its standard spelling. Any other key stays as it was written."""
     standard = key if key in _KNOWN_KEYS else key.lower().replace("-", "_").replace(" ", "_")
     return standard if standard in _KNOWN_KEYS else key
-
-
-def _title_heading(body: str) -> str | None:
-    """The heading that opens the text, or else its first top-level one."""
-    for match in _HEADING.finditer(body):
-        is_top_level = match["underlined"] or match["level"] == "#"
-        if is_top_level or (match["level"] and match.start() == 0):
-            heading = (match["text"] or match["underlined"])[: 2 * MAX_TITLE_CHARS].rstrip()
-            return as_line(re.sub(r" #+$", "", heading))
-    return None

@@ -4,27 +4,27 @@ A sync lists the folder, reads the files that changed, decides which entry each 
 """
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import platform
+from collections import Counter
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
-from itertools import count
-from posixpath import splitext
 from typing import Any, NamedTuple
 
 from caselore import Case, Casebook, Entry, NotFoundError
 from caselore.cases.errors import Argument, Message
 from caselore.cases.records import Value
-from caselore.garden import entries, folders, notes
-from caselore.garden.folders import HORTORA_PREFIX, Listing, file_stem
-from caselore.garden.manifest import FileRecord, Manifest, content_digest
-from caselore.garden.notes import MAX_ID_CHARS, Note
+from caselore.garden import entries, folders, identity, notes, ratings
+from caselore.garden.folders import Listing
+from caselore.garden.identity import NoteFile
+from caselore.garden.manifest import FileRecord, Manifest, content_digest, reason_digest
 
 Progress = Callable[[int, int], object] | None
 _FILES_PER_PROGRESS_CALL = 100
-# A file that was both moved and edited is the same entry if the Jaccard similarity of their words is above this.
-_MIN_WORD_OVERLAP = 0.5
+# Raise this when the same file would make another case, so that every note is read again.
+_READER_VERSION = 2
+_FILE_GONE = "Its file is no longer in the garden's folder."
+_ID_CHANGED = "Its note has another id now."
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -67,109 +67,211 @@ class Synced(Value):
     problems: tuple[FileProblem, ...] = ()
 
 
-class HiddenBySync(StrEnum):
-    """The reasons that a sync stores with a status, by which it later tells its own from a person's.
+class _SeenFile(NamedTuple):
+    """A file as this process last saw it, whatever another replica has stored since."""
 
-    They are part of the stored format, so they are never reworded.
-    """
-
-    FILE_GONE = "Its file is no longer in the garden's folder."
-    ID_CHANGED = "Its note has another id now."
-
-
-class _NoteFile(NamedTuple):
-    """A file that a sync has read."""
-
+    entry_id: str
     path: str
     stamp: str
     digest: str
-    note: Note
 
 
-def sync_folder(folder: str, book: Casebook, manifest: Manifest, progress: Progress) -> Synced:
-    """Make `book` and its `manifest` match the folder, waiting for any other sync of that folder."""
-    with folders.lock_folder(folders.resolve_folder(folder)):
-        all_notes = manifest.header().get("all_notes")
-        listing = folders.list_notes(folder, all_notes)
-        before = manifest.records()
-        _check_mounted(folder, manifest, before)
+class Mirror:
+    """Keeps a casebook in step with one copy of its folder.
 
-        unchanged, files_read = _read_changed_files(folder, listing, before, progress)
-        files = _assign_ids(files_read, before, unchanged, lambda entry_id: _find_case(book, entry_id))
+    Several replicas may sync their own copies into one casebook, and those copies get a change at different times. So
+    after its first sync, a mirror leaves alone what another has stored until its own file changes.
+    """
+
+    def __init__(self, folder: str, book: Casebook, manifest: Manifest) -> None:
+        self.folder, self.book, self.manifest = folder, book, manifest
+        self._replica = content_digest(os.fsencode(f"{platform.node()} {folder}"))[:8]
+        self._seen: dict[str, _SeenFile] | None = None
+        self._device: str | None = None
+
+    def sync(self, progress: Progress = None) -> Synced:
+        """Make the casebook and its manifest match the folder. The caller holds the folder's lock."""
+        header = self.manifest.header()
+        listing = folders.list_notes(self.folder, header.get("all_notes"))
+        before = self.manifest.records()
+        self._check_mounted(header, before)
+        reader = [_READER_VERSION, listing.tool]
+        is_outdated = header.get("reader") != reader
+
+        unchanged, files_read, seen = self._read_changed_files(listing, before, is_outdated, progress)
+        unchanged |= self._added_elsewhere(listing, before)
+        files = identity.assign_ids(files_read, before, unchanged, self._find_case)
         missing = [id for id in before if id not in unchanged and id not in files]
         removed = [id for id in missing if before[id].present or not before[id].committed]
+        reinstated = [id for id in missing if id not in removed and self._is_active(id)]
 
         after = {**before, **unchanged}
         after |= {id: before[id]._replace(present=False, committed=True) for id in removed}
-        after |= {id: _record_of(file) for id, file in files.items()}
+        after |= {id: self._record_of(id, file, before.get(id), listing) for id, file in files.items()}
         changes = {id: _kind_of_change(before.get(id), after[id]) for id in files}
-        to_write = {id: files[id] for id in files if changes[id] != "unchanged" or not before[id].committed}
-        if to_write or removed:
-            # Written ahead, so that the next sync finishes an interrupted one, whatever the folder then holds.
-            manifest.save(after | {id: after[id]._replace(committed=False) for id in (*to_write, *removed)})
-            _write_changes(book, to_write, removed, before)
-        manifest.save(after)
+        to_write = {
+            id: file
+            for id, file in files.items()
+            if is_outdated or changes[id] != "unchanged" or not before[id].committed
+        }
+        if to_write or removed or reinstated:
+            cases = {id: entries.to_case(id, file.path, file.note, listing.tool) for id, file in to_write.items()}
+            self._write_changes(cases, [*removed, *reinstated], before, after)
+        self.manifest.save(after, rewrite=is_outdated)
+        if is_outdated:
+            self.manifest.update_header(reader=reader)
+        self._seen = seen | {file.path: _SeenFile(id, file.path, file.stamp, file.digest) for id, file in files.items()}
 
-    if all_notes is None:
-        listing.problems.update(_exclusion_warning(listing, {before[id].path for id in removed}))
-    counts = Counter(changes.values()) + Counter(unchanged=len(unchanged), removed=len(removed))
-    return Synced(**counts, problems=_collect_problems(listing, after))
+        for id in reinstated:
+            listing.problems[before[id].path] = "The entry was reinstated without its file, so it is retired again."
+        if header.get("all_notes") is None:
+            listing.problems.update(_exclusion_warning(listing, {before[id].path for id in removed}))
+        counts = Counter(changes.values()) + Counter(unchanged=len(unchanged), removed=len(removed))
+        return Synced(**counts, problems=_collect_problems(listing, after))
 
+    def _check_mounted(self, header: Mapping[str, Any], records: Mapping[str, FileRecord]) -> None:
+        """Refuse an empty mount point, which would otherwise retire every entry."""
+        device = str(os.stat(self.folder).st_dev)
+        is_other_device = header.get("device", device) != device
+        if is_other_device and not os.listdir(self.folder) and any(record.present for record in records.values()):
+            raise NotFoundError(
+                f"{folders.printable(self.folder)} is empty and on another drive than at the last sync. "
+                "Mount it, or put any file in it to confirm that its notes are gone."
+            )
+        # Only when it is news, or replicas on different drives would write it by turns.
+        if device != self._device:
+            self.manifest.update_header(device=device)
+            self._device = device
 
-def _check_mounted(folder: str, manifest: Manifest, records: Mapping[str, FileRecord]) -> None:
-    """Refuse an empty mount point, which would otherwise retire every entry."""
-    device = str(os.stat(folder).st_dev)
-    is_other_device = manifest.header().get("device", device) != device
-    if is_other_device and not os.listdir(folder) and any(record.present for record in records.values()):
-        raise NotFoundError(
-            f"{folders.printable(folder)} is empty and on another drive than at the last sync. "
-            "Mount it, or put any file in it to confirm that its notes are gone."
-        )
-    manifest.update_header(device=device)
+    def _read_changed_files(
+        self, listing: Listing, records: Mapping[str, FileRecord], read_all: bool, progress: Progress
+    ) -> tuple[dict[str, FileRecord], list[NoteFile], dict[str, _SeenFile]]:
+        """Go through the listing, reading only the files that may have changed.
 
+        Returns:
+            The records that still hold, by id; the files that are new or changed; and what was seen of the other
+            files, by path. An entry whose file or subfolder cannot be read counts as unchanged.
+        """
+        ids_by_path = {record.path: id for id, record in records.items() if record.present}
+        unreadable = tuple(listing.unreadable)
+        unchanged = {id: records[id] for path, id in ids_by_path.items() if path.startswith(unreadable)}
+        files, seen = [], {}
+        for done, (path, stamp) in enumerate(sorted(listing.stamps.items())):
+            if progress and not done % _FILES_PER_PROGRESS_CALL:
+                progress(done, len(listing.stamps))
+            entry_id = ids_by_path.get(path, "")
+            record, last_seen = records.get(entry_id), (self._seen or {}).get(path)
+            content = None
+            digest = next((old.digest for old in (last_seen, record) if old and stamp and old.stamp == stamp), None)
+            try:
+                digest = digest or content_digest(content := folders.read_file(self.folder, path))
+                # A file that could not have the id it declares is looked at again, since that id may now be free.
+                is_trusted = record and record.committed and record.declared_id in (None, entry_id) and not read_all
+                if record and is_trusted and digest == record.digest:
+                    # Each copy has its own stamps, so a running replica keeps its own in memory.
+                    keeps_stamp = last_seen and record.replica != self._replica
+                    unchanged[entry_id] = record if keeps_stamp else record._replace(stamp=stamp)
+                    seen[path] = _SeenFile(entry_id, path, stamp, digest)
+                elif (
+                    last_seen and last_seen.digest == digest and (newer := self._changed_elsewhere(last_seen, records))
+                ):
+                    unchanged[newer] = records[newer]
+                    seen[path] = last_seen._replace(stamp=stamp)
+                    listing.problems[path] = (
+                        "Another replica has changed this note, and its version is served. Pull it."
+                    )
+                else:
+                    content = folders.read_file(self.folder, path) if content is None else content
+                    files.append(NoteFile(path, stamp, content_digest(content), notes.read(content)))
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                listing.problems[path] = folders.unreadable_message(error)
+                if record:
+                    unchanged[entry_id] = record
+        if progress:
+            progress(len(listing.stamps), len(listing.stamps))
+        return unchanged, files, seen
 
-def _read_changed_files(
-    folder: str, listing: Listing, records: Mapping[str, FileRecord], progress: Progress
-) -> tuple[dict[str, FileRecord], list[_NoteFile]]:
-    """Split the listing into the records that still hold, by id, and the files that are new or changed.
-
-    An entry whose file or subfolder cannot be read counts as unchanged.
-    """
-    ids_by_path = {record.path: id for id, record in records.items() if record.present}
-    unreadable = tuple(listing.unreadable)
-    unchanged = {id: records[id] for path, id in ids_by_path.items() if path.startswith(unreadable)}
-    files = []
-    for done, (path, stamp) in enumerate(sorted(listing.stamps.items())):
-        if progress and not done % _FILES_PER_PROGRESS_CALL:
-            progress(done, len(listing.stamps))
-        entry_id = ids_by_path.get(path, "")
+    def _changed_elsewhere(self, file: _SeenFile, records: Mapping[str, FileRecord]) -> str | None:
+        """The id of the entry that holds another replica's version of this file, if there is one."""
+        entry_id = identity.current_id(file.entry_id, records)
         record = records.get(entry_id)
-        # A file that could not have the id it declares is looked at again, since that id may now be free.
-        trusted = record if record and record.committed and record.declared_id in (None, entry_id) else None
-        if trusted and stamp and stamp == trusted.stamp:
-            unchanged[entry_id] = trusted
-            continue
-        try:
-            content = folders.read_file(folder, path)
-        except FileNotFoundError:
-            continue
-        except OSError as error:
-            listing.problems[path] = folders.unreadable_message(error)
-            if record:
-                unchanged[entry_id] = record
-            continue
-        digest = content_digest(content)
-        if trusted and digest == trusted.digest:
-            unchanged[entry_id] = trusted._replace(stamp=stamp)
-        else:
-            files.append(_NoteFile(path, stamp, digest, notes.read(content)))
-    if progress:
-        progress(len(listing.stamps), len(listing.stamps))
-    return unchanged, files
+        is_newer = record and record.present and record.committed and record.replica != self._replica
+        return entry_id if record and is_newer and (record.digest, record.path) != (file.digest, file.path) else None
 
+    def _added_elsewhere(self, listing: Listing, records: Mapping[str, FileRecord]) -> dict[str, FileRecord]:
+        """The records of files that another replica has, and that this copy has yet to get."""
+        if self._seen is None:
+            return {}
+        return {
+            id: record
+            for id, record in records.items()
+            if record.replica != self._replica and record.present and record.committed
+            if record.path not in listing.stamps and record.path not in self._seen
+        }
 
-def _record_of(file: _NoteFile) -> FileRecord:
-    return FileRecord(file.path, file.stamp, file.digest, file.note.id, file.note.problems)
+    def _record_of(self, entry_id: str, file: NoteFile, before: FileRecord | None, listing: Listing) -> FileRecord:
+        # In Docusaurus an id need only be unique within its subfolder, so to share one is no fault.
+        declared_id = None if listing.tool == "docusaurus" and file.note.id != entry_id else file.note.id
+        return FileRecord(
+            *(file.path, file.stamp, file.digest, declared_id, file.note.problems),
+            is_bare=file.note.is_bare,
+            hidden=before.hidden if before else None,
+            replica=self._replica,
+        )
+
+    def _write_changes(
+        self,
+        cases: Mapping[str, Case],
+        removed: list[str],
+        before: Mapping[str, FileRecord],
+        after: dict[str, FileRecord],
+    ) -> None:
+        """Store the cases and hide the removed entries, noting in `after` what was done to each.
+
+        An entry that a person hid stays hidden, also under a new id.
+        """
+        successors = identity.find_successors(cases, removed, before, after, self._find_case)
+        reasons = {id: _ID_CHANGED if id in successors else _FILE_GONE for id in removed if self._is_active(id)}
+        hidden_by_person = {old: entry for old in successors if (entry := self._hidden_by_person(old, before[old]))}
+        after |= {id: after[id]._replace(hidden=reason_digest(reason)) for id, reason in reasons.items()}
+        # Written ahead, so that the next sync finishes an interrupted one, whatever the folder then holds.
+        self.manifest.save(after | {id: after[id]._replace(committed=False) for id in (*cases, *removed)})
+
+        for old, new in successors.items():
+            ratings.copy_ratings(self.book, old, new)
+            after[old] = after[old]._replace(successor=new)
+        known = before.keys() | successors.values()
+        marked = [ratings.mark_rewrite(self.book, case) if id in known else case for id, case in cases.items()]
+        self.book.retain_many(marked, embed=False)
+        for id in cases:
+            if after[id].hidden and id in self.book and not self._hidden_by_person(id, after[id]):
+                self.book.reinstate(id)
+            after[id] = after[id]._replace(hidden=None)
+        for old, entry in hidden_by_person.items():
+            self.book.retire(successors[old], entry.reason)
+        for id, reason in reasons.items():
+            if id in successors and self._is_active(successors[id]):
+                self.book.supersede(id, successors[id], reason)
+            else:
+                self.book.retire(id, reason)
+
+    def _hidden_by_person(self, entry_id: str, record: FileRecord) -> Entry | None:
+        """The entry, if it is hidden and not by a sync."""
+        entry = self._find_entry(entry_id)
+        return entry if entry and entry.status != "active" and reason_digest(entry.reason) != record.hidden else None
+
+    def _is_active(self, entry_id: str) -> bool:
+        return (entry := self._find_entry(entry_id)) is not None and entry.status == "active"
+
+    def _find_entry(self, entry_id: str) -> Entry | None:
+        with suppress(NotFoundError):
+            return self.book.get(entry_id)
+        return None
+
+    def _find_case(self, entry_id: str) -> Case | None:
+        return entry.case if (entry := self._find_entry(entry_id)) else None
 
 
 def _kind_of_change(before: FileRecord | None, after: FileRecord) -> str:
@@ -181,41 +283,6 @@ def _kind_of_change(before: FileRecord | None, after: FileRecord) -> str:
     if before.path != after.path:
         return "renamed"
     return "unchanged" if before.digest == after.digest else "changed"
-
-
-def _write_changes(
-    book: Casebook, files: Mapping[str, _NoteFile], removed: list[str], before: Mapping[str, FileRecord]
-) -> None:
-    """Store the files' cases and hide the removed entries. A status that a person set is never changed."""
-    cases = {id: entries.to_case(id, file.path, file.note) for id, file in files.items()}
-    book.retain_many(cases.values(), embed=False)
-
-    for id in files:
-        may_be_hidden = id in before and not (before[id].present and before[id].committed)
-        if may_be_hidden and (entry := _find_entry(book, id)) and entry.reason in set(HiddenBySync):
-            book.reinstate(id)
-
-    # An entry that vanishes while another with the same body appears is a note that was given a new id.
-    new_ids = [id for id in files if not (id in before and before[id].present)] if removed else []
-    new_ids_by_body = {entries.body_of(cases[id]): id for id in new_ids}
-    for id in removed:
-        if (entry := _find_entry(book, id)) and entry.status == "active":
-            body = entries.body_of(entry.case)
-            successor = new_ids_by_body.get(body) if body else None
-            if successor and book.get(successor).status == "active":
-                book.supersede(id, successor, HiddenBySync.ID_CHANGED.value)
-            else:
-                book.retire(id, HiddenBySync.FILE_GONE.value)
-
-
-def _find_entry(book: Casebook, entry_id: str) -> Entry | None:
-    with suppress(NotFoundError):
-        return book.get(entry_id)
-    return None
-
-
-def _find_case(book: Casebook, entry_id: str) -> Case | None:
-    return entry.case if (entry := _find_entry(book, entry_id)) else None
 
 
 def _exclusion_warning(listing: Listing, removed_paths: set[str]) -> dict[str, str]:
@@ -246,103 +313,8 @@ def _collect_problems(listing: Listing, records: Mapping[str, FileRecord]) -> tu
         if (declared := record.declared_id) and declared != id:
             message = f'{records[declared].path} has the id "{declared}" too, so this file is indexed as "{id}".'
             problems.append((record.path, message))
-    without_front_matter = sum(message == notes.NO_FRONT_MATTER for _, message in problems)
-    if without_front_matter > len(present) / 2:
-        # Where most notes have none, that is the folder's style.
-        problems = [(path, message) for path, message in problems if message != notes.NO_FRONT_MATTER]
+    bare = [record.path for record in present.values() if record.is_bare]
+    # Where most notes have none, or the tool that keeps them needs none, that is the folder's style.
+    if len(bare) <= len(present) / 2 and listing.tool is None:
+        problems += [(path, "The file has no front matter. Its text is indexed.") for path in bare]
     return tuple(FileProblem(path=path, message=message) for path, message in sorted(problems))
-
-
-# Which entry each file is, so that an entry's feedback follows its file through moves and edits
-
-
-def _assign_ids(
-    files: list[_NoteFile],
-    records: Mapping[str, FileRecord],
-    unchanged_ids: Iterable[str],
-    load_case: Callable[[str], Case | None],
-) -> dict[str, _NoteFile]:
-    """Give each file an entry id. Rules are tried from the surest to the least sure, each on all files that are left.
-
-    Args:
-        files: The files that are new or have changed.
-        records: What the last sync saw, by entry id.
-        unchanged_ids: The ids that unchanged files keep.
-        load_case: Gives an entry's stored case, or None.
-
-    Returns:
-        The files by id.
-    """
-    assigned: dict[str, _NoteFile] = {}
-    taken = set(unchanged_ids)
-    ids_by_path, ids_by_digest = defaultdict(list), defaultdict(list)
-    for entry_id, record in sorted(records.items(), key=lambda item: not item[1].present):
-        if entry_id not in taken:
-            ids_by_path[record.path].append(entry_id)
-            ids_by_digest[record.digest].append(entry_id)
-
-    def apply_rule(candidates: Callable[[_NoteFile], Iterable[str | None]]) -> None:
-        """Give each remaining file the first of its candidate ids that is free."""
-        nonlocal files
-        remaining = []
-        for file in files:
-            if free_id := next((id for id in candidates(file) if id and id not in taken), None):
-                taken.add(free_id)
-                assigned[free_id] = file
-            else:
-                remaining.append(file)
-        files = remaining
-
-    def ids_at_path(file: _NoteFile) -> list[str]:
-        # A file that declares another id than before is another entry, even at the same path.
-        declared = file.note.id
-        return [id for id in ids_by_path[file.path] if not declared or records[id].declared_id in (None, declared)]
-
-    def hortora_id(file: _NoteFile) -> list[str]:
-        # Hortora names a file after its entry's id.
-        name = file_stem(file.path)
-        return [name] if name in records and name.startswith(HORTORA_PREFIX) else []
-
-    # The id that the file declares. If several files declare it, the one with its old path or content comes first.
-    apply_rule(lambda file: [file.note.id] if file.note.id in ids_by_path[file.path] else [])
-    apply_rule(lambda file: [file.note.id] if file.note.id in ids_by_digest[file.digest] else [])
-    apply_rule(lambda file: [file.note.id])
-    # The same path and content; then an edit in place; then a move; then a new file where a deleted one was.
-    apply_rule(lambda file: [id for id in ids_at_path(file) if records[id].digest == file.digest])
-    apply_rule(lambda file: [id for id in ids_at_path(file) if records[id].present])
-    apply_rule(lambda file: ids_by_digest[file.digest] if file.note.body else [])
-    apply_rule(ids_at_path)
-    apply_rule(hortora_id)
-    if files:
-        unclaimed = {id: record for id, record in records.items() if id not in taken}
-        apply_rule(_similar_text_rule(unclaimed, load_case))
-    apply_rule(lambda file: (id for id in _new_ids(file.path) if id not in records))
-    return assigned
-
-
-def _similar_text_rule(
-    unclaimed: Mapping[str, FileRecord], load_case: Callable[[str], Case | None]
-) -> Callable[[_NoteFile], Iterator[str]]:
-    """The rule for a file that was moved and edited at once: the same file name or title, and mostly the same words."""
-    by_name: dict[str | None, list[tuple[str, set[str]]]] = defaultdict(list)
-    for entry_id, record in unclaimed.items():
-        if record.present and not record.declared_id and (case := load_case(entry_id)):
-            for name in {entries.title_of(case), file_stem(record.path)}:
-                by_name[name].append((entry_id, set(entries.body_of(case).split())))
-
-    def candidates(file: _NoteFile) -> Iterator[str]:
-        new_words = set(file.note.body.split())
-        for entry_id, old_words in (*by_name[file_stem(file.path)], *by_name[file.note.title]):
-            if len(new_words & old_words) > _MIN_WORD_OVERLAP * len(new_words | old_words):
-                yield entry_id
-
-    return candidates
-
-
-def _new_ids(path: str) -> Iterator[str]:
-    """Ids for a new entry, the plainest first: its file's name, its path, then its path with a number."""
-    # Lists of ids are separated by "|".
-    path = path.replace("|", "-")
-    full_path = splitext(path)[0][-MAX_ID_CHARS:]
-    yield from (name for name in (file_stem(path), full_path) if name.strip())
-    yield from (f"{full_path}-{number}" for number in count(2))

@@ -12,6 +12,7 @@ from typing import Any
 import watchfiles
 
 from caselore import CaseloreError, Lore, StoreError
+from caselore.garden.exclusions import IGNORE_FILES
 from caselore.garden.folders import SUFFIXES
 from caselore.garden.garden import Garden
 from caselore.garden.sync import Synced
@@ -139,7 +140,9 @@ class Watcher:
         """A moved or removed folder has no event for each of its notes, so only other files are ruled out."""
         if ".git" in Path(os.path.relpath(path, self.folder)).parts:
             return False
-        return path.lower().endswith(SUFFIXES) or not (os.path.isfile(path) or path.endswith(_DATABASE_SUFFIXES))
+        return path.lower().endswith(SUFFIXES + IGNORE_FILES) or not (
+            os.path.isfile(path) or path.endswith(_DATABASE_SUFFIXES)
+        )
 
     def _sync_loop(self) -> None:
         while True:
