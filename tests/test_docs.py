@@ -60,9 +60,11 @@ def test_examples_run(page, python):
         assert [shown for shown in blocks(page, "text") if shown not in output] == []
 
 
-def test_readme_main_job_prints_what_the_readme_shows(python):
-    (job,) = re.findall(r"\.venv/bin/(caselore calibrate .*)", README.read_text(encoding="utf-8"))
-    assert blocks(README, "text")[0] in python("-m", *shlex.split(job))
+def test_readme_commands_print_what_the_readme_shows(python):
+    commands = re.findall(r"\.venv/bin/(caselore .*)", README.read_text(encoding="utf-8"))
+    assert "Fixed by" in blocks(README, "text")[0]
+    for command, output in zip(commands, blocks(README, "text"), strict=True):
+        assert output in python("-m", *shlex.split(command))
 
 
 def test_links_lead_somewhere():

@@ -159,3 +159,19 @@ def test_a_brief_with_pitfalls_keeps_to_its_budget(book, budget):
 def test_bad_arguments_are_refused(book, bad):
     with pytest.raises(InputError):
         book.lessons(**bad)
+
+
+def test_a_shells_error_is_a_pitfall_only_of_tasks_that_met_it_or_ran_its_fix(book):
+    run(book, shell("npm test", PNPM), shell("pnpm test"))
+    run(book, shell("git tag v2"), problem="Tag a release")
+    run(book, shell("pnpm test"), problem="Check the logout redirect")
+    assert book.lessons("Tag a release") == []
+    assert [lesson.error for lesson in book.lessons("Check the logout redirect")] == [PNPM]
+
+
+def test_a_tools_usual_error_is_a_pitfall_of_any_task_that_uses_the_tool(memory):
+    book = memory.casebook("runs")
+    for problem in ("Upgrade my seat", "Add a bag"):
+        run(book, call("pay", "Error: the card has expired", card=problem), problem=problem)
+    run(book, call("pay", card="c"), problem="Book a flight")
+    assert [lesson.count for lesson in book.lessons("Book a flight")] == [2]

@@ -22,22 +22,25 @@ class ErrorKinds(Persistent):
     Attributes:
         names: For each kind, its action and its signature, joined by a newline.
         actions: For each kind, its action's code in `action_names`.
+        is_command: For each kind, whether its action is a tool that runs any command.
     """
 
     def __init__(self) -> None:
         self.names, self.action_names, self.actions = Vocabulary(), Vocabulary(), GrowableArray(np.int32)
+        self.is_command = GrowableArray(np.bool_)
         self.terms, self.by_term, self.term_counts = Vocabulary(), Postings(), GrowableArray(np.int32)
 
     def __len__(self) -> int:
         return len(self.actions.data)
 
-    def add(self, action: str, error: str) -> int:
-        """The code of this error's kind."""
-        signature = failures.signature(error)
+    def add(self, step: StoredStep) -> int:
+        """The code of the kind of this step's error."""
+        action, signature = step["action"], failures.signature(step["error"])
         [code] = self.names.add([f"{action}\n{signature}"])
         if code == len(self):
             terms = _terms(signature)
             self.actions.extend(self.action_names.add([action]))
+            self.is_command.extend([failures.command_of(step) is not None])
             self.by_term.add(self.terms.add(terms), [code] * len(terms))
             self.term_counts.extend([len(terms)])
         return code
@@ -91,8 +94,7 @@ class FailureColumns(Persistent):
                 has_failed = failures.has_failed(step)
                 calls.append((_hash_call(step), row, has_failed))
                 if plan and has_failed and step.get("error", "").strip():
-                    kind = self.kinds.add(step["action"], step["error"])
-                    errors.append((row, position, kind, *_describe_fix(plan, position)))
+                    errors.append((row, position, self.kinds.add(step), *_describe_fix(plan, position)))
         _append(errors, self.rows, self.positions, self.codes, self.fixes, self.is_confirmed, self.remedies)
         _append(calls, self.calls, self.call_rows, self.call_failed)
 

@@ -21,7 +21,7 @@ from caselore.retrieve.columnar import ColumnarIndex, same_kinds
 from caselore.retrieve.columns import EmbeddedTextColumn, column_for
 
 # Raise the number whenever the arrays or the way text is cut into words change.
-_MAGIC = b"caselore index 7"
+_MAGIC = b"caselore index 8"
 _PREFIX = struct.Struct("<16sII")
 # How many stored cases `verify` asks both indexes about.
 _PROBES = 8

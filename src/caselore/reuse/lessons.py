@@ -212,8 +212,9 @@ def _has_since_failed(view: View, steps: Array) -> Array:
 def _risks(view: View, record: _FailureRecord) -> Array:
     """By kind, how likely a task like the query's is to meet it. Only the order, and 0, mean anything.
 
-    It is the kind's share of the neighbours, plus the share of them that use its action times the share of that
-    action's cases that meet it. The second term sees what the few neighbours happened not to.
+    It is the kind's share of the neighbours, plus a term for what the few neighbours happened not to meet: the share of
+    them that use its action, times the share of that action's cases that meet it. Every task uses a shell, so for a
+    command the second term is instead the share of the neighbours that ran its remedy.
     """
     columns, actions = view.index.failures, view.index.actions
     neighbours = view.nearest(_NEIGHBOURS, floor=_MIN_SIMILARITY)
@@ -231,7 +232,22 @@ def _risks(view: View, record: _FailureRecord) -> Array:
             yield float(weights[users].sum()) / max(int(np.count_nonzero(view.visible[users])), 1)
 
     by_action = np.fromiter(weight_per_use(), float)[columns.kinds.actions.data] * record.n_cases
-    return np.asarray(among_neighbours + by_action * (record.n_cases >= _MIN_CASES_ELSEWHERE))
+    by_action *= record.n_cases >= _MIN_CASES_ELSEWHERE
+    by_remedy = _weight_of_remedies(view, record, weights)
+    return np.asarray(among_neighbours + np.where(columns.kinds.is_command.data, by_remedy, by_action))
+
+
+def _weight_of_remedies(view: View, record: _FailureRecord, weights: Array) -> Array:
+    """By kind, the greatest of the `weights` of the rows that made a call which has fixed it."""
+    columns, fixed = view.index.failures, record.steps[record.is_fixed]
+    call_weights = weights[columns.call_rows.data]
+    near = call_weights.nonzero()[0]
+    near = near[np.argsort(call_weights[near])]
+    weight_of = dict(zip(columns.calls.data[near].tolist(), call_weights[near].tolist(), strict=True))
+    used = fixed[np.isin(columns.remedies.data[fixed], columns.calls.data[near])]
+    by_kind = np.zeros(len(columns.kinds))
+    np.maximum.at(by_kind, columns.codes.data[used], [weight_of[call] for call in columns.remedies.data[used].tolist()])
+    return by_kind
 
 
 def _best_first(view: View, record: _FailureRecord, kind: int) -> Array:
