@@ -1,11 +1,11 @@
 """Small answers for an agent: an index of the notes that bear on a question, and one note to read in full."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from caselore import Casebook, Entry, Retrieval, Text
+from caselore import Casebook, Entry, Match, Retrieval, Text
 from caselore.cases.format import abbreviate, pluralize
 from caselore.cases.records import Value
 from caselore.garden import entries, freshness, ratings
@@ -13,6 +13,8 @@ from caselore.garden.entries import GardenEntry, GardenMatch
 from caselore.garden.notes import as_line, has_conflict
 from caselore.garden.ratings import Failure
 from caselore.garden.search import check_limit, search_entries
+
+M = TypeVar("M", bound=Match)
 
 # With these, five hits come to about 1,000 tokens.
 _PASSAGE_CHARS, _TITLE_CHARS, _REASON_CHARS = 400, 120, 120
@@ -97,7 +99,7 @@ def search_on_topic(
     check_limit(limit)
     options: dict[str, Any] = {"stack": stack, "passage_chars": _PASSAGE_CHARS}
     found = search_entries(book, text, limit=max(limit, _MIN_CANDIDATES), where=where, track=False, **options)
-    matches = _on_topic(book, text, cast(tuple[GardenMatch, ...], found.matches))[:limit]
+    matches = on_topic(book, text, found.matches)[:limit]
     left_out = min(len(found.matches), limit) - len(matches)
     if track:
         # Only what is shown is logged, or every off-topic question would count as a use of some notes.
@@ -106,20 +108,31 @@ def search_on_topic(
     return replace(found, matches=tuple(matches)), left_out
 
 
-def _on_topic(book: Casebook, text: str, matches: tuple[GardenMatch, ...]) -> list[GardenMatch]:
+def on_topic(
+    book: Casebook,
+    text: str,
+    matches: Sequence[M],
+    text_of: Callable[[M], str] = lambda match: match.case.problem or "",
+) -> list[M]:
     """The matches that share more with the question than some note would by chance.
 
     The similarity alone cannot tell. One stray word makes a short question similar, while a long error message is not
     very similar even to the note that explains it. So the evidence is the similarity times the number of shared terms.
+
+    Args:
+        book: The casebook that was searched.
+        text: The question.
+        matches: What the search found.
+        text_of: Gives the text of a match that was searched.
     """
     terms = Text.terms(text)
     needed_evidence = _EVIDENCE_PER_TENFOLD * math.log10(len(book) + 10)
     floor = max(_MIN_SIMILARITY, _MIN_SHARE_OF_BEST * max((match.similarity for match in matches), default=0))
 
-    def is_on_topic(match: GardenMatch) -> bool:
+    def is_on_topic(match: M) -> bool:
         if match.score - match.similarity >= _RAISED_BY_RATINGS:
             return True
-        shared = len(terms & Text.terms(match.case.problem or ""))
+        shared = len(terms & Text.terms(text_of(match)))
         if shared == len(terms):
             return True
         is_close = bool(book.schema.problem.embedder) and match.similarity >= _CLOSE_IN_MEANING
