@@ -93,5 +93,36 @@ class Server:
             return cursor.fetchall() if cursor.description else None
 
 
+class Pooler:
+    """PgBouncer in transaction mode before a server, with so few sessions that its clients have to share them."""
+
+    def __init__(self, server, sessions=2):
+        if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+            pytest.skip("needs pgbouncer")
+        self._server = server
+        (server.folder / "users").write_text('"admin" ""\n')
+        (settings := server.folder / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host={server.folder} port=5432 user=admin\n"
+            f"[pgbouncer]\nunix_socket_dir = {server.folder}\nlisten_port = 6432\n"
+            f"auth_type = trust\nauth_file = {server.folder / 'users'}\n"
+            f"pool_mode = transaction\ndefault_pool_size = {sessions}\nserver_round_robin = 1\n"
+        )
+        self._process = subprocess.Popen([program, "-q", settings], cwd=server.folder, **server._user)
+
+    def __enter__(self):
+        while not (self._server.folder / ".s.PGSQL.6432").exists():
+            assert self._process.poll() is None
+            time.sleep(0.02)
+        return self
+
+    def __exit__(self, *_):
+        self._process.kill()
+        self._process.wait()
+        (self._server.folder / ".s.PGSQL.6432").unlink()
+
+    def url(self, **options):
+        return self._server.url(**options).replace(":5432/", ":6432/")
+
+
 def new_schema():
     return f"test_{next(_schemas)}"

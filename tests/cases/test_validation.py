@@ -141,7 +141,7 @@ NAMES = st.sampled_from(
 ODD = [
     *(10**5000, 2**64, "\ud800", "\0", "", "2026-03-01", "0001-01-01T00:00+23:00", b"x", 1j, object(), Category),
     *(datetime.max, timedelta(1), Decimal("sNaN"), Decimal("1e999"), frozenset([1, "a"]), range(2), Category()),  # noqa: DTZ901
-    *(np.array(1), np.zeros((2, 2)), np.array(["a", "b"]), np.datetime64("NaT"), np.timedelta64(1, "D"), np.True_),
+    *(np.array(1), np.zeros((2, 2)), np.array(["a", "b"]), np.datetime64("NaT", "s"), np.timedelta64(1, "D"), np.True_),
 ]
 # By place, because Hypothesis cannot print some of them.
 ODDITIES = st.integers(0, len(ODD) - 1).map(lambda place: ODD[place])

@@ -1,7 +1,9 @@
 """The real mem0 and Graphiti, on local files, with a small embedder and no LLM."""
 
 import asyncio
+import os
 import re
+import uuid
 import warnings
 from types import SimpleNamespace
 
@@ -56,11 +58,9 @@ def mem0(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def graphiti(tmp_path, monkeypatch):
+def graphiti_embedder(monkeypatch):
     monkeypatch.setenv("GRAPHITI_TELEMETRY_ENABLED", "false")
-    pytest.importorskip("kuzu")
     pytest.importorskip("graphiti_core")
-    from graphiti_core.driver.kuzu_driver import KuzuDriver
     from graphiti_core.embedder import EmbedderClient
 
     words = Words()
@@ -69,6 +69,40 @@ def graphiti(tmp_path, monkeypatch):
         async def create(self, input_data):
             return await asyncio.to_thread(words, input_data[0])
 
+    return words, Embedder
+
+
+@pytest.fixture
+def falkordb(graphiti_embedder):
+    if not (url := os.environ.get("CASELORE_TEST_FALKORDB")):
+        pytest.skip("CASELORE_TEST_FALKORDB does not name a FalkorDB server")
+    library = pytest.importorskip("falkordb")
+    from falkordb.asyncio import FalkorDB
+    from graphiti_core.driver.falkordb_driver import FalkorDriver
+
+    (words, Embedder), name, client = graphiti_embedder, f"test_{uuid.uuid4().hex}", library.FalkorDB.from_url(url)
+    graph = client.select_graph(name)
+
+    def driver():
+        return FalkorDriver(falkor_db=FalkorDB.from_url(url), database=name)
+
+    yield SimpleNamespace(
+        words=words,
+        client=client,
+        graph=graph,
+        driver=driver,
+        adapter=lambda namespace="live", made=None: Graphiti(made or driver(), Embedder(), namespace=namespace),
+        held=lambda: sorted(name for (name,) in graph.query("MATCH (n:Entity) RETURN n.name").result_set),
+    )
+    client.connection.delete(name)
+
+
+@pytest.fixture
+def graphiti(tmp_path, graphiti_embedder):
+    pytest.importorskip("kuzu")
+    from graphiti_core.driver.kuzu_driver import KuzuDriver
+
+    words, Embedder = graphiti_embedder
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         driver = KuzuDriver(str(tmp_path / "graph"))
     names = "MATCH (n:Entity) RETURN n.name AS name"
@@ -81,6 +115,6 @@ def graphiti(tmp_path, monkeypatch):
     driver.db.close()
 
 
-@pytest.fixture(params=["mem0", "graphiti"])
+@pytest.fixture(params=["mem0", "graphiti", pytest.param("falkordb", marks=pytest.mark.falkordb)])
 def backend(request):
     return request.getfixturevalue(request.param)

@@ -268,3 +268,65 @@ def test_dropping_a_casebook_removes_its_texts_and_no_others(backend, opened, tm
         lore.casebook("jobs", Schema({}, problem=Text(memory=backend.adapter())))
         lore.drop("jobs")
     assert backend.held() == [LEAK]
+
+
+@pytest.mark.falkordb
+def test_erased_text_goes_even_past_the_servers_cap_on_a_result(falkordb, opened):
+    opened(falkordb.adapter()).retain_many({"id": n, "problem": f"leak {n}"} for n in range(12))
+    opened().erase([str(n) for n in range(1, 12)])
+    usual = falkordb.client.config_get("RESULTSET_SIZE")
+    falkordb.client.config_set("RESULTSET_SIZE", 3)
+    try:
+        (book := opened(falkordb.adapter())).embed()
+        book.retain_many({"id": n, "problem": f"roof {n}"} for n in range(20, 28))
+        book.erase([str(n) for n in range(20, 28)])
+    finally:
+        falkordb.client.config_set("RESULTSET_SIZE", usual)
+    assert falkordb.held() == ["leak 0"]
+
+
+@pytest.mark.falkordb
+@pytest.mark.parametrize("used_first", [False, True])
+def test_a_driver_made_inside_async_code_works_there_and_for_the_casebook(falkordb, opened, used_first):
+    async def main():
+        driver = falkordb.driver()
+        if used_first:
+            await driver.health_check()
+        book = opened(falkordb.adapter(made=driver))
+        book.retain_many(CASES)
+        await driver.health_check()
+        found = scores(book, "dripping pipe")
+        await driver.close()
+        return found
+
+    assert asyncio.run(main()) == {"leak": 1, "roof": 0}
+
+
+@pytest.mark.falkordb
+def test_the_graphs_indexes_are_built(falkordb, opened):
+    opened(falkordb.adapter()).retain_many(CASES)
+    assert "Index Scan" in str(falkordb.graph.explain("MATCH (n:Entity {uuid: 'x'}) RETURN n"))
+
+
+@pytest.mark.parametrize("refuses", [True, False], ids=["refuses", "cuts"])
+def test_mem0_lists_and_searches_past_its_stores_window(mem0, opened, monkeypatch, refuses):
+    """Elasticsearch's window of 10,000 rows, scaled down."""
+    window, store = 8, mem0.client.vector_store
+    for name, value in {"_FIRST_LISTING": 4, "_WINDOW": window, "_SAFE_SEARCH": 50}.items():
+        monkeypatch.setattr(f"caselore.memories.mem0.{name}", value)
+
+    def limited(method, most):
+        def call(*arguments, top_k, **options):
+            if refuses and top_k > most:
+                raise ValueError("Result window is too large")
+            return method(*arguments, top_k=min(top_k, most), **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "list", limited(store.list, window))
+        patch.setattr(store, "search", limited(store.search, 200))
+        opened(mem0.adapter()).retain_many({"id": n, "problem": f"leak {n}"} for n in range(20))
+        opened().erase([str(n) for n in range(1, 20)])
+        assert scores(opened(mem0.adapter()), "leak 0") == {"0": 1}
+    assert mem0.held() == ["leak 0"]

@@ -192,3 +192,55 @@ def test_a_missing_extra_is_named(memory, monkeypatch, tmp_path):
     book = memory.casebook("jobs", Schema(problem=Text(embedder=str(tmp_path))))
     with pytest.raises(InputError, match=r'pip install "\.\[embeddings\]"'):
         book.retain_many(CASES)
+
+
+def protobuf(*fields):
+    """A message of these (number, value) fields. Small numbers and short values are all that the model below needs."""
+
+    def encode(number, value):
+        if isinstance(value, int):
+            return bytes([number << 3, value])
+        value = value.encode() if isinstance(value, str) else value
+        length = [len(value)] if len(value) < 128 else [len(value) & 127 | 128, len(value) >> 7]
+        return bytes([number << 3 | 2, *length]) + value
+
+    return b"".join(encode(*field) for field in fields)
+
+
+def test_a_model_whose_weights_are_in_another_file_loads_by_name(memory, tmp_path, monkeypatch):
+    hub, tokenizers = pytest.importorskip("huggingface_hub"), pytest.importorskip("tokenizers")
+    pytest.importorskip("onnxruntime")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "leak": 1, "drip": 2, "roof": 3}, "?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    # One Gather node, which looks up each token's row of a 4 by 3 table that is stored outside the model.
+    node = protobuf((1, "table"), (1, "input_ids"), (2, "hidden"), (4, "Gather"))
+    table = protobuf(
+        (1, 4), (1, 3), (2, 1), (8, "table"), (13, protobuf((1, "location"), (2, "model.onnx_data"))), (14, 1)
+    )
+    given, made = (
+        protobuf((1, name), (2, protobuf((1, protobuf((1, kind)))))) for name, kind in (("input_ids", 7), ("hidden", 1))
+    )
+    graph = protobuf((1, node), (2, "lookup"), (5, table), (11, given), (12, made))
+    repository = {
+        "onnx/model.onnx": protobuf((1, 8), (7, graph), (8, protobuf((2, 13)))),
+        "onnx/model.onnx_data": np.array([[0, 0, 1], [1, 0, 0], [1, 0, 0], [0, 1, 0]], "<f4").tobytes(),
+        "tokenizer.json": tokenizer.to_str().encode(),
+    }
+
+    def download(name, file):
+        """As the hub's cache lays a file out: a link to a blob."""
+        blob, link = tmp_path / "blobs" / str(list(repository).index(file)), tmp_path / "snapshot" / file
+        for path in (blob, link):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        blob.write_bytes(repository[file])
+        link.symlink_to(blob)
+        return str(link)
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
+    book = memory.casebook("notes", Schema({}, problem=Text(embedder="example/external-weights")))
+    book.retain_many({"id": word, "problem": word} for word in ("leak", "roof"))
+    assert [(match.case.id, match.similarity) for match in book.retrieve("drip").matches] == [
+        ("leak", pytest.approx(0.6)),
+        ("roof", 0),
+    ]

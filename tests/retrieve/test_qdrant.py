@@ -1,4 +1,4 @@
-"""Each test runs in the client's local mode, and with `-m qdrant_server` against the server in CASELORE_TEST_QDRANT."""
+"""Each test runs in the client's local mode, and with `-m qdrant_server` against a server or Qdrant's engine."""
 
 import os
 import random
@@ -81,12 +81,21 @@ def collections(lore):
 
 @pytest.fixture(params=["local", pytest.param("server", marks=pytest.mark.qdrant_server)])
 def url(request, monkeypatch):
-    if request.param == "server" and not os.environ.get("CASELORE_TEST_QDRANT"):
-        pytest.skip("CASELORE_TEST_QDRANT does not name a Qdrant server")
     # Fewer candidates than cases, or nothing would depend on which ones Qdrant chooses.
     monkeypatch.setattr(search, "CANDIDATES", 25)
     monkeypatch.setattr(sync, "_CASES", 40)
-    return "qdrant-local::memory:" if request.param == "local" else os.environ["CASELORE_TEST_QDRANT"]
+    if request.param == "local":
+        return "qdrant-local::memory:"
+    return os.environ.get("CASELORE_TEST_QDRANT") or request.getfixturevalue("cloud").url
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    pytest.importorskip("qdrant_edge")
+    from qdrant_server import Server
+
+    with Server(tmp_path / "qdrant") as server:
+        yield server
 
 
 @pytest.fixture
@@ -453,3 +462,43 @@ def test_a_replica_that_is_overtaken_by_a_drop_leaves_no_collection(indexed, boo
     with pytest.raises(caselore.StoreError, match="dropped"):
         book.retrieve()
     assert f"caselore-{book._book.uid}" not in collections(indexed)
+
+
+@pytest.mark.qdrant_server
+def test_a_batch_with_large_payloads_is_split_into_requests_that_qdrant_takes(path, cloud, monkeypatch):
+    monkeypatch.setattr("qdrant_server.REQUEST_BYTES", 400_000)
+    monkeypatch.setattr("caselore.retrieve.qdrant.client._REQUEST_BYTES", 100_000)
+    with caselore.open(path, index=cloud.url) as lore:
+        book = lore.casebook("jobs")
+        book.retain_many({"id": n, "problem": "leak", "meta": {"seen": list(range(n, n + 500))}} for n in range(80))
+        assert [match.case.id for match in book.retrieve("leak", where={"meta.seen": {"any": [0]}}).matches] == ["0"]
+
+
+@pytest.mark.qdrant_server
+def test_any_number_of_features_stays_within_the_cap_on_payload_indexes(path, cloud):
+    kinds = [(Number(), lambda n: n), (Category(), str), (Set(), lambda n: [n, "x"])] * 40
+    with caselore.open(path, index=cloud.url) as lore:
+        book = lore.casebook("wide", Schema({f"f{place}": kind for place, (kind, _) in enumerate(kinds)}))
+        book.retain_many({"id": n, "features": {f"f{at}": of(n) for at, (_, of) in enumerate(kinds)}} for n in range(5))
+        for first in (0, 117):
+            filters = {f"f{first}": {"gt": 2, "lte": 3}, f"f{first + 1}": "3", f"f{first + 2}": {"any": [3]}}
+            for name, test in filters.items():
+                assert [match.case.id for match in book.retrieve(where={name: test}).matches] == ["3"]
+
+
+@pytest.mark.qdrant_server
+def test_the_cap_on_collections_is_named(path, cloud):
+    cloud.most_collections = 0
+    with caselore.open(path, index=cloud.url) as lore, pytest.raises(caselore.StoreError, match="needs a collection"):
+        lore.casebook("jobs").retrieve("leak")
+
+
+@pytest.mark.qdrant_server
+def test_queries_ask_for_nothing_that_a_lost_replica_would_refuse(path, cloud):
+    with caselore.open(path, index=cloud.url) as lore:
+        (book := lore.casebook("jobs", SCHEMA)).retain_many(map(job, range(2)))
+        book.retrieve()
+        cloud.replica_lost = True
+        book.retain(job(2))
+        book.erase("j0")
+        assert {match.case.id for match in book.retrieve(**asked(2)).matches} == {"j1", "j2"}

@@ -2,10 +2,14 @@
 
 import json
 import math
+import re
 from datetime import datetime
 from typing import Any
 
 from caselore.cases.times import to_iso
+
+# Controls other than tab and newline, marks that reorder a line, and the surrogates of undecodable arguments.
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def pluralize(amount: int, noun: str) -> str:
@@ -72,3 +76,12 @@ def abbreviate(value: Any, max_chars: int) -> str:
     """
     text = format_value(value)
     return text if len(text) <= max_chars else text[: max_chars - 1].rstrip() + "…"
+
+
+def escape_controls(text: str) -> str:
+    r"""`text` with each control character spelled out.
+
+    >>> print(escape_controls("\x1b[2J"))
+    \x1b[2J
+    """
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))

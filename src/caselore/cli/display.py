@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caselore.cases.format import abbreviate, format_value, pluralize
+from caselore.cases.format import abbreviate, escape_controls, format_value, pluralize
 from caselore.cases.records import Outcome, Value
 from caselore.cases.results import Entry
-from caselore.cli.terminal import echo, escape_controls
+from caselore.cli.terminal import echo
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

@@ -4,7 +4,6 @@ import codecs
 import io
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from caselore.cases.errors import InputError
+from caselore.cases.format import CONTROLS, escape_controls
 from caselore.cli.commands import Option
 
 T = TypeVar("T")
@@ -23,8 +23,6 @@ ReportProgress = Callable[[int, int], None]
 # Work that ends sooner draws no progress bar, and so does not load Rich.
 PROGRESS_DELAY_SECONDS = 0.4
 _ITEMS_PER_REPORT = 200
-# Controls other than tab and newline, marks that reorder a line, and the surrogates of undecodable arguments.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ASCII_STAND_INS = {"…": "~", "█": "#", "▒": "-", "░": ".", "·": "|"}
 
 
@@ -44,15 +42,6 @@ class Output:
             view()
 
 
-def escape_controls(text: str) -> str:
-    r"""`text` with each control character spelled out.
-
-    >>> print(escape_controls("\x1b[2J"))
-    \x1b[2J
-    """
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
 def echo(text: str) -> None:
     """Print a line on standard output."""
     sys.stdout.write(escape_controls(text) + "\n")
@@ -67,7 +56,7 @@ def print_json(answer: Any) -> None:
     """Print one line of JSON. A record or a result, at any depth, is written as its `to_dict()`."""
     is_unicode = (sys.stdout.encoding or "").lower().replace("-", "") == "utf8"
     text = json.dumps(answer, ensure_ascii=not is_unicode, default=lambda value: value.to_dict())
-    sys.stdout.write(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
+    sys.stdout.write(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
 
 
 def confirm(question: str) -> None:

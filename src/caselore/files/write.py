@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import IO, Any, cast
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, quote
+from caselore.cases.format import escape_controls
 from caselore.files.formats import Writer, all_formats
 from caselore.files.options import check_choice
 
@@ -36,7 +38,11 @@ def write(records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str], *,
     writer = _choose_writer(str(path), format)
     mappings = (validation.mapping(record, "A record") for record in validation.iterable(records, "records"))
     try:
-        with _destination(path) as raw, _compressed(raw, str(path).lower().endswith(".gz")) as out:
+        with (
+            _destination(path) as file,
+            _safe_for_terminals(file) as raw,
+            _compressed(raw, str(path).lower().endswith(".gz")) as out,
+        ):
             return writer(mappings, out, path == "-")
     except BrokenPipeError:
         raise
@@ -64,6 +70,19 @@ def _compressed(out: IO[bytes], wanted: bool) -> Iterator[IO[bytes]]:
     # With no name or time in the header, equal exports are equal files.
     with gzip.GzipFile(filename="", mode="wb", fileobj=out, compresslevel=6, mtime=0) as packed:
         yield cast("IO[bytes]", packed)
+
+
+@contextmanager
+def _safe_for_terminals(out: IO[bytes]) -> Iterator[IO[bytes]]:
+    """An export keeps control characters, which a terminal would obey, so for one they are spelled out."""
+    if not out.isatty():
+        yield out
+        return
+    with tempfile.TemporaryFile() as draft:
+        yield draft
+        draft.seek(0)
+        for line in draft:
+            out.write(escape_controls(line.decode(errors="replace")).encode())
 
 
 @contextmanager

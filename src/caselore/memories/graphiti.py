@@ -1,9 +1,11 @@
 """Graphiti as a text memory."""
 
 import asyncio
+import copy
 import os
 import threading
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ from caselore.cases.errors import InputError, quote
 from caselore.memories.adapter import Adapter
 
 T = TypeVar("T")
+_PAGE = 2000
 _starting = threading.Lock()
 
 
@@ -36,7 +39,8 @@ class Graphiti(Adapter):
         for argument, kind in ((driver, GraphDriver), (embedder, EmbedderClient)):
             if not isinstance(argument, kind):
                 raise InputError(f"Graphiti takes a GraphDriver and then an EmbedderClient, not {quote(argument)}.")
-        self._driver, self._embedder, self._nodes = driver, embedder, EntityNode
+        self._driver, self._embedder, self._nodes = _for_our_loop(driver), embedder, EntityNode
+        self._has_indexes = False
         self._timeout = validation.number(timeout, "timeout", 0.001, 86_400)
 
     def texts(self, scope: str, ids: Sequence[str] | None) -> Mapping[str, str]:
@@ -49,11 +53,8 @@ class Graphiti(Adapter):
         Returns:
             The texts, by case id.
         """
-        if ids is None:
-            reading = self._nodes.get_by_group_ids(self._driver, [self._group(scope)])
-        else:
-            reading = self._nodes.get_by_uuids(self._driver, [self._key(scope, id) for id in ids])
-        return {node.attributes["case_id"]: node.name for node in _run(reading, self._timeout)}
+        nodes = self._all_nodes(scope) if ids is None else self._nodes_of(scope, ids)
+        return {node.attributes["case_id"]: node.name for node in nodes}
 
     def put(self, scope: str, id: str, text: str) -> None:
         """Make this the only text held for a case.
@@ -67,6 +68,7 @@ class Graphiti(Adapter):
         node = self._nodes(
             uuid=self._key(scope, id), name=text, group_id=self._group(scope), attributes={"case_id": id}
         )
+        self._build_indexes()
         _run(node.generate_name_embedding(self._embedder), self._timeout)
         _run(node.save(self._driver), self._timeout)
 
@@ -92,6 +94,25 @@ class Graphiti(Adapter):
         """
         return _run(self._search(self._group(scope), text, limit), self._timeout)
 
+    def _all_nodes(self, scope: str) -> Iterator[Any]:
+        # FalkorDB silently cuts a result at its own cap, which may be below a page, so only an empty page is the end.
+        groups, cursor = [self._group(scope)], None
+        while page := _run(self._nodes.get_by_group_ids(self._driver, groups, _PAGE, cursor), self._timeout):
+            yield from page
+            cursor = page[-1].uuid
+
+    def _nodes_of(self, scope: str, ids: Sequence[str]) -> Iterator[Any]:
+        wanted = {self._key(scope, id) for id in ids}
+        while wanted and (found := _run(self._nodes.get_by_uuids(self._driver, list(wanted)), self._timeout)):
+            yield from found
+            wanted -= {node.uuid for node in found}
+
+    def _build_indexes(self) -> None:
+        """Without them, saving a node reads all the others. Graphiti builds them only for a driver made in a loop."""
+        if not self._has_indexes:
+            _run(self._driver.build_indices_and_constraints(), self._timeout)
+            self._has_indexes = True
+
     async def _search(self, group: str, text: str, limit: int) -> list[tuple[str, float]]:
         from graphiti_core.search.search_filters import SearchFilters
         from graphiti_core.search.search_utils import get_embeddings_for_nodes, node_similarity_search
@@ -103,6 +124,32 @@ class Graphiti(Adapter):
         # The search gives no scores, and Graphiti's rerankers give ranks, by which the best hit is always high.
         vectors = await get_embeddings_for_nodes(self._driver, nodes) if nodes else {}
         return [(node.attributes["case_id"], _cosine(asked, vectors.get(node.uuid))) for node in nodes]
+
+
+def _for_our_loop(driver: Any) -> Any:
+    """A driver that is safe to use on this module's event loop, though it may have been made inside another."""
+    from graphiti_core.driver.driver import GraphProvider
+
+    pool = (
+        getattr(driver.client.connection, "connection_pool", None)
+        if driver.provider == GraphProvider.FALKORDB
+        else None
+    )
+    if pool is not None:
+        # A connection belongs to the loop that first used it, so this gets its own, and leaves the caller's alone.
+        from falkordb.asyncio import FalkorDB
+
+        own = copy.copy(driver)
+        own.client = FalkorDB(
+            connection_pool=type(pool)(connection_class=pool.connection_class, **pool.connection_kwargs)
+        )
+        return own
+    # Other drivers cannot be copied. One made inside a loop is about to build its indexes there, and must not.
+    if (task := getattr(driver, "_init_task", None)) is not None and not task.done():
+        with suppress(RuntimeError):
+            if task.get_loop() is asyncio.get_running_loop():
+                task.cancel()
+    return driver
 
 
 def _cosine(ours: list[float], theirs: list[float] | None) -> float:

@@ -2,12 +2,18 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from caselore.cases.errors import InputError, quote
 from caselore.memories.adapter import Adapter
 
+# Elasticsearch and OpenSearch give at most this many rows for one request.
+_WINDOW = 10_000
+# mem0 has Elasticsearch consider eight times as many candidates as a search is to give.
+_SAFE_SEARCH = _WINDOW // 8
+_FIRST_LISTING = 250
 # mem0's default vector store breaks under threads, and several adapters may share one client.
 _locks: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()
 
@@ -57,7 +63,13 @@ class Mem0(Adapter):
         entries = self._entries(scope, id)
         if all(entry["memory"] != text for entry in entries):
             with self._lock:
-                added = self._memory.add(text, **self._filters(scope, id), metadata={"case_id": id}, infer=False)
+                added = self._memory.add(
+                    text,
+                    **self._filters(scope, id),
+                    agent_id=self._key(scope, id)[:2],
+                    metadata={"case_id": id},
+                    infer=False,
+                )
             # Now, because the history is a local file that an erase on another machine cannot reach.
             for entry in added["results"]:
                 self._clear_history(entry["id"])
@@ -86,6 +98,14 @@ class Mem0(Adapter):
         Returns:
             Case ids, the best first, each with a score from 0 to 1.
         """
+        try:
+            return self._search(scope, text, limit)
+        except Exception:
+            if limit <= _SAFE_SEARCH:
+                raise
+        return self._search(scope, text, _SAFE_SEARCH)
+
+    def _search(self, scope: str, text: str, limit: int) -> list[tuple[str, float]]:
         with self._lock:
             found = self._memory.search(text, filters=self._filters(scope), top_k=limit, threshold=0.0)
         return [(_case_id(entry), entry["score"]) for entry in found["results"]]
@@ -94,12 +114,28 @@ class Mem0(Adapter):
         return {"user_id": self._group(scope)} | ({} if id is None else {"run_id": self._key(scope, id)})
 
     def _entries(self, scope: str, id: str | None = None) -> list[dict[str, Any]]:
-        filters, limit = self._filters(scope, id), 250
+        """All of a casebook's entries, or one case's. mem0 has no paging, so a full listing is asked for again."""
+        filters = self._filters(scope, id)
+        if len(found := self._list(filters, _FIRST_LISTING)) < _FIRST_LISTING:
+            return found
+        if len(found := self._list(filters, _WINDOW)) < _WINDOW:
+            return found
+        with suppress(Exception):
+            if len(found := self._list_all(filters, 8 * _WINDOW)) > _WINDOW:
+                return found
+        # The store refuses a longer listing, or cuts it short. `put` spreads the entries over these values of agent_id.
+        parts = (self._list_all(filters | {"agent_id": f"{part:02x}"}, _WINDOW) for part in range(256))
+        return list({entry["id"]: entry for part in (found, *parts) for entry in part}.values())
+
+    def _list_all(self, filters: dict[str, str], limit: int) -> list[dict[str, Any]]:
+        while len(found := self._list(filters, limit)) >= limit:
+            limit *= 8
+        return found
+
+    def _list(self, filters: dict[str, str], limit: int) -> list[dict[str, Any]]:
         with self._lock:
-            # mem0 has no paging.
-            while len(found := self._memory.get_all(filters=filters, top_k=limit)["results"]) >= limit:
-                limit *= 8
-        return list(found)
+            # Without show_expired, mem0 asks its store for four times as many.
+            return list(self._memory.get_all(filters=filters, top_k=limit, show_expired=True)["results"])
 
     def _delete(self, entries: list[dict[str, Any]]) -> None:
         for entry in entries:

@@ -358,10 +358,9 @@ class State(MutableMapping[str, Any]):
 
     def __delitem__(self, key: str) -> None:
         with self._book.writing() as session:
-            if not session.rows(
-                "DELETE FROM state WHERE book = ? AND key = ? RETURNING key", validation.name(key, "A state key")
-            ):
+            if not session.rows("SELECT 1 FROM state WHERE book = ? AND key = ?", validation.name(key, "A state key")):
                 raise MissingKeyError(key)
+            session.tx.execute("DELETE FROM state WHERE book = ? AND key = ?", (session.book, key))
 
     def __iter__(self) -> Iterator[str]:
         with self._book.reading() as session:

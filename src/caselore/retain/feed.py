@@ -257,21 +257,6 @@ def outcomes_at(session: Session, slots: Sequence[int], at: Checkpoint) -> list[
 # What a fit needs to know of how the casebook was written.
 
 
-def last_slot_of_write(session: Session, slot: int) -> int:
-    """The last slot that was written together with this one."""
-    # A later write to a case replaces its `seq`, but the lowest from here on is still that of their arrival.
-    sql = "SELECT slot FROM cases WHERE book = ? AND slot >= ? ORDER BY seq + 0, slot DESC LIMIT 1"
-    return int(max((last for (last,) in session.rows(sql, slot)), default=slot))
-
-
-def last_line_of_write(session: Session, slot: int, until: int, at: int, line: int) -> int:
-    """The number of the last outcome that was written together with this one, which the arguments locate."""
-    table = "FROM outcomes WHERE book = ?"
-    sql = f"SELECT seq {table} AND slot = ? AND until = ? AND at = ? AND line = ?"
-    ((seq,),) = session.rows(sql, slot, until, at, line)
-    return int(session.rows(f"SELECT line {table} AND seq = ? ORDER BY line DESC LIMIT 1", seq)[0][0])
-
-
 def rule_changes(session: Session, as_of: int | None) -> Iterator[tuple[int, Any]]:
     """The slot and content of each change that a rule has made and nobody has undone, up to `as_of`."""
     sql = "SELECT slot, body FROM changes WHERE book = ? AND undone = 0 AND at <= ?"

@@ -162,8 +162,9 @@ class Intake:
             if self._id_counts_on_disk is None:
                 self._id_counts_on_disk = sqlite3.connect("")
                 self._id_counts_on_disk.execute("CREATE TABLE seen (id TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
-            sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
-            ((times,),) = self._id_counts_on_disk.execute(sql, (case_id,))
+            sql = "INSERT INTO seen VALUES (?, 1) ON CONFLICT (id) DO UPDATE SET times = times + 1"
+            self._id_counts_on_disk.execute(sql, (case_id,))
+            ((times,),) = self._id_counts_on_disk.execute("SELECT times FROM seen WHERE id = ?", (case_id,))
         return case_id if times == 1 else f"{case_id}-{times}"
 
     def batches(self) -> Iterator[list[Ready]]:

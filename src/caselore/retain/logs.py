@@ -10,7 +10,7 @@ from caselore.cases.errors import NotFoundError, did_you_mean, quote
 from caselore.cases.records import Citation, Feedback, Outcome, unchecked_record
 from caselore.cases.times import FOREVER, from_micros, to_micros
 from caselore.retain.books import Session
-from caselore.retain.store import Row, first_row, select_in
+from caselore.retain.store import Row, first_row, insert, select_in
 
 
 class Log(NamedTuple):
@@ -198,8 +198,10 @@ def recompute_standings(session: Session) -> None:
 def cite(session: Session, slot: int, citation: Citation) -> bool:
     """Record a citation, and say whether it is new."""
     at = session.now if citation.at is None else to_micros(citation.at)
-    sql = "INSERT INTO citations VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING slot"
-    return bool(session.rows(sql, slot, citation.source, citation.by, at))
+    if session.rows("SELECT 1 FROM citations WHERE book = ? AND slot = ? AND source = ?", slot, citation.source):
+        return False
+    insert(session.tx, "citations", [(session.book, slot, citation.source, citation.by, at)])
+    return True
 
 
 def citations_by_case(session: Session, slots: list[int]) -> dict[int, list[Citation]]:

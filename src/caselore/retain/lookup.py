@@ -149,7 +149,8 @@ def _feedback(key: str, at: int, body: bytes, revision: int, asked: bytes | None
 
 
 def _erased_fields(session: Session, slot: int) -> dict[str, Any]:
-    ((case_id,),) = session.rows("SELECT id FROM tombstones WHERE book = ? AND slot = ?", slot)
+    # A case that a failover rolled back, in the middle of a scan, has no tombstone.
+    ((case_id,),) = session.rows("SELECT id FROM tombstones WHERE book = ? AND slot = ?", slot) or [("",)]
     prior = session.settings.schema.prior
     standing = {"confidence": prior, "outcome_count": 0, "usefulness": prior, "feedback_count": 0}
     return {

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import psycopg
@@ -29,12 +29,14 @@ Connection = psycopg.Connection[Row]
 _RESTART_SECONDS = 5
 # Without these, a peer that vanishes is waited for, and keeps its locks, for hours.
 _CLIENT = {"keepalives_idle": 20, "keepalives_interval": 5, "keepalives_count": 4}
-_SESSION = """SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
-    SET search_path = "{schema}"; SET lock_timeout = {timeout};
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';"""
+_SERVER_KEEPALIVES = "SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4"
+# Settings last for one transaction, because a pooler gives the session to other clients afterwards.
 # Each statement is written for an index. Statistics know nothing of a new casebook, so plans must not rest on its key.
-_PLANNING = """SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off;
-    SET enable_mergejoin = off; SET enable_hashjoin = off; SET jit = off"""
+_SETTINGS = """SET LOCAL search_path = "{schema}"; SET LOCAL lock_timeout = {timeout};
+    SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
+    SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off; SET LOCAL jit = off"""
+_DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+_NOT_DURABLE = "SET LOCAL synchronous_commit = off"
 READ_ONLY = "25006"
 _ADVICE = {
     READ_ONLY: "It is read-only; write to the primary, as a role that may.",
@@ -43,7 +45,7 @@ _ADVICE = {
     "53100": "The disk is full; free some space. Nothing was half written.",
 }
 
-_GIVES_ROWS = re.compile(r"^\s*(SELECT|WITH|FETCH)\b|\bRETURNING\b")
+_GIVES_ROWS = re.compile(r"\s*(SELECT|WITH)\b")
 _INSERT = re.compile(r"INSERT INTO (\w+)")
 _WHOLE_ROWS = re.compile(r"INSERT INTO (\w+) VALUES \([?, ]+\)")
 _COPY_FROM = 10
@@ -80,7 +82,6 @@ class Server:
         self.name = f"The database {self.place}"
         defaults: dict[str, Any] = _CLIENT | {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", 10)}
         self._target = make_conninfo(**defaults | options, client_encoding="UTF8", fallback_application_name="caselore")
-        self._setup = _SESSION.format(schema=address.schema, timeout=milliseconds(timeout)) + _PLANNING
         self._patience = min(timeout, _RESTART_SECONDS)
         self._was_up = False
 
@@ -112,14 +113,21 @@ class Server:
             # One type for every integer, so that a statement is prepared once.
             connection.adapters.register_dumper(int, Int8Dumper)
             connection.adapters.register_loader("numeric", _NumberLoader)
-            connection.execute(self._setup, prepare=False)
+            # A pooler gives its clients made-up process ids, and passes each transaction to any of its sessions.
+            ((process,),) = connection.execute("SELECT pg_backend_pid()", prepare=False)
+            if process == connection.info.backend_pid:
+                connection.execute(_SERVER_KEEPALIVES, prepare=False)
+            else:
+                # Prepared statements belong to a session, where another client's may have the same name.
+                connection.prepare_threshold = None
         except BaseException:
             connection.close()
             raise
         return connection
 
     def failure(self, error: psycopg.Error, *, lost: bool) -> CaseloreError:
-        if isinstance(error, psycopg.errors.ProgramLimitExceeded) and "index row" in str(error):
+        if isinstance(error, psycopg.errors.ProgramLimitExceeded):
+            # Names are the only values that caselore does not keep far within PostgreSQL's limits.
             return InputError(
                 "An id, key or name is too long for PostgreSQL, which indexes at most 2,600 bytes of UTF-8. "
                 "Use a shorter one. Nothing was written."
@@ -128,12 +136,19 @@ class Server:
         return StoreError(f"{self.name} cannot be used: {_cause(error)}. {advice}".strip())
 
 
+class _Statement(NamedTuple):
+    sql: str
+    parameters: Sequence[Any]
+    # None leaves it to psycopg, which prepares a statement that it has sent a few times.
+    prepare: bool | None = None
+
+
 class Statements:
     """A `Transaction`. A statement that gives no rows travels with the next one that does, or with the commit."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
-        self._queued: list[tuple[str, Sequence[Any]]] = []
+        self._queued: list[_Statement] = []
         self._cursors = count()
         self._added = Counter[str]()
 
@@ -141,7 +156,7 @@ class Statements:
         if inserting := _INSERT.match(sql):
             self._count_inserted(inserting[1], 1)
         native, gives_rows = _translate(sql)
-        self._queued.append((native, parameters))
+        self._queued.append(_Statement(native, parameters))
         if gives_rows or len(self._queued) >= _MOST_QUEUED:
             return self.flush()
         return []
@@ -158,7 +173,9 @@ class Statements:
         cursor, wanted = f"rows_{next(self._cursors)}", 32
         self.execute(f"DECLARE {cursor} NO SCROLL CURSOR FOR {sql}", parameters)
         while True:
-            rows = self.execute(f"FETCH {wanted} FROM {cursor}")
+            # A prepared FETCH would remember the columns of an earlier cursor of the same name.
+            self._queued.append(_Statement(f"FETCH {wanted} FROM {cursor}", (), prepare=False))
+            rows = self.flush()
             yield from rows
             if len(rows) < wanted:
                 break
@@ -173,16 +190,14 @@ class Statements:
         if not queued:
             return []
         if len(queued) == 1:
-            last = self._send(*queued[0])
+            last = self._send(queued[0])
         else:
             with self.connection.pipeline():
-                last = [self._send(*statement) for statement in queued][-1]
+                last = [self._send(statement) for statement in queued][-1]
         return [] if last.rownumber is None else last.fetchall()
 
-    def _send(self, sql: str, parameters: Sequence[Any]) -> Cursor[Row]:
-        # A prepared FETCH would remember the columns of an earlier cursor of the same name.
-        prepare = False if sql.startswith("FETCH") else None
-        return self.connection.execute(sql, parameters, prepare=prepare, binary=True)
+    def _send(self, statement: _Statement) -> Cursor[Row]:
+        return self.connection.execute(statement.sql, statement.parameters, prepare=statement.prepare, binary=True)
 
     def _copy(self, table: str, rows: list[Sequence[Any]]) -> None:
         self.flush()
@@ -233,6 +248,7 @@ class PostgresStore:
         self.index_folder, self.snapshot_folder = address.index_folder, address.snapshot_folder
         # Advisory locks are shared by the whole database, so each schema numbers its own apart.
         self._locks = zlib.crc32(f"caselore {address.schema}".encode()) >> 1
+        self._settings = _SETTINGS.format(schema=address.schema, timeout=milliseconds(timeout))
         self._format = f'SELECT format FROM "{address.schema}".{_FORMAT}'
         try:
             self._prepare(create)
@@ -241,12 +257,12 @@ class PostgresStore:
             raise
 
     def _prepare(self, create: bool) -> None:
-        with self._transaction(self._readers, _READ, self._timeout) as tx:
+        with self._transaction(self._readers, f"{_READ}; {self._settings}", self._timeout, checks_format=False) as tx:
             if not self._pending(tx):
                 return
             if not create and not tx.execute(f"SELECT 1 {_RELATIONS}", (self._schema,)):
                 raise NotFoundError(f"{self._server.name} has nothing in that schema.")
-        with self._writing(None, self._timeout, check="") as tx:
+        with self._writing(None, self._timeout, _DURABLE, checks_format=False) as tx:
             # Asked again under the lock, since another process may have migrated meanwhile.
             if statements := self._pending(tx):
                 self._migrate(tx, statements)
@@ -279,18 +295,19 @@ class PostgresStore:
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        with self._transaction(self._readers, f"{_READ}; {self._format}", self._timeout) as tx:
+        with self._transaction(self._readers, f"{_READ}; {self._settings}", self._timeout) as tx:
             yield tx
 
     @contextmanager
     def write(self, book: int | None, wait: float | None = None, durable: bool = True) -> Iterator[Transaction]:
-        with self._writing(book, self._timeout if wait is None else wait, check=self._format) as tx:
-            if not durable:
-                tx.execute("SET LOCAL synchronous_commit = off")
+        wait = self._timeout if wait is None else wait
+        with self._writing(book, wait, _DURABLE if durable else _NOT_DURABLE) as tx:
             yield tx
 
     @contextmanager
-    def _writing(self, book: int | None, wait: float, check: str) -> Iterator[Statements]:
+    def _writing(
+        self, book: int | None, wait: float, durability: str, *, checks_format: bool = True
+    ) -> Iterator[Statements]:
         """The locks are held until the commit is visible, so a casebook's writes appear in the order of their `seq`."""
         deadline = time.monotonic() + wait
         locks = f"SELECT pg_advisory_xact_lock({self._locks}, {book or 0})"
@@ -302,9 +319,9 @@ class PostgresStore:
             # Under repeatable read, the view would date from before the wait for the locks.
             begin = (
                 f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {milliseconds(left)}; {locks}; "
-                f"SET LOCAL lock_timeout = {milliseconds(self._timeout)}; {check}"
+                f"{self._settings}; {durability}"
             )
-            with self._transaction(self._writers, begin, left) as tx:
+            with self._transaction(self._writers, begin, left, checks_format=checks_format) as tx:
                 yield tx
                 self._commit(tx)
 
@@ -321,10 +338,14 @@ class PostgresStore:
             ) from error
 
     @contextmanager
-    def _transaction(self, pool: ConnectionPool[Connection], begin: str, wait: float) -> Iterator[Statements]:
-        """`begin` may end by selecting the format, in case a newer caselore has migrated it since this one opened."""
+    def _transaction(
+        self, pool: ConnectionPool[Connection], begin: str, wait: float, *, checks_format: bool = True
+    ) -> Iterator[Statements]:
+        """Run `begin`, and check that no newer caselore has migrated the schema since this one opened."""
         if self._pools is None:
             raise StoreError(CLOSED)
+        if checks_format:
+            begin = f"{begin}; {self._format}"
         connection, reuse = None, True
         try:
             for is_last in (False, False, True):
@@ -340,7 +361,7 @@ class PostgresStore:
                 connection = None
                 pool.drain()
             assert connection is not None
-            if begin.endswith(self._format):
+            if checks_format:
                 while begun.nextset():
                     pass
                 migrations.pending_statements(begun.fetchall()[0][0], self._server.name)
@@ -359,9 +380,11 @@ class PostgresStore:
 
     def scrub(self) -> None:
         # VACUUM FULL would rewrite the files, but every query of every tenant would wait for it.
-        with self._transaction(self._writers, "SELECT", self._timeout) as tx:
-            tables = tx.execute(f"SELECT c.oid::regclass::text {_RELATIONS} AND c.relkind = 'r'", (self._schema,))
-            tx.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {', '.join(name for (name,) in tables)}")
+        # It runs outside a transaction, and so without the schema in the search path.
+        with self._transaction(self._writers, "SELECT", self._timeout, checks_format=False) as tx:
+            sql = f"SELECT format('%I.%I', n.nspname, c.relname) {_RELATIONS} AND c.relkind = 'r'"
+            tables = [name for (name,) in tx.execute(sql, (self._schema,))]
+            tx.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {', '.join(tables)}")
             tx.flush()
 
     def damage(self) -> list[str]:
@@ -414,7 +437,7 @@ def _translate(sql: str) -> tuple[str, bool]:
     if re.match(r"\s*(CREATE|ALTER) TABLE", native):
         # "C" orders by code point, as SQLite does, whatever the database's locale.
         native = re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', re.sub(r"\bBLOB\b", "BYTEA", native))
-    return native, bool(_GIVES_ROWS.search(sql))
+    return native, bool(_GIVES_ROWS.match(sql))
 
 
 def _end(connection: Connection, how: str) -> None:

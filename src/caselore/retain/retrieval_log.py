@@ -52,6 +52,7 @@ class Decision(NamedTuple):
         query: What was asked.
         answer: What was found. Its "cases" start with their slot, version and revision, and "seq" is the last write
             that it saw. Only its `logged_answers.CONTENT` can repeat what a case holds.
+        stamp: The stamp of that write, until the decision is logged.
     """
 
     id: str
@@ -59,6 +60,7 @@ class Decision(NamedTuple):
     at: int
     query: Mapping[str, Any]
     answer: Mapping[str, Any]
+    stamp: int | None = None
 
 
 def new_id(at: int) -> str:
@@ -185,7 +187,7 @@ def write(session: Session, decisions: Sequence[Decision]) -> None:
     # A commit whose answer was lost may have stored some of them already.
     sql = "SELECT id FROM retrievals WHERE book = ? AND id IN ({})"
     logged = set(select_in(session.tx, sql, (session.book,), [decision.id for decision in decisions]))
-    decisions = _without_erased_queries(session, [decision for decision in decisions if (decision.id,) not in logged])
+    decisions = _still_valid(session, [decision for decision in decisions if (decision.id,) not in logged])
     insert_decisions(session.tx, session.book, decisions)
     _count_retrievals(session, [decision for decision in decisions if decision.kind == "retrieval"])
     _complete_feedback(session, {decision.id: decision for decision in decisions})
@@ -209,6 +211,15 @@ def insert_decisions(tx: Transaction, book: int, decisions: Sequence[Decision]) 
         retrievals.append((book, decision.id, decision.kind, decision.at, query_id, answer))
     insert(tx, "queries", queries)
     insert(tx, "retrievals", retrievals)
+
+
+def _still_valid(session: Session, decisions: Sequence[Decision]) -> Sequence[Decision]:
+    """Of decisions that are not logged yet, those whose cases a failover has not rolled back, without erased text."""
+    sql = "SELECT seq, stamp FROM writes WHERE book = ? AND seq IN ({})"
+    earlier = list({decision.answer["seq"] for decision in decisions})
+    history = set(select_in(session.tx, sql, (session.book,), earlier))
+    kept = [decision for decision in decisions if (decision.answer["seq"], decision.stamp) in history]
+    return _without_erased_queries(session, kept)
 
 
 def _without_erased_queries(session: Session, decisions: Sequence[Decision]) -> Sequence[Decision]:
@@ -299,7 +310,7 @@ def read(session: Session, decision_id: str, waiting: Decision | None = None) ->
 
 def _find(session: Session, decision_id: str, waiting: Decision | None) -> Decision | None:
     if waiting is not None:
-        return _without_erased_queries(session, [waiting])[0]
+        return next(iter(_still_valid(session, [waiting])), None)
     return next((_decode(*row) for row in session.rows(f"{_SELECT} AND r.id = ?", decision_id)), None)
 
 

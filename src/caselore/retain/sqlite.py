@@ -18,6 +18,8 @@ from caselore.retain.store import ConnectionPool, Row, Transaction
 
 MEMORY = ":memory:"
 _APPLICATION_ID = int.from_bytes(b"lore")
+# The oldest release that the tests have passed on. Write no SQL that it lacks, such as RETURNING.
+_OLDEST_SQLITE = (3, 26, 0)
 _POLL_SECONDS = 0.01
 # The pool's turn for scrubbing, which is apart from that for writing.
 _SCRUBBING = 0
@@ -59,7 +61,8 @@ class _Connector:
             target, timeout=self.timeout, isolation_level=None, check_same_thread=False, factory=_Connection, uri=True
         )
         try:
-            connection.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16000000")
+            # On macOS, only a full sync keeps a checkpoint's writes in order through a power cut.
+            connection.executescript("PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = 16000000")
         except BaseException:
             connection.close()
             raise
@@ -73,6 +76,12 @@ class SQLiteStore:
     scrub_leaves: str | None = None
 
     def __init__(self, location: str, timeout: float) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            needed = ".".join(map(str, _OLDEST_SQLITE))
+            raise StoreError(
+                f"caselore needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}. "
+                "Use a Python with a newer one, or a PostgreSQL database."
+            )
         self.path = None if location == MEMORY else Path(os.path.realpath(os.path.expanduser(location)))
         self._name = "The in-memory database" if self.path is None else f"The database {location}"
         self._timeout = timeout

@@ -1,7 +1,9 @@
 """Turning texts into unit vectors, with an ONNX model or the caller's function."""
 
 import logging
+import mmap
 import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
@@ -21,6 +23,8 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 # The most tokens of a passage that the model reads, and the most in one batch.
 _TOKENS, _BATCH_TOKENS = 256, 2048
 
+# A tensor's protobuf entry with the key "location", up to the length of its value, which is a file's name.
+_EXTERNAL_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
 _FIXED_TEXT = "The quick repair of 3 leaking pipes failed because EntityManager was closed."
 # About what fits in the 256 tokens that small models are trained on.
 _PASSAGE_CHARS = 1000
@@ -190,8 +194,20 @@ def _model_files(name: str) -> tuple[str, str]:
         return cached if isinstance(cached, str) else hf_hub_download(name, file)
 
     try:
-        return fetched("onnx/model.onnx"), fetched("tokenizer.json")
+        model = fetched("onnx/model.onnx")
+        for file in _external_files(model):
+            fetched(f"onnx/{file}")
+        return model, fetched("tokenizer.json")
     except Exception as error:  # The hub's errors share no base class with those of its HTTP client.
         raise ModelError(
             f"The embedding model {quote(name)} is not a folder, and cannot be fetched: {error}".splitlines()[0]
         ) from error
+
+
+def _external_files(model: str) -> set[str]:
+    """The files beside an ONNX model in which it keeps its weights, as one of more than 2 GB has to."""
+    with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        spans = [(found.end(), found[1][0]) for found in _EXTERNAL_LOCATION.finditer(content)]
+        names = {content[start : start + length].decode() for start, length in spans}
+    # ONNX Runtime refuses a file outside the model's folder, so none is fetched.
+    return {name.removeprefix("./") for name in names if ".." not in name.split("/") and not name.startswith("/")}

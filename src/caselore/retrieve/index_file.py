@@ -3,6 +3,8 @@
 import logging
 import os
 import struct
+import sys
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,6 +27,7 @@ _MAGIC = b"caselore index 8"
 _PREFIX = struct.Struct("<16sII")
 # How many stored cases `verify` asks both indexes about.
 _PROBES = 8
+_IN_USE_SECONDS = 5
 _log = logging.getLogger("caselore")
 
 Verdict = Literal["none", "sound", "rebuilt"]
@@ -101,14 +104,27 @@ def load(session: Session, uid: str, path: Path) -> ColumnarIndex | None:
 def discard(path: Path) -> None:
     """Remove a saved index, with any drafts of it."""
     discard_drafts(path)
-    # The folder may be missing, or something else may have its name.
-    with suppress(FileNotFoundError, NotADirectoryError):
-        path.unlink()
+    _remove(path)
 
 
 def discard_drafts(path: Path) -> None:
     for draft in path.parent.glob(f"{path.name}.*"):
-        draft.unlink(missing_ok=True)
+        _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    # Windows refuses while another process has the file open, which it has only for as long as loading takes.
+    deadline = time.monotonic() + (_IN_USE_SECONDS if sys.platform == "win32" else 0)
+    while True:
+        try:
+            # The folder may be missing, or something else may have its name.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                path.unlink()
+            return
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.05)
 
 
 def verify(book: Book) -> Verdict:

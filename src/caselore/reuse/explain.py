@@ -61,7 +61,8 @@ def to_bare_decision(view: View, kind: str, rows: Array, matches: Sequence[Match
     if view.caveats:
         answer["approximate"] = True
     # Copied through JSON now, because the caller may change it before the log is flushed.
-    return Decision(view.id, kind, view.at, validation.decode_json(validation.encode_json(view.query.asked)), answer)
+    query = validation.decode_json(validation.encode_json(view.query.asked))
+    return Decision(view.id, kind, view.at, query, answer, view.session.stamp)
 
 
 def explain(session: Session, decision: Decision) -> Retrieval | Explanation | Routing:

@@ -166,7 +166,7 @@ def _distortion(numbers: Any) -> float:
 
 def _scale_of(numbers: Any) -> float:
     """About the mean distance between two of the numbers, which is 1.1 standard deviations if they are normal."""
-    return _three_digits(1.1 * float(np.std(numbers)))
+    return min(_three_digits(1.1 * float(np.std(numbers))), limits.MAGNITUDE)
 
 
 def _three_digits(number: float) -> float:

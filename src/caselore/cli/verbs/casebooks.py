@@ -1,12 +1,9 @@
 """Verbs about a casebook as a whole: import and export, its schema and state, its upkeep and its removal."""
 
 import os
-import sys
-import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from caselore import Casebook, Feature, Lore, Schema, admin
@@ -18,7 +15,7 @@ from caselore.cli.commands import Argument, Option, UsageError, with_flags
 from caselore.cli.display import draw, note_lines, one_line, table, text
 from caselore.cli.sources import Database, FileOptions, book_name_for, check_cases, file_flags, known_roles
 from caselore.cli.syntax import json_or_text
-from caselore.cli.terminal import Output, confirm, echo, progress_bar, with_progress
+from caselore.cli.terminal import Output, confirm, progress_bar, with_progress
 from caselore.cli.verbs.curation import Yes, show_removal
 
 if TYPE_CHECKING:
@@ -149,26 +146,12 @@ def export(
     from caselore.files import write
 
     with database.open_casebook() as book:
-        if file == "-" and sys.stdout.isatty():
-            _export_to_terminal(book.export(), format)
-            return
         if os.path.realpath(file) == os.path.realpath(database.location):
             raise UsageError(f"{file} is the database itself. Export to another file.")
         with progress_bar("Exporting") as report:
             written = write(with_progress(book.export(), len(book), report), file, format=format)
     if file != "-":
         output.show({"file": file, "count": written}, f"Exported {pluralize(written, 'case')} to {file}.")
-
-
-def _export_to_terminal(records: Iterable[Mapping[str, Any]], format: str | None) -> None:
-    """An export keeps control characters, so for a terminal it goes through a file, and they are spelled out."""
-    from caselore.files import write
-
-    with tempfile.TemporaryDirectory() as folder:
-        write(records, draft := Path(folder, "export"), format=format)
-        with draft.open(encoding="utf-8-sig") as lines:
-            for line in lines:
-                echo(line.removesuffix("\n"))
 
 
 # Listing, schema and state

@@ -30,9 +30,18 @@ SPARSE = "parts"
 CASE, CURSOR, COUNTS, TALLY = range(4)
 Payload = dict[str, Any]
 
-# Of several copies of a collection, one orders the writes and most must agree on a read.
-_ORDERED, _AGREED = models.WriteOrdering.STRONG, models.ReadConsistencyType.MAJORITY
+# A write goes through whichever replica leads now, and returns once every live one has it, so a read may ask any one.
+# Strong ordering would fail while one fixed node is down, and a majority read while any is.
+_ORDERED = models.WriteOrdering.MEDIUM
 _POINTS = 512
+# Well within the 32 MB that Qdrant takes in one request.
+_REQUEST_BYTES = 8_000_000
+_TRY_AGAIN = "Try again, or open the database with no index."
+_COLLECTION_CAP = (
+    "Each casebook needs a collection, and Qdrant Cloud allows 1,000. Drop some casebooks, raise the server's limit, "
+    "or open the database with no index."
+)
+_INDEX_CAP = "A collection needs up to 100 payload indexes. Raise max_payload_index_count, or use no index."
 
 
 class MissingError(StoreError):
@@ -83,8 +92,11 @@ class Connection:
             self._shared.client, self._shared.lock = None, threading.RLock()
 
     @contextmanager
-    def client(self, collection: str | None = None) -> Iterator[QdrantClient]:
-        """The client, with its failures as `StoreError`, or as `MissingError` if `collection` does not exist."""
+    def client(self, collection: str | None = None, if_refused: str = _TRY_AGAIN) -> Iterator[QdrantClient]:
+        """The client, with its failures as `StoreError`, or as `MissingError` if `collection` does not exist.
+
+        `if_refused` is the advice for when the server finds the request unacceptable.
+        """
         is_missing = False
         try:
             with self._shared.lock:
@@ -99,7 +111,7 @@ class Connection:
         except CaseloreError:
             raise
         except _FAILURES as error:
-            if not isinstance(failure := self._to_store_error(error, is_missing=is_missing), MissingError):
+            if not isinstance(failure := self._to_store_error(error, if_refused, is_missing=is_missing), MissingError):
                 _failing.add(self._place)
             # Not chained, since the client's own exceptions can quote the request.
             raise failure from None
@@ -122,15 +134,16 @@ class Connection:
             return QdrantClient(_MEMORY)
         return QdrantClient(path=self._place, force_disable_check_same_thread=True)
 
-    def _to_store_error(self, error: Exception, *, is_missing: bool) -> StoreError:
+    def _to_store_error(self, error: Exception, if_refused: str, *, is_missing: bool) -> StoreError:
         status, cause = None, str(error)
         if isinstance(error, UnexpectedResponse):
             status, cause = error.status_code, f"{error.status_code} {error.content.decode(errors='replace')}"
-        if status in (401, 403):
-            return StoreError(f"Qdrant at {self._place} refused access. Set {_KEY} to a key that may write.")
         cause = " ".join((cause.replace(self._key, "…") if self._key else cause).split())[:300].rstrip(".")
+        if status in (401, 403):
+            return StoreError(f"Qdrant at {self._place} refused access: {cause}. Set {_KEY} to a key that may write.")
+        advice = if_refused if status == 400 else _TRY_AGAIN
         return (MissingError if is_missing or status == 404 else StoreError)(
-            f"Qdrant at {self._place} failed: {cause}. No case is lost. Try again, or open the database with no index."
+            f"Qdrant at {self._place} failed: {cause}. No case is lost. {advice}"
         )
 
     @staticmethod
@@ -166,7 +179,7 @@ class Collection:
         """Create it unless another process has, and say whether it has room for these vectors."""
         sparse = {SPARSE: models.SparseVectorParams(index=models.SparseIndexParams(on_disk=True))}
         try:
-            with self._connection.client() as client:
+            with self._connection.client(if_refused=_COLLECTION_CAP) as client:
                 client.create_collection(self._name, dict(dense), sparse, on_disk_payload=True)
         except StoreError:
             with self._connection.client() as client:
@@ -183,14 +196,14 @@ class Collection:
     def add_indexes(self, fields: Mapping[str, models.PayloadSchemaType]) -> None:
         # The local mode has none, and warns when asked for one.
         for name, kind in {} if self._connection.is_local else fields.items():
-            with self._connection.client(self._name) as client:
+            with self._connection.client(self._name, _INDEX_CAP) as client:
                 client.create_payload_index(self._name, name, kind)
 
     def get(self, ids: Iterable[str]) -> dict[str, Payload]:
         wanted, found = list(ids), dict[str, Payload]()
         for start in range(0, len(wanted), _POINTS):
             with self._connection.client(self._name) as client:
-                points = client.retrieve(self._name, wanted[start : start + _POINTS], consistency=_AGREED)
+                points = client.retrieve(self._name, wanted[start : start + _POINTS])
             found |= {str(point.id): point.payload or {} for point in points}
         return found
 
@@ -202,8 +215,7 @@ class Collection:
     ) -> None:
         """Write points, though over an existing one only if that passes `replacing`."""
         only = models.Filter(must=[replacing]) if replacing else None
-        for start in range(0, len(points), _POINTS):
-            batch = list(points[start : start + _POINTS])
+        for batch in _requests(points):
             with self._connection.client(self._name) as client:
                 client.upsert(self._name, batch, wait=True, ordering=_ORDERED, update_filter=only, update_mode=mode)
 
@@ -245,6 +257,20 @@ def one_of(key: str, options: list[Any]) -> models.FieldCondition:
 
 def ranged(key: str, **bounds: float) -> models.FieldCondition:
     return models.FieldCondition(key=key, range=models.Range(**bounds))
+
+
+def _requests(points: Sequence[models.PointStruct]) -> Iterator[list[models.PointStruct]]:
+    """Split points by their size as JSON, since vectors and payloads can be many times the size of their cases."""
+    batch, size = list[models.PointStruct](), 0
+    for point in points:
+        point_size = len(point.model_dump_json())
+        if batch and (len(batch) >= _POINTS or size + point_size > _REQUEST_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(point)
+        size += point_size
+    if batch:
+        yield batch
 
 
 def _slots(points: Iterable[Any]) -> list[int]:

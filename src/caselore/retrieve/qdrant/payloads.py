@@ -1,6 +1,7 @@
 """What a point holds for filters to test, and the filters that test it."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from qdrant_client import models
@@ -19,6 +20,8 @@ from caselore.retrieve.qdrant.sketches import hashed
 CREATED = "created_at"
 # Fields with no index of their own share these two.
 _LABELS, _AMOUNTS = "labels", "amounts"
+# Qdrant Cloud allows 100 payload indexes, of which every collection needs 15.
+_OWN_KEYS = 80
 _Index = models.PayloadSchemaType
 
 
@@ -31,20 +34,33 @@ def _label(field: Field, *names: str) -> str:
     return keyword(field.source, field.name, *names)
 
 
-def _keyword_key(field: Field, schema: Schema) -> str:
-    """The payload key that holds this field's keywords."""
-    is_own = field.source == "feature" and isinstance(measure_of(schema.features[field.name]), LabelMeasure)
-    return f"k{keyword(field.name)}" if is_own or field.kind == "set" else _LABELS
+class Keys:
+    """Where in a payload each field goes. The first features have an indexed key of their own, and the rest share."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.fields = _fields(schema)
+        # With each feature that could use a key of its own, whether it holds labels and not numbers.
+        wanting = {
+            field.name: field.kind in ("set", "other")
+            for field in self.fields
+            if field.source == "feature"
+            and (field.kind != "other" or isinstance(measure_of(schema.features[field.name]), LabelMeasure))
+        }
+        self._own = dict(islice(wanting.items(), _OWN_KEYS))
+        self.crowded_out = wanting.keys() - self._own.keys()
+
+    def for_keywords(self, field: Field) -> str:
+        has_own = field.source == "feature" and self._own.get(field.name) is True
+        return f"k{keyword(field.name)}" if has_own else _LABELS
+
+    def for_number(self, field: Field) -> str | None:
+        """None if the field's numbers, if it has any, go in the shared list."""
+        if field.source == "case":
+            return None if field.kind == "other" else field.name
+        return f"n{keyword(field.name)}" if field.source == "feature" and self._own.get(field.name) is False else None
 
 
-def _number_key(field: Field) -> str | None:
-    """The payload key that holds this field's number, if it has one of its own."""
-    if field.kind in ("set", "other"):
-        return None
-    return field.name if field.source == "case" else f"n{keyword(field.name)}"
-
-
-def fields(schema: Schema) -> list[Field]:
+def _fields(schema: Schema) -> list[Field]:
     """The fields that a filter can name, other than `meta`."""
     names = [name for name, feature in schema.features.items() if feature.traits.filterable]
     own = [
@@ -55,36 +71,36 @@ def fields(schema: Schema) -> list[Field]:
     return [*(filters.resolve_field(name, schema, "") for name in names), *own]
 
 
-def indexes(schema: Schema) -> dict[str, models.PayloadSchemaType]:
+def indexes(keys: Keys) -> dict[str, models.PayloadSchemaType]:
     """The payload indexes that the collection needs."""
     found = dict.fromkeys(("epoch", "slot", "since", "until", "step", "turn"), _Index.INTEGER)
     found |= {"live": _Index.BOOL, f"{_AMOUNTS}[].name": _Index.KEYWORD, f"{_AMOUNTS}[].amount": _Index.FLOAT}
-    for field in fields(schema):
-        found[_keyword_key(field, schema)] = _Index.KEYWORD
-        if key := _number_key(field):
+    for field in keys.fields:
+        found[keys.for_keywords(field)] = _Index.KEYWORD
+        if key := keys.for_number(field):
             found[key] = _Index.FLOAT
     return found
 
 
-def payload(version: Version, schema: Schema, known: Iterable[Field], marks: Iterable[str]) -> Payload:
+def payload(version: Version, keys: Keys, marks: Iterable[str]) -> Payload:
     row = version.row
     stored: Payload = {"slot": row.slot, "live": version.is_live, "since": row.since, "until": row.until}
     stored |= {_LABELS: list(marks), _AMOUNTS: []}
-    for field in (*known, *(Field("meta", key) for key in version.case.get("meta", {}))):
+    for field in (*keys.fields, *(Field("meta", key) for key in version.case.get("meta", {}))):
         if (value := version.value(field)) is None:
             continue
-        labels = stored.setdefault(_keyword_key(field, schema), [])
+        labels = stored.setdefault(keys.for_keywords(field), [])
         labels += [_label(field), _label(field, "is", token(value))]
         if type(value) is list:
             labels += [_label(field, "has", token(member)) for member in value]
-        if key := _number_key(field):
+        if key := keys.for_number(field):
             stored[key] = float(value)
         elif is_number(value):
             stored[_AMOUNTS].append({"name": _label(field), "amount": float(value)})
     return stored
 
 
-def visible(query: Query, schema: Schema, epoch: int, origin: int | None) -> list[Any]:
+def visible(query: Query, keys: Keys, epoch: int, origin: int | None) -> list[Any]:
     """The conditions that the points which a query may see all pass."""
     tests: list[Any] = [equal("epoch", epoch)]
     if query.as_of is None:
@@ -93,7 +109,7 @@ def visible(query: Query, schema: Schema, epoch: int, origin: int | None) -> lis
         tests += [ranged("since", lte=query.as_of), ranged("until", gt=query.as_of)]
     if origin is not None:
         tests.append(models.Filter(must_not=[equal("slot", origin)]))
-    return [*tests, *(test for condition in query.conditions for test in _tests(condition, schema))]
+    return [*tests, *(test for condition in query.conditions for test in _tests(condition, keys))]
 
 
 def marked(label: str) -> models.FieldCondition:
@@ -114,15 +130,15 @@ def check(query: Query) -> None:
         raise InputError(f"Filter on {quote(name)}: a Qdrant index cannot {cause} open the database with no index.")
 
 
-def _tests(condition: Condition, schema: Schema) -> Iterator[Any]:
+def _tests(condition: Condition, keys: Keys) -> Iterator[Any]:
     """The Qdrant conditions that together mean this one."""
-    field, operator, key = condition.field, condition.operator, _keyword_key(condition.field, schema)
+    field, operator, key = condition.field, condition.operator, keys.for_keywords(condition.field)
     if (field.source, field.name) == ("case", "status"):
         # Only active cases have points, and loading them tests the status again.
         return
     if operator in ORDERINGS:
         bound = {operator: float(condition.operands[0])}
-        if own := _number_key(field):
+        if own := keys.for_number(field):
             yield ranged(own, **bound)
         else:
             inner = models.Filter(must=[equal("name", _label(field)), ranged("amount", **bound)])

@@ -34,6 +34,7 @@ class Layout(NamedTuple):
     schema: Schema
     dense: dict[str, models.VectorParams]
     shapes: dict[str, str]
+    keys: payloads.Keys
 
     @classmethod
     def of(cls, session: Session) -> "Layout":
@@ -50,7 +51,9 @@ class Layout(NamedTuple):
                 )
                 whole += [name, model.tobytes().hex()]
         shapes = {keyword(name): keyword(token(sketches.shape(feature))) for name, feature in schema.parts.items()}
-        return cls(schema, dense, shapes | {"": keyword(*whole)})
+        keys = payloads.Keys(schema)
+        shapes |= {keyword(name): f"{shapes[keyword(name)]} shared" for name in keys.crowded_out}
+        return cls(schema, dense, shapes | {"": keyword(*whole)}, keys)
 
     def extends(self, shapes: dict[str, str]) -> bool:
         """Whether points made for `shapes` still hold. No old case has a new feature, so adding one changes none."""
@@ -78,11 +81,11 @@ class Batch:
         counts.fetch((name, ()) for name in texts)
         self._rarities = {name: counts.rarity(name, bags) for name, bags in texts.items()}
         self._embeddings = feed.embeddings_of(session, slots) if layout.dense else {}
-        marks, fields = _marks(session, slots), payloads.fields(schema)
+        marks = _marks(session, slots)
         self.points = []
         for version, values in zip(versions, parts, strict=True):
             own = marks[version.row.slot] | ({PLANNED} if version.case.get("plan") else set())
-            payload = payloads.payload(version, schema, fields, own) | {"epoch": cursor.epoch, "step": session.seq}
+            payload = payloads.payload(version, layout.keys, own) | {"epoch": cursor.epoch, "step": session.seq}
             point, named_vectors = (
                 point_id(cursor.epoch, CASE, version.row.slot, version.row.version),
                 self._vectors(values),

@@ -50,7 +50,7 @@ class Search:
         """The candidates, and for a job that needs the overall record a sample as well."""
         query = self._query
         origin = None if query.origin is None else self._session.find([query.origin]).get(query.origin)
-        visible, found = payloads.visible(query, self._schema, epoch, origin), set[int]()
+        visible, found = payloads.visible(query, layout.keys, epoch, origin), set[int]()
         sampled, everything = set[str | None](), False
         for label, tuning in self._searches(need):
             among = models.Filter(must=[*visible, *([payloads.marked(label)] if label else [])])

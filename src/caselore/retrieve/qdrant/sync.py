@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
-from qdrant_client import models
 
 from caselore.cases.errors import StoreError
 from caselore.retain import feed
@@ -14,8 +13,8 @@ from caselore.retrieve.qdrant.client import Collection, MissingError, one_of, ra
 from caselore.retrieve.qdrant.ledger import Cursor, Ledger, Statistics
 from caselore.retrieve.qdrant.points import Batch, Layout, dense_name
 
-# A batch stays well within Qdrant's 32 MB for a request.
-_CASES, _BYTES, _NUMBERS = 500, 1 << 20, 500_000
+# The most cases, and bytes of them, in one step. A step's changes to the counts have to fit in one request.
+_CASES, _BYTES = 500, 1 << 20
 _RESTARTS = 8
 _PAUSE = 0.02
 
@@ -66,7 +65,7 @@ class Follower:
                 return
             self._collection.drop()
         if self._collection.create({dense_name(name): params for name, params in layout.dense.items()}):
-            self._collection.add_indexes(payloads.indexes(layout.schema))
+            self._collection.add_indexes(payloads.indexes(layout.keys))
             self.ledger.begin(layout.shapes)
         else:
             self._collection.drop()
@@ -74,13 +73,13 @@ class Follower:
     def _write_changes(self, session: Session, layout: Layout, cursor: Cursor) -> tuple[Cursor | None, list[int]]:
         """Write the changed cases. If another process overtakes this one, give no cursor, and the slots in hand."""
         if layout.shapes != cursor.shapes:
-            self._collection.add_indexes(payloads.indexes(layout.schema))
+            self._collection.add_indexes(payloads.indexes(layout.keys))
         # A pass that another began vouches only for what that one could see.
         target = cursor.target if cursor.slot else session.seq
         for slots, is_last in self._batches(session, cursor):
             batch = Batch(session, layout, cursor, Statistics(self.ledger, cursor), slots)
-            for points in _requests(batch.points):
-                self._collection.put(points, ranged("step", lte=session.seq))
+            if batch.points:
+                self._collection.put(batch.points, ranged("step", lte=session.seq))
             self._erase(session, slots)
             ahead = replace(cursor, target=target, newest=session.seq, stamp=session.stamp)
             ahead = replace(ahead, seq=target, slot=0) if is_last else replace(ahead, slot=slots[-1] + 1)
@@ -107,19 +106,3 @@ class Follower:
     def _erase(self, session: Session, slots: list[int]) -> None:
         if session.erased and (erased := feed.erased_among(session, slots)):
             self._collection.delete(one_of("slot", erased))
-
-
-def _requests(points: list[models.PointStruct]) -> Iterator[list[models.PointStruct]]:
-    """Split points into requests, since embeddings and old versions can be many times the size of their cases."""
-    request, numbers = [], 0
-    for point in points:
-        request.append(point)
-        for vector in point.vector.values() if isinstance(point.vector, dict) else ():
-            if isinstance(vector, models.SparseVector):
-                numbers += 2 * len(vector.indices)
-            elif isinstance(vector, list):
-                numbers += len(vector) * (len(vector[0]) if isinstance(vector[0], list) else 1)
-        if numbers >= _NUMBERS:
-            yield request
-            request, numbers = [], 0
-    yield request
