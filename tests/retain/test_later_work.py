@@ -100,7 +100,7 @@ def test_erasing_many_reads_each_log_once(book, monkeypatch):
     monkeypatch.setattr(book._book.store, "write", traced)
     book.erase(["a", "b"])
     for log in ("retrievals", "feedback"):
-        assert sum(f" {log} " in sql and "slot =" not in sql for sql in statements) == 1
+        assert sum(f"FROM {log} " in sql and "slot =" not in sql for sql in statements) == 1
 
 
 def test_cases_retained_singly_or_in_bulk_score_alike(lore):

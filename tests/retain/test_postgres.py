@@ -220,7 +220,7 @@ def test_a_commit_whose_answer_is_lost_is_safe_to_retry(url, monkeypatch):
     from caselore.retain.postgres import Statements
 
     def cut_off_after_committing(tx, flush=Statements.flush):
-        commits = ("COMMIT", ()) in tx._queued
+        commits = any(statement.sql == "COMMIT" for statement in tx._queued)
         rows = flush(tx)
         if commits:
             tx.connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")

@@ -126,8 +126,8 @@ def _split_retrievals(tx: Transaction) -> None:
             decisions, damaged = [], []
             for decision_id, kind, at, query, answer in batch:
                 try:
-                    bodies = (dict(validation.decode_json(body)) for body in (query, answer))
-                    decisions.append(Decision(decision_id, kind, at, *bodies))
+                    asked, found = (dict(validation.decode_json(body)) for body in (query, answer))
+                    decisions.append(Decision(decision_id, kind, at, asked, found))
                 except Exception:
                     # Kept without its query, for `caselore check` to report.
                     damaged.append((book, decision_id, kind, at, decision_id, b""))
