@@ -60,11 +60,12 @@ def test_every_query_gives_the_librarys_answer_in_the_librarys_types(books, name
 
 def test_listings_and_reports_equal_the_librarys(books):
     remote, local = books
-    routing = remote.route("Leak")
-    assert remote.explain(routing.id) == local.explain(routing.id)
+    answers = [remote.route("Leak"), remote.calibrate("Leak"), remote.adapt("Leak"), remote.retrieve("Leak")]
     remote.record_feedback("j1", 0.5, context="Light")
     remote.cite("j1", "ENG-12")
+    # This makes the server write its log.
     remote.usage()
+    assert [remote.explain(each.id) for each in answers] == [local.explain(each.id) for each in answers]
     for call in (
         lambda book: list(book.scan({"rooms": 2}, "-id")),
         lambda book: list(book.export()),

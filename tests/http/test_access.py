@@ -13,9 +13,10 @@ JOBS = "/v1/casebooks/jobs"
 RULES = [{"action": "retire", "where": {"id": "j1"}}]
 # Between them, these fields make a request that each operation and tool accepts.
 FIELDS = {
-    **dict.fromkeys(("problem", "q", "query", "workContext"), "Dripping database"),
+    **dict.fromkeys(("problem", "error", "q", "query", "workContext"), "Dripping database"),
     **dict.fromkeys(("case_ids", "ids"), ("j1",)),
-    "case_id": "j1",
+    **dict.fromkeys(("case_id", "id"), "j1"),
+    **dict.fromkeys(("title", "body", "append"), "Dripping roof"),
     "key": "0",
     "new": "j2",
     "source": "a#1",

@@ -47,7 +47,7 @@ def test_brackets_in_text_are_not_nesting(api):
     for _ in range(30):
         deepest = [deepest]
     record = {"problem": '\\"[{' * 100 + "\\", "plan": [{"action": "[" * 100, "params": {"a": deepest}}]}
-    assert api.ok("POST", f"{JOBS}/import", [record]) == {"count": 1}
+    assert api.ok("POST", f"{JOBS}/import", [record])["count"] == 1
 
 
 def test_every_limit_is_documented():

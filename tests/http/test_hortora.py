@@ -62,3 +62,23 @@ def test_mcp_has_both_sets_of_tools_and_names_no_path(api, notes):
         assert str(notes) not in text
     api.tool("remember", id="a", problem="Leak")
     assert api.ok("GET", "/v1/casebooks/cases/cases/a")["case"]["problem"] == "Leak"
+
+
+def test_adaptive_search_has_hortoras_shape_and_leaves_out_what_is_off_topic(api):
+    found = api.ok("GET", "/search/adaptive?q=database+locked&keywords=busy|timeout&domain=sqlite&limit=8")
+    assert found.pop("results") == api.ok("GET", "/search?q=database+locked&keywords=busy|timeout")
+    counts = {"requestedLimit": 8, "availableAboveFloor": 1, "floorFiltered": 0}
+    assert found == counts | {"extended": False, "trimmed": False, "collectionReady": True}
+    off_topic = api.ok("GET", "/search/adaptive?q=how+long+to+wait+before+baking+sourdough+bread+at+home")
+    assert (off_topic["results"], off_topic["floorFiltered"]) == ([], 1)
+    api.refused(400, "GET", "/search/adaptive")
+
+
+def test_a_reindex_has_a_status(api):
+    assert api.ok("POST", "/api/garden/reindex")["status"] == "ok"
+
+
+def test_an_issue_may_be_a_trackers_key(api):
+    issue = {"issueRepo": "acme/api", "issueNumber": "ENG-12"}
+    api.ok("POST", "/provenance", issue | {"geIds": ["GE-0001"]}, 201)
+    assert [record["geId"] for record in api.ok("GET", "/provenance", params=issue)] == ["GE-0001"]

@@ -68,7 +68,11 @@ def test_any_name_reaches_its_casebook_case_and_key(api, lore, name):
     word = quote(name, safe="").replace(".", "%2E")
     book = f"/v1/casebooks/{word}"
     case = f"{book}/cases/{word}"
-    assert api.ok("POST", f"{book}/cases", {"id": name, "problem": "Leak"}) == {"id": name, "replaced": False}
+    assert api.ok("POST", f"{book}/cases", {"id": name, "problem": "Leak"}) == {
+        "id": name,
+        "replaced": False,
+        "new_casebook": True,
+    }
     assert api.ok("POST", f"{book}/cases", {"id": name, "problem": "Drip"})["replaced"]
     stored = lore.casebook(name)
     for _ in range(2):
@@ -101,8 +105,8 @@ def test_an_export_imports_as_lines_or_as_an_array(api, lore, repairs):
     lines = api.get(f"{JOBS}/export").content
     records = [json.loads(line) for line in lines.splitlines()]
     assert records == list(repairs.export())
-    for _ in range(2):
-        assert api.ok("POST", "/v1/casebooks/a/import", content=lines) == {"count": 48}
+    for more in ({"new_casebook": True}, {}):
+        assert api.ok("POST", "/v1/casebooks/a/import", content=lines) == {"count": 48} | more
     api.ok("POST", "/v1/casebooks/b/import", records)
     assert list(lore.casebook("a").export())[1:] == list(lore.casebook("b").export())[1:] == records[1:]
     assert "Line 2" in api.refused(422, "POST", f"{JOBS}/import", content=b'{"problem": "x"}\n{')

@@ -2,8 +2,8 @@ import pytest
 
 import caselore
 from caselore import Category, Number, Schema
-from caselore.mcp.casebook_tools import casebook_server
 from caselore.mcp.server import Access
+from caselore.mcp.toolsets import create_server
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def jobs(lore):
 
 @pytest.fixture
 def agent(connect, lore):
-    return connect(casebook_server(lambda _: Access(lore)))
+    return connect(create_server(lambda _: Access(lore)))
 
 
 def test_an_agent_remembers_recalls_and_rates_in_a_new_database(launch, location):
@@ -134,9 +134,17 @@ def test_stored_text_cannot_leave_its_fence(agent):
 
 
 def test_a_reader_can_use_just_the_tools_marked_read_only(connect, lore, jobs):
-    reader = connect(casebook_server(lambda _: Access(lore, may_write=False)))
+    reader = connect(create_server(lambda _: Access(lore, may_write=False)))
     before = list(jobs.export())
-    given = {"problem": "leak", "case_id": "j1", "success": True, "helped": True, "source": "a#1"}
+    given = {
+        "query": "leak",
+        "id": "j1",
+        "problem": "leak",
+        "case_id": "j1",
+        "success": True,
+        "helped": True,
+        "source": "a#1",
+    }
     refused = set()
     for name, tool in reader.tools().items():
         arguments = {key: value for key, value in given.items() if key in tool.input_schema["properties"]}
@@ -149,7 +157,7 @@ def test_a_reader_can_use_just_the_tools_marked_read_only(connect, lore, jobs):
 def test_each_call_sees_only_the_lore_it_is_granted(connect, location, lore, jobs):
     with caselore.open(location, tenant="other") as other:
         turns = iter([lore, other])
-        agent = connect(casebook_server(lambda _: Access(next(turns))))
+        agent = connect(create_server(lambda _: Access(next(turns))))
         assert "j1" in agent.text("get_case", case_id="j1")
         assert "Nothing is stored" in agent.error("get_case", case_id="j1")
         assert other.casebooks() == []
@@ -158,7 +166,7 @@ def test_each_call_sees_only_the_lore_it_is_granted(connect, location, lore, job
 def test_several_casebooks_need_a_choice_unless_the_server_has_one(connect, agent, lore, jobs):
     lore.casebook("private").retain({"problem": "leak"})
     assert '"jobs", "private"' in agent.error("recall", problem="leak")
-    pinned = connect(casebook_server(lambda _: Access(lore), "jobs"))
+    pinned = connect(create_server(lambda _: Access(lore), "jobs"))
     assert pinned.json("recall", problem="leak")["matches"]
     assert "private" not in pinned.text("describe")
     assert 'only the casebook "jobs"' in pinned.error("recall", problem="leak", casebook="private")

@@ -10,9 +10,9 @@ import caselore
 from caselore import snapshots
 from caselore.garden import locks
 from caselore.garden.watcher import Watcher
-from caselore.mcp import garden_tools
-from caselore.mcp.garden_tools import garden_server
+from caselore.mcp import scope
 from caselore.mcp.server import Access
+from caselore.mcp.toolsets import create_server
 
 QUESTION = "connection pool exhausted under load"
 NOTES = {
@@ -50,10 +50,10 @@ def serve(lore, connect, folder):
     with ExitStack() as stack:
 
         def serve(may_write=True, **options):
-            keeper = Watcher(folder, lore, **options)
-            keeper.start()
-            stack.callback(keeper.stop)
-            return connect(garden_server(lambda _: Access(lore, may_write), lambda _: keeper))
+            watcher = Watcher(folder, lore, **options)
+            watcher.start()
+            stack.callback(watcher.stop)
+            return connect(create_server(lambda _: Access(lore, may_write), None, lambda _: watcher))
 
         yield serve
 
@@ -77,7 +77,9 @@ def test_the_tools_have_hortoras_names_and_arguments(serve):
     def arguments(schema):
         return " ".join(name + "?" * (name not in schema.get("required", ())) for name in schema["properties"])
 
-    assert {name: arguments(tool.input_schema) for name, tool in serve().tools().items()} == {
+    assert {
+        name: arguments(tool.input_schema) for name, tool in serve().tools().items() if name.startswith("garden")
+    } == {
         "gardenSearch": "query keywords? domain? type? tags? limit? profile? stack?",
         "gardenStatus": "",
         "gardenReindex": "",
@@ -96,7 +98,12 @@ def test_a_reader_can_search_but_not_rate(serve):
         "gardenFeedback", geIds="GE-0003", outcome="OUTDATED", issueRepo="a", issueNumber=1
     )
     readers = {name for name, tool in agent.tools().items() if tool.annotations.read_only_hint}
-    assert readers == {"gardenSearch", "gardenStatus", "gardenUnretrieved", "gardenOutcomeReport"}
+    assert {name for name in readers if name.startswith("garden")} == {
+        "gardenSearch",
+        "gardenStatus",
+        "gardenUnretrieved",
+        "gardenOutcomeReport",
+    }
 
 
 def test_feedback_names_the_ids_that_it_skipped(serve):
@@ -157,7 +164,7 @@ def test_a_failing_sync_leaves_the_server_answering_and_mends_itself(serve, fold
 def test_a_search_during_the_first_sync_says_so(serve, folder, monkeypatch):
     # The lock that another process would hold while it syncs the same folder.
     with locks.lock_folder(str(folder)), monkeypatch.context() as patch:
-        patch.setattr(garden_tools, "SYNC_WAIT_SECONDS", 0.01)
+        patch.setattr(scope, "SYNC_WAIT_SECONDS", 0.01)
         agent = serve()
         assert "still being indexed" in agent.error("gardenSearch", query="rebase")
         assert "still being indexed" in agent.text("gardenStatus")

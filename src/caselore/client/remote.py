@@ -12,7 +12,7 @@ from urllib.parse import quote as percent_encode
 from caselore import admin
 from caselore.casebook import Casebook
 from caselore.cases import interchange, validation
-from caselore.cases.errors import InputError, NotFoundError, quote
+from caselore.cases.errors import InputError, NotFoundError, StoreError, quote
 from caselore.cases.features import Text
 from caselore.cases.records import Case, Outcome
 from caselore.cases.schema import Schema, stored_schema
@@ -68,6 +68,14 @@ class RemoteLore(Lore):
 
     def close(self) -> None:
         self._transport.close()
+
+    def mcp_request(self, method: str, params: Mapping[str, Any]) -> Any:
+        """The result of one message to the server's MCP tools, all of which may safely be repeated."""
+        body = validation.encode_json({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+        answer = self._transport.json(Request("POST", "/mcp", body=body, headers={"Accept": "application/json"}))
+        if "result" not in answer:
+            raise StoreError(f"The server's tools refused the call: {answer.get('error', {}).get('message')}")
+        return answer["result"]
 
     def __repr__(self) -> str:
         return f"<Lore of {quote(self.tenant)} at {self._transport.url}>"

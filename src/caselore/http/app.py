@@ -4,13 +4,11 @@ import logging
 import re
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, closing, suppress
 from functools import cache
 from typing import Any
 
-import msgspec
-from mcp.server.transport_security import TransportSecuritySettings
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -19,16 +17,12 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from caselore import CaseloreError, Lore, admin
+from caselore import CaseloreError, admin
 from caselore.garden.watcher import Watcher
-from caselore.http import console, dispatch, errors, hortora, limits, openapi, v1
-from caselore.http.access import BODY, TOKEN_ID, Gate, Guard, authorize
-from caselore.mcp.casebook_tools import casebook_server
-from caselore.mcp.garden_tools import add_garden
-from caselore.mcp.server import Access
-from caselore.operations import Lane
+from caselore.http import console, dispatch, errors, hortora, openapi, v1
+from caselore.http.access import TOKEN_ID, Gate, Guard
+from caselore.http.mcp_transports import McpTransports
 
-_ACCESS = "caselore.access"
 _DOCS_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'"}
 _WATCHER_STOP_SECONDS = 1
 # A token's secret part, a URL's user and password, and a password in a query string. The group is what may stay.
@@ -42,17 +36,12 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), watcher: Watcher | None
     Args:
         gate: The database, such as `Gate(partial(caselore.open, path))`. The app closes it when it stops.
         hosts: The names that the server answers to, beside loopback's.
-        watcher: The started watcher of a garden in `gate.home`. It adds Hortora's routes and tools.
+        watcher: The started watcher of a garden in `gate.home`. It adds the routes and tools for notes.
     """
     watcher_of = hortora.for_owner_only(watcher, gate.home) if watcher else None
     endpoints = [*v1.endpoints(), *(hortora.endpoints(watcher_of) if watcher_of else ())]
     scheduler = dispatch.Scheduler()
-
-    def garden_casebook(lore: Lore) -> str | None:
-        garden = watcher.garden if watcher and lore is gate.home else None
-        return garden.book.name if garden else None
-
-    mcp = _McpEndpoint(scheduler, watcher_of, garden_casebook)
+    mcp = McpTransports(scheduler, watcher_of)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -75,7 +64,7 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), watcher: Watcher | None
     app = Starlette(
         routes=[
             *dispatch.routes(endpoints, scheduler),
-            Route("/mcp", mcp, methods=["POST"]),
+            *mcp.routes(),
             Route("/health", health),
             Route("/openapi.json", lambda _: JSONResponse(spec())),
             Route("/docs", lambda _: HTMLResponse(openapi.page(spec()), headers=_DOCS_HEADERS)),
@@ -94,59 +83,6 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), watcher: Watcher | None
 
 async def _error_response(_: Request, error: Exception) -> Response:
     return errors.response(error)
-
-
-class _McpEndpoint:
-    """MCP over HTTP. It keeps no sessions, so any replica can answer, and each call's token is checked."""
-
-    def __init__(
-        self,
-        scheduler: dispatch.Scheduler,
-        watcher_of: Callable[[Lore], Watcher] | None,
-        hidden: Callable[[Lore], str | None],
-    ) -> None:
-        server = casebook_server(_access_of, remote=True, hidden=hidden)
-        if watcher_of is not None:
-            add_garden(server, watcher_of)
-        server.streamable_http_app(
-            stateless_http=True,
-            json_response=True,
-            max_request_body_size=limits.BODY_BYTES,
-            # The guard has checked Host and Origin, and knows the server's other names.
-            transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
-        )
-        self._scheduler, self._server, self._manager = scheduler, server, server.session_manager
-
-    def running(self) -> AbstractAsyncContextManager[None]:
-        return self._manager.run()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
-        async with self._scheduler.turn(request, self._lane(scope[BODY])):
-            scope[_ACCESS] = await self._scheduler.on_thread(lambda: authorize(request))
-            await self._manager.handle_request(scope, receive, send)
-
-    def _lane(self, body: bytes) -> Lane:
-        try:
-            tool = msgspec.json.decode(body, type=_ToolCall).params.name
-        except (msgspec.DecodeError, UnicodeError):
-            # It is some other message, or one for the SDK to refuse.
-            return "read"
-        return self._server.lanes.get(tool, "read")
-
-
-class _ToolName(msgspec.Struct):
-    name: str
-
-
-class _ToolCall(msgspec.Struct):
-    params: _ToolName
-
-
-def _access_of(request: Request | None) -> Access:
-    assert request is not None
-    access: Access = request.scope[_ACCESS]
-    return access
 
 
 def start_logging() -> None:

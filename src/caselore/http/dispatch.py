@@ -169,6 +169,11 @@ class Scheduler:
     async def on_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._workers, work)
 
+    async def check_token(self, request: Request, *, cookie: bool = False) -> str:
+        """The tenant whose token a request has. This waits in no tenant's queue."""
+        check = partial(authorize, request, cookie=cookie)
+        return (await asyncio.get_running_loop().run_in_executor(self._token_checkers, check)).lore.tenant
+
     def in_turns(self, page: ASGIApp) -> ASGIApp:
         """A console page that waits for its turn. A visitor who has not signed in has no work to wait for."""
 
@@ -187,11 +192,10 @@ class Scheduler:
         """Whose queue a request joins. This is remembered, so it grants nothing."""
         credentials = _credentials(request)
         if (tenant := self._tenants.get(credentials)) is None:
-            check = partial(authorize, request, cookie=True)
-            access = await asyncio.get_running_loop().run_in_executor(self._token_checkers, check)
+            tenant = await self.check_token(request, cookie=True)
             if len(self._tenants) >= _REMEMBERED_TOKENS:
                 self._tenants.clear()
-            tenant = self._tenants[credentials] = access.lore.tenant
+            self._tenants[credentials] = tenant
             self._first_tenant = self._first_tenant or tenant
             if tenant != self._first_tenant and self._usual_switch_seconds is None:
                 self._start_sharing()

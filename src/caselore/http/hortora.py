@@ -12,7 +12,8 @@ from caselore.garden import Garden, hortora
 from caselore.garden.watcher import Watcher
 from caselore.http import limits
 from caselore.http.endpoints import Call, Endpoints, Strict
-from caselore.mcp.garden_tools import SYNC_WAIT_SECONDS, outcome_reply, plain_report
+from caselore.mcp.garden_tools import outcome_reply, plain_report
+from caselore.mcp.scope import SYNC_WAIT_SECONDS
 
 
 class Search(Strict):
@@ -39,17 +40,39 @@ class Search(Strict):
     stack: str = ""
 
 
+class AdaptiveResult(Struct, kw_only=True):
+    """The entries that are on topic, and how many others were left out.
+
+    Attributes:
+        results: The entries, as /search gives them.
+        requestedLimit: The limit that was asked for.
+        availableAboveFloor: How many entries within the limit are on topic.
+        extended: Whether there are more results than the limit, which is never so here.
+        trimmed: Whether any entry was left out.
+        floorFiltered: How many were left out as off topic.
+        collectionReady: Whether the folder has been read since the server started.
+    """
+
+    results: list[dict[str, Any]]
+    requestedLimit: int
+    availableAboveFloor: int
+    extended: bool
+    trimmed: bool
+    floorFiltered: int
+    collectionReady: bool
+
+
 # Bodies may carry other fields, since they come from clients written for another server.
 class Issue(Struct):
     """An issue.
 
     Attributes:
         issueRepo: The issue's repository, such as acme/api.
-        issueNumber: The issue's number.
+        issueNumber: The issue's number, or its key, such as ENG-12.
     """
 
     issueRepo: str
-    issueNumber: int
+    issueNumber: int | str
 
 
 class IssueQuery(Issue, forbid_unknown_fields=True):
@@ -120,6 +143,21 @@ def endpoints(watcher_of: Callable[[Lore], Watcher]) -> Endpoints:
         found = hortora.search(opened, arguments.pop("q"), **arguments, track=call.access.may_write)
         return [hortora.search_hit(opened, match) for match in found.matches]
 
+    @api.reads("GET", "/search/adaptive")
+    def adaptive_search(call: Call, query: Search) -> AdaptiveResult:
+        """Search the garden, leaving out the entries that are off topic."""
+        arguments, opened = query.arguments(), garden(call)
+        kept, left_out = hortora.adaptive_search(opened, arguments.pop("q"), **arguments, track=call.access.may_write)
+        return AdaptiveResult(
+            results=[hortora.search_hit(opened, match) for match in kept],
+            requestedLimit=query.limit,
+            availableAboveFloor=len(kept),
+            extended=False,
+            trimmed=left_out > 0,
+            floorFiltered=left_out,
+            collectionReady=watcher_of(call.lore).ready(),
+        )
+
     @api.reads("GET", "/entries/{id:path}")
     def garden_entry(call: Call, id: str) -> dict[str, Any]:
         """Read an entry.
@@ -181,10 +219,10 @@ def endpoints(watcher_of: Callable[[Lore], Watcher]) -> Endpoints:
         """Read the folder's changes now."""
         watcher = watcher_of(call.lore)
         if not watcher.resync(SYNC_WAIT_SECONDS):
-            return {"message": "Reindexing goes on in the background."}
+            return {"status": "ok", "message": "Reindexing goes on in the background."}
         if error := watcher.errors.get("sync"):
             raise StoreError(f"Reindexing failed. {error}")
-        return {"message": "Reindexed."}
+        return {"status": "ok", "message": "Reindexed."}
 
     @api.reads("GET", "/api/garden/profiles")
     def profiles(call: Call) -> list[str]:

@@ -132,10 +132,10 @@ def check_state_keys(keys: Iterable[str]) -> None:
             )
 
 
-def create_if_valid(call: Call, write: Callable[[Casebook], object]) -> Casebook:
-    """The casebook. A new one is created only once `write` has passed in memory, so a refusal leaves none behind."""
+def create_if_valid(call: Call, write: Callable[[Casebook], object]) -> tuple[Casebook, bool]:
+    """The casebook, and whether it is new. It is created only once `write` has passed in memory, so never in vain."""
     if (book := call.existing()) is not None:
-        return book
+        return book, False
     with caselore.open(":memory:") as scratch:
         write(scratch.casebook(call.name))
-    return call.lore.casebook(call.name)
+    return call.lore.casebook(call.name), True

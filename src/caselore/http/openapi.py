@@ -3,9 +3,9 @@
 import inspect
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, make_dataclass
 from importlib.metadata import version
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import jinja2
@@ -77,9 +77,13 @@ class _Schemas:
     def __init__(self, types: Sequence[Any]) -> None:
         records = _record_types(types)
         every_type = list(dict.fromkeys([*types, *records]))
-        schemas, self.components = msgspec.json.schema_components(every_type, ref_template=_SCHEMAS + "{name}")
+        describable = [_without_record_unions(kind) for kind in every_type]
+        schemas, self.components = msgspec.json.schema_components(describable, ref_template=_SCHEMAS + "{name}")
         self._by_type: dict[Any, Json] = dict(zip(every_type, schemas, strict=True))
         for record in records:
+            for name, alternatives in _record_unions(record).items():
+                choices = [{"type": "null"} if kind is NoneType else self.of(kind) for kind in alternatives]
+                self.definition(record)["properties"][name] = {"anyOf": choices}
             _describe(self.definition(record), get_origin(record) or record)
 
     def of(self, kind: Any) -> Json:
@@ -103,6 +107,21 @@ def _record_types(types: Iterable[Any]) -> list[Any]:
             records.append(kind)
             unvisited += get_type_hints(origin).values()
     return records
+
+
+def _record_unions(kind: Any) -> dict[str, tuple[Any, ...]]:
+    """The fields of a dataclass that hold one of several dataclasses, with their alternatives."""
+    hints = get_type_hints(kind) if is_dataclass(kind) else {}
+    unions = {name: get_args(hint) for name, hint in hints.items() if isinstance(hint, UnionType)}
+    return {name: members for name, members in unions.items() if sum(map(is_dataclass, members)) > 1}
+
+
+def _without_record_unions(kind: Any) -> Any:
+    """A type that msgspec can describe: one in which a field that holds one of several dataclasses holds anything."""
+    if not (unions := _record_unions(kind)):
+        return kind
+    untyped = [(name, Any) for name in unions]
+    return make_dataclass(kind.__name__, untyped, bases=(kind,), frozen=True, kw_only=True)
 
 
 def _describe(definition: Json, record: type) -> None:

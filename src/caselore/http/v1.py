@@ -187,40 +187,44 @@ def _title(operation: Operation) -> str:
 # Operations whose request or response is more than the method's arguments and result.
 
 
-class Retained(Struct):
+class Retained(Struct, omit_defaults=True):
     """A case that was stored.
 
     Attributes:
         id: The case's id.
         replaced: Whether a case already had the id that was given.
+        new_casebook: True, and present, only if this request created the casebook.
     """
 
     id: str
     replaced: bool
+    new_casebook: bool = False
 
 
-class Imported(Struct):
+class Imported(Struct, omit_defaults=True):
     """A batch that was stored.
 
     Attributes:
         count: How many cases it had.
+        new_casebook: True, and present, only if this request created the casebook.
     """
 
     count: int
+    new_casebook: bool = False
 
 
 def retain(call: Call, body: intake.CaseBody) -> Retained:
     record = decode_json(body, dict[str, Any], "The body")
-    book = intake.create_if_valid(call, lambda scratch: scratch.retain(record))
+    book, is_new = intake.create_if_valid(call, lambda scratch: scratch.retain(record))
     replaced = record.get("id") is not None and record["id"] in book
-    return Retained(book.retain(record), replaced)
+    return Retained(book.retain(record), replaced, is_new)
 
 
 def retain_many(call: Call, body: intake.BatchBody) -> Imported:
     if not (records := intake.read_batch(call, body)):
         return Imported(call.book.retain_many(records))
-    book = intake.create_if_valid(call, lambda scratch: scratch.retain_many(records, embed=False))
-    return Imported(book.retain_many(records))
+    book, is_new = intake.create_if_valid(call, lambda scratch: scratch.retain_many(records, embed=False))
+    return Imported(book.retain_many(records), is_new)
 
 
 def export(call: Call) -> StreamingResponse:

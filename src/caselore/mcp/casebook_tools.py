@@ -14,19 +14,14 @@ from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
-from caselore import Casebook, Entry, InputError, Lore, Match, NotFoundError
+from caselore import Casebook, Entry, InputError, Match
 from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.parser import Parser, stored_name
 from caselore.mcp.replies import ANSWER_CHARS, REPLY_CHARS, reply
-from caselore.mcp.server import Access, Grant, Server
+from caselore.mcp.scope import CasebookName, Scope
+from caselore.mcp.server import Access, Server
 from caselore.operations import OPERATIONS, Operation, Parameter
 
-_INSTRUCTIONS = (
-    "Experience memory: past problems, what was tried and how it went. Before a task, call recall. Afterwards, call "
-    "record_feedback for each case that you relied on, and remember the task with its result, failures too. "
-    "describe lists the features that queries may use."
-)
-_FIRST_CASEBOOK = "cases"
 # How much of each list is worth a model's context window.
 _MOST_RECALLED = 50
 _EXAMPLE_VALUES = 12
@@ -52,7 +47,8 @@ _PARAMETER_GUIDES = {
     "features": "describe lists them.",
     "where": "The tests are in, ne, lt, lte, gt, gte, any and all.",
     "as_of": "Write it in ISO 8601.",
-    "retrieval": "recall gives it.",
+    "retrieval": "recall gives it. After search, give context or source instead.",
+    "source": "It may be a ticket, such as ENG-12.",
 }
 # What a model is told about reading a tool's answer, after the operation's own description.
 _READING_GUIDES = {
@@ -64,28 +60,14 @@ _READING_GUIDES = {
     "adapt": "`steps` is the plan. `changes` says how it differs from the nearest case's plan, and why.",
 }
 
-Book = Annotated[str | None, Field(description="The casebook. Needed only if describe lists several.")]
 # Some clients reject an array whose items have no type.
 _JSON_ITEMS = {"anyOf": [{"type": kind} for kind in ("string", "number", "boolean", "object")]}
 _AnyList = Annotated[list[Any], WithJsonSchema({"type": "array", "items": _JSON_ITEMS})]
 
 
-def casebook_server(
-    grant: Grant,
-    book: str | None = None,
-    *,
-    remote: bool = False,
-    hidden: Callable[[Lore], str | None] = lambda _: None,
-) -> Server:
-    """A server with the casebook tools.
-
-    Args:
-        grant: Gives what a request may use.
-        book: The only casebook to serve. By default, all of the granted `Lore`'s.
-        remote: Whether callers are on other machines.
-        hidden: Names a casebook that other tools look after.
-    """
-    server, tools = Server(grant, _INSTRUCTIONS, remote=remote), _Tools(book, hidden)
+def add_casebook_tools(server: Server, scope: Scope) -> None:
+    """Add describe, remember, and the tool of each operation that has one."""
+    tools = _Tools(scope)
     server.offer(tools.describe)
     for operation in OPERATIONS.values():
         if operation.tool:
@@ -101,7 +83,6 @@ def casebook_server(
             )
     # With a known id, it overwrites the case's parts.
     server.offer(tools.remember, parameters=_remember_parameters(), writes=True, destructive=True)
-    return server
 
 
 def _tool_parameters(operation: Operation) -> list[Parameter]:
@@ -122,14 +103,14 @@ def _remember_parameters() -> list[Parameter]:
 
 
 class _Tools:
-    def __init__(self, only: str | None, hidden: Callable[[Lore], str | None]) -> None:
-        self._only, self._hidden = only, hidden
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
 
     def plain_call(self, operation: Operation) -> Callable[..., str]:
         """The tool that calls an operation's method and gives its result."""
 
-        def tool(access: Access, casebook: Book = None, **arguments: Any) -> str:
-            result = _call(self._book(access, casebook), operation.name, access, arguments)
+        def tool(access: Access, casebook: CasebookName = None, **arguments: Any) -> str:
+            result = _call(self._scope.book(access, casebook), operation.name, access, arguments)
             if operation.result_field or isinstance(result, list):
                 answer = {operation.result_field or "items": _summary(result)}
             else:
@@ -139,14 +120,14 @@ class _Tools:
         tool.__doc__ = f"{operation.description}\n\n{_READING_GUIDES.get(operation.name, '')}".strip()
         return tool
 
-    def describe(self, access: Access, casebook: Book = None) -> str:
+    def describe(self, access: Access, casebook: CasebookName = None) -> str:
         """List the casebooks, with their features (type and commonest values), result names and agents.
 
         Call this once before you pass features, where, candidates or costs to another tool.
         """
-        if not (names := self._names(access)):
+        if not (names := self._scope.names(access)):
             return "Nothing is stored yet. remember starts a casebook, and learns its features from the cases."
-        books = [self._book(access, name) for name in ([casebook] if casebook else names)]
+        books = [self._scope.book(access, name) for name in ([casebook] if casebook else names)]
         return reply("Examples are the commonest values.", {"casebooks": [_casebook_summary(book) for book in books]})
 
     def recall(
@@ -155,7 +136,7 @@ class _Tools:
         max_chars: Annotated[
             int, Field(ge=1000, le=REPLY_CHARS, description="The most characters that the reply may take.")
         ] = ANSWER_CHARS,
-        casebook: Book = None,
+        casebook: CasebookName = None,
         **query: Any,
     ) -> str:
         """Find the past cases most like a new problem, with what was done and how it went. Use it before a task.
@@ -165,9 +146,9 @@ class _Tools:
         """
         if _is_empty(query):
             raise InputError("Give a problem, features or both, or else like.")
-        if not self._names(access):
+        if not self._scope.names(access):
             return "No similar past case was found: nothing is stored yet."
-        book = self._book(access, casebook)
+        book = self._scope.book(access, casebook)
         features = query["features"] or {}
         unlearned = _unlearned_features(book, features)
         query["features"] = {name: value for name, value in features.items() if name not in unlearned}
@@ -183,18 +164,19 @@ class _Tools:
         notes, matches = [*unlearned.values(), *found.notes], [_match_summary(match) for match in found.matches]
         return reply(lead, {"id": found.id, "notes": notes, "matches": matches}, max_chars)
 
-    def brief(self, access: Access, casebook: Book = None, **query: Any) -> str:
+    def brief(self, access: Access, casebook: CasebookName = None, **query: Any) -> str:
         """Give the most useful past cases as compact text, to read or to put in another agent's prompt.
 
         Give a problem, features or both. To rate the cases afterwards, use recall instead.
         """
         # A brief has a fence of its own.
-        text: str = _call(self._book(access, casebook), "brief", access, query)
+        text: str = _call(self._scope.book(access, casebook), "brief", access, query)
         return text
 
-    def get_case(self, access: Access, casebook: Book = None, **arguments: Any) -> str:
+    def get_case(self, access: Access, casebook: CasebookName = None, **arguments: Any) -> str:
         """Read one case with all its outcomes, for when recall has shortened it."""
-        return reply("The case.", self._book(access, casebook).get(**arguments).to_dict())
+        book = self._book_of_case(access, arguments["id"], casebook)
+        return reply("The case.", book.get(**arguments).to_dict())
 
     def remember(
         self,
@@ -210,7 +192,7 @@ class _Tools:
         id: Annotated[
             str | None, Field(description="Your own id. With a known id, only what you give changes.")
         ] = None,
-        casebook: Book = None,
+        casebook: CasebookName = None,
         **arguments: Any,
     ) -> str:
         """Store a problem, what was done about it and how that went. Store failures too: they warn the next agent.
@@ -218,7 +200,7 @@ class _Tools:
         Needs a problem or features. Gives the case's id. The same content is one case, which collects each different
         outcome. Repeating the call stores nothing twice.
         """
-        book = self._book(access, casebook, create=True)
+        book, is_new = self._scope.book_to_fill(access, casebook)
         problem, features = arguments.pop("problem"), arguments.pop("features")
         parts = {"problem": problem, "solution": solution, "features": features, "plan": plan, "meta": meta}
         content = {name: part for name, part in parts.items() if part}
@@ -235,9 +217,11 @@ class _Tools:
         if features:
             content["features"] = Parser(book).features(features)
         book.retain((stored.case.to_dict() if stored else {}) | content | {"id": case_id}, outcomes)
+        if is_new:
+            lead += f" This started the casebook {quote(book.name)}."
         return reply(lead, {"id": case_id, **_track_record(book.get(case_id))})
 
-    def record_outcome(self, access: Access, casebook: Book = None, **arguments: Any) -> str:
+    def record_outcome(self, access: Access, casebook: CasebookName = None, **arguments: Any) -> str:
         """Record how the work on a stored case itself went. This changes later estimates and routing.
 
         To say whether a recalled case helped with another problem, use record_feedback. Identical calls count once,
@@ -247,39 +231,30 @@ class _Tools:
         if all(value is None for value in outcome.values()):
             raise InputError("There is nothing to record. Give success, results, agent or note.")
         key = arguments["key"] or _content_key(outcome)
-        entry = _call(self._book(access, casebook), "record_outcome", access, arguments | outcome | {"key": key})
+        book = self._book_of_case(access, arguments["case_id"], casebook)
+        entry = _call(book, "record_outcome", access, arguments | outcome | {"key": key})
         return reply("Recorded.", {"id": entry.case.id, "key": key, **_track_record(entry)})
 
-    def record_feedback(self, access: Access, casebook: Book = None, **arguments: Any) -> str:
-        """Say whether a recalled case helped with your problem. It then ranks higher or lower for similar problems.
+    def record_feedback(self, access: Access, casebook: CasebookName = None, **arguments: Any) -> str:
+        """Say whether a note or a case helped with your problem. It then ranks higher or lower for similar problems.
 
-        A useful warning counts as help. A case gets one rating for each source, or else each retrieval or context: a
-        later call replaces the earlier.
+        If it misled you, say why in note. A useful warning counts as help. An entry gets one rating for each
+        source, or else each retrieval or context: a later call replaces the earlier.
         """
         if not (used_for := arguments["source"] or arguments["retrieval"] or arguments["context"]):
-            raise InputError("Say what the case was used for: give retrieval (the id from recall), context or source.")
-        entry = self._book(access, casebook).record_feedback(**arguments, key=_content_key(used_for))
+            raise InputError("Say what it was used for: give retrieval (the id from recall), context or source.")
+        case_id = arguments["case_id"]
+        if self._scope.watcher(access) and self._scope.book_of_case(access, case_id, casebook) is None:
+            details = {"work_item": arguments["source"], "context": arguments["context"], "reason": arguments["note"]}
+            entry = self._scope.garden(access).rate(case_id, arguments["helped"], **details)
+        else:
+            book = self._book_of_case(access, case_id, casebook)
+            entry = book.record_feedback(**arguments, key=_content_key(used_for))
         return reply("Recorded.", {"id": entry.case.id, **_track_record(entry)})
 
-    def _names(self, access: Access) -> list[str]:
-        """The casebooks that this server offers."""
-        hidden = self._hidden(access.lore)
-        return [name for name in access.lore.casebooks() if self._only in (None, name) and name != hidden]
-
-    def _book(self, access: Access, name: str | None, *, create: bool = False) -> Casebook:
-        """Only the first casebook is ever created, so that a misspelt name cannot split the memory in two."""
-        names = self._names(access)
-        if name and self._only not in (None, name):
-            raise NotFoundError(f"This server has only the casebook {quote(self._only)}. Leave out casebook.")
-        if not names:
-            if not create:
-                raise NotFoundError("Nothing is stored yet. Store cases with remember first.")
-            return access.lore.casebook(name or self._only or _FIRST_CASEBOOK)
-        if not name and len(names) > 1:
-            raise InputError(f"There are several casebooks, so give casebook. {did_you_mean(None, names)}")
-        if name and name not in names:
-            raise NotFoundError(f"There is no casebook {quote(name)}. {did_you_mean(name, names)}")
-        return access.lore.casebook(name or names[0])
+    def _book_of_case(self, access: Access, case_id: str, name: str | None) -> Casebook:
+        """If no casebook has the case, the one that the call means, which then says so."""
+        return self._scope.book_of_case(access, case_id, name) or self._scope.book(access, name)
 
 
 # Arguments

@@ -1,25 +1,22 @@
-"""The garden's MCP tools, under Hortora's names, and their replies. A tool's docstring is what the model reads."""
+"""The garden's tools under the names of Hortora, another server of notes, so that skills written for it work here.
 
-from collections.abc import Callable, Iterable, Sequence
+A tool's docstring is what the model reads.
+"""
+
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Annotated, cast
 
 from pydantic import Field
 
-from caselore import Entry, Lore, Retrieval, StoreError
+from caselore import Entry, Retrieval, StoreError
 from caselore.garden import Garden, GardenEntry, GardenMatch, hortora
 from caselore.garden.hortora import Flagged, Rated, Recorded
 from caselore.garden.watcher import Watcher
 from caselore.mcp.replies import REPLY_CHARS, WARNING, clipped, fenced, line
-from caselore.mcp.server import Access, Grant, Server
+from caselore.mcp.scope import SYNC_WAIT_SECONDS, Scope
+from caselore.mcp.server import Access, Server
 
-_INSTRUCTIONS = (
-    "A garden of notes on gotchas and fixes. Before you work on a problem, call gardenSearch. Call "
-    "gardenRecordProvenance with the entries that you follow, and when you know whether they worked, "
-    "gardenRecordOutcome for each. Failures matter most: they lower misleading entries."
-)
-# How long a call waits for the folder to be read, which is well inside a client's patience.
-SYNC_WAIT_SECONDS = 10
 # The rest is for the sentences around the stored text.
 _ROOM = REPLY_CHARS - 1_500
 # The most and the least that one entry of a search is given.
@@ -30,28 +27,23 @@ _UNRATED = "No outcome has been recorded yet."
 
 Ids = Annotated[str | list[str], Field(description="Entry ids, separated by |.")]
 Repo = Annotated[str, Field(description="The repository of the issue that you are working on, such as acme/api.")]
-Number = Annotated[int, Field(description="That issue's number.")]
+Number = Annotated[int | str, Field(description="That issue's number, or its key, such as ENG-12.")]
 Stack = Annotated[str | None, Field(description="The versions you use, such as quarkus:3.36.1|jdk:26.0.2.")]
 
 
-def garden_server(grant: Grant, watcher_of: Callable[[Lore], Watcher]) -> Server:
-    """A server over the garden of whichever `Lore` a request is granted. The caller starts and stops the watchers."""
-    return add_garden(Server(grant, _INSTRUCTIONS), watcher_of)
-
-
-def add_garden(server: Server, watcher_of: Callable[[Lore], Watcher]) -> Server:
-    """Add the garden's tools to a server."""
-    tools = _Tools(watcher_of, server.remote)
+def add_hortora_tools(server: Server, scope: Scope) -> None:
+    """Add the tools that skills written for Hortora call. The scope must have a garden."""
+    tools = _Tools(scope, server.remote)
     for reading in (tools.gardenSearch, tools.gardenStatus, tools.gardenUnretrieved, tools.gardenOutcomeReport):
         server.offer(reading)
     for writing in (tools.gardenRecordProvenance, tools.gardenRecordOutcome, tools.gardenFeedback, tools.gardenReindex):
         server.offer(writing, writes=True)
-    return server
 
 
 class _Tools:
-    def __init__(self, watcher_of: Callable[[Lore], Watcher], remote: bool) -> None:
-        self._watcher_of, self._remote = watcher_of, remote
+    def __init__(self, scope: Scope, remote: bool) -> None:
+        assert scope.watcher_of is not None
+        self._garden, self._watcher_of, self._remote = scope.garden, scope.watcher_of, remote
 
     def gardenSearch(
         self,
@@ -158,9 +150,6 @@ class _Tools:
         """
         made = hortora.record_feedback(self._garden(access), geIds, outcome, issueRepo, issueNumber, stack)
         return recorded_reply("feedback", made)
-
-    def _garden(self, access: Access) -> Garden:
-        return self._watcher_of(access.lore).current(SYNC_WAIT_SECONDS)
 
 
 # Replies

@@ -4,7 +4,7 @@ import inspect
 import logging
 import signal
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from importlib.metadata import version
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -46,14 +46,20 @@ Grant = Callable[[Request | None], Access]
 class Server(MCPServer[Any]):
     """The SDK's server, with tools that are handed the caller's access and refuse what they do not understand.
 
-    A `remote` one has callers on other machines, who are not told its paths.
+    Args:
+        grant: Gives what a request may use.
+        instructions: What a model is told about the server as a whole.
+        remote: Whether callers are on other machines, and so are not told its paths.
+        offered: The names of the tools to keep, out of those that it is offered. By default, all.
     """
 
-    def __init__(self, grant: Grant, instructions: str, *, remote: bool = False) -> None:
+    def __init__(
+        self, grant: Grant, instructions: str, *, remote: bool = False, offered: Container[str] | None = None
+    ) -> None:
         super().__init__(
             "caselore", instructions=instructions, version=version("caselore"), log_level=None, subscriptions=False
         )
-        self._grant, self.remote = grant, remote
+        self._grant, self.remote, self._offered = grant, remote, offered
         self._arguments: dict[str, list[str]] = {}
         self.lanes: dict[str, Lane] = {}
 
@@ -77,6 +83,9 @@ class Server(MCPServer[Any]):
             destructive: Whether it can remove or overwrite something for good.
             lane: Which of an HTTP server's queues it joins, if not the one for reads or for writes.
         """
+        name = name or tool.__name__
+        if self._offered is not None and name not in self._offered:
+            return
         python_names = {parameter.json_name: parameter.name for parameter in parameters}
 
         def call(request_context: Context[Any, Any], **arguments: Any) -> str:
@@ -102,7 +111,6 @@ class Server(MCPServer[Any]):
         hints = ToolAnnotations(
             read_only_hint=not writes, destructive_hint=destructive, idempotent_hint=True, open_world_hint=False
         )
-        name = name or tool.__name__
         self.add_tool(call, name, description=inspect.getdoc(tool), annotations=hints, structured_output=False)
         self.lanes[name] = lane or ("write" if writes else "read")
         self._arguments[name] = [each.name for each in declared]

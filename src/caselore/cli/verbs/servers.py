@@ -16,6 +16,7 @@ from caselore.cli.commands import Argument, Option, SubVerbs, UsageError
 from caselore.cli.display import draw, format_day, one_line, table
 from caselore.cli.sources import Database
 from caselore.cli.terminal import Output, warn
+from caselore.lore import is_server_url
 from caselore.tenants import DEFAULT_BUDGET_MB
 
 if TYPE_CHECKING:
@@ -34,20 +35,29 @@ Embeddings = Annotated[bool, Option("--embeddings", help="Search the garden by m
 
 def mcp(
     database: Database,
-    garden: Annotated[str | None, Option(metavar="FOLDER", help="Watch these notes and serve Hortora's tools.")] = None,
+    garden: Annotated[
+        str | None, Option(metavar="FOLDER", help="Also serve the markdown notes in this folder.")
+    ] = None,
+    casebook: Annotated[
+        str | None, Option(metavar="NAME", help="The only casebook to serve. With --garden, --book names the notes'.")
+    ] = None,
+    tools: Annotated[str, Option(metavar="SET", help="all, or core for the few that a coding agent needs.")] = "all",
     embeddings: Embeddings = False,
     http: Annotated[bool, Option(help="Serve streamable HTTP instead of stdio.")] = False,
     host: Annotated[str | None, Option(help="127.0.0.1 (the default), localhost or ::1.")] = None,
     port: Annotated[int | None, Option(min=0, max=65535, help=f"{_DEFAULT_PORT}; 0 takes a free one.")] = None,
 ) -> None:
-    """Serve the casebooks, or a garden, to an MCP client."""
+    """Serve the casebooks, and a folder of notes, to an MCP client."""
     if not http and (host is not None or port is not None):
         raise UsageError("--host and --port need --http.")
+    if tools not in ("all", "core"):
+        raise UsageError(f"--tools takes all or core, not {quote(tools)}.")
+    if is_server_url(database.location) and (garden is not None or http):
+        raise UsageError("With a server's URL, its own notes are served, over stdio. Leave out --garden and --http.")
     garden = _garden_folder(garden, embeddings)
     _require_extra("mcp", "mcp", "watchfiles")
-    from caselore.mcp.casebook_tools import casebook_server
-    from caselore.mcp.garden_tools import garden_server
     from caselore.mcp.server import Access, listen, serve_http, serve_stdio
+    from caselore.mcp.toolsets import Relay, create_server
 
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     with ExitStack() as stack:
@@ -62,11 +72,13 @@ def mcp(
             return Access(lore)
 
         grant(None)
-        if garden is None:
-            server = casebook_server(grant, database.book)
-        else:
+        if garden is not None:
             watcher = stack.enter_context(_watch_garden(garden, lore, database.book, embeddings))
-            server = garden_server(grant, lambda _: watcher)
+            server = create_server(grant, casebook, lambda _: watcher, core_only=tools == "core")
+        elif is_server_url(database.location):
+            server = Relay(lore, casebook or database.book, core_only=tools == "core")
+        else:
+            server = create_server(grant, casebook or database.book, core_only=tools == "core")
         if listener is None:
             serve_stdio(server)
         else:
@@ -82,7 +94,7 @@ def serve(
         Option("--allow-host", metavar="NAME", help="A name that callers reach the server by. Needs tokens."),
     ] = None,
     garden: Annotated[
-        str | None, Option(metavar="FOLDER", help="Watch these notes and serve Hortora's routes.")
+        str | None, Option(metavar="FOLDER", help="Also serve the markdown notes in this folder.")
     ] = None,
     embeddings: Embeddings = False,
     quiet: Annotated[bool, Option(help="Log problems, but not each request.")] = False,
@@ -122,7 +134,9 @@ def serve(
         admin.check_index(gate.home)
         known = gate.home.casebooks()
         watcher = (
-            None if garden is None else stack.enter_context(_watch_garden(garden, gate.home, database.book, embeddings))
+            None
+            if garden is None
+            else stack.enter_context(_watch_garden(garden, gate.home, database.book, embeddings, replica=True))
         )
         app = create_app(gate, hosts=names or ([] if exposed else [host]), watcher=watcher)
         who = "to holders of a token" if gate.needs_token() else "to this machine, without tokens,"
@@ -136,7 +150,7 @@ def serve(
 
 
 def _announce_garden(watcher: "Watcher", known: list[str]) -> None:
-    """Name the garden's casebook. A replica with the notes at another path starts a new one, which should be seen."""
+    """Name the garden's casebook, and say if it is new, so that a history that was lost does not go unnoticed."""
     if watcher.ready(_FIRST_SYNC_SECONDS) and (garden := watcher.garden):
         age = "" if garden.book.name in known else ", which is new and has no history"
         warn(f"The garden is the casebook {quote(garden.book.name)}{age}.")
@@ -172,10 +186,12 @@ def _require_extra(extra: str, *modules: str) -> None:
 
 
 @contextmanager
-def _watch_garden(folder: str, lore: Lore, book: str | None, embeddings: bool) -> Iterator["Watcher"]:
+def _watch_garden(
+    folder: str, lore: Lore, book: str | None, embeddings: bool, *, replica: bool = False
+) -> Iterator["Watcher"]:
     from caselore.garden.watcher import Watcher
 
-    watcher = Watcher(folder, lore, name=book, embedder="default" if embeddings else None)
+    watcher = Watcher(folder, lore, name=book, embedder="default" if embeddings else None, replica=replica)
     watcher.start()
     try:
         yield watcher
