@@ -16,6 +16,8 @@ from caselore.reuse.explain import Explanation
 from caselore.reuse.lessons import Lesson
 from caselore.reuse.neighbours import Tuned
 from caselore.reuse.route.decision import Option, Routing
+from caselore.reuse.suggest.questions import Question
+from caselore.reuse.suggest.suggestion import Choice, Suggestion
 from caselore.revise.evaluation import Evaluation
 from caselore.revise.rules import RuleChange
 from caselore.revise.signals import Cited, Signal, Usage
@@ -28,6 +30,7 @@ __all__ = [
     "Casebook",
     "CaseloreError",
     "Category",
+    "Choice",
     "Cited",
     "Date",
     "Entry",
@@ -49,6 +52,7 @@ __all__ = [
     "Paths",
     "Plan",
     "PlanChange",
+    "Question",
     "Retrieval",
     "Routing",
     "RuleChange",
@@ -59,6 +63,7 @@ __all__ = [
     "Stat",
     "Step",
     "StoreError",
+    "Suggestion",
     "Text",
     "Traits",
     "Tuned",

@@ -34,6 +34,9 @@ from caselore.reuse.explain import Explanation
 from caselore.reuse.jobs import JOBS, find_job
 from caselore.reuse.lessons import LESSON_NEED, Lesson, lessons
 from caselore.reuse.route.decision import Routing, route, routing_need
+from caselore.reuse.suggest.evidence import suggestion_need
+from caselore.reuse.suggest.questions import Question, best_questions
+from caselore.reuse.suggest.suggestion import Suggestion, suggest
 from caselore.revise import evaluation, signals, tuning
 from caselore.revise import rules as _rules
 from caselore.revise.evaluation import Evaluation
@@ -45,7 +48,7 @@ Named = Mapping[str, Any] | None
 Time = datetime | date | str | None
 _APPROXIMATE = "\nThe search was approximate."
 
-Answer = TypeVar("Answer", Retrieval, Calibration, Routing, Plan)
+Answer = TypeVar("Answer", Retrieval, Calibration, Routing, Plan, Suggestion)
 Method = TypeVar("Method", bound=Callable[..., object])
 _QUERY_ARGS = """\
 problem: The new problem, as text.
@@ -402,6 +405,60 @@ class Casebook:
         opened = self._view(PLAN_NEED, problem, features, where, as_of, like)
         return self._answer(opened, lambda view: adapt(view, available, left_out, taken), track)
 
+    @_query_method
+    def suggest(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        feature: str | None = None,
+        precision: float | None = None,
+    ) -> Suggestion:
+        """Give the likeliest past solution, or value of a category, with its probability and precedents.
+
+        Args:
+            {query}
+            feature: The category to suggest a value of, in place of a solution.
+            precision: Give no value unless answers that are this sure are right this share of the time, such as 0.95.
+        """
+        feature = None if feature is None else validation.name(feature, "feature")
+        precision = None if precision is None else validation.number(precision, "precision", 0, 1)
+        opened = self._view(suggestion_need(feature), problem, features, where, as_of, like)
+        return self._answer(opened, lambda view: suggest(view, feature, precision), track)
+
+    @_query_method
+    def questions(
+        self,
+        problem: str | None = None,
+        features: Named = None,
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        track: bool = True,
+        like: str | None = None,
+        feature: str | None = None,
+        skip: Iterable[str] = (),
+        k: int = 3,
+    ) -> list[Question]:
+        """List the unknown features whose values would tell most about the solution, the most telling first.
+
+        Args:
+            {query}
+            feature: The category whose value is sought, in place of a solution.
+            skip: Features not to ask about, such as those that nobody knows.
+            k: How many questions to give at most. There are none once no answer would help.
+        """
+        feature = None if feature is None else validation.name(feature, "feature")
+        skipped, k = validation.names(skip, "A feature"), validation.integer(k, "k", 1, limits.K)
+        with self._view(suggestion_need(feature), problem, features, where, as_of, like) as view:
+            found, rows = best_questions(view, feature, skipped, k)
+            self._track(view, "questions", rows, found[0].precedents if found else (), track)
+            return found
+
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
         """Wrap one piece of work in `with` or `async with`: it is advised at the start and retained at the end.
 
@@ -419,7 +476,7 @@ class Casebook:
 
         Args:
             job: The name of the job to tune.
-            result: For "calibrate", the result to tune for.
+            result: For "calibrate", the result to tune for. For "suggest", the category, if not the solution.
             costs: For "route", the costs that you route by.
         """
         # An index of its own, since a view keeps every other query on its index waiting.
@@ -458,7 +515,7 @@ class Casebook:
 
         Args:
             job: The name of the job to score.
-            result: For "calibrate", the result to score.
+            result: For "calibrate", the result to score. For "suggest", the category, if not the solution.
             costs: For "route", the costs that you route by.
             method: "replay" predicts each case from earlier ones, and "folds" cross-validates. The default is
                 replay, if the cases' times allow it.

@@ -26,7 +26,7 @@ def book(lore):
     return book
 
 
-VERBS = ["calibrate", "adapt"]
+VERBS = ["calibrate", "adapt", "suggest"]
 
 
 @pytest.mark.parametrize("verb", VERBS)
@@ -40,7 +40,7 @@ def test_an_answer_is_explained_as_it_was_given(book, lore, location, verb):
         explained = reopened.casebook("jobs").explain(given.id)
     assert (explained.answer, explained.notes, explained.matches) == (given, given.notes, given.precedents)
     assert isinstance(explained, caselore.Retrieval)
-    assert explained.to_dict()["answer"] == given.to_dict()
+    assert explained.to_dict()[type(given).__name__.lower()] == given.to_dict()
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -265,6 +265,10 @@ class Outcome(_BulkRecord):
         _set(self, "results", results)
 
 
+# The key in `meta` that names the case whose solution was given again, without doing the work.
+REUSED_FROM = "reused_from"
+
+
 def solution_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
     """The outcomes that judge a case's stored solution. A failed try says something only about its agent."""
     return [outcome for outcome in outcomes if not outcome.passed_on]

@@ -80,18 +80,27 @@ def bag_of_words(text: str) -> Bag:
     >>> sorted(bag_of_words("The EntityManager leaks in C++").telling())
     ['c++', 'entiti', 'entitymanag', 'leak', 'manag']
     """
-    return _to_bag(_terms_in_order(text))
+    return _to_bag(terms_in_order(text))
 
 
 def search_terms(text: str) -> frozenset[str]:
     """The distinct terms, less the common words unless there are no others. Quicker than a bag."""
-    terms = frozenset(_terms_in_order(text))
+    terms = frozenset(terms_in_order(text))
     return terms - _STOP_TERMS or terms
+
+
+def wording(text: str) -> str:
+    """A form that two texts share if they differ only in capitals, spacing and final punctuation.
+
+    >>> wording("Turn  the lights OFF!")
+    'turn the lights off'
+    """
+    return " ".join(text.casefold().split()).rstrip(".?!。？！ ")
 
 
 def passages(text: str) -> list[Bag]:
     """The bags of a long text's passages. A short text has none."""
-    terms = list(_terms_in_order(text))
+    terms = list(terms_in_order(text))
     return [_to_bag(terms[start : start + PASSAGE]) for start in passage_starts(len(terms))]
 
 
@@ -108,7 +117,7 @@ def adds_length(term: str) -> bool:
     return term[0] not in (_IDENTIFIER_MARK, _STOP_MARK)
 
 
-def _terms_in_order(text: str) -> Iterable[str]:
+def terms_in_order(text: str) -> Iterable[str]:
     return chain.from_iterable(map(terms_of, text.split()))
 
 
@@ -126,7 +135,7 @@ def _split_chunk(chunk: str) -> tuple[str, ...]:
             return (_stem(chunk),) if word.lower() == chunk else _cache[word.lower()]
         if _LOWER_CODE.fullmatch(word):
             return (
-                *_terms_in_order(word.replace(".", " ").replace("_", " ")),
+                *terms_in_order(word.replace(".", " ").replace("_", " ")),
                 _IDENTIFIER_MARK + word[:_MAX_TERM_CHARS],
             )
         return tuple(_split_words(chunk)) or (_STOP_MARK + chunk[:_MAX_TERM_CHARS],)

@@ -29,6 +29,7 @@ _MODULES = {
 }
 # The verbs that are not found that way, by their heading in the help.
 _OTHER_VERBS: dict[str, dict[str, str]] = {
+    Group.ASK: {"diagnose": "suggestions.diagnose"},
     Group.RECORD: {"import": "casebooks.import_file"},
     Group.BROWSE: {"export": "casebooks.export"},
     Group.ADMINISTER: {"casebooks": "casebooks.casebooks", "schema": "casebooks.schema", "state": "casebooks.state"},

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -59,16 +59,25 @@ def print_json(answer: Any) -> None:
     sys.stdout.write(CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n")
 
 
-def confirm(question: str) -> None:
-    """Ask on standard error, and raise `InputError` unless the answer on standard input is yes."""
-    sys.stderr.write(escape_controls(f"{question} [y/N] "))
+def prompt(question: str) -> str:
+    """Ask on standard error, and give the next line of standard input. Raise `EOFError` if there is none."""
+    sys.stderr.write(escape_controls(f"{question} "))
     sys.stderr.flush()
     answer = sys.stdin.readline()
     if not (sys.stdin.isatty() and answer.endswith("\n")):
         # No typed Enter has ended the question's line.
         sys.stderr.write("\n")
-    if answer.strip().lower() not in ("y", "yes"):
-        raise InputError("Not confirmed, so nothing was removed. --yes skips the question.")
+    if not answer:
+        raise EOFError
+    return answer
+
+
+def confirm(question: str) -> None:
+    """Ask on standard error, and raise `InputError` unless the answer on standard input is yes."""
+    with suppress(EOFError):
+        if prompt(f"{question} [y/N]").strip().lower() in ("y", "yes"):
+            return
+    raise InputError("Not confirmed, so nothing was removed. --yes skips the question.")
 
 
 def tolerate_encodings() -> None:

@@ -56,6 +56,9 @@ _READING_GUIDES = {
     "`notes` says where evidence is thin.",
     "route": "`agent` is the choice. Options are best first, each with its expected `success` and the `support` in "
     "outcomes behind it.",
+    "suggest": "`value` is the answer, and is absent when there is none to trust: `notes` then says why. Each option "
+    "has its `probability`, and how often it `worked` and `failed`.",
+    "questions": "Find out the first `feature`, add it to features, and call this or suggest again.",
     "lessons": "When a tool fails, pass its name as action and its message as error. `text` says what got past it.",
     "adapt": "`steps` is the plan. `changes` says how it differs from the nearest case's plan, and why.",
 }
@@ -283,6 +286,10 @@ def _parse(book: Casebook, operation: str, arguments: Mapping[str, Any]) -> dict
                 parsed[name] = parser.action(value)
             case "action", list():
                 parsed[name] = parser.actions(value)
+            case "feature", str():
+                parsed[name] = stored_name(value, book.schema.features) or value
+            case "feature", list():
+                parsed[name] = [stored_name(item, book.schema.features) or item for item in value]
             case "result", dict():
                 parsed[name] = _with_stored_names(value, book.results)
     return parsed

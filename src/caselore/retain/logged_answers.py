@@ -41,8 +41,9 @@ def forget(session: Session, erased: dict[str, int], texts: set[str]) -> None:
         texts: What `texts_of_cases` gave for them beforehand.
     """
     slots, finder = set(erased.values()), _Finder(texts)
-    doomed: list[str] = []
-    quoted: dict[str, set[str]] = {}
+    # By decision: what it becomes if it must go, and the erased cases' texts in it.
+    doomed: dict[str, dict[str, Any]] = {}
+    quoting: dict[str, tuple[dict[str, Any], set[str]]] = {}
     sql = (
         "SELECT r.id, q.id, r.answer FROM retrievals r "
         "LEFT JOIN queries q ON q.book = r.book AND q.id = r.query WHERE r.book = ?"
@@ -53,17 +54,12 @@ def forget(session: Session, erased: dict[str, int], texts: set[str]) -> None:
         held = set(_texts(validation.decode_json(answer[CONTENT].encode())))
         is_cited = any(case[0] in slots for case in answer["cases"]) or not held.isdisjoint(erased)
         if query_id is None or is_cited:
-            doomed.append(decision_id)
+            doomed[decision_id] = without_content(answer)
         elif found := finder.find(held):
-            quoted[decision_id] = found
-    gone = _held_by_no_case(session, set[str]().union(*quoted.values()))
-    doomed += [decision_id for decision_id, found in quoted.items() if not found.isdisjoint(gone)]
-
-    sql = "SELECT id, answer FROM retrievals WHERE book = ? AND id IN ({})"
-    changes = [
-        (compress(without_content(decompress(body))), session.book, decision_id)
-        for decision_id, body in select_in(session.tx, sql, (session.book,), doomed)
-    ]
+            quoting[decision_id] = without_content(answer), found
+    gone = _held_by_no_case(session, {text for _, found in quoting.values() for text in found})
+    doomed |= {decision_id: answer for decision_id, (answer, found) in quoting.items() if not found.isdisjoint(gone)}
+    changes = [(compress(answer), session.book, decision_id) for decision_id, answer in doomed.items()]
     session.tx.executemany("UPDATE retrievals SET answer = ? WHERE book = ? AND id = ?", changes)
 
 
@@ -90,7 +86,7 @@ class _Finder:
 
 
 def _is_quoted(text: str, prose: str) -> bool:
-    return text in prose or validation.encode_json(text).decode()[1:-1] in prose
+    return text in prose or repr(text)[1:-1] in prose
 
 
 def _held_by_no_case(session: Session, texts: set[str]) -> set[str]:

@@ -22,6 +22,7 @@ from caselore.retrieve.embedders import Embedders
 from caselore.retrieve.failure_columns import FailureColumns
 from caselore.retrieve.log_columns import FeedbackColumns, OutcomeColumns
 from caselore.retrieve.side_texts import SideTexts, solutions_and_errors
+from caselore.retrieve.solutions import SolutionColumn
 from caselore.retrieve.topk import TieBreaker
 
 
@@ -70,6 +71,7 @@ class ColumnarIndex(Persistent):
         self.meta, self.outcomes, self.feedback = MetaColumn(), OutcomeColumns(), FeedbackColumns()
         self.actions, self.step_agents = StepNames("action"), StepNames("agent")
         self.failures, self.side_texts = FailureColumns(), SideTexts()
+        self.solutions = SolutionColumn()
         self.columns: dict[str, Column] = {}
         self.current = GrowableArray(np.int32)
         self.confidence, self.outcome_count = GrowableArray(np.float64), GrowableArray(np.int32)
@@ -191,6 +193,7 @@ class ColumnarIndex(Persistent):
         for name, column in self.columns.items():
             column.extend([parts.get(name) for parts in (cases if name == PROBLEM else features)])
         self.meta.extend(start, [case.get("meta") for case in cases])
+        self.solutions.extend(cases)
         plans = [case.get("plan") for case in cases]
         self.actions.extend(start, plans)
         self.step_agents.extend(start, plans)

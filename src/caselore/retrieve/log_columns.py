@@ -95,6 +95,8 @@ class OutcomeColumns(LogColumns):
         self.agent_names, self.agents = Vocabulary(), GrowableArray(np.int32)
         self.result_names, self.results = Vocabulary(), Postings(np.float64)
         self.notes = SideTexts()
+        # Whether each row is a failed try, which judges its agent and not the case's solution.
+        self.passed_on = GrowableArray(np.bool_)
         self._amounts = LruCache(32)
 
     def take(self, batch: Sequence[LogRow]) -> list[LogRow]:
@@ -103,6 +105,7 @@ class OutcomeColumns(LogColumns):
         codes = iter(self.agent_names.add(body["agent"] for body in bodies if "agent" in body))
         self.agents.extend([next(codes) if "agent" in body else NO_AGENT for body in bodies])
         self.notes.extend((row, body["note"]) for row, body in enumerate(bodies, start) if "note" in body)
+        self.passed_on.extend([body.get("passed_on", False) for body in bodies])
         results = [(*item, row) for row, body in enumerate(bodies, start) for item in body.get("results", {}).items()]
         if results:
             names, amounts, rows = zip(*results, strict=True)

@@ -19,10 +19,11 @@ from caselore.retrieve.view import View
 from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.route.decision import Routing, from_log, to_log
+from caselore.reuse.suggest.suggestion import Suggestion
 
 RETRIEVAL, ROUTING = "retrieval", "routing"
-# The kinds of answer that `explain` gives back whole, by their name in the log.
-_ANSWER_TYPES: Mapping[str, type[Any]] = {"calibration": Calibration, "plan": Plan}
+# The kinds of answer that `explain` gives back whole, by their name in the log and in `Explanation`.
+_ANSWER_TYPES: Mapping[str, type[Any]] = {"calibration": Calibration, "plan": Plan, "suggestion": Suggestion}
 _KINDS = {Retrieval: RETRIEVAL, Routing: ROUTING} | {answer_type: kind for kind, answer_type in _ANSWER_TYPES.items()}
 _ERASED_NOTE = "The answer is no longer kept, because a case that it may have drawn on has been erased."
 
@@ -31,12 +32,23 @@ _ERASED_NOTE = "The answer is no longer kept, because a case that it may have dr
 class Explanation(Retrieval):
     """A past estimate, plan or suggestion: its query, notes and precedents as a `Retrieval`, and the answer itself.
 
+    The answer is in the field of its kind, and the other two are None. All are None if the answer repeated something
+    of a case that has since been erased, or was logged by a release that kept no answers.
+
     Attributes:
-        answer: The answer as it was given. None if it repeated something of a case that has since been erased, or
-            was logged by a release that kept no answers.
+        calibration: The estimate as it was given.
+        plan: The plan as it was given.
+        suggestion: The suggestion as it was given.
     """
 
-    answer: Calibration | Plan | None = None
+    calibration: Calibration | None = None
+    plan: Plan | None = None
+    suggestion: Suggestion | None = None
+
+    @property
+    def answer(self) -> Calibration | Plan | Suggestion | None:
+        """The answer, whatever its kind."""
+        return self.calibration or self.plan or self.suggestion
 
 
 def to_decision(view: View, answer: Any, rows: Array) -> Decision:
@@ -85,7 +97,7 @@ def explain(session: Session, decision: Decision) -> Retrieval | Explanation | R
     if not content:
         return replace(explanation, notes=(_ERASED_NOTE,) if content is None else ())
     answer = msgspec.convert(content, _ANSWER_TYPES[decision.kind])
-    return replace(explanation, answer=replace(answer, precedents=retrieval.matches))
+    return replace(explanation, **{decision.kind: replace(answer, precedents=retrieval.matches)})
 
 
 def _matches(session: Session, decision: Decision) -> tuple[Match, ...]:

@@ -54,6 +54,7 @@ class PastCase(NamedTuple):
         return self.to_question() | {
             "features": self.case.features,
             "created_at": self.created_at,
+            "solution": self.case.solution,
             "plan": self.case.plan,
             "outcomes": self.outcomes,
         }

@@ -18,6 +18,7 @@ from caselore.reuse.calibrate import CalibrateJob
 from caselore.reuse.holdout import NewBook, PastCase, Score, Split
 from caselore.reuse.neighbours import Tuned
 from caselore.reuse.route.job import RouteJob
+from caselore.reuse.suggest.job import SuggestJob
 
 
 class Job(Protocol):
@@ -79,7 +80,7 @@ class Job(Protocol):
         """What a reader should know about these scores."""
 
 
-JOBS: Mapping[str, type[Job]] = {job.name: job for job in (RouteJob, CalibrateJob, AdaptJob)}
+JOBS: Mapping[str, type[Job]] = {job.name: job for job in (RouteJob, CalibrateJob, AdaptJob, SuggestJob)}
 
 
 def find_job(settings: Settings, name: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Job:

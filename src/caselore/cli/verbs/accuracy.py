@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @presenter(file_flags=["--result"])
 def evaluate(call: Call) -> None:
-    """For calibrate, --result names what is estimated."""
+    """For calibrate, --result names what is estimated. For suggest, it names a category."""
     with spinner("Evaluating"):
         evaluation = call.run(result=_estimated_result(call))
     call.show(evaluation, lambda: show_evaluation(evaluation))
@@ -44,7 +44,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
 
 @presenter(file_flags=["--result"])
 def tune(call: Call) -> None:
-    """For calibrate, --result names what is estimated."""
+    """For calibrate, --result names what is estimated. For suggest, it names a category."""
     with spinner("Tuning"):
         tuning = call.run(result=_estimated_result(call))
     call.show(tuning, lambda: _show_tuning(tuning, call.book.schema, is_stored=call.file is None))
@@ -89,6 +89,8 @@ def untune(call: Call) -> None:
 def _estimated_result(call: Call) -> str | None:
     """What `--result` names. With `--from` it also names the file's columns, so it may repeat, for any job."""
     names = call.file_options.results
+    if names and call.file is None and call.arguments["job"] == "suggest":
+        return call.reader.feature_name(names[-1])
     if not names or (call.file is not None and call.arguments["job"] != "calibrate"):
         return None
     if call.file is None and len(names) > 1:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caselore import Calibration, Lesson, Match, Option, Plan, Retrieval, Routing
+from caselore import Calibration, Explanation, Lesson, Match, Option, Plan, Retrieval, Routing, Suggestion
 from caselore.cases.errors import quote
 from caselore.cases.format import format_number, format_value, pluralize, round_to_interval
 from caselore.cases.schema import PROBLEM
@@ -12,6 +12,7 @@ from caselore.cli.commands import UsageError
 from caselore.cli.display import clipped, draw, format_pairs, interval_bar, note_lines, one_line, table, text
 from caselore.cli.precedents import AllParts, Show, precedent_blocks
 from caselore.cli.terminal import warn
+from caselore.cli.verbs.suggestions import show_questions, show_suggestion
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -79,14 +80,22 @@ def calibrate(call: Call, show: Show = _FEW, all_parts: AllParts = False) -> Non
             # In the query, it would give the answer away.
             query_features[name] = None
     calibration = call.run()
-    call.show(calibration, lambda: _show_calibration(call, calibration, wanted, show, all_parts))
-
-
-def _show_calibration(call: Call, calibration: Calibration, wanted: Sequence[str], cases: int, all_parts: bool) -> None:
     query = call.query_parts()
     # The estimate of a feature that the query gives is only that value again. One of weight 0 is usually a row number.
-    dull = {*query, *(name for name, feature in call.book.schema.features.items() if not feature.weight)}
+    dull = {*query, *(name for name, feature in schema.features.items() if not feature.weight)}
     names = wanted or [name for name in calibration.stats if name not in dull]
+    interval = f"{call.arguments['coverage'] * 100:g}% interval"
+    call.show(calibration, lambda: _show_calibration(calibration, query, names, interval, show, all_parts))
+
+
+def _show_calibration(
+    calibration: Calibration,
+    query: Mapping[str, Any],
+    names: Sequence[str],
+    interval: str,
+    cases: int | None,
+    all_parts: bool,
+) -> None:
     if not calibration.count and not any(name in calibration.stats for name in names):
         notes = () if calibration.stats else calibration.notes
         draw(text("No case matches, so there is nothing to estimate from."), *note_lines(notes))
@@ -100,8 +109,7 @@ def _show_calibration(call: Call, calibration: Calibration, wanted: Sequence[str
         summary += f", with {calibration.success_rate:.0%} success"
     blocks: list[RenderableType] = [text(f"{summary}:"), ""]
     if names:
-        interval = f">{call.arguments['coverage'] * 100:g}% interval"
-        headers = ["", ">estimate", interval, ">median", ">range seen", ">cases"]
+        headers = ["", ">estimate", f">{interval}", ">median", ">range seen", ">cases"]
         blocks.append(table(headers, [_estimate_row(name, calibration) for name in names]))
     else:
         blocks.append(text("No number is left to estimate. Name one with --result NAME."))
@@ -221,10 +229,36 @@ def _plan_row(match: Match) -> list[object]:
 
 
 @presenter()
+def suggest(call: Call, show: Show = 1, all_parts: AllParts = False) -> None:
+    suggestion = call.run()
+    call.show(suggestion, lambda: show_suggestion(suggestion, call.query_parts(), show, all_parts))
+
+
+@presenter()
+def questions(call: Call) -> None:
+    found = call.run()
+    call.show(found, lambda: show_questions(found))
+
+
+@presenter()
 def explain(call: Call, all_parts: AllParts = False) -> None:
     answer = call.run()
     query = {PROBLEM: answer.query.get(PROBLEM), **answer.query.get("features", {})}
     if isinstance(answer, Routing):
         call.show(answer, lambda: _show_routing(answer, query, None, all_parts, is_logged=True))
+    elif isinstance(answer, Explanation) and answer.answer is not None:
+        call.show(answer, lambda: _show_explanation(answer, query, all_parts))
     else:
         call.show(answer, lambda: _show_retrieval(answer, query, all_parts, is_logged=True))
+
+
+def _show_explanation(explanation: Explanation, query: Mapping[str, Any], all_parts: bool) -> None:
+    match answer := explanation.answer:
+        case Suggestion():
+            show_suggestion(answer, query, None, all_parts)
+        case Plan():
+            show_plan(answer)
+        case Calibration():
+            names = [name for name in answer.stats if name not in query]
+            _show_calibration(answer, query, names, "interval", None, all_parts)
+    draw("", text(f"{type(answer).__name__} {explanation.id} at {format_value(explanation.at)}", "dim"))

@@ -1,4 +1,4 @@
-"""The page for trying a query, with all four answers to it, and the pages of past decisions."""
+"""The page for trying a query, with every answer to it, and the pages of past decisions."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,18 @@ from typing import Any
 
 from starlette.responses import Response
 
-from caselore import Calibration, Casebook, Entry, InputError, NotFoundError, Routing, admin
+from caselore import (
+    Calibration,
+    Casebook,
+    Entry,
+    Explanation,
+    InputError,
+    NotFoundError,
+    Plan,
+    Routing,
+    Suggestion,
+    admin,
+)
 from caselore.cases.format import format_value
 from caselore.cases.parser import Parser
 from caselore.http.console import forms
@@ -18,7 +29,14 @@ _MAX_MATCHES = 50
 _MAX_ESTIMATES = 6
 # Common proxies refuse a longer address.
 _MAX_URL_CHARS = 8000
-_DECISION_KINDS = {"routing": "Routing", "retrieval": "Retrieval", "calibration": "Estimate", "plan": "Plan"}
+_DECISION_KINDS = {
+    "routing": "Routing",
+    "retrieval": "Retrieval",
+    "calibration": "Estimate",
+    "plan": "Plan",
+    "suggestion": "Suggestion",
+    "questions": "Questions",
+}
 
 
 def query_page(visit: Visit) -> Response:
@@ -36,7 +54,7 @@ def query_page(visit: Visit) -> Response:
         {"name": name, "hint": feature.traits.hint, "choices": parser.choices(name)[: forms.MAX_CHOICES]}
         for name, feature in book.schema.features.items()
     ]
-    options = [form.get("as_of"), form.get("k"), form.get("candidates"), forms.filled_fields(form, "cost."), filters]
+    options = [*map(form.get, ("as_of", "k", "candidates", "feature")), forms.filled_fields(form, "cost."), filters]
     # The empty page offers the newest case to start from.
     newest = () if result else book.retrieve(k=1, track=False).matches
     return visit.render(
@@ -45,6 +63,11 @@ def query_page(visit: Visit) -> Response:
         filters=filters,
         fields=forms.filter_fields(book),
         inputs=inputs,
+        categories=[
+            name
+            for name, feature in book.schema.features.items()
+            if feature.traits.labels and not feature.traits.listed
+        ],
         has_options=any(options),
         example=newest[0].case if newest else None,
         **result,
@@ -52,7 +75,7 @@ def query_page(visit: Visit) -> Response:
 
 
 def _answer(book: Casebook, form: Form, parser: Parser, where: dict[str, Any]) -> dict[str, Any]:
-    """Retrieve, estimate, route and plan for the query in a form, without logging any of it."""
+    """Retrieve, suggest, estimate, route and plan for the query in a form, without logging any of it."""
     fields = forms.filled_fields(form)
     query: dict[str, Any] = {name: fields.get(name) for name in ("problem", "like", "as_of")}
     query |= {"features": forms.parse_features(form, book.schema, parser), "where": where, "track": False}
@@ -66,6 +89,12 @@ def _answer(book: Casebook, form: Form, parser: Parser, where: dict[str, Any]) -
     estimates = list(_estimates(book, calibration))
     notes = [*retrieval.notes, *(calibration.notes if estimates else ()), *(plan.notes if plan.steps else ())]
     lacking = [] if estimates else ["There is no estimate, since no outcome in scope has a result such as a cost."]
+    target = fields.get("feature", "").strip() or None
+    suggestion, questions = book.suggest(**query, feature=target), book.questions(**query, feature=target)
+    if suggestion.options:
+        notes += suggestion.notes
+    else:
+        lacking.append(f"There is no suggestion. {suggestion.notes[0]}")
     routing = None
     try:
         routing = book.route(**query, candidates=candidates, costs=costs)
@@ -78,6 +107,8 @@ def _answer(book: Casebook, form: Form, parser: Parser, where: dict[str, Any]) -
         lacking.append("There is no plan, since no case in scope has steps to follow.")
     return {
         "matches": retrieval.matches,
+        "suggestion": suggestion,
+        "questions": questions,
         "estimates": estimates,
         "routing": routing,
         "plan": plan,
@@ -121,8 +152,12 @@ def decision_page(visit: Visit) -> Response:
     if fields and isinstance(decision, Routing):
         fields |= {f"cost.{name}": repr(cost) for name, cost in decision.costs.items()}
     ask_again_url = visit.url("query", **fields)
+    answer = decision.answer if isinstance(decision, Explanation) else None
     return visit.render(
         "decision",
+        suggestion=answer if isinstance(answer, Suggestion) else None,
+        plan=answer if isinstance(answer, Plan) else None,
+        estimates=list(_estimates(visit.book, answer)) if isinstance(answer, Calibration) else None,
         decision=decision,
         is_routing=isinstance(decision, Routing),
         matches=decision.precedents if isinstance(decision, Routing) else decision.matches,

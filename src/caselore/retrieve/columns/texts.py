@@ -40,6 +40,8 @@ _DENSE_SPEEDUP = 150
 _MAX_DENSE_CELLS, _SPARSE_BATCH = 1 << 23, 1 << 20
 # A sum in single precision can be this far from 1 for the same text.
 _SINGLE_ROUNDING = 1e-5
+# How many of a text's terms are kept in order. The start of a long text nearly always says what it is about.
+OPENING_TERMS = 100
 # A term's rows, its credit in each, and its weight in the query.
 _Credit = tuple[Array, Array, float]
 
@@ -118,6 +120,10 @@ class TextColumn(TokenColumn):
             GrowableArray(np.int32),
         )
         self.adds_length = GrowableArray(np.bool_)
+        # Each text's first terms in order, end to end, and a digest that texts of the same wording share.
+        self.openings, self.opening_bounds = GrowableArray(np.int32), GrowableArray(np.int64)
+        self.opening_bounds.extend([0])
+        self.wordings = GrowableArray(np.int64)
 
     def extend(self, values: Sequence[Any]) -> None:
         texts = [value or "" for value in values]
@@ -129,6 +135,10 @@ class TextColumn(TokenColumn):
         first, (codes, bounds) = len(self.sizes.data), self._encode(texts)
         terms = np.diff(bounds)
         self.sizes.extend(np.where(terms, self._add_postings(self.postings, first, codes, terms), -1))
+        is_opening = np.arange(len(codes)) - bounds[:-1].repeat(terms) < OPENING_TERMS
+        self.opening_bounds.extend(len(self.openings.data) + np.minimum(terms, OPENING_TERMS).cumsum())
+        self.openings.extend(codes[is_opening])
+        self.wordings.extend([digest(tokenize.wording(text)) if text else 0 for text in texts])
         cuts = [(row, start) for row, count in enumerate(terms.tolist()) for start in tokenize.passage_starts(count)]
         if cuts:
             rows, starts = np.transpose(cuts)
@@ -384,10 +394,20 @@ class EmbeddedTextColumn(TextColumn):
         if not self.usable():
             return dense_scores(keywords)
         matrix, places = self.numbers.data.reshape(-1, len(self.model.data)), self._coverage()[0]
+        cosines = np.maximum.reduceat(matrix @ self.query_vector(value), self.starts.data)
+        blended = (1 - EMBEDDING_WEIGHT) * keywords + EMBEDDING_WEIGHT * cosines[places].clip(0, 1)
+        return dense_scores(np.where((places < 0) | (keywords == 1), keywords, blended))
+
+    def query_vector(self, value: str) -> Array:
+        """The unit vector of a query's text, for a column that is `usable`."""
+        matrix = self.numbers.data.reshape(-1, len(self.model.data))
         # A stored text needs no model, which keeps tuning and `like` quick.
         stored = self._places(np.array([digest(value)]))[0]
         start, end, *_ = *self.starts.data[max(stored, 0) : stored + 2], len(matrix)
         query = (self.embedder().query(value) if stored < 0 else matrix[start:end]).sum(axis=0)
-        cosines = np.maximum.reduceat(matrix @ (query / max(np.linalg.norm(query), 1e-30)), self.starts.data)
-        blended = (1 - EMBEDDING_WEIGHT) * keywords + EMBEDDING_WEIGHT * cosines[places].clip(0, 1)
-        return dense_scores(np.where((places < 0) | (keywords == 1), keywords, blended))
+        return np.asarray(query / max(np.linalg.norm(query), 1e-30))
+
+    def first_vectors(self, rows: Array) -> Array:
+        """The vector of each row's first passage, or zeros if it has none, for a column that is `usable`."""
+        matrix, places = self.numbers.data.reshape(-1, len(self.model.data)), self._coverage()[0][rows]
+        return np.asarray(matrix[self.starts.data[places]] * (places >= 0)[:, None])
