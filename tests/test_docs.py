@@ -116,6 +116,8 @@ def test_every_public_parameter_and_field_is_explained():
         if not re.fullmatch(r"[\w.]+(\(\))?", path):
             continue
         thing = pkgutil.resolve_name(path.removesuffix("()"))
+        if path.endswith("()") and inspect.ismodule(thing):  # A function that has its module's name.
+            thing = getattr(thing, thing.__name__.rpartition(".")[2])
         if path.endswith("()"):
             names = [re.sub(r"^\d+:|=$", "", part) for part in parts]
         elif dataclasses.is_dataclass(thing):

@@ -3,7 +3,24 @@
 from caselore.attempts import Attempt
 from caselore.casebook import Casebook
 from caselore.cases.errors import CaseloreError, InputError, MissingExtraError, NotFoundError, StoreError
-from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Traits, Vector
+from caselore.cases.features import (
+    Category,
+    Date,
+    Feature,
+    Graph,
+    Location,
+    Number,
+    Ordinal,
+    Paths,
+    Sequence,
+    Series,
+    Set,
+    Taxonomy,
+    Text,
+    Traits,
+    Vector,
+)
+from caselore.cases.frames import to_frame
 from caselore.cases.records import Case, Feedback, Outcome, Step
 from caselore.cases.results import Entry, Match, Part, Retrieval
 from caselore.cases.schema import Schema
@@ -38,8 +55,10 @@ __all__ = [
     "Explanation",
     "Feature",
     "Feedback",
+    "Graph",
     "InputError",
     "Lesson",
+    "Location",
     "Lore",
     "Match",
     "MissingExtraError",
@@ -47,6 +66,7 @@ __all__ = [
     "NotFoundError",
     "Number",
     "Option",
+    "Ordinal",
     "Outcome",
     "Part",
     "Paths",
@@ -58,12 +78,14 @@ __all__ = [
     "RuleChange",
     "Schema",
     "Sequence",
+    "Series",
     "Set",
     "Signal",
     "Stat",
     "Step",
     "StoreError",
     "Suggestion",
+    "Taxonomy",
     "Text",
     "Traits",
     "Tuned",
@@ -71,4 +93,5 @@ __all__ = [
     "Usage",
     "Vector",
     "open",
+    "to_frame",
 ]

@@ -123,6 +123,8 @@ class Casebook:
         Returns:
             How many cases were given.
         """
+        if fit := getattr(records, "_for_casebook", None):
+            records = fit(self)
         count = cases.retain_records(self._book, records, JOBS)
         if embed:
             self.embed()

@@ -12,7 +12,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import caselore
-from caselore import Case, Category, Date, Feature, Number, Paths, Schema, Sequence, Set, Text, Vector
+from caselore import (
+    Case,
+    Category,
+    Date,
+    Feature,
+    Graph,
+    Location,
+    Number,
+    Ordinal,
+    Paths,
+    Schema,
+    Sequence,
+    Series,
+    Set,
+    Taxonomy,
+    Text,
+    Vector,
+)
 from caselore.cases import tokenize
 from caselore.cases.features import Rarity
 from caselore.cases.features.text import MAX_COUNTED_LENGTH
@@ -62,6 +79,15 @@ def vector(chance):
     return [chance.choice([-1, 1, 0.3]), chance.choice([0, 1, 2]), chance.choice([0, -2.5, 1e6])]
 
 
+def place(chance):
+    return [chance.choice([-90, 0, 52.5, 52.5001, 90]), chance.choice([-180, 0, 13.4, 179.9])]
+
+
+def graph(chance):
+    nodes = {str(node): chance.choice("ab") for node in range(chance.randint(1, 4))}
+    return {"nodes": nodes, "edges": [chance.choices(list(nodes), k=2) for _ in range(chance.randrange(4))]}
+
+
 def one_of(options):
     return lambda chance: chance.choice(options)
 
@@ -83,6 +109,12 @@ KINDS = {
     "text": (Text, {}, text),
     "long text": (Text, {}, long_text),
     "vector": (Vector, {}, vector),
+    "ordinal": (Ordinal, {"levels": ["low", 2, "high", True]}, one_of(["low", 2.0, "high", True])),
+    "taxonomy": (Taxonomy, {}, one_of(["a", "a/b", "a / b/c", "a/d", "b/a", "é/漏"])),
+    "tree": (Taxonomy, {"tree": {"a": {"b": ["c", "d"]}, "e": None}}, one_of("abcde")),
+    **{f"location {curve}": (Location, {"curve": curve, "scale": 3000}, place) for curve in CURVES},
+    "series": (Series, {"scale": 5}, lambda chance: [number(chance) for _ in range(chance.randint(1, 6))]),
+    "graph": (Graph, {}, graph),
     "own": (Initial, {}, one_of(["ab", "ac", "b"])),
 }
 

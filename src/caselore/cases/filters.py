@@ -112,7 +112,15 @@ def parse(where: Any, schema: Schema, owner: str) -> tuple[Condition, ...]:
             if isinstance(test, Mapping) and not test:
                 raise InputError("give a value or an operator.")
             for kind, operand in test.items() if isinstance(test, Mapping) else [("eq", test)]:
-                conditions.append(_condition(target, kind, validation.json_value(operand, "the value")))
+                value = validation.json_value(operand, "the value")
+                if target.source == "feature" and kind not in ORDERINGS:
+                    as_stored = schema.features[target.name].as_stored
+                    value = (
+                        list(map(as_stored, value))
+                        if kind in LIST_OPERATORS and type(value) is list
+                        else as_stored(value)
+                    )
+                conditions.append(_condition(target, kind, value))
         except ValueError as error:
             raise InputError(f"Filter on {quote(name)}: {error}") from None
     return tuple(conditions)

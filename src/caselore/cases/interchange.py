@@ -162,6 +162,11 @@ def content_id(record: CaseRecord) -> str:
     return blake2b(validation.encode_json(identity, canonical=True), digest_size=8).hexdigest()
 
 
+def numbered_id(case_id: str, occurrence: int) -> str:
+    """The id of one of several records that would share it, counted from 1, so that they stay separate cases."""
+    return case_id if occurrence == 1 else f"{case_id}-{occurrence}"
+
+
 def export_record(
     entry: Entry, status_at: datetime, feedback: Iterable[Feedback], citations: Iterable[Citation]
 ) -> dict[str, Any]:

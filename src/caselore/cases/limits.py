@@ -25,3 +25,4 @@ SHEET_CELLS = 20_000_000
 SCHEMA_BYTES = 4_000_000
 # JSON that is not one value a line is held in memory whole.
 DOCUMENT_CHARS = 256_000_000
+YAML_BYTES = 4_000_000

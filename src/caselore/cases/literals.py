@@ -270,6 +270,23 @@ def date_order_of(text: str) -> str | None:
     return "" if day_first == month_first else AMBIGUOUS
 
 
+# Durations
+
+_DURATION = re.compile(r"(?:(\d{1,9}) days?,? )?(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,9})?))?", re.ASCII)
+
+
+def read_hours(text: str) -> float | None:
+    """The hours in a length of time as spreadsheets, Python and pandas write one, if `text` is that.
+
+    >>> read_hours("1:30"), read_hours("1 day, 6:00:00")
+    (1.5, 30.0)
+    """
+    if not (match := _DURATION.fullmatch(text)):
+        return None
+    days, hours, minutes, seconds = map(float, match.groups("0"))
+    return float(f"{24 * days + hours + minutes / 60 + seconds / 3600:.12g}")
+
+
 # Yes and no
 
 BOOLEANS = {"yes": True, "true": True, "y": True, "no": False, "false": False, "n": False}

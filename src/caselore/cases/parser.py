@@ -126,7 +126,8 @@ class Parser:
         if name not in self._labels:
             feature = self._features.get(name)
             has_labels = feature.traits.labels if feature else name.startswith(_META) or name in (_AGENT, _ACTION)
-            self._labels[name] = list(self._book.values(name)) if has_labels else []
+            listed = feature.allowed_labels if feature else ()
+            self._labels[name] = list(listed or (self._book.values(name) if has_labels else ()))
         return self._labels[name]
 
     def spellings(self) -> dict[str, list[Any]]:

@@ -38,6 +38,8 @@ def build_query(
     for name in validation.mapping(features, "features").keys() - schema.features.keys():
         schema.check({name: None}, owner)
     checked = {name: value for name, value in checked.items() if type(value) is not str or value.strip()}
+    known = schema.features
+    checked = {name: known[name].as_stored(value) for name, value in checked.items()}
     schema.check(checked, owner)
     if problem is not None:
         problem = validation.text(problem, PROBLEM)

@@ -23,6 +23,21 @@ class Value:
         """This value as JSON types, as the command line and the HTTP API give it."""
         return {name: _as_json(getattr(self, name)) for name in field_names(self.__class__)}
 
+    def to_frame(self, library: str = "pandas") -> Any:
+        """This value as a data frame, as `caselore.to_frame` describes.
+
+        Args:
+            library: "pandas", "polars" or "pyarrow".
+        """
+        from caselore.cases.frames import to_frame
+
+        return to_frame(self, library)
+
+    def _repr_html_(self) -> str | None:
+        from caselore.cases.notebook import to_html
+
+        return to_html(self)
+
 
 def _as_json(value: Any) -> Any:
     if isinstance(value, Value):
@@ -87,11 +102,6 @@ def checked_record(kind: type[B], get: Callable[[str], Any]) -> B:
     record = object.__new__(kind)
     record._fill(get)
     return record
-
-
-def as_record(kind: type[R], raw: Any) -> R:
-    """`raw` as a record, whether it is one already or a mapping of its fields."""
-    return kind._coerce(raw)
 
 
 def as_records(kind: type[R], raw: Iterable[Any] | None, what: str) -> list[R]:

@@ -1,7 +1,7 @@
 """A casebook's schema: which features its cases have, how each is compared, and its inference from records."""
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +9,16 @@ from typing import Any
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, closest_name, did_you_mean, quote
 from caselore.cases.features import Feature, Text, Unregistered, feature_from_dict, infer_feature, redeclare
-from caselore.cases.records import Case
+from caselore.cases.features.graphs import looks_like_graph
+from caselore.cases.records import Case, field_names
 
 PROBLEM = "problem"
 # Filters use these to reach a case's meta and its own fields.
 RESERVED_PREFIXES = ("meta.", "case.")
 # How many of a feature's values inference looks at.
 _SAMPLE_SIZE = 2000
+_MAX_DOTS = 6
+_OWN_FIELDS = {*field_names(Case), "outcomes", "feedback", "citations", "agent", "success"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Schema:
                 raise InputError(f"{quote(name)} cannot name a feature, because queries use it for something else.")
             if not isinstance(feature, Feature) or type(feature) is Feature:
                 raise InputError(f"Feature {quote(name)} must be a type such as Category(), not {quote(feature)}.")
-            if isinstance(feature, Text) and feature.memory is not None:
+            if feature.traits.text and getattr(feature, "memory", None) is not None:
                 raise InputError(f"Feature {quote(name)} cannot have a memory. Give it to the schema's problem.")
         # Not a subclass either: a process that had not registered it could not open the casebook.
         if type(self.problem) is not Text:
@@ -60,7 +63,8 @@ class Schema:
         """Choose a type and a scale for each feature of some cases.
 
         Args:
-            records: `Case` objects, or mappings with their features under "features".
+            records: `Case` objects, mappings with their features under "features", or flat mappings, in which
+                every key is a feature but those of a case's own fields, such as "id" and "problem".
 
         Returns:
             The schema. A feature that is the same in every case, or that only numbers them, has weight 0.
@@ -158,10 +162,7 @@ def infer_features(records: Iterable[Any]) -> dict[str, Feature]:
     for record in validation.iterable(records, "records"):
         if type(record) is not dict and not isinstance(record, Case | Mapping):
             raise InputError(f"A record must be a Case or a mapping, not {quote(record)}.")
-        features = (
-            record.features if isinstance(record, Case) else validation.mapping(record.get("features"), "features")
-        )
-        for name, value in features.items():
+        for name, value in _features_of(record).items():
             if value is None:
                 continue
             count = seen[name] = seen.get(name, 0) + 1
@@ -172,3 +173,36 @@ def infer_features(records: Iterable[Any]) -> dict[str, Feature]:
         if len(seen) > limits.FEATURES:
             raise InputError(f"The records have more than {limits.FEATURES:,} features, which is the limit.")
     return {name: infer_feature(validation.name(name, "A feature's name"), sample) for name, sample in samples.items()}
+
+
+def _features_of(record: Case | Mapping[str, Any]) -> Mapping[str, Any]:
+    if isinstance(record, Case):
+        return record.features
+    if "features" in record or "caselore" in record:
+        return validation.mapping(record.get("features"), "features")
+    return flatten({name: value for name, value in record.items() if name not in _OWN_FIELDS and not _is_nan(value)})
+
+
+def flatten(record: Mapping[str, Any], keep_whole: Container[str] = (), prefix: str = "") -> dict[str, Any]:
+    """A record with the fields of its nested records under dotted names, such as "request.method".
+
+    A graph stays whole, and so does a record that is nested deeply or whose name is in `keep_whole`.
+    """
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        name = f"{prefix}{key}"
+        if (
+            type(value) is dict
+            and name not in keep_whole
+            and name.count(".") < _MAX_DOTS
+            and not looks_like_graph(value)
+        ):
+            flat |= flatten(value, keep_whole, f"{name}.")
+        else:
+            flat[name] = value
+    return flat
+
+
+def _is_nan(value: Any) -> bool:
+    """A data frame's records have NaN for a missing value."""
+    return isinstance(value, float) and value != value

@@ -132,6 +132,7 @@ class FileOptions:
     date: Annotated[str | None, _column("Its column of when each case arose.")] = None
     agent: Annotated[str | None, _column("Its column of who did the work.")] = None
     success: Annotated[str | None, _column("Its column of whether that worked.")] = None
+    activity: Annotated[str | None, _column("In an event log, its column of activities.")] = None
     results: Annotated[list[str] | None, _column("A number to estimate, such as cost. Repeatable.", "--result")] = None
     meta: Annotated[list[str] | None, _column("A column to filter on but not score. Repeatable.")] = None
     ignore: Annotated[list[str] | None, _column("A column to drop. Repeatable.")] = None
@@ -147,7 +148,11 @@ class FileOptions:
     encoding: Annotated[str | None, Option(metavar="NAME", help="The file's encoding, such as cp1252.")] = None
     delimiter: Annotated[str | None, Option(metavar="MARK", help='What separates the cells, or "tab".')] = None
     sheet: Annotated[str | None, Option(metavar="SHEET", help="A workbook's sheet, by name or position.")] = None
-    format: Annotated[str | None, Option(metavar="FORMAT", help="csv, tsv, jsonl, xlsx, xls or ods.")] = None
+    format: Annotated[str | None, Option(metavar="FORMAT", help="Such as csv, xlsx, jsonl, parquet, xes or runs.")] = (
+        None
+    )
+    no_redact: Annotated[bool, Option(help="In agents' runs, keep what looks like a credential.")] = False
+    no_capture: Annotated[bool, Option(help="In agents' runs, drop the arguments and results of steps.")] = False
 
     def given_flags(self) -> list[str]:
         """The flags that were used."""
@@ -158,12 +163,14 @@ class FileOptions:
         from caselore.files import read
 
         arguments: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        arguments |= {"redact": not arguments.pop("no_redact"), "capture": not arguments.pop("no_capture")}
         arguments["types"] = parse_pairs(self.types, "--type")
         arguments["weights"] = parse_numbers(self.weights, "--weight")
         if into is not None:
             arguments |= {"known": into.schema, "known_roles": known_roles(into), "spellings": Parser(into).spellings()}
         with progress_bar("Examining") as report:
-            return read(path, progress=report, **arguments)
+            source = read(path, progress=report, **arguments)
+            return source if into is None else source._for_casebook(into)
 
     def store(self, checked: admin.Import, source: "Source", book: Casebook) -> None:
         """Store a file's checked cases. The roles and units of its columns are kept for later imports."""

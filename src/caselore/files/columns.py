@@ -1,34 +1,28 @@
-"""A table's columns: the role of each, the feature type that its cells show, and how they become values."""
+"""A table's columns: the feature type that the cells of each show, and how they become values."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from caselore.cases import literals
-from caselore.cases.errors import Argument, InputError, Message, quote
+from caselore.cases.errors import InputError
 from caselore.cases.features import Category, Date, Feature, Number, Set, feature_from_dict, infer_feature
+from caselore.cases.features.graphs import looks_like_graph
 from caselore.cases.literals import BOOLEANS, MISSING, Notation, fold, name_key
-from caselore.files.options import SINGLE_ROLES, Options, find_column, role_argument
-from caselore.files.streams import Stream
 from caselore.files.values import MAX_LABEL_CHARS, PLACEHOLDERS, TYPED, Profile, classify, json_in, to_members, to_text
 
 # Turns a cell that is not empty into its value, or into None if it means "missing".
 Converter = Callable[[str], Any]
 
-# The fields of an outcome that only caselore's own CSV has columns for.
-OUTCOME_FIELDS = ("note", "key", "at", "exception")
-# And those of a case.
-CASE_FIELDS = ("plan", "status", "reason", "superseded_by", "status_at")
-
-_ROLE_BY_NAME = {name: name for name in ("id", "problem", "solution", "agent", "success")} | {"created at": "date"}
-_ROLE_BY_PREFIX = {"result.": "result", "meta.": "meta", "feature.": "feature"}
-_EXPORTED_ROLES = {f"case.{name}": name for name in CASE_FIELDS} | {f"outcome.{name}": name for name in OUTCOME_FIELDS}
-_PROBLEM_NAME = re.compile(r"(\w+ )?(description|title|summary)|desc|subject")
 _DATE_NAME = re.compile(r"^date\b|(?<!to )\bdate$|^created at$")
 _LIST_NAME = re.compile(r"(tags|labels|keywords|categories|skills|topics)$", re.IGNORECASE)
+_VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|release|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
+_VERSION = re.compile(r"v?\d{1,4}(?:\.\d{1,4}){0,3}")
+_DURATION_NAME = re.compile(r"duration|elapsed|spent|taken|hours|effort|length|downtime|runtime", re.IGNORECASE)
+_REMARK_NAME = re.compile(r"^(comments?|attachments?|log work|work notes)$", re.IGNORECASE)
 _ABSENT = MISSING | PLACEHOLDERS
 
 
@@ -45,6 +39,9 @@ class Column:
         date_order: Its date order, if that is known.
         stored: The labels that the casebook already has for it.
         exported: Whether it is from caselore's own CSV, where every cell says what it is and nothing is guessed.
+        is_lenient: Whether a program wrote it, so that an odd cell among numbers or dates is no slip.
+        is_version: Whether its cells are versions, which are not amounts: 3.10 is not 3.1.
+        is_duration: Whether its cells are lengths of time, which are read as hours.
     """
 
     header: str
@@ -55,10 +52,14 @@ class Column:
     date_order: str | None = None
     stored: Sequence[str] = ()
     exported: bool = False
+    is_lenient: bool = False
+    is_version: bool = False
+    is_duration: bool = False
 
     def infer_feature(self, kind: str | None) -> Feature:
         """The feature that suits the cells. If the caller named its `kind`, only the settings are inferred."""
         evident = kind or self._evident_kind()
+        # An ordinal has no levels yet, and reads its cells as labels.
         convert, sample = self.converter(feature_from_dict(evident) if evident else None), []
         for cell in self.profile.sample:
             with suppress(InputError):  # It is reported with its line when the rows are converted.
@@ -69,14 +70,58 @@ class Column:
             feature = infer_feature(self.name, values, kind)
             # The whole column has shown that it is not of dates, even if the sample is.
             is_false_date = feature.kind == Date.kind and not self.exported
+            is_identifier = feature.kind == Category.kind and evident == Number.kind and kind is None
+            if is_identifier and values and self.decimal != "," and not self.profile.unit:
+                return replace(feature, stored_as="number")  # type: ignore[call-arg]
             wanted = evident or (Category.kind if is_false_date else feature.kind)
-            return feature if feature.kind == wanted else infer_feature(self.name, values, wanted)
+            feature = feature if feature.kind == wanted else infer_feature(self.name, values, wanted)
+            return self._with_spelling(feature, values) if type(feature) is Category else feature
 
         try:
             return infer(sample)
         except InputError:
+            if kind and feature_from_dict(kind).traits.ordered and feature_from_dict(kind).traits.labels:
+                raise
             # Where the sample is at odds with itself, its first value sets the type and the odd row is named later.
             return infer(sample[:1])
+
+    def _with_spelling(self, feature: Category, values: list[Any]) -> Category:
+        """So that a query can give a label as the file does, or as the number that it looks like."""
+        if values and all(type(value) is bool for value in values):
+            return replace(feature, stored_as="boolean")
+        is_numeric = self.profile.kinds["number"] and all(type(value) is str for value in values)
+        return replace(feature, stored_as="text") if is_numeric and not self.exported else feature
+
+    def has_versions(self) -> bool:
+        """Whether it is named like a version and has dotted numbers, or has both 3.1 and 3.10 and little else."""
+        cells = {cell for cell in self.profile.sample if cell.lower() not in PLACEHOLDERS}
+        dotted = {cell for cell in cells if "." in cell and _VERSION.fullmatch(cell)}
+        if _VERSION_NAME.search(self.name):
+            return bool(dotted) and not self.exported
+        minors = [cell.partition(".")[2] for cell in dotted]
+        are_counted = dotted == cells and all(
+            minor.isdecimal() and int(minor) < 30 and minor == str(int(minor)) for minor in minors
+        )
+        return are_counted and any(f"{cell}0" in dotted for cell in dotted) and not self.exported
+
+    def has_durations(self, *, is_amount: bool) -> bool:
+        """Whether its cells are lengths of time. 9:30 is a time of day, unless the name or the role says otherwise."""
+        cells = [cell for cell in self.profile.sample if cell.lower() not in PLACEHOLDERS and cell[0] != TYPED]
+        if not cells or any(literals.read_hours(cell) is None for cell in cells):
+            return False
+        is_long = any("day" in cell or (literals.read_hours(cell) or 0) > 24 for cell in cells)
+        return is_amount or is_long or bool(_DURATION_NAME.search(self.name))
+
+    def holds_records(self) -> bool:
+        """Whether its cells are objects, or lists of objects or of paragraphs, which no feature type compares."""
+        values = [json_in(cell) for cell in self.profile.sample if cell[:2] in (f"{TYPED}[", f"{TYPED}{{")]
+        items = [item for value in values if isinstance(value, list) for item in value]
+        paragraphs = sum(isinstance(item, str) and len(item) > MAX_LABEL_CHARS // 2 for item in items)
+        is_remarks = (
+            self.is_lenient and bool(items) and (5 * paragraphs > len(items) or bool(_REMARK_NAME.search(self.name)))
+        )
+        has_objects = any(isinstance(value, dict) and not looks_like_graph(value) for value in values)
+        return is_remarks or has_objects or any(isinstance(item, list | dict) for item in items)
 
     def _evident_kind(self) -> str | None:
         """The feature type that the cells' spelling shows, or None where it takes their values to tell."""
@@ -84,6 +129,8 @@ class Column:
         spelled = {"number": Number.kind, "date": Date.kind}
         if self.exported:
             return next((spelled[kind] for kind in spelled if 0 < kinds[kind] == profile.filled), None)
+        if self.is_version or self.is_duration:
+            return Category.kind if self.is_version else Number.kind
         if kinds["code"] and not profile.convention("number"):
             return Category.kind if kinds["code"] + kinds["number"] == profile.filled else None
         if self.has_serial_dates():
@@ -91,7 +138,7 @@ class Column:
         if profile.unit:
             return Number.kind
         for kind in spelled:
-            if profile.is_mostly(kind):
+            if profile.is_mostly(kind) and (kinds[kind] == profile.filled or not self.is_lenient):
                 return spelled[kind]
         if kinds["list"] == profile.filled:
             return None
@@ -133,9 +180,10 @@ class Column:
             return self.text_converter()
         if traits.listed and not self.exported:
             return self._list_converter(feature)
-        if has_parser and not traits.labels and not traits.listed:
+        if feature.allowed_labels or (has_parser and not traits.labels and not traits.listed):
             return self._parsing_converter(feature)
-        return self.converter(None)
+        convert = self.converter(None)
+        return lambda cell: feature.as_stored(convert(cell))
 
     def meta_converter(self, kind: str | None) -> Converter:
         """Reads cells as the type that the caller named or that all of them show, and otherwise as labels."""
@@ -159,11 +207,15 @@ class Column:
 
     def _parsing_converter(self, feature: Feature) -> Converter:
         notation, json_notation = Notation(self.decimal, self.date_order), Notation(".", self.date_order)
-        unit = self.profile.unit if feature.traits.numeric else None
+        traits, labels = feature.traits, {fold(str(label)) for label in feature.allowed_labels}
+        unit = self.profile.unit if traits.numeric else None
 
         def convert(cell: str) -> Any:
-            if cell.lower() in _ABSENT:
+            cell = cell.removeprefix("'") if self.exported else cell
+            if not cell or (cell.lower() in _ABSENT and fold(cell) not in labels):
                 return None
+            if self.is_duration and traits.numeric and (hours := literals.read_hours(cell)) is not None:
+                return hours
             if cell[0] == TYPED:
                 return feature.from_text(cell[1:], json_notation)
             if unit and (quantity := literals.split_unit(cell))[1] == unit:
@@ -242,102 +294,3 @@ def _usual_spellings(counts: Counter[str], stored: Sequence[str]) -> dict[str, s
         if len(spelling) > 1:
             usual.setdefault(_spelling_key(spelling), spelling)
     return usual
-
-
-def feature_header(name: str) -> str:
-    """The header under which a feature is read back as that feature, and not given a role."""
-    key = name_key(name)
-    looks_like_role = key in _ROLE_BY_NAME or name in _EXPORTED_ROLES or key.startswith(tuple(_ROLE_BY_PREFIX))
-    return f"feature.{name}" if looks_like_role else name
-
-
-def assign_named_roles(columns: list[Column], options: Options, stream: Stream) -> None:
-    """Give each column the role that its prefix, the caller or an earlier import names."""
-    by_header = {column.header: column for column in columns}
-    for column in columns:
-        for prefix, role in _ROLE_BY_PREFIX.items():
-            if column.header.lower().startswith(prefix) and column.header[len(prefix) :].strip():
-                column.role, column.name = role, column.header[len(prefix) :]
-        if column.exported and column.header in _EXPORTED_ROLES:
-            column.role = _EXPORTED_ROLES[column.header]
-    named: dict[str, str] = {}
-    for role, name in options.roles:
-        column = by_header[find_column(name, by_header, role_argument(role), stream)]
-        if (other := named.setdefault(column.header, role)) != role:
-            message = Message("it is given to both ", role_argument(other), " and ", role_argument(role), ".")
-            raise stream.error(message, column=column.header)
-        column.role = "ignored" if role == "ignore" else role
-    unnamed = [column for column in columns if column.header not in named]
-    _assign_known_roles(unnamed, set(named.values()), options, stream)
-
-
-def _assign_known_roles(columns: list[Column], taken: set[str], options: Options, stream: Stream) -> None:
-    known = {name_key(name): role for name, role in options.known_roles.items()}
-    features = _feature_keys(options)
-    reused: list[str | Argument] = []
-    for column in columns:
-        role = known.get(key := name_key(column.header))
-        if role is None or column.exported or key in features or (role in SINGLE_ROLES and role in taken):
-            continue
-        column.role = "ignored" if role == "ignore" else role
-        taken.add(role)
-        reused += [" ", role_argument(role, column.header)]
-    if reused:
-        stream.note(Message("As the casebook has them, took", *reused, "."))
-
-
-def _feature_keys(options: Options) -> set[str]:
-    """The keys of the names that the caller or the casebook treats as features."""
-    return {name_key(name) for name in (*options.types, *options.weights, *options.declared_features())}
-
-
-def guess_roles(columns: list[Column], options: Options) -> dict[str, Column]:
-    """For each role that is still free, the column whose name suggests it."""
-    taken, features = {column.role for column in columns}, _feature_keys(options) - {"problem"}
-    free = [column for column in columns if column.role == "feature"]
-    guesses = {
-        role: column
-        for column in free
-        if (role := _ROLE_BY_NAME.get(name_key(column.header)))
-        and role not in taken
-        and (column.exported or name_key(column.header) not in features)
-    }
-    texts = [column for column in free if _PROBLEM_NAME.fullmatch(name_key(column.header))]
-    if len(texts) == 1 and "problem" not in {*taken, *guesses}:
-        (text,) = texts
-        if not text.exported and text.name == text.header and name_key(text.header) not in features:
-            guesses["problem"] = text
-    return guesses
-
-
-def assign_guessed_roles(guesses: dict[str, Column], stream: Stream) -> None:
-    """Give each column its guessed role, if its values fit that."""
-    assigned = []
-    for role, column in guesses.items():
-        if column.exported or _fits_role(column, role):
-            column.role = role
-            assigned.append(f"{quote(column.header)} as the {role}")
-        elif name_key(column.header) in _ROLE_BY_NAME:
-            reason = f"Column {quote(column.header)} is a feature, because not all of it reads as a {role}."
-            stream.note(Message(reason, " Pass ", role_argument(role), " to see which row does not."))
-    if assigned:
-        stream.note(f"Going by their names, took {', '.join(assigned)}.")
-
-
-def _fits_role(column: Column, role: str) -> bool:
-    profile = column.profile
-    if role == "date":
-        return profile.is_mostly("date") or column.has_serial_dates() or not profile.filled
-    if role == "problem" and name_key(column.header) != role:
-        # A title of single words, such as Mr and Dr, is a category.
-        return profile.is_mostly("text") and any(" " in cell or not cell.isascii() for cell in profile.sample)
-    if role != "success":
-        return True
-    # A few cells that do not fit are slips, to be reported with their lines rather than hidden in a feature.
-    misfits = 0
-    for cell in profile.sample:
-        try:
-            column.to_verdict(cell)
-        except InputError:
-            misfits += 1
-    return 10 * misfits <= len(profile.sample)

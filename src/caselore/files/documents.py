@@ -13,15 +13,19 @@ from caselore.files.streams import Progress, Stream
 OnFault = Callable[[int, str], object]
 
 _NOT_SPACE = re.compile(r"\S")
-_TOO_COMPLEX = "the JSON is nested too deeply, or holds a huge number"
+_TOO_COMPLEX = "the JSON is nested too deeply, or holds a huge number or bad Unicode"
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _INVALID = object()
 
 
-def read_values(stream: Stream, on_fault: OnFault, progress: Progress | None = None) -> Iterator[tuple[int, Any]]:
-    """Each top-level value with the line on which it starts. A file that is one array gives its items."""
+def read_values(stream: Stream, on_fault: OnFault, progress: Progress | None = None, errors: str = "strict") -> Iterator[tuple[int, Any]]:
+    """Each top-level value with the line on which it starts. A file that is one array gives its items.
+
+    Bad Unicode is a fault, unless `errors` is "replace".
+    """
     if _is_document(stream):
-        return _document_values(stream, on_fault, progress)
-    return _line_values(stream, on_fault, progress)
+        return _document_values(stream, on_fault, progress, errors)
+    return _line_values(stream, on_fault, progress, errors)
 
 
 def _is_document(stream: Stream) -> bool:
@@ -44,20 +48,27 @@ def _try_decode(text: str) -> Any:
         return _INVALID
 
 
-def _decode(text: str) -> Any:
+def _decode(text: str, errors: str = "replace") -> Any:
     try:
         return validation.decode_json(text)
     except ValueError:
         # The standard parser says where the fault is, and takes the NaN that pandas writes for a gap.
-        return json.loads(text)
+        return _without_surrogates(json.loads(text), text, errors)
 
 
-def _line_values(stream: Stream, on_fault: OnFault, progress: Progress | None) -> Iterator[tuple[int, Any]]:
+def _without_surrogates(value: Any, text: str, errors: str) -> Any:
+    """A writer that cuts text in the middle of an emoji leaves half of a pair, which no file or database can hold."""
+    if not _SURROGATE.search(text):
+        return value
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors=errors))
+
+
+def _line_values(stream: Stream, on_fault: OnFault, progress: Progress | None, errors: str) -> Iterator[tuple[int, Any]]:
     for line, text in enumerate(stream.lines(progress), 1):
         if not (text := text.strip()):
             continue
         try:
-            value = _decode(text)
+            value = _decode(text, errors)
         except json.JSONDecodeError as error:
             on_fault(line, f"not valid JSON at character {error.pos + 1} ({error.msg})")
         except (ValueError, RecursionError):
@@ -66,7 +77,7 @@ def _line_values(stream: Stream, on_fault: OnFault, progress: Progress | None) -
             yield line, value
 
 
-def _document_values(stream: Stream, on_fault: OnFault, progress: Progress | None) -> Iterator[tuple[int, Any]]:
+def _document_values(stream: Stream, on_fault: OnFault, progress: Progress | None, errors: str) -> Iterator[tuple[int, Any]]:
     text, decoder = stream.text(limits.DOCUMENT_CHARS), json.JSONDecoder()
     line, counted_to = 1, 0
 
@@ -82,6 +93,7 @@ def _document_values(stream: Stream, on_fault: OnFault, progress: Progress | Non
             continue
         try:
             value, end = decoder.raw_decode(text, position)
+            value = _without_surrogates(value, text[position:end], errors)
         except json.JSONDecodeError as error:
             on_fault(error.lineno, f"not valid JSON at character {error.colno} ({error.msg})")
             return

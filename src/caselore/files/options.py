@@ -15,7 +15,7 @@ from caselore.files import config
 from caselore.files.streams import Progress, Stream
 
 # The uses that a caller can give to a column. Only one column can have each of the first.
-SINGLE_ROLES = ("id", "problem", "solution", "date", "agent", "success")
+SINGLE_ROLES = ("id", "problem", "solution", "date", "agent", "success", "activity")
 ROLES = (*SINGLE_ROLES, "result", "meta", "ignore")
 
 

@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any
 
 from caselore.cases import validation
 from caselore.cases.capture import Capture
@@ -11,12 +14,13 @@ from caselore.cases.literals import DATE_ORDERS, DECIMAL_MARKS
 from caselore.cases.schema import Schema
 from caselore.files.formats import all_formats, detect_format
 from caselore.files.options import ROLES, Options, check_choice, check_delimiter, check_encoding, load_schema
+from caselore.files.reimport import fit_to_casebook
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | IO[Any] | Any,
     *,
     id: str | None = None,
     problem: str | None = None,
@@ -24,6 +28,7 @@ def read(
     date: str | None = None,
     agent: str | None = None,
     success: str | None = None,
+    activity: str | None = None,
     results: Iterable[str] | None = (),
     meta: Iterable[str] | None = (),
     ignore: Iterable[str] | None = (),
@@ -49,13 +54,16 @@ def read(
     with its tool calls as steps, and the arguments that name columns name a run's fields or a trace's attributes.
 
     Args:
-        path: The file, which may be gzipped; a folder of logs; or "-" for standard input.
+        path: The file, which may be gzipped; a folder of logs; "-" for standard input; an open file; a frame of
+            pandas, Polars or Arrow; or a list of records.
         id: The column of case ids. With none, each case gets its id from its content.
         problem: The column of problem text.
         solution: The column of what was done.
         date: The column of when each case arose.
         agent: The column of who did the work.
         success: The column of whether it worked: yes, no or a number from 0 to 1.
+        activity: In an event log, the column of what was done. `id` then names the column of cases, `date` that
+            of times and `agent` that of who acted. With the usual names, none of these is needed.
         results: Columns of numbers to estimate later, such as a cost.
         meta: Columns to keep and filter by, but not to score.
         ignore: Columns to leave out.
@@ -70,7 +78,8 @@ def read(
         encoding: The text's encoding, such as "cp1252". By default it is detected.
         delimiter: The character between cells, or "tab". By default it is detected.
         sheet: A workbook's sheet, by name or by position from 1. By default, the first visible one with a table.
-        format: "csv", "tsv", "jsonl", "xlsx", "xls", "ods" or "runs". By default it is detected.
+        format: "csv", "tsv", "xlsx", "xls", "ods", "parquet", "jsonl" (any JSON), "yaml", "xes" or "runs". By default
+            it is detected from the content.
         redact: For runs. True masks what looks like a credential, a function from text to text is applied as well,
             and False masks nothing.
         capture: For runs: whether steps keep their arguments, output and error.
@@ -84,6 +93,7 @@ def read(
             iteration reaches it.
     """
     single = {"id": id, "problem": problem, "solution": solution, "date": date, "agent": agent, "success": success}
+    single["activity"] = activity
     roles = [(role, validation.name(name, f"The {role} column")) for role, name in single.items() if name is not None]
     for role, names in (("result", results), ("meta", meta), ("ignore", ignore)):
         roles += [(role, name) for name in validation.names(names or (), f"The {role} column")]
@@ -116,14 +126,17 @@ def read(
         capture=Capture(redact, capture),
         progress=progress,
     )
-    stream = Stream(path, None if encoding is None else check_encoding(encoding))
+    stream = Stream(path, None if encoding is None else check_encoding(encoding), takes_objects=True)
     formats = all_formats()
     # A log may be written to at any moment. That is a fault only for the formats that read a file several times.
     stream.may_grow = True
     file_format = detect_format(stream, options) if format is None else formats[check_choice(format, "format", formats)]
     stream.may_grow = file_format.reads_once
-    if stream.is_folder and not file_format.reads_folders:
+    if stream.is_folder and file_format.takes != "folder":
         raise stream.error(f"this is a folder, which cannot be read as {file_format.name}. Name a file in it.")
+    if (stream.data is not None) != (file_format.takes == "object"):
+        raise stream.error(Message("it cannot be read with ", Argument("format", file_format.name), "."))
     if sheet is not None and not file_format.has_sheets:
         raise stream.error(Message(Argument("sheet"), " is for workbooks, and this is not one."))
-    return file_format.read(stream, options)
+    source = file_format.read(stream, options)
+    return replace(source, _fit=partial(fit_to_casebook, source, file_format.read, stream, options))

@@ -31,12 +31,20 @@ class Source:
     _records: Callable[[], Records] = field(repr=False)
     # The same records, sooner, for a caller that checks them anyway.
     _unchecked: Callable[[], Records] | None = field(default=None, repr=False)
-    _messages: tuple[str, ...] = field(init=False, repr=False)
+    # The records with their lines, if each is one row of a table.
+    _numbered: Callable[[], Iterator[tuple[int, dict[str, Any]]]] | None = field(default=None, repr=False)
+    # Gives the source as it is for one casebook, which may already hold some of its rows.
+    _fit: Callable[[Any], "Source"] | None = field(default=None, repr=False)
+    _messages: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         # Callers get plain strings, since some serializers refuse a subclass such as `Message`.
-        object.__setattr__(self, "_messages", self.notes)
+        object.__setattr__(self, "_messages", self._messages or self.notes)
         object.__setattr__(self, "notes", tuple(map(str, self.notes)))
+
+    def _for_casebook(self, book: Any) -> "Source":
+        """The cases under the ids that this casebook already has for them. See `reimport`."""
+        return self._fit(book) if self._fit else self
 
     def __iter__(self) -> Records:
         return self._records()

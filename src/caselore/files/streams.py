@@ -1,20 +1,21 @@
 """The bytes, encoding and lines of a file, whether it is plain, gzipped or piped in."""
 
 import codecs
+import copy
 import gzip
 import io
 import os
 import re
-import shutil
 import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
+from xml.parsers import expat
 
 from caselore.cases import limits
 from caselore.cases.errors import Argument, InputError, Message, quote
@@ -46,32 +47,74 @@ class Stream:
         size: Its bytes on disk.
         encoding: Its text's encoding, or None until that has been detected.
         is_folder: Whether it is a folder, which has no bytes of its own.
+        data: The table, if it is one in memory and no file.
+        unit: What errors count in it: a "line", a "row" or a "record".
+        derived_columns: The columns that were added to its table.
+        as_table: If its table was read as an event log, a column that would otherwise be a feature.
+        used_newer_rule: Whether `use_newer_rule` has said yes.
         may_grow: Whether it may change while it is read. Otherwise that is an error.
         notes: What its readers had to assume, for the user.
     """
 
-    def __init__(self, path: str | os.PathLike[str], encoding: str | None = None) -> None:
-        if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+    def __init__(self, path: Any, encoding: str | None = None, *, takes_objects: bool = False) -> None:
+        """With `takes_objects`, `path` may also be an open file, or a table in memory such as a data frame."""
+        is_path = isinstance(path, str | os.PathLike)
+        is_wrong = "\0" in str(path) if is_path else not takes_objects or path is None or isinstance(path, bytes | int)
+        if is_wrong:
             raise InputError(f"The file must be given as a path, not {quote(path)}.")
-        self.name = "standard input" if path == "-" else str(path)
-        self.path = Path(path)
-        self.encoding = encoding
-        self.notes: list[str] = []
-        self.is_folder = path != "-" and os.path.isdir(path)
-        self.may_grow = False
-        self._is_decodable = False
+        self.encoding, self.data, self.unit = encoding, None, "line"
+        self.is_folder = self.may_grow = self._is_decodable = False
+        self._start_reading(first_release=False)
+        if not is_path and not callable(getattr(type(path), "read", None)) and not hasattr(type(path), "__enter__"):
+            self.name, self.data, self.unit = (
+                "the records" if isinstance(path, list | tuple) else "the frame",
+                path,
+                "row",
+            )
+            return
+        own_name = path if is_path else getattr(path, "name", None)
+        self.name = (
+            "standard input"
+            if own_name == "-"
+            else str(own_name)
+            if isinstance(own_name, str | os.PathLike)
+            else "the file"
+        )
         with self._translate_errors():
-            if path == "-":
-                self._spool(sys.stdin.buffer)
-            elif not self.is_folder and not self.path.is_file():
-                with self.path.open("rb") as pipe:
-                    self._spool(pipe)
+            if not is_path or path == "-":
+                self._spool(sys.stdin.buffer if is_path else path)
+            else:
+                self.path, self.is_folder = Path(path), os.path.isdir(path)
+                if not self.is_folder and not self.path.is_file():
+                    with self.path.open("rb") as pipe:
+                        self._spool(pipe)
             self._stamp = self._stat()
         self.size = self._stamp[0]
 
+    def _start_reading(self, *, first_release: bool) -> None:
+        self.notes: list[str] = []
+        self.derived_columns: Collection[str] = ()
+        self.as_table: str | None = None
+        self.used_newer_rule, self._first_release = False, first_release
+
+    def afresh(self, *, first_release: bool = False) -> "Stream":
+        """The same file, to be read once more. With `first_release`, by the rules that release had."""
+        again = copy.copy(self)
+        again._original = self  # type: ignore[attr-defined]  # It owns the copy of a pipe.
+        again._start_reading(first_release=first_release)
+        return again
+
+    def use_newer_rule(self) -> bool:
+        """Ask before applying a rule by which a file's cases differ from those that the first release read in it.
+
+        The ids of rows come from their content, so `reimport` must be able to read the file in that way too.
+        """
+        self.used_newer_rule = not self._first_release
+        return self.used_newer_rule
+
     def error(self, message: object, line: int | None = None, column: str | None = None) -> FileError:
         """The error for a fault at this place. `message` may be a text, a `Message` or another error."""
-        place = self.name + (f", line {line}" if line else "") + (f", column {quote(column)}" if column else "")
+        place = self.name + (f", {self.unit} {line}" if line else "") + (f", column {quote(column)}" if column else "")
         return FileError(Message(f"{place}: ", message))
 
     def note(self, note: str) -> None:
@@ -79,12 +122,18 @@ class Stream:
         if note not in self.notes:
             self.notes.append(note)
 
-    def _spool(self, pipe: IO[bytes]) -> None:
+    def _spool(self, pipe: IO[Any]) -> None:
         handle, name = tempfile.mkstemp(prefix="caselore-")
         self.path = Path(name)
         weakref.finalize(self, self.path.unlink, missing_ok=True)
-        with open(handle, "wb") as copy:
-            shutil.copyfileobj(pipe, copy)
+        with open(handle, "wb") as spool:
+            try:
+                while block := pipe.read(_BLOCK_BYTES):
+                    if isinstance(block, str):
+                        self.encoding, block = "utf-8", block.encode(errors="replace")
+                    spool.write(block)
+            except ValueError as error:  # It is closed, or was opened as text in the wrong encoding.
+                raise self.error(f"cannot be read: {error}.") from None
 
     def _stat(self) -> tuple[int, int]:
         status = self.path.stat()
@@ -178,6 +227,17 @@ class Stream:
                 yield "" if line == "\x1a" else line.lstrip("\ufeff")
         if progress:
             progress(self.size, self.size)
+
+
+def xml_parser(stream: Stream) -> "expat.XMLParserType":
+    """A streaming parser that refuses a document type, whose entities could fill any memory or read other files."""
+
+    def refuse(*declaration: object) -> None:
+        raise stream.error("the XML declares a document type or entities, which are not read. Remove its DOCTYPE.")
+
+    parser = expat.ParserCreate()
+    parser.StartDoctypeDeclHandler = parser.EntityDeclHandler = refuse
+    return parser
 
 
 def detect_encoding(blocks: Callable[[], Iterator[bytes]]) -> str:

@@ -12,22 +12,17 @@ from typing import Any
 from caselore.cases import interchange, limits, validation
 from caselore.cases.duplicate_ids import IdTable, clash_message
 from caselore.cases.errors import Argument, InputError, Message, quote
-from caselore.cases.features import Category, Date, Feature, Number
+from caselore.cases.features import Category, Date, Feature, Number, provisional
 from caselore.cases.literals import AmbiguousValueError, name_key
 from caselore.cases.schema import PROBLEM, RESERVED_PREFIXES, Schema
 from caselore.cases.times import to_utc
-from caselore.files.columns import (
-    OUTCOME_FIELDS,
-    Column,
-    Converter,
-    assign_guessed_roles,
-    assign_named_roles,
-    guess_roles,
-)
+from caselore.files.columns import Column, Converter
 from caselore.files.grid import Grid, Row
 from caselore.files.options import Options, find_column, role_argument
+from caselore.files.roles import OUTCOME_FIELDS, assign_guessed_roles, assign_named_roles, guess_roles
 from caselore.files.source import Source
 from caselore.files.streams import Stream
+from caselore.files.trackers import derive_ticket_columns
 from caselore.files.values import TYPED, Profile, json_in, shared_convention, to_text
 
 # A case, and the line of its row.
@@ -67,15 +62,20 @@ def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
         notes=tuple(stream.notes),
         units=table.units,
         _records=table.cases,
+        _numbered=None if table.further_attempts else table.convert_rows,
     )
 
 
 class _Table:
     def __init__(self, stream: Stream, grid: Grid, options: Options) -> None:
         self.stream, self.grid, self.options = stream, grid, options
+        is_tracker = derive_ticket_columns(grid, options, stream)
+        stream.derived_columns = grid.derived.keys()
         sample_size = max(256, min(8192, _SAMPLED_CELLS // len(grid.headers)))
         self.columns = [
-            Column(header=header, name=header, profile=Profile(sample_size), exported=grid.exported)
+            Column(
+                header=header, name=header, profile=Profile(sample_size), exported=grid.exported, is_lenient=is_tracker
+            )
             for header in grid.headers
         ]
         self.types = self._by_header(options.types, _TYPES)
@@ -128,6 +128,7 @@ class _Table:
             if key.role == "id" or key.exported:
                 raise self.stream.error(Message(clash_message(case_id, first, second), way_out), second, key.header)
             del guesses["id"]
+            key.role = "ignored" if key.header in self.grid.derived else key.role
             reason = f"Column {quote(key.header)} is not the id: lines {first} and {second} share {quote(case_id)}."
             self.stream.note(Message(reason, way_out))
 
@@ -151,10 +152,35 @@ class _Table:
         for column in self.columns:
             column.decimal = self.options.decimal or column.profile.convention("number") or decimal
             column.date_order = self.options.date_order or column.profile.convention("date") or order
+            if column.decimal is None and self.grid.delimiter == "," and column.profile.has_comma_thousands():
+                column.decimal = "."
+                advice = Message(" If they are decimals, pass ", Argument("decimal", ","), ".")
+                self.stream.note(Message(f"Read the commas in {quote(column.header)} as thousands separators.", advice))
+
+    def _settle_meaning(self, column: Column) -> None:
+        """Tell the columns that look like numbers but are versions, and those that look like times but are hours."""
+        if column.role not in ("feature", "meta", "result") or column.exported:
+            return
+        declared = self.options.declared_features().get(column.name)
+        kind = self.types.get(column.header, declared and declared.kind)
+        is_amount = column.role == "result" or kind == Number.kind
+        if (is_amount or not kind) and column.has_durations(is_amount=is_amount) and self.stream.use_newer_rule():
+            column.is_duration, self.units[column.name] = True, "h"
+            self.stream.note(f"Read {quote(column.header)} as lengths of time, in hours.")
+        elif column.role != "result" and column.has_versions():
+            if declared and is_amount:
+                self.stream.note(
+                    f"{quote(column.header)} looks like versions, but is stored as numbers, so 3.10 is 3.1."
+                )
+            column.is_version = not kind and self.stream.use_newer_rule()
+        elif column.role == "feature" and not kind and column.holds_records():
+            column.role = "meta"
+            self.stream.note(f"Kept {quote(column.header)} as meta, since no feature type compares what it holds.")
 
     def _choose_converters(self) -> Iterator[tuple[int, Column, Converter]]:
         """Each column that is kept, with its position and the function that reads its cells."""
         for index, column in enumerate(self.columns):
+            self._settle_meaning(column)
             if column.role != "feature":
                 convert, is_numeric = self._role_converter(column), column.role == "result"
             elif feature := self._feature(column):
@@ -174,8 +200,13 @@ class _Table:
         if has_type or column.header in self.weights:
             message = Message(_TYPES if has_type else _WEIGHTS, f" is for features, and this is the {role}.")
             raise self.stream.error(message, column=column.header)
-        self.read_as[column.header] = "created_at" if role == "date" else role
+        if role != "ignored" or column.header not in self.grid.derived:
+            self.read_as[column.header] = "created_at" if role == "date" else role
+        if role == "result" and not column.profile.sample and not column.exported:
+            self.stream.note(f"The result {quote(column.name)} is empty in every row.")
         match role:
+            case "plan" if not column.exported:
+                return json_in
             case "ignored":
                 return None
             case "meta":
@@ -215,12 +246,18 @@ class _Table:
                 raise self.stream.error(message, column=column.header)
             feature = None
         if feature is None and not column.profile.sample and not kind:
-            if column.header not in self.grid.unnamed:
+            # A key that is null in some records and nested in others has its values under dotted names.
+            is_nested = any(header.startswith(f"{column.header}.") for header in self.grid.headers)
+            if column.header not in self.grid.unnamed and not is_nested:
                 self.read_as[column.header] = "empty"
             return None
+        is_guess = feature is None and kind is None
+        if is_guess and (stated := self.grid.features.get(column.header)):
+            feature, kind = stated if stated.allowed_labels else None, stated.kind
         feature = feature or self._infer(column, kind)
         try:
-            return replace(feature, weight=self.weights[column.header]) if column.header in self.weights else feature
+            feature = replace(feature, weight=self.weights[column.header]) if column.header in self.weights else feature
+            return provisional(feature) if is_guess else feature
         except InputError as error:
             raise self.stream.error(error, column=column.header) from None
 
@@ -246,10 +283,10 @@ class _Table:
     # Converting the rows
 
     def cases(self) -> Iterator[dict[str, Any]]:
-        rows = self._convert_rows()
+        rows = self.convert_rows()
         return _merge_attempts(rows, self.stream) if self.further_attempts else (case for _, case in rows)
 
-    def _convert_rows(self) -> Iterator[_NumberedCase]:
+    def convert_rows(self) -> Iterator[_NumberedCase]:
         steps = [
             (index, column, convert, _TARGETS.get(column.role, _CASE), _field_name(column), dict[str, Any]())
             for index, column, convert in self.converters
@@ -284,9 +321,7 @@ class _Table:
             elif value is not None and column.role in ("id", "agent", "key"):
                 return validation.name(value, f"The {column.role}")
         except AmbiguousValueError as error:
-            one, other = (Argument(error.setting, choice) for choice in error.choices)
-            message = Message(error.readings, " Pass ", one, " or ", other)
-            raise self.stream.error(message, line, column.header) from None
+            raise self.stream.error(ask_for_setting(error), line, column.header) from None
         except (ValueError, TypeError) as error:
             raise self.stream.error(Message(error, self._way_out(column)), line, column.header) from None
         return value
@@ -310,11 +345,17 @@ class _Table:
         try:
             if is_large and len(validation.encode_json(case)) > limits.CASE_BYTES:
                 raise InputError(f"the row is over the limit of {limits.CASE_BYTES:,} bytes for a case.")
-            if is_large or not features or self.grid.exported:
+            if is_large or not features or self.grid.exported or "plan" in case or "status" in case:
                 interchange.parse(case)
         except InputError as error:
             raise self.stream.error(error, line) from None
         return case
+
+
+def ask_for_setting(error: AmbiguousValueError) -> Message:
+    """The message for a cell that has two readings, with the argument that settles it."""
+    one, other = (Argument(error.setting, choice) for choice in error.choices)
+    return Message(error.readings, " Pass ", one, " or ", other)
 
 
 def _field_name(column: Column) -> str:

@@ -7,6 +7,8 @@ that no guess about spelling is applied to it.
 import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from itertools import repeat
 from typing import Any
 
 from caselore.cases import literals, validation
@@ -34,6 +36,14 @@ def to_cell(value: Any) -> str:
     if type(value) is bool or (type(value) is int and abs(value) < 10**15):
         return str(value).lower()
     return TYPED + validation.encode_json(validation.json_value(value, "The value")).decode()
+
+
+def format_duration(duration: timedelta) -> str:
+    """A length of time as a cell. The days are written even if there are none, so that it is no time of day."""
+    if duration < timedelta(0):
+        return to_cell(duration / timedelta(hours=1))
+    clock = str(timedelta(seconds=duration.seconds, microseconds=duration.microseconds))
+    return f"{duration.days} days, {clock}"
 
 
 def json_in(cell: str) -> Any:
@@ -125,6 +135,14 @@ class Profile:
         """The decimal mark or date order that most cells of this kind show. The others are then reported as bad."""
         best = max(_CONVENTIONS[kind], key=lambda choice: self.conventions[kind, choice])
         return best if self.conventions[kind, best] else None
+
+    def has_comma_thousands(self) -> bool:
+        """Whether cells such as "1,200" stand beside whole numbers, so are unlikely to have three decimals."""
+        if not self.conventions["number", literals.AMBIGUOUS]:
+            return False
+        return any(map(is_plain_integer, map(str.strip, self.sample, repeat("£$€¥ ")))) and not any(
+            "." in cell for cell in self.sample
+        )
 
     def add(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         """Take in a batch of the column's cells, with the line of each."""

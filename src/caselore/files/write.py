@@ -24,8 +24,8 @@ def write(records: Iterable[Mapping[str, Any]], path: str | os.PathLike[str], *,
     Args:
         records: The mappings that `Casebook.export()` gives.
         path: The file, or "-" for standard output. A name that ends in .gz is gzipped.
-        format: "jsonl", "csv" or "tsv". By default, the one that the name shows, or else "jsonl". Only JSON Lines
-            keeps everything: a table has each case's latest outcome, and no feedback or citations.
+        format: "jsonl", "csv", "tsv" or "parquet". By default, the one that the name shows, or else "jsonl". Only JSON
+            Lines keeps everything: a table has each case's latest outcome, and no feedback or citations.
 
     Returns:
         The number of cases written.

@@ -11,9 +11,12 @@ from caselore.cases.features.base import (
     feature_from_dict,
     infer_feature,
     measure_of,
+    provisional,
     redeclare,
 )
 from caselore.cases.features.discrete import Category, Paths, Sequence, Set
+from caselore.cases.features.graphs import Graph
+from caselore.cases.features.hierarchies import Ordinal, Taxonomy
 from caselore.cases.features.measures import (
     CosineMeasure,
     DistanceMeasure,
@@ -24,6 +27,8 @@ from caselore.cases.features.measures import (
     Rarity,
 )
 from caselore.cases.features.numeric import Date, Number, Vector
+from caselore.cases.features.series import Series
+from caselore.cases.features.spatial import Location
 from caselore.cases.features.text import Text
 
 __all__ = [
@@ -32,15 +37,20 @@ __all__ = [
     "Date",
     "DistanceMeasure",
     "Feature",
+    "Graph",
     "KeywordMeasure",
     "LabelMeasure",
+    "Location",
     "Measure",
     "Number",
+    "Ordinal",
     "OverlapMeasure",
     "Paths",
     "Rarity",
     "Sequence",
+    "Series",
     "Set",
+    "Taxonomy",
     "Text",
     "Traits",
     "Unregistered",
@@ -49,5 +59,6 @@ __all__ = [
     "feature_from_dict",
     "infer_feature",
     "measure_of",
+    "provisional",
     "redeclare",
 ]

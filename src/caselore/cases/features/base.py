@@ -1,5 +1,6 @@
 """What every feature type has, the registry of types, and choosing one for some sample values."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -13,9 +14,9 @@ from caselore.cases.records import field_names
 _registry: dict[str, type["Feature"]] = {}
 
 # How well a type suits some sample values. Inference takes the built-in type that suits them best.
-UNSUITED, FALLBACK, SUITED, SPECIALIZED = range(4)
+UNSUITED, FALLBACK, SUITED, SPECIALIZED, CERTAIN = range(5)
 # A smaller sample cannot show that a feature is constant, or that it only numbers the cases.
-_MIN_SAMPLE_TO_IGNORE = 10
+MIN_SAMPLE_TO_IGNORE = 10
 UNKNOWN_NOTATION = Notation()
 
 
@@ -131,6 +132,19 @@ class Feature:
         """
         return float(validation.number(value, "the value"))
 
+    def as_stored(self, value: Any) -> Any:
+        """A value from a query or a filter, in the form in which it would be stored. By default, unchanged.
+
+        Args:
+            value: A JSON value that has not been checked yet.
+        """
+        return value
+
+    @property
+    def allowed_labels(self) -> Sequence[Any]:
+        """All the labels that a value can be, if the type lists them. Otherwise none."""
+        return ()
+
     @property
     def is_settled(self) -> bool:
         """False while a setting waits for the first stored value, as a vector's length does."""
@@ -162,8 +176,12 @@ class Feature:
 
     @classmethod
     def _suitability(cls, name: str, sample: list[Any]) -> int:
-        """How well the type suits these values, from `UNSUITED` to `SPECIALIZED`."""
+        """How well the type suits these values, from `UNSUITED` to `CERTAIN`."""
         return UNSUITED
+
+    def _completed(self, sample: list[Any]) -> "Feature":
+        """This feature with the settings that are needed even to check these values, such as an ordinal's levels."""
+        return self
 
     def _fitted(self, sample: list[Any]) -> "Feature":
         """A feature of this type with settings, such as a scale, that suit these checked values."""
@@ -171,7 +189,12 @@ class Feature:
 
     def _is_uninformative(self, name: str, sample: list[Any]) -> bool:
         """Whether these values cannot tell similar cases from others. By default, if they are all the same."""
-        return count_distinct(sample) == 1
+        return len(sample) >= MIN_SAMPLE_TO_IGNORE and count_distinct(sample) == 1
+
+
+def name_words(name: str) -> set[str]:
+    """The words of a feature's name, in lower case, however they are joined."""
+    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
 
 
 def count_distinct(values: Sequence[Any]) -> int:
@@ -226,10 +249,18 @@ def feature_from_dict(stored: Any, *, lenient: bool = False) -> Feature:
     return _registry[kind](**settings)
 
 
+def provisional(feature: Feature) -> Feature:
+    """Mark a feature whose type is only a guess, so that it gives way to another type that a casebook already has."""
+    object.__setattr__(feature, "_is_provisional", True)
+    return feature
+
+
 def redeclare(name: str, stored: Feature, new: Feature) -> Feature:
     """`new` as it takes the place of the `stored` feature, unless the stored values would no longer fit."""
     old_kind, new_kind = stored.to_dict()["type"], new.to_dict()["type"]
     if old_kind != new_kind:
+        if getattr(new, "_is_provisional", False):
+            return stored
         raise InputError(
             f"Feature {quote(name)} is stored as {quote(old_kind)} and cannot become {quote(new_kind)}. "
             "Add it under another name, or start another casebook."
@@ -245,16 +276,18 @@ def infer_feature(name: str, sample: Sequence[Any], kind: str | None = None) -> 
     what = f"Feature {quote(name)}"
     values = [value for raw in sample if (value := validation.json_value(raw, what)) is not None]
     feature = feature_from_dict(kind or _best_kind(name, values))
-    for value in values:
-        try:
+    try:
+        feature = feature._completed(values)
+        for value in values:
             feature.check(value)
-        except ValueError as error:
-            raise InputError(f"{what}: {error}") from None
+    except ValueError as error:
+        raise InputError(f"{what}: {error}") from None
     if values and _is_built_in(type(feature)):
         feature = feature._fitted(values)
-    if kind is None and len(values) >= _MIN_SAMPLE_TO_IGNORE and feature._is_uninformative(name, values):
-        return replace(feature, weight=0.0)
-    return feature
+    if kind is None and feature._is_uninformative(name, values):
+        feature = replace(feature, weight=0.0)
+    # An earlier release may have stored these values as a more general type.
+    return provisional(feature) if kind is None and feature._suitability(name, values) >= SPECIALIZED else feature
 
 
 def _best_kind(name: str, sample: list[Any]) -> str:

@@ -1,6 +1,7 @@
 """Feature types whose values are labels: one, a set of them, paths in a tree, or a sequence."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -8,11 +9,36 @@ from typing import Any, ClassVar
 
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, quote
-from caselore.cases.features.base import FALLBACK, SUITED, UNKNOWN_NOTATION, UNSUITED, Feature, Traits, count_distinct
+from caselore.cases.features.base import (
+    FALLBACK,
+    MIN_SAMPLE_TO_IGNORE,
+    SPECIALIZED,
+    SUITED,
+    UNKNOWN_NOTATION,
+    UNSUITED,
+    Feature,
+    Traits,
+    count_distinct,
+)
 from caselore.cases.features.measures import UNIFORM, LabelMeasure, OverlapMeasure, Rarity
-from caselore.cases.literals import BOOLEANS, Notation, is_quoted, match_spellings, read_json, read_list, split_items
+from caselore.cases.literals import (
+    BOOLEANS,
+    Notation,
+    is_code,
+    is_quoted,
+    match_spellings,
+    read_json,
+    read_list,
+    read_number,
+    split_items,
+)
 from caselore.cases.validation import token
 
+# Whole numbers under such a name are identifiers: two that are close have nothing in common.
+_IDENTIFIER = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uid|pk|fk|rowid|sku|isbn|key|zip|zipcode|postcode)$|^id[\W_]|(?<!of)[\W_]code$)"
+    r"|[a-z](?:Id|ID|Key)$|[a-z](?<!Of)Code$"
+)
 _MAX_PATH_CHARS = 4096
 # Each directory repeats the names above it, so without a bound a deep path would grow with its square.
 _MAX_PATH_DEPTH = 32
@@ -29,6 +55,8 @@ class Category(Feature):
     Args:
         weight: How much the feature counts beside the others.
         table: Similarities from 0 to 1 between pairs of labels. An entry holds both ways unless its reverse is given.
+        stored_as: What the values are, if a query or a filter may spell them otherwise: "boolean" reads "Y" as true,
+            "number" reads "7" as 7, and "text" reads 3.9 as "3.9". A table's columns get this by themselves.
 
     Examples:
         >>> Category(table={"van": {"truck": 0.6}}).similarity("truck", "van")
@@ -37,9 +65,12 @@ class Category(Feature):
 
     traits: ClassVar[Traits] = Traits(labels=True)
     table: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    stored_as: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.stored_as not in (None, "boolean", "number", "text"):
+            raise InputError(f'stored_as must be "boolean", "number", "text" or None, not {quote(self.stored_as)}.')
         table = validation.json_value(validation.mapping(self.table, "table"), "table")
         for row in table.values():
             for similarity in validation.mapping(row or {}, "A row of the table").values():
@@ -62,6 +93,16 @@ class Category(Feature):
         # A lone "y" or "n" is more likely a code.
         return BOOLEANS.get(text.lower(), text) if len(text) > 1 else text
 
+    def as_stored(self, value: Any) -> Any:
+        if self.stored_as == "boolean" and type(value) is str:
+            return BOOLEANS.get(value.strip().lower(), value)
+        if self.stored_as == "number" and type(value) is str and not is_code(value):
+            return value if (number := read_number(value, ".")) is None else number
+        return str(value) if self.stored_as == "text" and validation.is_number(value) else value
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_dict().items() if name != "stored_as" or value}
+
     def likes(self, query: Any) -> dict[str, float]:
         """The tokens of the labels that resemble `query`, each with its similarity."""
         key = token(query)
@@ -76,10 +117,16 @@ class Category(Feature):
 
     @classmethod
     def _suitability(cls, name: str, sample: list[Any]) -> int:
+        if (
+            sample
+            and _IDENTIFIER.search(name)
+            and all(validation.is_number(value) and not value % 1 for value in sample)
+        ):
+            return SPECIALIZED
         return UNSUITED if any(isinstance(value, list | dict) for value in sample) else FALLBACK
 
     def _is_uninformative(self, name: str, sample: list[Any]) -> bool:
-        return count_distinct(sample) in (1, len(sample))
+        return len(sample) >= MIN_SAMPLE_TO_IGNORE and count_distinct(sample) in (1, len(sample))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,6 +270,12 @@ class Sequence(Feature):
             return {*items, *(token(list(pair)) for pair in pairwise(items))}
 
         return OverlapMeasure(items_and_bigrams)
+
+    @classmethod
+    def _suitability(cls, name: str, sample: list[Any]) -> int:
+        is_named = name.lower().endswith(("sequence", "order", "ordering", "ranking"))
+        are_labels = all(type(value) is list and all(type(item) in (str, int) for item in value) for value in sample)
+        return SPECIALIZED if is_named and sample and are_labels else UNSUITED
 
 
 def _check_labels(value: Any, whole: str, one: str, limit: int) -> None:

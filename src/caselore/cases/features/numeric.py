@@ -13,6 +13,7 @@ import numpy as np
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.features.base import (
+    CERTAIN,
     SPECIALIZED,
     SUITED,
     UNKNOWN_NOTATION,
@@ -20,6 +21,7 @@ from caselore.cases.features.base import (
     Feature,
     Traits,
     count_distinct,
+    name_words,
 )
 from caselore.cases.features.measures import CosineMeasure, DistanceMeasure
 from caselore.cases.literals import Notation, parse_date, parse_number, read_list
@@ -27,14 +29,18 @@ from caselore.cases.times import DAY, to_micros, to_utc
 
 CURVES = ("gaussian", "linear", "exponential")
 # A smaller scale, unit or vector would overflow what is divided by it.
-_SMALLEST = 1e-30
+SMALLEST = 1e-30
 # Ranks run from 0 to 1 with a standard deviation of about this, which is what other scales are set to as well.
 _RANK_SCALE = 0.3
 # With fewer values than this, quantiles say more about the sample than about the feature.
 _MIN_SAMPLE_FOR_RANKS = 100
 # Above the first distortion, log space is tried. It is preferred to ranks if it brings that below the second.
 _DISTORTED, _UNDISTORTED = 0.25, 0.12
-_ID_LIKE = re.compile(r"(?i:^|[\W_])(?i:id|key|code|no|num|number|index|row|record\w*|project)$|[a-z](Id|ID|Code)$|^#$")
+_NUMBERING = re.compile(
+    r"(?i:(?:^|[\W_])(?:key|code|no\.?|nr|num|number|index|row|record\w*|project|ref|seq)$|#$|^unnamed: \d)"
+    r"|[a-z](?:Code|Key|No|Nr|Num|Number|Index)$"
+)
+VECTOR_WORDS = {"vector", "vec", "embedding", "embeddings", "rgb"}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:)")
 
 
@@ -43,6 +49,13 @@ def falloff(curve: str, distance: float) -> float:
     if curve == "gaussian":
         return math.exp(-0.5 * distance * distance)
     return max(0.0, 1 - distance) if curve == "linear" else math.exp(-distance)
+
+
+def parse_numbers(text: str) -> list[Any]:
+    """A list of numbers, as JSON or between commas or spaces."""
+    if (listed := read_list(text)) is not None:
+        return listed
+    return [parse_number(part, ".") for part in re.split(r"[\s,;|]+", text.strip("[]() ")) if part]
 
 
 def check_curve(curve: str, known: Sequence[str] = CURVES) -> None:
@@ -82,7 +95,7 @@ class Number(Feature):
         quantiles = tuple(sorted(validation.number(quantile, "A quantile") for quantile in unsorted))
         object.__setattr__(self, "quantiles", quantiles)
         object.__setattr__(self, "log", validation.boolean(self.log, "log"))
-        if quantiles and (self.log or quantiles[-1] - quantiles[0] < _SMALLEST):
+        if quantiles and (self.log or quantiles[-1] - quantiles[0] < SMALLEST):
             raise InputError("quantiles need at least two different values, and cannot be combined with log.")
         if self.curve == "ratio" and (self.log or quantiles):
             raise InputError('The curve "ratio" compares the numbers themselves, so it takes no log or quantiles.')
@@ -90,8 +103,8 @@ class Number(Feature):
             object.__setattr__(self, "log", not quantiles)
             object.__setattr__(self, "scale", _RANK_SCALE if quantiles else 1.0)
         if self.scale is not None:
-            object.__setattr__(self, "scale", validation.number(self.scale, "scale", _SMALLEST))
-        object.__setattr__(self, "unit", validation.number(self.unit, "unit", _SMALLEST))
+            object.__setattr__(self, "scale", validation.number(self.scale, "scale", SMALLEST))
+        object.__setattr__(self, "unit", validation.number(self.unit, "unit", SMALLEST))
 
     def check(self, value: Any) -> None:
         if type(value) is not float and type(value) is not int:
@@ -140,7 +153,7 @@ class Number(Feature):
             return Number(curve="exponential")
         can_rank, distortion = len(numbers) >= _MIN_SAMPLE_FOR_RANKS, _distortion(numbers)
         if numbers.min() >= 0 and distortion > _DISTORTED:
-            unit = _three_digits(max(float(np.quantile(numbers[numbers > 0], 0.02)), 1e-20))
+            unit = three_digits(max(float(np.quantile(numbers[numbers > 0], 0.02)), 1e-20))
             logs = np.log1p(numbers / unit)
             if _distortion(logs) < (_UNDISTORTED if can_rank else distortion):
                 return Number(scale=_scale_of(logs), curve="exponential", log=True, unit=unit)
@@ -150,9 +163,10 @@ class Number(Feature):
         return Number(scale=_RANK_SCALE, curve="exponential", quantiles=quantiles.tolist())
 
     def _is_uninformative(self, name: str, sample: list[Any]) -> bool:
-        distinct = count_distinct(sample)
-        could_be_ids = distinct == len(sample) and all(type(value) is int for value in sample)
-        return distinct == 1 or (could_be_ids and bool(_ID_LIKE.search(name)))
+        # "TaskNumber" numbers the cases if it seldom repeats.
+        is_numbering = _NUMBERING.search(name) and len(sample) >= 3 and all(type(value) is int for value in sample)
+        seldom_repeats = count_distinct(sample) > (0.75 * len(sample) if len(sample) >= 100 else len(sample) - 1)
+        return bool(is_numbering and seldom_repeats) or super()._is_uninformative(name, sample)
 
 
 def _distortion(numbers: Any) -> float:
@@ -166,10 +180,10 @@ def _distortion(numbers: Any) -> float:
 
 def _scale_of(numbers: Any) -> float:
     """About the mean distance between two of the numbers, which is 1.1 standard deviations if they are normal."""
-    return min(_three_digits(1.1 * float(np.std(numbers))), limits.MAGNITUDE)
+    return min(three_digits(1.1 * float(np.std(numbers))), limits.MAGNITUDE)
 
 
-def _three_digits(number: float) -> float:
+def three_digits(number: float) -> float:
     return float(f"{number:.3g}")
 
 
@@ -195,7 +209,7 @@ class Date(Feature):
         super().__post_init__()
         check_curve(self.curve)
         days = self.scale / timedelta(days=1) if isinstance(self.scale, timedelta) else self.scale
-        object.__setattr__(self, "scale", validation.number(days, "scale", _SMALLEST))
+        object.__setattr__(self, "scale", validation.number(days, "scale", SMALLEST))
 
     def check(self, value: Any) -> None:
         to_utc(value, "it")
@@ -228,7 +242,7 @@ class Date(Feature):
 
     def _fitted(self, sample: list[Any]) -> "Date":
         days = np.array([self.days(value) for value in sample])
-        return Date(scale=_three_digits(float(np.std(days))) if np.ptp(days) else 365, curve="exponential")
+        return Date(scale=three_digits(float(np.std(days))) if np.ptp(days) else 365, curve="exponential")
 
 
 def _is_iso_date(value: Any) -> bool:
@@ -266,13 +280,11 @@ class Vector(Feature):
             raise InputError(f"the vector has {len(value):,} numbers; the limit is {limits.VECTOR_LENGTH:,}.")
         if self.dimensions not in (None, len(value)):
             raise InputError(f"the vector has {len(value)} numbers, but this feature's have {self.dimensions}.")
-        if max(map(abs, value), default=0) < _SMALLEST:
+        if max(map(abs, value), default=0) < SMALLEST:
             raise InputError("a vector of zeros has no direction to compare. Use None for a missing value.")
 
     def from_text(self, text: str, notation: Notation = UNKNOWN_NOTATION) -> Any:
-        if (listed := read_list(text)) is not None:
-            return listed
-        return [parse_number(part, ".") for part in re.split(r"[\s,;]+", text.strip("[]() ")) if part]
+        return parse_numbers(text)
 
     def similarity(self, query: Any, case: Any) -> float:
         dot_product: float = sum(a * b for a, b in zip(query, case, strict=True))
@@ -299,11 +311,19 @@ class Vector(Feature):
 
     @classmethod
     def _suitability(cls, name: str, sample: list[Any]) -> int:
-        """Lists of one length, of numbers that are not all whole: those are more likely a set of ids."""
+        """Lists of one length. Whole numbers are more likely a set of ids, unless the name says otherwise."""
         lists = [value for value in sample if type(value) is list]
         item_types = {type(item) for value in lists for item in value}
-        is_dense = float in item_types and item_types <= {int, float} and len(set(map(len, lists))) == 1
-        return SPECIALIZED if is_dense and dict not in map(type, sample) else UNSUITED
+        if (
+            not item_types
+            or not item_types <= {int, float}
+            or len(set(map(len, lists))) > 1
+            or dict in map(type, sample)
+        ):
+            return UNSUITED
+        if name_words(name) & VECTOR_WORDS and all(map(any, lists)):
+            return CERTAIN
+        return SPECIALIZED if float in item_types else UNSUITED
 
     def _fitted(self, sample: list[Any]) -> "Vector":
         return self.settled_by(sample[0])

@@ -29,7 +29,9 @@ _MAX_COMPARED_CASES = 20_000
 
 
 def import_file(
-    file: Annotated[str, Argument(help="CSV, TSV, a workbook or JSON Lines; - is standard input.")],
+    file: Annotated[
+        str, Argument(help="A table, an event log, or agents' runs in a file or folder; - is standard input.")
+    ],
     output: Output,
     file_options: FileOptions,
     database: Database,

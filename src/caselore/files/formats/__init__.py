@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from caselore.files.options import Options
 from caselore.files.source import Source
 from caselore.files.streams import Stream
 
 # In the order in which they are offered a file, so the most general is last. They load when a file is first used.
-_MODULES = ("spreadsheet", "runs", "jsonl", "delimited")
-# The first bytes of PDF, Parquet, SQLite, bzip2, xz and Zstandard files.
-_UNREADABLE = (b"%PDF", b"PAR1", b"SQLite format", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+_MODULES = ("spreadsheet", "frames", "xes", "runs", "jsonl", "yaml", "delimited")
+# The first bytes of PDF, SQLite, bzip2, xz and Zstandard files.
+_UNREADABLE = (b"%PDF", b"SQLite format", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 Writer = Callable[[Iterable[Mapping[str, Any]], IO[bytes], bool], int]
 
@@ -33,7 +33,7 @@ class Format:
         binary: Whether `recognize` looks at bytes. Such formats go first, before the file is decoded as text.
         has_sheets: Whether the `sheet` option applies.
         reads_once: Whether `read` takes in the whole file at once, so that it does no harm if the file grows.
-        reads_folders: Whether `read` also takes a folder.
+        takes: What `read` takes: a "file", a file or "folder", or an "object" in memory.
     """
 
     name: str
@@ -44,7 +44,7 @@ class Format:
     binary: bool = False
     has_sheets: bool = False
     reads_once: bool = False
-    reads_folders: bool = False
+    takes: Literal["file", "folder", "object"] = "file"
 
 
 @cache
@@ -55,8 +55,9 @@ def all_formats() -> dict[str, Format]:
 
 def detect_format(stream: Stream, options: Options) -> Format:
     """A file's format by its content, since files get renamed."""
-    if stream.is_folder:
-        return next(entry for entry in all_formats().values() if entry.reads_folders)
+    if stream.is_folder or stream.data is not None:
+        takes = "folder" if stream.is_folder else "object"
+        return next(entry for entry in all_formats().values() if entry.takes == takes)
     if found := _recognize(stream, options, binary=True):
         return found
     if not stream.head().startswith(_UNREADABLE):
@@ -64,7 +65,7 @@ def detect_format(stream: Stream, options: Options) -> Format:
             raise stream.error("the file is empty.")
         if found := _recognize(stream, options, binary=False):
             return found
-    raise stream.error("this kind of file cannot be read. Give CSV, TSV, a workbook or JSON Lines, or gzip one.")
+    raise stream.error("this kind of file cannot be read. Give CSV, a workbook, JSON or Parquet, plain or gzipped.")
 
 
 def _recognize(stream: Stream, options: Options, *, binary: bool) -> Format | None:

@@ -4,7 +4,7 @@ import codecs
 import csv
 import re
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import islice
@@ -13,17 +13,19 @@ from typing import IO, Any
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, quote
 from caselore.cases.literals import read_date
-from caselore.files.columns import CASE_FIELDS, OUTCOME_FIELDS, feature_header
+from caselore.files.events import read_grid
 from caselore.files.formats import Format
 from caselore.files.grid import EXPORT_MARK, Grid, Row
 from caselore.files.options import Options
+from caselore.files.roles import CASE_FIELDS, OUTCOME_FIELDS, feature_header
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
-from caselore.files.tables import read_table
 from caselore.files.values import FORMULA_STARTS, classify, json_in
 
 # The first line by which Excel is told the delimiter.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+_OPEN_QUOTE = re.compile(r' *"(?:[^"]|"")*+')
 # Columns that are always text, so that a digit or a word such as "no" in them needs no guard.
 _TEXT_COLUMNS = frozenset(
     {"id", "problem", "agent", "outcome.key", "outcome.note", "outcome.exception", "case.reason", "case.superseded_by"}
@@ -45,7 +47,9 @@ def _recognize(stream: Stream, options: Options) -> bool:
 
 def _read(stream: Stream, options: Options, delimiter: str | None = None) -> Source:
     delimiter = options.delimiter or delimiter or _find_delimiter(stream)
-    return read_table(stream, Grid(stream, partial(_rows, stream, delimiter)), options)
+    may_be_literal = delimiter == "\t" and EXPORT_MARK not in stream.first_line
+    rows = partial(_tab_rows, stream) if may_be_literal else partial(_rows, stream, delimiter)
+    return read_grid(stream, Grid(stream, rows, delimiter=delimiter), options)
 
 
 def _find_delimiter(stream: Stream) -> str:
@@ -53,6 +57,9 @@ def _find_delimiter(stream: Stream) -> str:
     lines = [line[:100_000] for line in islice(stream.lines(), 200)]
     if lines and (hint := _SEP_LINE.fullmatch(lines[0])) and hint[1] not in '"\r':
         return hint[1]
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    if len(tabs) == 1 and 0 not in tabs and len(lines) > 1 and any('"' in line for line in lines):
+        return "\t"
     _allow_long_cells()
 
     def fit(delimiter: str) -> tuple[bool, float, int]:
@@ -95,6 +102,61 @@ def _rows(stream: Stream, delimiter: str, progress: Progress | None) -> Iterator
         ) from None
 
 
+def _tab_rows(stream: Stream, progress: Progress | None) -> Iterator[Row]:
+    """Tab-separated rows. Most writers mean a quote literally, but spreadsheets quote a cell as they do in CSV."""
+    _allow_long_cells()
+    widths = Counter(line.count("\t") + 1 for line in islice(stream.lines(), 200) if "\t" in line)
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    lines, ahead = enumerate(stream.lines(progress), 1), deque[tuple[int, str]]()
+    while numbered := (ahead.popleft() if ahead else next(lines, None)):
+        line, text = numbered
+        literal = text.rstrip("\r\n").split("\t")
+        if line == 1 and _SEP_LINE.fullmatch(text):
+            continue
+        if '"' not in text:
+            yield line, literal
+            continue
+        cells, is_whole = _read_quoted([text]), len(literal) == width
+        if cells is None and any(map(_OPEN_QUOTE.fullmatch, literal)):
+            cells = _read_on(text, lines, ahead, width, stream)
+        if cells is None or (is_whole and len(cells) != width and stream.use_newer_rule()):
+            cells = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in literal]
+        yield line, cells
+
+
+def _read_on(
+    text: str, lines: Iterator[tuple[int, str]], ahead: deque[tuple[int, str]], width: int, stream: Stream
+) -> list[str] | None:
+    """The row that starts in `text` and goes on in a quoted cell. None if the lines that follow are rows themselves."""
+    texts, size = [text], 0
+    while size < limits.CELL_CHARS:
+        if len(texts) > len(ahead):
+            if (numbered := next(lines, None)) is None:
+                return None
+            ahead.append(numbered)
+        texts.append(following := ahead[len(texts) - 1][1])
+        size += len(following)
+        is_row = following.count("\t") + 1 == width > 1
+        if is_row and (text.count("\t") or len(texts) > 200) and stream.use_newer_rule():
+            return None
+        if '"' in following.replace('""', ""):
+            if (cells := _read_quoted(texts)) is not None:
+                for _ in texts[1:]:
+                    ahead.popleft()
+                return cells
+            if not _OPEN_QUOTE.fullmatch(following.rpartition("\t")[2]) or len(texts) > 10_000:
+                return None
+    return None
+
+
+def _read_quoted(lines: list[str]) -> list[str] | None:
+    try:
+        (cells,) = csv.reader(lines, delimiter="\t", skipinitialspace=True, strict=True)
+    except (csv.Error, ValueError):
+        return None
+    return cells
+
+
 def _write(delimiter: str, records: Iterable[Mapping[str, Any]], out: IO[bytes], is_piped: bool) -> int:
     count = 0
     seen: dict[str, None] = {}
@@ -104,7 +166,7 @@ def _write(delimiter: str, records: Iterable[Mapping[str, Any]], out: IO[bytes],
             if "caselore" not in record:
                 row = {
                     header: _format_cell(header, value)
-                    for header, value in _flatten(record).items()
+                    for header, value in flatten_case(record).items()
                     if value is not None
                 }
                 if any("\0" in cell for cell in row.values()):
@@ -112,7 +174,7 @@ def _write(delimiter: str, records: Iterable[Mapping[str, Any]], out: IO[bytes],
                 seen.update(dict.fromkeys(row))
                 waiting.write(validation.encode_json(row) + b"\n")
                 count += 1
-        headers = sorted({"id": None, "problem": None, **seen, EXPORT_MARK: None}, key=_column_position)
+        headers = sorted({"id": None, "problem": None, **seen, EXPORT_MARK: None}, key=column_position)
         # Without a byte-order mark Excel garbles UTF-8; with one, programs down a pipe stumble.
         out.write(b"" if is_piped else codecs.BOM_UTF8)
         writer = csv.writer(codecs.getwriter("utf-8")(out), delimiter=delimiter)
@@ -123,12 +185,12 @@ def _write(delimiter: str, records: Iterable[Mapping[str, Any]], out: IO[bytes],
     return count
 
 
-def _column_position(header: str) -> int:
+def column_position(header: str) -> int:
     prefix = "".join(header.partition(".")[:2])
     return _COLUMN_ORDER.index(next(key for key in (header, prefix, "") if key in _COLUMN_ORDER))
 
 
-def _flatten(record: Mapping[str, Any]) -> dict[str, Any]:
+def flatten_case(record: Mapping[str, Any]) -> dict[str, Any]:
     """A case as one row, with only its latest outcome."""
     outcome = (record.get("outcomes") or [{}])[-1]
     row = {name: record.get(name) for name in ("id", "problem", "solution", "created_at")}

@@ -58,7 +58,7 @@ def _recognize(stream: Stream, options: Options) -> bool:
 def _first_values(stream: Stream) -> list[Any]:
     if not stream.first_line.startswith(("{", "[")) and not stream.name.removesuffix(".gz").endswith(_LOG_SUFFIXES):
         return []
-    return [value for _, value in islice(read_values(stream, lambda line, reason: None), _SNIFFED_RECORDS)]
+    return [value for _, value in islice(read_values(stream, lambda line, reason: None, None, "replace"), _SNIFFED_RECORDS)]
 
 
 def _kind_of(values: list[Any]) -> str | None:
@@ -89,7 +89,9 @@ def _read(stream: Stream, options: Options) -> Source:
             importer.add(run, skipped)
     notes = list(skipped.notes())
     if not importer.count:
-        raise stream.error(" ".join(["no runs of an agent were found.", *notes[:5]]))
+        folder = "a folder cannot be read unless it holds logs of agents' runs, and none were found in it."
+        reason = folder if stream.is_folder else "no runs of an agent were found."
+        raise stream.error(" ".join([reason, *notes[:5]]))
     for note in notes[:20]:
         stream.note(note)
     return importer.source()
@@ -123,7 +125,7 @@ def _read_log(stream: Stream, importer: "_Importer", spans: traces.Traces, skipp
         skipped.add("line that is cut off or is not valid JSON", line)
 
     kind = _kind_of(_first_values(stream))
-    values = read_values(stream, skip_line, None if skipped.file else importer.options.progress)
+    values = read_values(stream, skip_line, None if skipped.file else importer.options.progress, "replace")
     if kind == "traces":
         spans.add(values, skipped)
         return
@@ -398,4 +400,4 @@ def _read_time(value: Any) -> str | None:
     return None
 
 
-FORMATS = (Format(name="runs", suffixes=(), read=_read, recognize=_recognize, reads_once=True, reads_folders=True),)
+FORMATS = (Format(name="runs", suffixes=(), read=_read, recognize=_recognize, reads_once=True, takes="folder"),)

@@ -1,10 +1,26 @@
 """One column for each feature type. Each scores many cases at once, equal to the type's pairwise measure."""
 
-from caselore.cases.features import Category, Date, Feature, Number, Paths, Sequence, Set, Text, Vector
+from caselore.cases.features import (
+    Category,
+    Date,
+    Feature,
+    Graph,
+    Location,
+    Number,
+    Ordinal,
+    Paths,
+    Sequence,
+    Series,
+    Set,
+    Taxonomy,
+    Text,
+    Vector,
+)
 from caselore.retrieve.columns.base import Column, Population, Scores
 from caselore.retrieve.columns.labels import CategoryColumn, MetaColumn, PairwiseColumn, SequenceColumn
 from caselore.retrieve.columns.numbers import DateColumn, NumberColumn, VectorColumn
 from caselore.retrieve.columns.sets import PathColumn, SetColumn
+from caselore.retrieve.columns.structures import GraphColumn, LocationColumn, SeriesColumn, TaxonomyColumn
 from caselore.retrieve.columns.texts import EmbeddedTextColumn, TextColumn
 
 __all__ = [
@@ -22,10 +38,15 @@ __all__ = [
 _COLUMNS: dict[type, type[Column]] = {
     Category: CategoryColumn,
     Date: DateColumn,
+    Graph: GraphColumn,
+    Location: LocationColumn,
     Number: NumberColumn,
+    Ordinal: CategoryColumn,
     Paths: PathColumn,
     Sequence: SequenceColumn,
+    Series: SeriesColumn,
     Set: SetColumn,
+    Taxonomy: TaxonomyColumn,
     Text: TextColumn,
     Vector: VectorColumn,
 }

@@ -159,12 +159,12 @@ class NumberColumn(Column):
             np.clip((positions[rows] - centre) / self.measure.scale, -1e18, 1e18).astype(np.float32)
             for rows in (ours, theirs)
         )
-        return _falloff(self.measure.curve, query[:, None] - stored, 1.0), ~np.isnan(query)
+        return apply_curve(self.measure.curve, query[:, None] - stored, 1.0), ~np.isnan(query)
 
 
 def _similarities(measure: Number, query: float, stored: Array) -> Array:
     if measure.scale is not None and measure.curve != "ratio":
-        return _falloff(measure.curve, stored - query, measure.scale)
+        return apply_curve(measure.curve, stored - query, measure.scale)
     if query == 0:
         return np.asarray(stored == 0, np.float64)
     if query < 0:
@@ -177,7 +177,7 @@ def _similarities(measure: Number, query: float, stored: Array) -> Array:
     return ratio
 
 
-def _falloff(curve: str, differences: Array, scale: float) -> Array:
+def apply_curve(curve: str, differences: Array, scale: float) -> Array:
     """The curve over differences, in place. A missing value comes to 0."""
     if curve == "gaussian":
         differences *= differences

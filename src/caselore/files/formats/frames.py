@@ -1,0 +1,215 @@
+"""Data frames of pandas, Polars and Arrow, lists of records, and Parquet files."""
+
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import IO, Any
+
+import numpy as np
+
+from caselore.cases import limits
+from caselore.cases.errors import CaseloreError, InputError, quote, requires_extra
+from caselore.cases.features import Category, Feature, Ordinal
+from caselore.cases.frames import to_columns
+from caselore.cases.times import to_iso
+from caselore.files.formats import Format
+from caselore.files.formats.delimited import column_position, flatten_case
+from caselore.files.options import Options
+from caselore.files.records import read_records
+from caselore.files.source import Source
+from caselore.files.streams import Progress, Stream
+from caselore.files.values import format_duration
+
+_BATCH_ROWS = 4096
+
+
+def frame_rows(frame: Any) -> tuple[list[str], Iterator[list[Any]]]:
+    """A frame's column names, and its rows as JSON values, with None for a missing one."""
+    table = _to_narwhals(frame)
+    return list(map(str, table.columns)), _rows(table)
+
+
+def _to_narwhals(frame: Any) -> Any:
+    with requires_extra("Reading a data frame", "frames"):
+        import narwhals
+
+    # An index with a name is a column. One without only numbers the rows.
+    if narwhals.dependencies.is_pandas_dataframe(frame):
+        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        frame = frame.reset_index(levels) if levels else frame
+        names = [
+            " ".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns
+        ]
+        frame = frame.set_axis(names, axis="columns")
+    try:
+        table = narwhals.from_native(frame)
+        return table.collect() if isinstance(table, narwhals.LazyFrame) else table
+    except TypeError:
+        raise InputError(
+            f"Expected a path, an open file, a data frame or a list of records, not {quote(frame)}."
+        ) from None
+    except narwhals.exceptions.NarwhalsError as error:
+        raise InputError(f"The frame cannot be read: {error}") from None
+
+
+def _rows(table: Any) -> Iterator[list[Any]]:
+    for start in range(0, len(table), _BATCH_ROWS):
+        batch = table[start : start + _BATCH_ROWS]
+        yield from map(list, zip(*(_values(batch.get_column(name)) for name in batch.columns), strict=True))
+
+
+def _values(column: Any) -> list[Any]:
+    import narwhals
+
+    values = [
+        None if missing else value for value, missing in zip(column.to_list(), column.is_null().to_list(), strict=True)
+    ]
+    if column.dtype == narwhals.Float32:
+        # Widened as it is, 0.1 would become 0.10000000149.
+        values = [None if value is None else float(str(np.float32(value))) for value in values]
+    return list(map(_to_json, values))
+
+
+def _to_json(value: Any, is_item: bool = False) -> Any:
+    if isinstance(value, np.ndarray | np.generic) and not isinstance(value, np.datetime64):
+        value = value.tolist()
+    if isinstance(value, float | Decimal):
+        if math.isnan(value):
+            return None
+        # pandas turns a column of whole numbers into floats as soon as one is missing.
+        return int(value) if not is_item and abs(float(value)) < 1e15 and value == int(value) else float(value)
+    if isinstance(value, str | int) or value is None:
+        return value
+    if isinstance(value, list | tuple):
+        return [_to_json(item, True) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _to_json(item, is_item) for key, item in value.items()}
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(value, datetime):
+        moment = datetime.combine(value.date(), value.time(), value.tzinfo).replace(fold=value.fold)
+        return to_iso(moment).removesuffix("T00:00:00Z")
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return format_duration(value)
+    # Sets are read later, and bytes refused with their place. Periods, intervals and UUIDs are labels.
+    return value if isinstance(value, set | frozenset | bytes | np.datetime64) else str(value)
+
+
+def _stated_features(table: Any) -> dict[str, Feature]:
+    """The features of the columns that the frame says are categories."""
+    import narwhals
+
+    features: dict[str, Feature] = {}
+    for name, dtype in table.schema.items():
+        if dtype in (narwhals.Categorical, narwhals.Enum):
+            levels = dtype.categories if dtype == narwhals.Enum else _ordered_levels(table.get_column(name))
+            features[name] = Ordinal(levels=list(map(_to_json, levels))) if 1 < len(levels) <= 1000 else Category()
+    return features
+
+
+def _ordered_levels(column: Any) -> list[Any]:
+    """The categories of a column in their order, those that no row has too. None if they have no order."""
+    import narwhals
+
+    # Polars says that all its categories are ordered, if only by their arrival.
+    if column.implementation.is_polars() or not narwhals.is_ordered_categorical(column):
+        return []
+    is_arrow = column.implementation.is_pyarrow()
+    return list(column.to_native().combine_chunks().dictionary.to_pylist() if is_arrow else column.cat.get_categories())
+
+
+def _read_object(stream: Stream, options: Options) -> Source:
+    if isinstance(stream.data, list | tuple):
+        records = stream.data
+
+        def listed(progress: Progress | None) -> Iterator[tuple[int, Any]]:
+            return enumerate(map(_to_json, records), 1)
+
+        return read_records(stream, listed, options)
+    return _read_frame(stream, _to_narwhals(stream.data), options)
+
+
+def _read_frame(stream: Stream, table: Any, options: Options) -> Source:
+    names = list(map(str, table.columns))
+
+    def objects(progress: Progress | None) -> Iterator[tuple[int, Any]]:
+        for number, row in enumerate(_rows(table), 1):
+            yield number, dict(zip(names, row, strict=True))
+            if progress and not number % _BATCH_ROWS:
+                progress(number, len(table))
+
+    return read_records(stream, objects, options, _stated_features(table))
+
+
+def _recognize_parquet(stream: Stream, options: Options) -> bool:
+    return stream.head().startswith(b"PAR1\x15") or stream.name.lower().endswith(".parquet")
+
+
+def _read_parquet(stream: Stream, options: Options) -> Source:
+    with requires_extra("Parquet", "frames"):
+        import pyarrow.parquet
+
+    stream.unit = "row"
+    too_large = stream.error("the table is too large to hold in memory. Read it in parts, and pass each as a frame.")
+    if stream.size > limits.WORKBOOK_BYTES:
+        raise too_large
+    with _translate_errors(stream):
+        file = pyarrow.parquet.ParquetFile(io.BytesIO(b"".join(stream.blocks())))
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        # Each column's count is of its values, so it includes the items of lists.
+        sizes = [
+            (group.total_byte_size, sum(group.column(index).num_values for index in range(group.num_columns)))
+            for group in groups
+        ]
+        if (
+            sum(size for size, _ in sizes) > limits.WORKBOOK_BYTES
+            or sum(cells for _, cells in sizes) > limits.SHEET_CELLS
+        ):
+            raise too_large
+        table = file.read()
+        table.validate(full=True)
+        # pandas saves an index that has no name under such a one.
+        table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+        return _read_frame(stream, _to_narwhals(table.unify_dictionaries()), options)
+
+
+@contextmanager
+def _translate_errors(stream: Stream) -> Iterator[None]:
+    import pyarrow
+
+    try:
+        yield
+    except CaseloreError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise stream.error(f"cannot be read as Parquet ({quote(str(error))}). Write it again.") from None
+
+
+def _write_parquet(records: Iterable[Mapping[str, Any]], out: IO[bytes], is_piped: bool) -> int:
+    with requires_extra("Parquet", "frames"):
+        import pyarrow.parquet
+
+    rows = [flatten_case({"status": "active", **record}) for record in records if "caselore" not in record]
+    columns = {name: values for name, values in to_columns(rows).items() if any(value is not None for value in values)}
+    pyarrow.parquet.write_table(
+        pyarrow.table(dict(sorted(columns.items(), key=lambda pair: column_position(pair[0])))), out
+    )
+    return len(rows)
+
+
+FORMATS = (
+    Format(name="frame", suffixes=(), read=_read_object, takes="object"),
+    Format(
+        name="parquet",
+        suffixes=(".parquet", ".pq"),
+        read=_read_parquet,
+        recognize=_recognize_parquet,
+        write=_write_parquet,
+        binary=True,
+    ),
+)
