@@ -18,7 +18,9 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _INVALID = object()
 
 
-def read_values(stream: Stream, on_fault: OnFault, progress: Progress | None = None, errors: str = "strict") -> Iterator[tuple[int, Any]]:
+def read_values(
+    stream: Stream, on_fault: OnFault, progress: Progress | None = None, errors: str = "strict"
+) -> Iterator[tuple[int, Any]]:
     """Each top-level value with the line on which it starts. A file that is one array gives its items.
 
     Bad Unicode is a fault, unless `errors` is "replace".
@@ -63,7 +65,9 @@ def _without_surrogates(value: Any, text: str, errors: str) -> Any:
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors=errors))
 
 
-def _line_values(stream: Stream, on_fault: OnFault, progress: Progress | None, errors: str) -> Iterator[tuple[int, Any]]:
+def _line_values(
+    stream: Stream, on_fault: OnFault, progress: Progress | None, errors: str
+) -> Iterator[tuple[int, Any]]:
     for line, text in enumerate(stream.lines(progress), 1):
         if not (text := text.strip()):
             continue
@@ -77,7 +81,9 @@ def _line_values(stream: Stream, on_fault: OnFault, progress: Progress | None, e
             yield line, value
 
 
-def _document_values(stream: Stream, on_fault: OnFault, progress: Progress | None, errors: str) -> Iterator[tuple[int, Any]]:
+def _document_values(
+    stream: Stream, on_fault: OnFault, progress: Progress | None, errors: str
+) -> Iterator[tuple[int, Any]]:
     text, decoder = stream.text(limits.DOCUMENT_CHARS), json.JSONDecoder()
     line, counted_to = 1, 0
 

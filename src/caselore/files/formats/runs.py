@@ -58,7 +58,9 @@ def _recognize(stream: Stream, options: Options) -> bool:
 def _first_values(stream: Stream) -> list[Any]:
     if not stream.first_line.startswith(("{", "[")) and not stream.name.removesuffix(".gz").endswith(_LOG_SUFFIXES):
         return []
-    return [value for _, value in islice(read_values(stream, lambda line, reason: None, None, "replace"), _SNIFFED_RECORDS)]
+    return [
+        value for _, value in islice(read_values(stream, lambda line, reason: None, None, "replace"), _SNIFFED_RECORDS)
+    ]
 
 
 def _kind_of(values: list[Any]) -> str | None:
