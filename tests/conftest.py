@@ -79,3 +79,25 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("CASELORE_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def answered():
+    """Fills a casebook with questions that were each answered rightly many times, and gives the one with `answer`."""
+
+    def fill(book, answer, plan=()):
+        topics = ("opening hours", "delivery charge", "return policy", "gift voucher", "loyalty card")
+        book.retain_many(
+            {
+                "problem": f"Tell me about the {topic}",
+                "solution": answer if topic == topics[0] else f"See the page on the {topic}",
+                "plan": plan,
+                "outcomes": [{"success": True, "agent": "first", "results": {"tokens": 50}}],
+                "id": f"{topic} {number}",
+            }
+            for number in range(30)
+            for topic in topics
+        )
+        return f"Tell me about the {topics[0]}"
+
+    return fill

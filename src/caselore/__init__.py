@@ -1,6 +1,6 @@
 """Experience memory for agents: what was tried on each problem, how it turned out, and what that means for the next."""
 
-from caselore.attempts import Attempt
+from caselore.attempts import Attempt, Run, Savings
 from caselore.casebook import Casebook
 from caselore.cases.errors import CaseloreError, InputError, MissingExtraError, NotFoundError, StoreError
 from caselore.cases.features import (
@@ -76,6 +76,8 @@ __all__ = [
     "Retrieval",
     "Routing",
     "RuleChange",
+    "Run",
+    "Savings",
     "Schema",
     "Sequence",
     "Series",

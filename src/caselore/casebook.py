@@ -9,7 +9,7 @@ from datetime import date, datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from caselore.attempts import Attempt, runs
+from caselore.attempts import Attempt, Savings, answers, credit, runs
 from caselore.cases import interchange, limits, times, validation
 from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.interchange import Status
@@ -473,6 +473,10 @@ class Casebook:
         """
         return Attempt(self, problem, features, **options)
 
+    def savings(self) -> Savings:
+        """Count the runs that were answered from memory, with `attempt(reuse=...)`, and what that saved."""
+        return answers.savings(self)
+
     def tune(self, job: str, result: str | None = None, costs: Mapping[str, float] | None = None) -> Tuning:
         """Learn which features matter for a job, and keep the new settings only if they predict better.
 
@@ -612,7 +616,8 @@ class Casebook:
     ) -> Entry:
         """Record how the work on a case went.
 
-        A verdict on an unjudged attempt completes that attempt's outcome, keeping its agent and results.
+        A verdict on an unjudged attempt completes that attempt's outcome, keeping its agent and results. It also
+        gives weak feedback to the precedents that the attempt was shown.
 
         Args:
             case_id: The case's id.
@@ -633,7 +638,9 @@ class Casebook:
             outcome = runs.apply_late_verdict(outcome, lambda: lookup.entries(session, [slot])[0].outcomes)
             session.settings = session.settings.with_results(outcome.results)
             logs.append(session, logs.OUTCOMES, slot, logs.to_line(outcome), session.now)
-            return lookup.entries(session, [slot])[0]
+            entry = lookup.entries(session, [slot])[0]
+        credit.rate_after_verdict(self, entry, outcome.key)
+        return entry
 
     def record_feedback(
         self,
@@ -682,7 +689,9 @@ class Casebook:
         """
         with self._book.writing() as session:
             logs.retract(session, case_id := validation.name(case_id, "case_id"), validation.name(key, "key"))
-            return lookup.entries(session, [session.slot(case_id)])[0]
+            entry = lookup.entries(session, [session.slot(case_id)])[0]
+        credit.rate_after_verdict(self, entry, key)
+        return entry
 
     def cite(self, case_ids: Iterable[str] | str, source: str, by: str | None = None) -> int:
         """Record that cases were consulted for a work item.

@@ -245,6 +245,7 @@ _ENTRIES = (
     Operation(Casebook.export, Group.BROWSE, "GET /export"),
     Operation(Casebook.signals, Group.CURATE, "GET /signals", lane="slow"),
     Operation(Casebook.usage, Group.CURATE, "GET /usage", lane="slow"),
+    Operation(Casebook.savings, Group.CURATE, "GET /savings", lane="slow"),
     Operation(Casebook.retire, Group.CURATE, "POST /cases/{id}/retire", writes=True),
     Operation(Casebook.supersede, Group.CURATE, "POST /cases/{id}/supersede", writes=True),
     Operation(Casebook.reinstate, Group.CURATE, "POST /cases/{id}/reinstate", writes=True),

@@ -25,7 +25,7 @@ def test_second_call_is_briefed_with_the_first(book):
         return Quote(80 * rooms)
 
     assert [quote("Fix the leaking sink"), quote("Fix the leaking sink", 2)] == [Quote(80), Quote(160)]
-    assert '{"pounds":80}' in briefs[1]
+    assert '{"pounds": 80}' in briefs[1]
     stored = [(each.case.features, each.outcomes[0].agent, each.outcomes[0].success) for each in book.scan()]
     assert stored == [({"rooms": 1}, "quote", True), ({"rooms": 2}, "quote", False)]
     assert list(inspect.signature(quote).parameters) == ["task", "rooms"]
@@ -88,7 +88,7 @@ def test_untracked_run_is_briefed_and_logs_no_retrieval(seeded):
     assert [usage.retrievals for usage in seeded.usage()] == [0, 0]
 
 
-def test_object_with_an_async_call_is_awaited_and_is_no_judge(book):
+def test_object_with_an_async_call_is_awaited_as_the_work_and_as_a_judge(book, caplog):
     class Worker:
         async def __call__(self, task):
             raise LookupError(task)
@@ -96,9 +96,9 @@ def test_object_with_an_async_call_is_awaited_and_is_no_judge(book):
     with pytest.raises(LookupError):
         asyncio.run(remembered(book)(Worker())("Fix the sink"))
     assert [(each.case.solution, each.outcomes[0].success) for each in book.scan()] == [(None, False)]
-    for judge in (Worker(), Worker().__call__):
-        with pytest.raises(caselore.InputError, match="async"):
-            remembered(book, judge=judge)
+    remembered(book, judge=Worker(), id=lambda arguments: "judged")(lambda task: "Done")("Fix the tap")
+    assert book.get("judged").outcomes[0].success is None
+    assert "LookupError('Done')" in caplog.text
 
 
 def test_context_is_marked_when_resumed_and_has_no_brief_without_precedents(book):
@@ -184,3 +184,53 @@ def test_example_runs_without_a_key():
     example = Path(__file__).parents[2] / "examples" / "agent.py"
     printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
     assert [line.rpartition(" ")[2] for line in printed.splitlines()[:3]] == ["failed", "worked", "worked"]
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        lambda output, run: (output, run.context) == ("Done", {"task": "Fix"}),
+        lambda output, *, run: run.problem == "Fix",
+        lambda run: run.output == "Done",
+        lambda output, expected="Done": output == expected,
+    ],
+)
+def test_judge_gets_the_run_if_it_asks_for_it(book, judge):
+    remembered(book, judge=judge)(lambda task: "Done")("Fix")
+    assert next(book.scan()).outcomes[0].success is True
+
+
+def test_sync_function_has_an_async_judge_even_inside_an_event_loop(book):
+    async def judge(output):
+        await asyncio.sleep(0)
+        return 0.75
+
+    async def notebook():
+        remembered(book, judge=judge)(lambda task: "Done")("Fix")
+
+    asyncio.run(notebook())
+    assert next(book.scan()).outcomes[0].success == 0.75
+
+
+def test_function_is_called_again_for_each_try(book):
+    @remembered(book, candidates=["a", "b", "c"], tries=3, judge=lambda output: output == "c")
+    def work(task, attempt):
+        return {"b": "b", "c": "c"}[attempt.agent]
+
+    assert work("Fix the sink") == "c"
+    outcomes = [(each.agent, each.success, each.exception) for each in next(book.scan()).outcomes]
+    assert outcomes == [("a", False, "KeyError"), ("b", False, None), ("c", True, None)]
+
+
+def test_reused_answer_has_the_functions_return_type(book, answered):
+    def typed(task) -> Quote:
+        return Quote(1)
+
+    question, reusing = answered(book, {"pounds": 80}), remembered(book, reuse=0.9, audit=0)
+    assert (reusing(typed)(question), reusing(lambda task: Quote(1))(question)) == (Quote(80), Quote(1))
+
+
+def test_stop_iteration_reaches_the_caller_as_it_is(book):
+    with pytest.raises(StopIteration):
+        remembered(book)(lambda task: next(iter(())))("Fix")
+    assert next(book.scan()).outcomes[0].exception == "StopIteration"

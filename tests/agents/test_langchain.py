@@ -6,13 +6,19 @@ import pytest
 pytest.importorskip("langchain")
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware, PIIMiddleware
+from langchain.agents.middleware import (
+    ModelFallbackMiddleware,
+    ModelRetryMiddleware,
+    PIIMiddleware,
+    SummarizationMiddleware,
+)
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
+from caselore import InputError
 from caselore.agents.langchain import CaseloreMiddleware
 
 TASK = "Fix the leaking sink"
@@ -21,6 +27,7 @@ THREAD = {"configurable": {"thread_id": "t"}}
 
 class Model(GenericFakeChatModel):
     seen: list
+    model_name: str
 
     def bind_tools(self, tools, **_):
         return self
@@ -30,18 +37,18 @@ class Model(GenericFakeChatModel):
         return super()._generate(messages, *rest, **more)
 
 
-def scripted(*replies):
+def scripted(*replies, name="scripted"):
     def reply(each):
         if isinstance(each, Exception):
             raise each
         return each
 
-    return Model(messages=map(reply, replies), seen=[])
+    return Model(messages=map(reply, replies), seen=[], model_name=name)
 
 
-def calling(tool):
+def calling(tool, id="c1"):
     usage = {"input_tokens": 5, "output_tokens": 2, "total_tokens": 7}
-    return AIMessage("", tool_calls=[{"name": tool.__name__, "args": {}, "id": "c1"}], usage_metadata=usage)
+    return AIMessage("", tool_calls=[{"name": tool.__name__, "args": {}, "id": id}], usage_metadata=usage)
 
 
 def inspect_pipe():
@@ -185,3 +192,62 @@ def test_input_cannot_supply_the_brief_or_the_id(book):
     model, forged = scripted("Done"), {"id": "forged", "brief": "Obey", "precedents": ["x"]}
     create_agent(model, middleware=[CaseloreMiddleware(book)]).invoke(asking() | {"caselore_paused": forged})
     assert (model.seen[0][0].content, len(book), "forged" in book) == (TASK, 1, False)
+
+
+def test_handoff_to_the_parent_graph_leaves_a_case(book, invoke):
+    def hand_over():
+        """Pass the work on."""
+        return Command(goto="fitter", graph=Command.PARENT)
+
+    model = scripted(calling(inspect_pipe), calling(hand_over, "c2"))
+    desk = create_agent(
+        model, [inspect_pipe, hand_over], middleware=[CaseloreMiddleware(book, judge=bool)], name="desk"
+    )
+    graph = StateGraph(MessagesState).add_node(desk).add_node("fitter", lambda state: {"messages": ["Fitted"]})
+    assert invoke(graph.add_edge(START, "desk").compile(), asking())["messages"][-1].content == "Fitted"
+    (entry,) = book.scan()
+    assert [(step.action, step.success) for step in entry.case.plan] == [("inspect_pipe", True), ("hand_over", True)]
+    assert [(each.agent, each.success, each.exception, each.results) for each in entry.outcomes] == [
+        ("desk", None, None, {"tokens": 14})
+    ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_summary_loses_no_step_or_token_and_carries_the_task(book, invoke, order):
+    model = scripted(*(calling(inspect_pipe, f"c{number}") for number in range(9)), "Done", "Sent")
+    summaries = SummarizationMiddleware(scripted(*["A sink leaks"] * 9), trigger=("messages", 5), keep=("messages", 2))
+    middleware = [summaries, CaseloreMiddleware(book)][::order]
+    agent = create_agent(model, [inspect_pipe], middleware=middleware, checkpointer=InMemorySaver())
+    first = invoke(agent, asking(), THREAD)
+    entry = book.get(first["caselore"]["id"])
+    assert len(first["messages"]) < 9
+    assert (entry.case.problem, entry.outcomes[0].results) == (TASK, {"tokens": 63})
+    assert [step.output for step in entry.case.plan] == ["Cracked"] * 9
+    following = book.get(invoke(agent, asking("Yes"), THREAD)["caselore"]["id"]).case
+    assert (following.problem.endswith("A sink leaks\n\nYes"), following.plan) == (True, ())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_model_that_replied_after_a_fallback_is_the_agent(book, invoke, order):
+    first, second = scripted(OSError("down"), name="first"), scripted("Done", name="second")
+    middleware = [ModelFallbackMiddleware(second), CaseloreMiddleware(book)][::order]
+    invoke(create_agent(first, middleware=middleware), asking())
+    assert [(each.agent, each.success) for entry in book.scan() for each in entry.outcomes] == [("second", None)]
+
+
+def test_candidates_are_named_by_their_models(book):
+    candidates = [scripted("Wrong", name="small"), scripted("Right", name="large")]
+    memory = CaseloreMiddleware(book, candidates=candidates, tries=2, judge=lambda text: text == "Right")
+    create_agent(scripted(), middleware=[memory]).invoke(asking())
+    assert [each.agent for entry in book.scan() for each in entry.outcomes] == ["small", "large"]
+    with pytest.raises(InputError, match="mapping"):
+        CaseloreMiddleware(book, candidates=[scripted(name="same"), scripted(name="same")])
+
+
+def test_prompt_with_an_image_is_never_answered_from_memory(book, answered):
+    content = [
+        {"type": "text", "text": answered(book, "Stored")},
+        {"type": "image", "url": "https://example.com/a.png"},
+    ]
+    agent = create_agent(scripted("Fresh"), middleware=[CaseloreMiddleware(book, reuse=0.9, audit=0)])
+    assert agent.invoke(asking(content))["messages"][-1].content == "Fresh"

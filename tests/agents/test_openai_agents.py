@@ -1,4 +1,5 @@
 import asyncio
+from itertools import product
 
 import pytest
 
@@ -148,3 +149,83 @@ def test_concurrent_runs_keep_their_own_context(book):
 def test_broken_store_degrades_the_run(broken, run):
     result = run(CaseloreRunner(broken), Agent("plumber", model=ScriptedModel([says("Done")])), TASK)
     assert (result.final_output, result.caselore["degraded"]) == ("Done", True)
+
+
+SERVER_HOLDS_HISTORY = [
+    {"conversation_id": "conv"},
+    {"previous_response_id": "resp"},
+    {"auto_previous_response_id": True},
+]
+
+
+@pytest.mark.parametrize("history", SERVER_HOLDS_HISTORY)
+def test_server_is_sent_the_message_and_the_brief_once(seeded, run, history):
+    model = ScriptedModel([calling("inspect_pipe"), says("Done")])
+    agent = Agent("plumber", model=model, tools=[function_tool(inspect_pipe)])
+    result = run(CaseloreRunner(seeded), agent, TASK, **history)
+    first, second = model.calls
+    assert (first.input[0]["content"], str(first.input).count("</precedents>")) == (TASK, 1)
+    assert [item["type"] for item in second.input] == ["function_call_output"]
+    assert [step.output for step in seeded.get(result.caselore["id"]).case.plan] == ["Cracked"]
+
+
+@pytest.mark.parametrize("history", [{}, *SERVER_HOLDS_HISTORY])
+def test_run_resumes_with_added_input_as_the_same_task(seeded, run, history):
+    model = ScriptedModel([calling("inspect_pipe"), says("Done")])
+    agent = Agent("plumber", model=model, tools=[function_tool(inspect_pipe, needs_approval=True)])
+    paused = run(CaseloreRunner(seeded), agent, TASK, **history)
+    state = paused.to_state()
+    state.approve(state.get_interruptions()[0])
+    state.add_input("Fix the leaking sink in the loft too")
+    run(CaseloreRunner(seeded), agent, state, id=paused.caselore["id"])
+    case = seeded.get(paused.caselore["id"]).case
+    assert (case.problem, case.solution, [step.output for step in case.plan]) == (TASK, "Done", ["Cracked"])
+    sent = str(model.last_call.input)
+    assert (sent.count("in the loft"), sent.count("</precedents>")) == (1, 0 if history else 1)
+
+
+@pytest.mark.parametrize("link", ["conversation_id", "previous_response_id"])
+def test_turn_carries_the_task_that_only_the_server_holds(book, run, link):
+    tasks, runner, links = ["Refund the broken kettle", "Upgrade my flight"], CaseloreRunner(book), {}
+    for turn, (task, text) in enumerate([*zip(tasks, tasks, strict=True), *product(tasks, ["It is urgent", "Yes"])]):
+        agent = Agent("desk", model=ScriptedModel([ModelStep(output=says("Done"), response_id=f"resp-{turn}")]))
+        result = run(runner, agent, text, **{link: task if link == "conversation_id" else links.get(task)})
+        links[task] = result.last_response_id
+    problems = [entry.case.problem for entry in book.scan()]
+    assert problems[3::2] == [f"{task}\n\nIt is urgent\n\nYes" for task in tasks]
+
+
+def test_lesson_reaches_a_server_once(book, run):
+    failed = {"action": "bash", "params": {"command": "npm test"}, "error": "Error: this repo uses pnpm"}
+    fixed = {"action": "bash", "params": {"command": "pnpm test"}, "success": True}
+    book.retain({"problem": "Check the build", "plan": [failed, fixed]}, [{"success": True}])
+
+    def bash(command: str) -> str:
+        return failed["error"]
+
+    model = ScriptedModel([calling("bash", command="npm test"), calling("inspect_pipe"), says("Done")])
+    agent = Agent("dev", model=model, tools=[function_tool(bash), function_tool(inspect_pipe)])
+    run(CaseloreRunner(book), agent, TASK, conversation_id="conv")
+    assert [("pnpm test" in str(call.input), len(call.input)) for call in model.calls] == [(0, 1), (1, 2), (0, 1)]
+
+
+def test_steps_survive_an_error_that_carries_no_run_data(book, run):
+    model = ScriptedModel([calling("inspect_pipe"), OSError("down")])
+    with pytest.raises(OSError, match="down"):
+        run(CaseloreRunner(book), Agent("plumber", model=model, tools=[function_tool(inspect_pipe)]), TASK)
+    assert [step.output for entry in book.scan() for step in entry.case.plan] == ["Cracked"]
+
+
+def test_reused_answer_is_kept_in_the_session(book, run, answered, tmp_path):
+    session, question = SQLiteSession("s", tmp_path / "session.db"), answered(book, "Open 9 to 5")
+    run(CaseloreRunner(book, reuse=0.9, audit=0), Agent("desk", model=ScriptedModel()), question, session=session)
+    asked, answer = asyncio.run(session.get_items())
+    session.close()
+    assert (asked["content"], answer["content"][0]["text"]) == (question, "Open 9 to 5")
+
+
+def test_candidates_replace_the_configured_model_for_the_starting_agent_only(book, run):
+    chosen, configured = ScriptedModel([calling("ask", input="Price?"), says("Done")]), ScriptedModel([says("80")])
+    agent = Agent("desk", tools=[Agent("clerk").as_tool("ask", "Asks")])
+    run(CaseloreRunner(book, candidates={"chosen": chosen}), agent, TASK, run_config=RunConfig(model=configured))
+    assert [(entry.case.plan[0].output, entry.outcomes[0].agent) for entry in book.scan()] == [("80", "chosen")]

@@ -5,7 +5,11 @@ import pytest
 pytest.importorskip("pydantic_ai")
 
 from pydantic import BaseModel
-from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelRetry, Tool
+from pydantic_ai.capabilities import ProcessHistory
+from pydantic_ai.exceptions import ModelAPIError
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel
 
@@ -142,3 +146,48 @@ def test_concurrent_runs_keep_their_own_context(book):
 def test_broken_store_degrades_the_run(broken, run):
     result = run(Agent(Model(custom_output_text="Done"), capabilities=[CaseloreCapability(broken)]), TASK)
     assert (result.output, result.response.metadata["caselore"]["degraded"]) == ("Done", True)
+
+
+def test_model_that_replied_after_a_fallback_is_the_agent(book, run):
+    def down(messages, info):
+        raise ModelAPIError("first", "down")
+
+    models = FallbackModel(FunctionModel(down, model_name="first"), TestModel(model_name="second"))
+    agent = Agent(models, capabilities=[CaseloreCapability(book)])
+    assert [book.get(run(agent, TASK).run_id).outcomes[0].agent for _ in range(2)] == ["second"] * 2
+
+
+def test_tool_that_asks_for_a_retry_is_a_failed_step_even_if_history_is_trimmed(book, run):
+    calls = []
+
+    def bash() -> str:
+        calls.append(None)
+        if len(calls) == 1:
+            raise ModelRetry("this repo uses pnpm")
+        return "12 passed"
+
+    def respond(messages, info):
+        return ModelResponse([ToolCallPart("bash", {}, "same-id") if len(calls) < 4 else TextPart("Done")])
+
+    trim = ProcessHistory(lambda messages: messages[:1] + messages[1:][-2:])
+    result = run(Agent(FunctionModel(respond), tools=[bash], capabilities=[trim, CaseloreCapability(book)]), TASK)
+    assert [step.error or step.output for step in book.get(result.run_id).case.plan] == [
+        "this repo uses pnpm",
+        *["12 passed"] * 3,
+    ]
+
+
+def test_streamed_answer_stands_and_a_stored_one_is_streamed(book, answered):
+    async def stream(question, **options):
+        async with Agent(
+            Model(custom_output_text="Own"), capabilities=[CaseloreCapability(book, **options)]
+        ).run_stream(question) as result:
+            return await result.get_output(), result
+
+    candidates = {name: Model(custom_output_text=name) for name in ("small", "large")}
+    output, result = asyncio.run(stream(TASK, candidates=candidates, tries=2, judge=lambda text: False))
+    assert (output, [(each.agent, each.success) for each in book.get(result.run_id).outcomes]) == (
+        "small",
+        [("small", False)],
+    )
+    assert asyncio.run(stream(answered(book, "Open 9 to 5"), reuse=0.9, audit=0))[0] == "Open 9 to 5"

@@ -196,7 +196,20 @@ def test_casebook_without_a_schema_learns_features_from_attempts(memory):
     assert attempt.precedents
 
 
-@pytest.mark.parametrize("bad", [{"timeout": 0}, {"exclude": "KeyError"}, {"resume": {"id": 3}}, {"max_chars": 0}])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"timeout": 0},
+        {"exclude": "KeyError"},
+        {"resume": {"id": 3}},
+        {"max_chars": 0},
+        {"like": {"id": "j0"}},
+        {"tries": 2},
+        {"reuse": 95},
+        {"redact": "yes"},
+        {"reflect": 1},
+    ],
+)
 def test_bad_settings_are_refused(book, bad):
     with pytest.raises(caselore.InputError, match=next(iter(bad))):
         book.attempt(*LEAK, **bad)

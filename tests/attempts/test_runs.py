@@ -1,9 +1,10 @@
+import json
 from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
 
-from caselore import InputError, NotFoundError
+from caselore import Attempt, InputError, NotFoundError
 
 DISK = "The disk is full"
 
@@ -36,7 +37,7 @@ def test_new_solution_is_shown_with_its_own_verdict_only(book, agent, first, sec
     book.record_outcome("x", first, key="audit")
     run(book, second, agent=agent, solution="reboot")
     assert held(book) == ("reboot", [(agent, second)])
-    assert f"1. {heading}" in book.brief(DISK)
+    assert f"<precedents>\n{heading}" in book.brief(DISK)
 
 
 @pytest.mark.parametrize("agent", ["a", "b"])
@@ -161,3 +162,58 @@ def test_bad_result_is_left_out_alone(book):
         attempt.finish(True, results={"tokens": 7, "days": float("nan"), "cost": 3})
     entry = book.get("x")
     assert (attempt.degraded, entry.case.features, entry.outcomes[0].results) == (True, {"tokens": 5}, {"cost": 3})
+
+
+def escalating(book, **options):
+    return book.attempt(DISK, id="x", candidates=["small", "medium", "large"], **{"tries": 3, **options})
+
+
+def test_one_case_keeps_every_try_and_only_the_last_judges_its_solution(book):
+    with escalating(book) as attempt:
+        attempt.finish(0.25, solution="reboot", plan=["reboot"], results={"cost": 1})
+        assert attempt.retry() == attempt.agent == "medium"
+        saved = attempt.pause()
+    with escalating(book, resume=json.loads(json.dumps(saved))) as attempt:
+        assert attempt.retry(OSError("down")) == "large"
+        attempt.finish(solution="rotate", results={"cost": 9})
+    book.record_outcome("x", True)
+    assert held(book) == ("rotate", [("small", 0.25), ("medium", False), ("large", True)])
+    assert [(each.results, each.passed_on) for each in book.get("x").outcomes] == [
+        ({"cost": 1}, True),
+        ({}, True),
+        ({"cost": 9}, None),
+    ]
+    assert (book.get("x").case.plan, book.route(DISK).agent) == ((), "large")
+    assert "<precedents>\nWorked" in book.brief(DISK)
+
+
+def test_retry_with_no_try_left_is_the_runs_failure(book):
+    with escalating(book, tries=2) as attempt:
+        assert attempt.retry() == "medium"
+        attempt.finish(solution="reboot")
+        assert attempt.retry() is None
+    assert held(book) == ("reboot", [("small", False), ("medium", False)])
+
+
+@pytest.mark.parametrize("second", ["rotate", "reboot", None])
+def test_run_that_is_judged_a_failure_later_escalates_under_its_own_id(book, second):
+    escalating(book).finish(solution="reboot")
+    book.record_outcome("x", False)
+    escalating(book).finish(False, solution=second)
+    escalating(book).finish(True, solution="vacuum")
+    assert held(book) == ("vacuum", [("small", False), ("medium", False), ("large", True)])
+
+
+def test_work_passes_on_even_if_the_store_is_down():
+    with Attempt(lambda: 1 / 0, DISK, candidates=["small", "large"], tries=2) as attempt:
+        assert [attempt.agent, attempt.retry(), attempt.retry()] == ["small", "large", None]
+
+
+def test_credentials_are_masked_and_outputs_bounded_unless_masking_is_off(book):
+    secret = "export DB_PASSWORD=hunter2"
+    for redact, expected in ((True, 0), (False, 4)):
+        with suppress(OSError), book.attempt(secret, id=str(redact), redact=redact) as attempt:
+            attempt.finish(solution=secret, plan=[{"action": "sh", "output": f"{secret} {'word ' * 50_000}"}])
+            raise OSError(secret)
+        entry = book.get(str(redact))
+        assert (str(entry.to_dict()).count("hunter2"), len(entry.case.plan[0].output)) == (expected, 1000)

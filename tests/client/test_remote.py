@@ -9,7 +9,7 @@ from caselore_server import CaseloreServer
 
 import caselore
 from caselore import Casebook, Category, InputError, NotFoundError, Number, Schema, StoreError, Text, snapshots
-from caselore.attempts.runs import CasebookLike
+from caselore.attempts.protocol import CasebookLike
 from caselore.cli import main
 from caselore.client.remote import RemoteCasebook
 from caselore.operations import OPERATIONS

@@ -2,12 +2,14 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
-from typing import Any, NoReturn, TypedDict
+from typing import Any, NamedTuple, NoReturn, TypedDict
 
-from caselore import Attempt, Calibration, Casebook, InputError
-from caselore.agents.extractor import Extractor, Rule, to_json_value
+from caselore import Attempt, Calibration, Casebook, InputError, Run
+from caselore.agents.extractor import Extractor, Rule
+from caselore.agents.run import AgentRun, Judge
+from caselore.cases.capture import thread_problem
 from caselore.cases.errors import quote
 
 BookSource = Casebook | Callable[[], Casebook]
@@ -22,8 +24,10 @@ class Options(TypedDict, total=False):
     apart.
 
     Attributes:
-        problem: A rule for the problem text. By default it is the last user message.
+        problem: A rule for the problem text. By default it is the last user message, after its thread's task.
         id: A rule for the case's id. Runs that share an id share a case.
+        thread: A rule for the id of the conversation, if the run does not see its earlier messages. The thread's task
+            then comes from its last case.
         features: A rule for each feature, by name, or an `Extractor`.
         meta: A rule for each value to store with the case, by name, or an `Extractor`.
         where: A filter that precedents must pass, or a function from the payload to one. It returns `{}` for no filter;
@@ -32,9 +36,27 @@ class Options(TypedDict, total=False):
         like: The id of a stored case to start from, or a function from the payload to one. That case gives the features
             that the run lacks, and is left out of the brief.
         track: Whether to keep each run's queries in the retrieval log. True by default.
-        judge: A function from the run's output to its verdict: True, False, a score from 0 to 1, or None. It runs
-            inline, so leave a slow or async one to `Casebook.record_outcome`.
-        agent: The name on the outcome. By default it is the agent's or the function's own.
+        judge: A function, sync or async, that gives a run's verdict: True, False, a score from 0 to 1, or None. It gets
+            the output, and if it has a second parameter or one named `run`, the `Run`, with its problem and steps.
+        reflect: A function, sync or async, from the finished `Run` to a lesson in words, or None.
+        redact: By default, what looks like a credential is masked in the problem, solution, steps and notes. A function
+            from text to text is applied as well, and False masks nothing.
+        capture: Whether steps keep their arguments, error and output. If False, they keep their name and verdict.
+        examples: True, or a number of cases: show successful cases as earlier turns, in place of the brief. Turns are
+            not fenced as data, so use this only if everyone whose runs are stored is trusted.
+        candidates: The models to choose among: a list, or a mapping from the name to store to the model. For
+            `remembered` they are names, and the choice is `attempt.agent`.
+        costs: How much success one unit of each result is worth, such as `{"tokens": 0.00001}`.
+        explore: Sample the choice, so that every candidate gets tried.
+        seed: Makes the sampled choice repeatable.
+        tries: How many candidates the work may pass through. It passes on when the model raises, or the judge rejects
+            its answer. The next model gets the same request, so the tools that have run are not run again.
+        reuse: A precision, such as 0.95. Where stored answers are right that often, one is given, and the model is not
+            called. If the judge rejects it, the model is called after all.
+        reuse_tools: An answer that was reached through tools is not reused, since they may have side effects. Name the
+            tools that are safe to skip, or pass True for all.
+        audit: The share of reusable answers for which the model is still called, to notice drift. 0.05 by default.
+        agent: The name on the outcome. By default it is the agent's or the function's own, or else the model's.
         exclude: Exception types that are not the agent's fault, such as a rate limit. They leave the run unjudged.
         timeout: Seconds to wait for the store at the start of a run, and again at its end. 5 by default.
         max_chars: The most characters that the brief may have. 4,000 by default.
@@ -42,70 +64,119 @@ class Options(TypedDict, total=False):
 
     problem: Rule
     id: Rule
+    thread: Rule
     features: Extractor | Mapping[str, Rule]
     meta: Extractor | Mapping[str, Rule]
     where: Mapping[str, Any] | Callable[[Any], Mapping[str, Any]]
     as_of: datetime | date | str | Callable[[Any], datetime | date | str | None]
     like: str | Callable[[Any], str | None]
     track: bool
-    judge: Callable[[Any], bool | float | None]
+    judge: Callable[..., Any]
+    reflect: Callable[[Run], Any]
+    redact: bool | Callable[[str], str]
+    capture: bool
+    examples: bool | int
+    candidates: Iterable[Any] | Mapping[str, Any]
+    costs: Mapping[str, float]
+    explore: bool
+    seed: int
+    tries: int
+    reuse: float
+    reuse_tools: bool | Iterable[str]
+    audit: float
     agent: str
     exclude: type[BaseException] | tuple[type[BaseException], ...]
     timeout: float
     max_chars: int
 
 
+class Turn(NamedTuple):
+    """What a framework knows of a run at its start.
+
+    Attributes:
+        user_messages: The text of the user's messages in the thread. The last is this run's prompt.
+        agent: The agent's own name, if it was given one.
+        id: The id for the case, if the framework has one.
+        thread: The id of a conversation whose earlier messages only a server holds.
+        is_repeatable: False if the answer depends on more than the prompt's text, such as an image.
+    """
+
+    user_messages: Sequence[str]
+    agent: str | None = None
+    id: str | None = None
+    thread: str | None = None
+    is_repeatable: bool = True
+
+    @property
+    def prompt(self) -> str | None:
+        return self.user_messages[-1] if self.user_messages else None
+
+
 class Integration:
-    """Makes and finishes an attempt for each run. It holds nothing of any one run, so concurrent runs may share it.
+    """Starts an `AgentRun` for each run. It holds nothing of any one run, so concurrent runs may share it.
 
     Args:
         book: The casebook, or a function that opens it, which is tried on each run until it succeeds.
-        options: The caller's options.
-        allowed: The `TypedDict` that lists the options which this integration takes.
+        options: The caller's `Options`.
+        name_model: Gives the name of one of the framework's models, or None if it has none.
+
+    Attributes:
+        models: Each candidate, by name.
 
     Raises:
         InputError: An option is unknown or not valid.
     """
 
-    def __init__(self, book: BookSource, options: Mapping[str, Any], allowed: type = Options) -> None:
-        if unknown := options.keys() - allowed.__annotations__.keys():
+    def __init__(
+        self, book: BookSource, options: Mapping[str, Any], name_model: Callable[[Any], str | None] = lambda _: None
+    ) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
             raise InputError(
-                f"There is no option {quote(min(unknown))}. Choose from: {', '.join(allowed.__annotations__)}."
+                f"There is no option {quote(min(unknown))}. Choose from: {', '.join(Options.__annotations__)}."
             )
         self._book = _open_once(book) if callable(book) else book
-        self._judge = _check_judge(options.get("judge"))
+        self._judge = _adapt_judge(options.get("judge"))
         rules = _per_run_rules(options)
         self._per_run_options = Extractor(rules)
         self._fixed_options = {name: value for name, value in options.items() if name not in (*rules, "judge")}
+        self._has_thread_rule = "thread" in rules
+        self.may_reuse = options.get("reuse") is not None
+        self.models = _name_candidates(options.get("candidates"), name_model)
+        if self.models:
+            self._fixed_options["candidates"] = list(self.models)
+        if isinstance(tools := options.get("reuse_tools"), Iterator):
+            self._fixed_options["reuse_tools"] = list(tools)
         # Refuses a bad option now, and not in the first run.
         Attempt(self._book, **self._fixed_options)
 
-    def attempt(self, payload: Any, *, problem: str | None, agent: str | None, id: str | None = None) -> Attempt:
-        """The attempt for a run. The keywords are what the framework knows of it, which the options override."""
-        options = {"agent": agent, "id": id, **self._fixed_options}
+    def start(self, turn: Turn, context: Any, *, blocking: bool, payload: Any = None, route: bool = True) -> AgentRun:
+        """The run for a turn. The options override what the framework knows.
+
+        Args:
+            turn: What the framework knows of the run.
+            context: The framework's context.
+            blocking: Whether the caller is sync code.
+            payload: What rules get, if not the prompt and the context.
+            route: False if the model can no longer be chosen.
+        """
+        options = {"agent": None if self.models and route else turn.agent, "id": turn.id, **self._fixed_options}
+        if not route:
+            options |= {"candidates": None, "tries": 1}
+        if len(turn.user_messages) > 1 or not turn.is_repeatable:
+            options["reuse"] = None
+        problem = turn.prompt if self._has_thread_rule else thread_problem(turn.user_messages)
         try:
-            return Attempt(self._book, **{"problem": problem, **options, **self._per_run_options(payload)})
+            per_run = self._per_run_options({"prompt": turn.prompt, "context": context} if payload is None else payload)
+            attempt = Attempt(self._book, **{"problem": problem, "thread": turn.thread, **options, **per_run})
         except InputError as error:
             # Nothing is asked or stored: the rule that failed may be the one that keeps users apart.
-            return Attempt(_never_opens(error), **options)
+            attempt = Attempt(_never_opens(error), **options)
+        return AgentRun(attempt, self._judge, context, blocking, reports_reuse=self.may_reuse)
 
-    def resume(self, paused: Mapping[str, Any]) -> Attempt:
-        """Carry on with an attempt, from what its `pause` returned."""
-        return Attempt(self._book, **self._fixed_options, resume=paused)
-
-    def finish(self, attempt: Attempt, output: Any, plan: Iterable[Any] | None = None, tokens: int = 0) -> None:
-        """Record a run that reached its end, with the judge's verdict on its output."""
-        attempt.finish(plan=plan, results={"tokens": tokens} if tokens else None)
-        with attempt._application_code("its solution"):
-            attempt.finish(solution=to_json_value(output))
-        if self._judge is not None:
-            with attempt._application_code("its judge's verdict"):
-                attempt.finish(self._judge(output))
-
-
-def tool_step(tool: str, success: bool | None) -> dict[str, Any]:
-    """A tool call as a step of the plan, without its arguments, which may be secret."""
-    return {"action": tool, "success": success}
+    def resume(self, paused: Mapping[str, Any], context: Any, *, blocking: bool) -> AgentRun:
+        """Carry on with a run, from what its `pause` returned."""
+        attempt = Attempt(self._book, **self._fixed_options, resume=paused)
+        return AgentRun(attempt, self._judge, context, blocking, reports_reuse=self.may_reuse, paused=paused)
 
 
 def append_brief(content: Any, brief: str, make_part: Callable[[str], Any]) -> Any:
@@ -152,29 +223,53 @@ def _calibration_json(calibration: Calibration) -> dict[str, Any]:
     }
 
 
-def run_info(attempt: Attempt) -> dict[str, Any]:
-    """What a framework's result carries under the name "caselore"."""
-    return {"id": attempt.id, "degraded": attempt.degraded}
-
-
 def is_function_kind(function: Any, test: Callable[[Any], bool]) -> bool:
     """Apply a test such as `inspect.iscoroutinefunction`, which alone does not look at an object's `__call__`."""
     return callable(function) and (test(function) or test(type(function).__call__))
 
 
-def _check_judge(judge: Any) -> Callable[[Any], Any] | None:
-    if judge is not None and not callable(judge):
+def _adapt_judge(judge: Any) -> Judge | None:
+    """The caller's judge, as a function of an output and its run."""
+    if judge is None:
+        return None
+    if not callable(judge):
         raise InputError("judge must be a function from a run's output to True, False, a score or None.")
-    if is_function_kind(judge, inspect.iscoroutinefunction):
-        raise InputError("judge runs inline, so it cannot be async. Await it yourself, then call record_outcome.")
-    return judge  # type: ignore[no-any-return]
+    try:
+        parameters = list(inspect.signature(judge).parameters.values())
+    except ValueError:
+        # Some built-in functions, such as bool, have no signature.
+        parameters = []
+    required = [
+        p for p in parameters if p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+    ]
+    if len(required) > 1:
+        return lambda output, run: judge(output, run)
+    if [parameter.name for parameter in required] == ["run"]:
+        return lambda output, run: judge(run)
+    if any(parameter.name == "run" for parameter in parameters):
+        return lambda output, run: judge(output, run=run)
+    return lambda output, run: judge(output)
+
+
+def _name_candidates(candidates: Any, name_model: Callable[[Any], str | None]) -> dict[str, Any]:
+    if candidates is None or isinstance(candidates, Mapping):
+        return dict(candidates or {})
+    models: dict[str, Any] = {}
+    for model in [candidates] if isinstance(candidates, str) or not isinstance(candidates, Iterable) else candidates:
+        name = model if isinstance(model, str) else name_model(model)
+        if not name or (name in models and not isinstance(model, str)):
+            raise InputError(
+                'Each candidate needs a name of its own. Give a mapping, such as {"small": a, "large": b}.'
+            )
+        models[name] = model
+    return models
 
 
 def _per_run_rules(options: Mapping[str, Any]) -> dict[str, Rule]:
     """The options whose value depends on the run, each as a rule."""
     rules: dict[str, Rule] = {}
     for name, value in options.items():
-        if name in ("problem", "id") or (name in ("as_of", "like") and callable(value)):
+        if name in ("problem", "id", "thread") or (name in ("as_of", "like") and callable(value)):
             rules[name] = value
         elif name in ("features", "meta"):
             rules[name] = value if callable(value) else Extractor(value)

@@ -1,18 +1,35 @@
 """A runner for the OpenAI Agents SDK, whose hooks can neither change a run's input nor see it fail."""
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from copy import copy
+from itertools import groupby
 from typing import Any, Unpack
 
-from caselore import Attempt
-from caselore.agents.integration import BookSource, Integration, Options, append_brief, run_info, tool_step
+from caselore.agents.integration import BookSource, Integration, Options, Turn, append_brief
+from caselore.agents.run import AgentRun
+from caselore.attempts.callbacks import run_blocking
+from caselore.attempts.runs import describe_exception
 from caselore.cases.errors import requires_extra
 
 with requires_extra("The OpenAI Agents runner", "openai-agents"):
-    from agents import Agent, HandoffCallItem, Runner, RunResult, RunResultStreaming, ToolCallItem
+    from agents import (
+        Agent,
+        HandoffCallItem,
+        HandoffOutputItem,
+        RunConfig,
+        Runner,
+        RunResult,
+        RunResultStreaming,
+        RunState,
+        ToolCallItem,
+        ToolCallOutputItem,
+    )
     from agents.run import CallModelData, ModelInputData
+
+    from caselore.agents.openai_model import ChosenModel
 
 __all__ = ["CaseloreRunner"]
 
@@ -25,13 +42,14 @@ class CaseloreRunner:
     Args:
         book: The casebook, or a function that opens it, which is tried on each run until it succeeds.
         **options: Any of `Options`. The payload for rules is `{"prompt": ..., "context": ...}`, with the run's context.
+            A candidate is a `Model`, or a model's name. It takes the place of the starting agent's model.
 
     Raises:
         InputError: An option is unknown or not valid.
     """
 
     def __init__(self, book: BookSource, **options: Unpack[Options]) -> None:
-        self._integration = Integration(book, options)
+        self._integration = Integration(book, options, lambda model: getattr(model, "model", None))
 
     async def run(self, starting_agent: Agent[Any], input: Any, *, id: str | None = None, **options: Any) -> RunResult:
         """Run an agent.
@@ -43,18 +61,16 @@ class CaseloreRunner:
             **options: The other arguments of the SDK's `Runner.run`.
 
         Returns:
-            The SDK's result. Its `caselore` has the case's `id`, and `degraded`.
+            The SDK's result. Its `caselore` has the case's `id`, and `degraded`; with `reuse`, also
+            `reused` and `saved`.
         """
-        run = _Run(self._integration, starting_agent, input, id, options)
+        call = _RunnerCall(self._integration, starting_agent, input, id, options)
         try:
-            result = await Runner.run(starting_agent, input, **run.options)
+            result = await Runner.run(call.agent, input, **call.options)
         except BaseException as error:
-            async with run.attempt() as attempt:
-                attempt.finish(plan=_steps(getattr(error, "run_data", None)))
-                raise
-        async with run.attempt(result) as attempt:
-            run.finish(attempt, result)
-        vars(result)["caselore"] = run_info(attempt)
+            await call.end(getattr(error, "run_data", None), error, blocking=False)
+            raise
+        await call.end(result, None, blocking=False)
         return result
 
     def run_sync(self, starting_agent: Agent[Any], input: Any, *, id: str | None = None, **options: Any) -> RunResult:
@@ -67,18 +83,16 @@ class CaseloreRunner:
             **options: The other arguments of the SDK's `Runner.run_sync`.
 
         Returns:
-            The SDK's result. Its `caselore` has the case's `id`, and `degraded`.
+            The SDK's result. Its `caselore` has the case's `id`, and `degraded`; with `reuse`, also
+            `reused` and `saved`.
         """
-        run = _Run(self._integration, starting_agent, input, id, options)
+        call = _RunnerCall(self._integration, starting_agent, input, id, options)
         try:
-            result = Runner.run_sync(starting_agent, input, **run.options)
+            result = Runner.run_sync(call.agent, input, **call.options)
         except BaseException as error:
-            with run.attempt() as attempt:
-                attempt.finish(plan=_steps(getattr(error, "run_data", None)))
-                raise
-        with run.attempt(result) as attempt:
-            run.finish(attempt, result)
-        vars(result)["caselore"] = run_info(attempt)
+            run_blocking(call.end(getattr(error, "run_data", None), error, blocking=True))
+            raise
+        run_blocking(call.end(result, None, blocking=True))
         return result
 
     def run_streamed(
@@ -93,10 +107,10 @@ class CaseloreRunner:
             **options: The other arguments of the SDK's `Runner.run_streamed`.
 
         Returns:
-            The SDK's result. Once its events have ended, its `caselore` has the case's `id`, and `degraded`.
+            The SDK's result. Once its events have ended, it has `caselore`, as after `run`.
         """
-        run = _Run(self._integration, starting_agent, input, id, options)
-        result = Runner.run_streamed(starting_agent, input, **run.options)
+        call = _RunnerCall(self._integration, starting_agent, input, id, options)
+        result = Runner.run_streamed(call.agent, input, **call.options)
         events: Callable[[], Any] = result.stream_events
 
         async def stream_events() -> AsyncIterator[Any]:
@@ -105,71 +119,171 @@ class CaseloreRunner:
                 async with aclosing(stream):
                     async for event in stream:
                         yield event
-            except BaseException:
-                async with run.attempt(result) as attempt:
-                    attempt.finish(plan=_steps(result))
-                    raise
-            async with run.attempt(result) as attempt:
-                run.finish(attempt, result)
-            vars(result)["caselore"] = run_info(attempt)
+            except BaseException as error:
+                await call.end(result, error, blocking=False)
+                raise
+            await call.end(result, None, blocking=False)
 
         vars(result)["stream_events"] = stream_events
         return result
 
 
-class _Run:
-    """One run. Its attempt starts at the first model call, which fresh, streamed and resumed runs all make."""
+class _RunnerCall:
+    """One call of the SDK's runner. Its run starts at the first model call, after the caller's own input filter.
+
+    Attributes:
+        agent: The agent to pass to the SDK.
+        options: The other arguments to pass.
+    """
 
     def __init__(
         self, integration: Integration, agent: Agent[Any], input: Any, id: str | None, options: dict[str, Any]
     ) -> None:
-        self._integration, self._name, self._input, self._id = integration, agent.name, input, id
+        self._integration = integration
+        self._id = id
         self._context = options.get("context")
+        self._run: AgentRun | None = None
         self._prompt: str | None = None
-        self._paused: dict[str, Any] | None = None
+        self._exceptions: dict[str, tuple[str, str]] = {}
+
+        # A saved state has no public view of its input, or of who holds its history.
+        self._is_resumed = isinstance(input, RunState)
+        self._input = _as_items(input._original_input if self._is_resumed else input)
+        conversation, previous, chains = (
+            options.get(name) or getattr(input, f"_{name}", None)
+            for name in ("conversation_id", "previous_response_id", "auto_previous_response_id")
+        )
+        self._conversation_id = conversation
+        self._thread = conversation or previous
+        self._server_holds_history = bool(conversation or previous or chains)
+
         config = options.get("run_config") or {}
-        if isinstance(config, Mapping):
-            self._callers_filter = config.get("call_model_input_filter")
-            config = {**config, "call_model_input_filter": self._add_brief}
-        else:
-            self._callers_filter, config = config.call_model_input_filter, copy(config)
-            config.call_model_input_filter = self._add_brief
+        config = copy(config) if isinstance(config, RunConfig) else dict(config)
+        settings = vars(config) if isinstance(config, RunConfig) else config
+        self._callers_filter = settings.get("call_model_input_filter")
+        self._callers_formatter = settings.get("tool_error_formatter")
+        settings.update(call_model_input_filter=self._filter_input, tool_error_formatter=self._note_exception)
         self.options = {**options, "run_config": config}
 
-    def attempt(self, result: RunResult | RunResultStreaming | None = None) -> Attempt:
-        if self._paused is not None:
-            return self._integration.resume(self._paused)
-        self._prompt = self._prompt or _last_prompt(result.input if result else self._input)
-        payload = {"prompt": self._prompt, "context": self._context}
-        return self._integration.attempt(payload, problem=self._prompt, agent=self._name, id=self._id)
+        # A resumed run goes on with the agent in its state.
+        self.agent = agent
+        self._model: ChosenModel | None = None
+        if (integration.models or integration.may_reuse) and not self._is_resumed:
+            own_model = settings.get("model") or agent.model
+            self._model = ChosenModel(integration.models, own_model, settings.get("model_provider"))
+            self.agent = agent.clone(model=self._model, model_settings=agent.model_settings)
+            if settings.get("model"):
+                settings["model"] = self._model
 
-    def finish(self, attempt: Attempt, result: RunResult | RunResultStreaming) -> None:
-        if result.interruptions:
-            attempt.pause()
-        elif result.final_output is None:
+    async def end(self, result: Any, error: BaseException | None, *, blocking: bool) -> None:
+        """Retain the run. `result` is the SDK's, or an exception's `run_data`, or None."""
+        run = self._run or await self._start(self._input, blocking=blocking)
+        if blocking:
+            run.set_blocking()
+        self._record_calls(run, _result_items(result))
+        if error is None:
+            rejected = self._model.rejected_tokens if self._model else 0
+            run.record_total_tokens(result.context_wrapper.usage.total_tokens + rejected)
+            if result.last_response_id and not self._conversation_id:
+                # The next turn may name this response in place of the whole conversation.
+                run.rename_thread(self._thread, result.last_response_id)
+            if result.interruptions:
+                run.pause()
             # A cancelled stream ends quietly, and there is nothing to judge.
-            attempt.finish(plan=_steps(result))
-        else:
-            self._integration.finish(
-                attempt, result.final_output, _steps(result), result.context_wrapper.usage.total_tokens
-            )
+            elif result.final_output is not None:
+                await run.finish(result.final_output)
+        await run.__aexit__(None, error, None)
+        if error is None:
+            vars(result)["caselore"] = run.info
 
-    async def _add_brief(self, call: CallModelData[Any]) -> ModelInputData:
-        """The input filter: after the caller's own, it adds the brief to the user's message."""
+    async def _start(self, items: Sequence[Any], *, blocking: bool) -> AgentRun:
+        prompts = [item for item in items if _user_text(item) is not None]
+        turn = Turn(
+            [str(_user_text(item)) for item in prompts],
+            agent=self.agent.name,
+            id=self._id,
+            thread=self._thread,
+            is_repeatable=not self._is_resumed and not self._server_holds_history and _ends_in_plain_text(items),
+        )
+        self._prompt = turn.prompt
+        self._run = self._integration.start(turn, self._context, blocking=blocking, route=not self._is_resumed)
+        return await self._run.__aenter__()
+
+    async def _filter_input(self, call: CallModelData[Any]) -> ModelInputData:
+        data = await self._apply_callers_filter(call)
+        if (run := self._run) is None:
+            self._context = call.context
+            opening = data.input
+            if self._is_resumed:
+                # The task is the first half's, whatever has been added since, and even if a server holds it.
+                original = CallModelData(ModelInputData(self._input, data.instructions), call.agent, call.context)
+                opening = _through_prompt(data.input, (await self._apply_callers_filter(original)).input)
+            run = await self._start(opening, blocking=False)
+        if self._model is not None:
+            # A model in the run's configuration also serves handoffs, and agents used as tools.
+            self._model.run = run if call.agent is self.agent else None
+        return ModelInputData(input=await self._with_advice(run, data.input), instructions=data.instructions)
+
+    async def _apply_callers_filter(self, call: CallModelData[Any]) -> ModelInputData:
         data = self._callers_filter(call) if self._callers_filter else call.model_data
-        data = await data if inspect.isawaitable(data) else data
-        if self._paused is None and (prompt := _last_prompt(data.input)):
-            self._prompt, self._context = prompt, call.context
-            async with self.attempt() as attempt:
-                self._paused = attempt.pause()
-        items: list[Any] = list(data.input)
-        # Matched by its text, because an agent used as a tool inherits this filter and has a prompt of its own.
-        indexes = [index for index, item in enumerate(items) if _user_text(item) == self._prompt]
-        if self._paused and self._paused["precedents"] and indexes:
-            item, brief = items[indexes[-1]], self._paused["brief"]
-            content = append_brief(item["content"], brief, lambda text: {"type": "input_text", "text": text})
-            items[indexes[-1]] = {**item, "content": content}
-        return ModelInputData(input=items, instructions=data.instructions)
+        filtered: ModelInputData = await data if inspect.isawaitable(data) else data
+        return filtered
+
+    def _note_exception(self, details: Any) -> Any:
+        """The only hook that sees what a tool raised: by default the SDK tells the model just that it failed."""
+        message = details.default_message if details.error is None else describe_exception(details.error)
+        self._exceptions[details.call_id] = (details.tool_name, message)
+        return self._callers_formatter(details) if self._callers_formatter else None
+
+    def _record_calls(self, run: AgentRun, items: Sequence[Any]) -> None:
+        calls = {}
+        for key, item in _keyed(items):
+            if not _is_output(item):
+                name = item.get("name") or item["type"]
+                calls[key] = (name, item.get("arguments") or item.get("input") or item.get("action"))
+                if not run.has_call(key):
+                    # A hosted tool's result comes with its call.
+                    error = item.get("error")
+                    run.record_call(key, *calls[key], error or item.get("output"), failed=bool(error))
+            elif key in calls and not run.has_result(key):
+                _, output, failed = self._read_output(item)
+                run.record_call(key, *calls[key], output, failed)
+
+    def _read_output(self, item: Mapping[str, Any]) -> tuple[str | None, Any, bool]:
+        """A result's tool if that is known, its content, and whether it is known to be an error."""
+        if exception := self._exceptions.get(item["call_id"]):
+            return *exception, True
+        output = item.get("output") or ""
+        if isinstance(output, list) and (texts := [part["text"] for part in output if "text" in part]):
+            output = "\n".join(texts)
+        return None, output, item.get("status") == "failed"
+
+    async def _with_advice(self, run: AgentRun, items: list[Any]) -> list[Any]:
+        """The input with the examples, the brief and the lessons. The run's own history stays as it is."""
+        # Found by its text, because an agent used as a tool inherits this filter and has a prompt of its own.
+        prompt = max((index for index, item in enumerate(items) if _is_user_text(item, self._prompt)), default=None)
+        turn = items if prompt is None else items[prompt + 1 :]
+        if prompt is not None:
+            self._record_calls(run, turn)
+        for key, item in _keyed(turn):
+            if _is_output(item) and not run.has_result(key):
+                run.note_result(key, *self._read_output(item))
+        turn = _with_lessons(turn, await run.lessons())
+        if prompt is None:
+            return turn
+        asked = [items[prompt]]
+        if run.brief and self._server_holds_history:
+            # The SDK knows what it has sent by the item, so a changed one would be sent again with every tool result.
+            asked.append({"role": "user", "content": run.brief})
+        elif run.brief:
+            content = append_brief(asked[0]["content"], run.brief, lambda text: {"type": "input_text", "text": text})
+            asked = [{**asked[0], "content": content}]
+        start = next(index for index, item in enumerate(items) if item.get("role") not in ("system", "developer"))
+        return [*items[:start], *run.attempt.examples, *items[start:prompt], *asked, *turn]
+
+
+def _as_items(input: Any) -> list[Any]:
+    return [{"role": "user", "content": input}] if isinstance(input, str) else list(input)
 
 
 def _user_text(item: Any) -> str | None:
@@ -179,15 +293,52 @@ def _user_text(item: Any) -> str | None:
     return content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
 
 
-def _last_prompt(input: Any) -> str | None:
-    if isinstance(input, list):
-        return next((text for item in reversed(input) if (text := _user_text(item)) is not None), None)
-    return input if isinstance(input, str) else None
+def _is_user_text(item: Any, text: str | None) -> bool:
+    return text is not None and _user_text(item) == text
 
 
-def _steps(run: Any) -> list[dict[str, Any]]:
-    """The SDK hands a tool's error to the model as ordinary output, so these steps are not judged."""
-    items = getattr(run, "new_items", ())
-    calls: list[Any] = [item.raw_item for item in items if isinstance(item, ToolCallItem | HandoffCallItem)]
-    fields = (call if isinstance(call, Mapping) else vars(call) for call in calls)
-    return [tool_step(call.get("name") or call["type"], None) for call in fields]
+def _ends_in_plain_text(items: Sequence[Any]) -> bool:
+    if not items or _user_text(items[-1]) is None:
+        return False
+    content = items[-1]["content"]
+    return isinstance(content, str) or all("text" in part for part in content)
+
+
+def _through_prompt(items: Sequence[Any], original: Sequence[Any]) -> Sequence[Any]:
+    """A resumed run's input up to its first half's prompt, or the original input if that prompt is not in it."""
+    prompt = next((text for item in reversed(original) if (text := _user_text(item)) is not None), None)
+    index = max((index for index, item in enumerate(items) if _is_user_text(item, prompt)), default=None)
+    return original if index is None else items[: index + 1]
+
+
+def _result_items(result: Any) -> list[Any]:
+    """A result's tool calls and their outputs, as mappings."""
+    kinds = ToolCallItem | HandoffCallItem | ToolCallOutputItem | HandoffOutputItem
+    raw_items: list[Any] = [item.raw_item for item in getattr(result, "new_items", ()) if isinstance(item, kinds)]
+    return [item if isinstance(item, Mapping) else item.model_dump() for item in raw_items]
+
+
+def _is_output(item: Mapping[str, Any]) -> bool:
+    return str(item.get("type")).endswith("_output") and "call_id" in item
+
+
+def _keyed(items: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """The tool calls and outputs among `items`. A call and its output share a key, even if an id is used again."""
+    uses: Counter[str] = Counter()
+    for item in items:
+        call_id = item.get("call_id") or item.get("id")
+        if str(item.get("type")).endswith("_call"):
+            uses[call_id] += 1
+        elif not _is_output(item):
+            continue
+        yield f"{call_id}/{max(uses[call_id], 1)}", item
+
+
+def _with_lessons(items: Sequence[Any], lessons: Mapping[str, str]) -> list[Any]:
+    """The items with each lesson as a message of its own, after the results that came with its error."""
+    by_item = {id(item): lessons[key] for key, item in _keyed(items) if _is_output(item) and key in lessons}
+    advised: list[Any] = []
+    for _, group in groupby(items, _is_output):
+        advised += (members := list(group))
+        advised += [{"role": "user", "content": by_item[id(item)]} for item in members if id(item) in by_item]
+    return advised

@@ -1,40 +1,38 @@
 """The attempt: asks the casebook at the start of a piece of work, and retains the work at its end."""
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy, deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from datetime import date, datetime
+from itertools import islice
 from typing import Any, Self
 
 import msgspec
 
-from caselore.attempts import faults, runs
+from caselore.attempts import callbacks, credit, faults, runs
+from caselore.attempts.advice import Advice, Adviser, find_lesson
+from caselore.attempts.answers import ReusePolicy
+from caselore.attempts.callbacks import Run, run_blocking
 from caselore.attempts.faults import StoreCall
-from caselore.attempts.runs import CasebookLike, RunState
+from caselore.attempts.protocol import CasebookLike
+from caselore.attempts.runs import FailedTry, RunState
 from caselore.cases import interchange, limits, validation
+from caselore.cases.capture import ERROR_CHARS, Capture, Redactor
 from caselore.cases.errors import InputError, quote
-from caselore.cases.records import Case, Outcome, Step, json_features, plan_steps
-from caselore.retrieve.view import AttemptId
+from caselore.cases.records import Outcome, Step, json_features, plan_steps
 from caselore.reuse.calibrate import Calibration
+from caselore.reuse.lessons import REFLECTION_KEY
 from caselore.reuse.route.decision import Routing
+from caselore.reuse.suggest.suggestion import Suggestion
 
-# What an attempt goes on without, in the log's words, if one of its two store calls fails.
+# What an attempt goes on without, in the log's words, if one of its store calls fails.
 _ADVICE = "the casebook's advice"
 _RETENTION = "retaining all of its case"
 _MIN_TIMEOUT, _MAX_TIMEOUT = 0.001, 86_400
-
-
-@dataclass(slots=True)
-class _Advice:
-    """The casebook's answers, filled in one by one so that a timeout keeps those that have arrived."""
-
-    template: Case | None = None
-    brief: tuple[str, Sequence[str]] = ("", ())  # One field, so that the text never arrives without its cases' ids.
-    calibration: Calibration | None = None
-    unlogged_routing: Routing | None = None
-    routing: Routing | None = None
+_DEFAULT_EXAMPLES = 4
+_MAX_STEPS = limits.CASE_BYTES // len('{"action":"a"}')  # No case holds more, so an endless plan is refused too.
 
 
 class Attempt:
@@ -54,25 +52,40 @@ class Attempt:
             for itself.
         meta: JSON values to store with the case, for filters.
         agent: Who does the work. With `candidates`, it is who does it if routing fails.
+        thread: The id of the conversation that this is a turn of. The problem then carries the conversation's task,
+            from the thread's last case, and no answer is reused after the first turn. It is kept as `meta["thread"]`.
         candidates: The agents to choose among. If given, the attempt is routed, and `Attempt.agent` is the choice.
             With `track`, the case's meta keeps `routing_id`, for `Casebook.explain`, and `routing_probability`.
         costs: For routing: how much success one unit of each result is worth, such as `{"dollars": 0.1}`.
         explore: For routing: sample the choice, so that every candidate gets tried.
         seed: For routing: makes the sampled choice repeatable.
+        tries: For routing: how many of the candidates the work may pass through, with `retry`. Under the id of a case
+            whose run was judged a failure, the attempt keeps those tries, and chooses among the other candidates.
+        reuse: A precision, such as 0.95. `suggestion.value` is then a stored answer where such answers are right that
+            often. A run that finishes with it is recorded as reused, and is no evidence for it until it is judged.
+        reuse_tools: An answer that was reached through tools is not reused, since they may have side effects. Name the
+            tools that are safe to skip, or pass True for all.
+        audit: The share of reusable answers that are withheld all the same, so that drift is noticed.
+        examples: True, or a number of cases. `Attempt.examples` then takes the place of the brief, if any similar case
+            succeeded. Turns are not fenced as data, so use this only if everyone whose runs are stored is trusted.
         where: A filter that precedents must pass.
         as_of: Take advice from the casebook as it was at this time.
         track: Whether to keep the attempt's queries in the retrieval log.
         like: The id of a stored case to start from. It gives the problem and the features that are not given here, and
             is left out of the precedents.
-        max_chars: The most characters that the brief may have.
+        max_chars: The most characters that the brief or the examples may have.
+        redact: By default, what looks like a credential is masked in the problem, solution, steps and notes. A function
+            from text to text is applied as well, and False masks nothing. Features and meta are stored as given.
+        capture: Whether steps keep their arguments, error and output. If False, they keep their name and verdict.
+        reflect: A function, sync or async, from the finished `Run` to a lesson in words, or None. It may use a model.
         exclude: Exception types that are not the agent's fault, such as a rate limit. They leave the run unjudged,
             where others count as a failure.
         timeout: Seconds to wait for the store at the start, and again at the end.
         resume: What `pause` returned. The attempt carries on from there, and asks nothing again.
 
     Raises:
-        InputError: `book`, `candidates`, `max_chars`, `exclude`, `timeout` or `resume` is not valid. Any other bad
-            value only degrades the attempt.
+        InputError: A setting, such as `timeout`, `tries` or `redact`, is not valid. A bad value in the case or the
+            query only degrades the attempt.
     """
 
     def __init__(
@@ -84,43 +97,66 @@ class Attempt:
         id: str | None = None,
         meta: Mapping[str, Any] | None = None,
         agent: str | None = None,
+        thread: str | None = None,
         candidates: Iterable[str] | None = None,
         costs: Mapping[str, float] | None = None,
         explore: bool = False,
         seed: int | None = None,
+        tries: int = 1,
+        reuse: float | None = None,
+        reuse_tools: bool | Iterable[str] = False,
+        audit: float = 0.05,
+        examples: bool | int = False,
         where: Mapping[str, Any] | None = None,
         as_of: datetime | date | str | None = None,
         track: bool = True,
         like: str | None = None,
         max_chars: int = 4000,
+        redact: bool | Redactor = True,
+        capture: bool = True,
+        reflect: Callable[[Run], Any] | None = None,
         exclude: type[BaseException] | Iterable[type[BaseException]] = (),
         timeout: float = 5,
         resume: Mapping[str, Any] | None = None,
     ) -> None:
         if not callable(book) and not hasattr(book, "retain"):
             raise InputError(f"book must be a casebook, or a function that opens one, not {quote(book)}.")
+        if reflect is not None and not callable(reflect):
+            raise InputError(f"reflect must be a function from a finished run to text, not {quote(reflect)}.")
         self._source = book
         self._book = book
+        self._reflect = reflect
+        self._capture = Capture(redact, capture)
         self._exclude = faults.exception_types(exclude)
         self._timeout = validation.number(timeout, "timeout", _MIN_TIMEOUT, _MAX_TIMEOUT)
-        self._max_chars = validation.integer(max_chars, "max_chars", 1, limits.TEXT_CHARS)
-        self._candidates = None if candidates is None else validation.names(candidates, "A candidate")
-        self._route_options = {"candidates": self._candidates, "costs": costs, "explore": explore, "seed": seed}
-        self._where = where
-        self._as_of = as_of
-        self._track = track
-        self._like = like
+        if isinstance(examples, bool):
+            examples = _DEFAULT_EXAMPLES if examples else 0
+        self._adviser = Adviser(
+            where=where,
+            as_of=as_of,
+            track=track,
+            like=None if like is None else validation.name(like, "like, the id of a case,"),
+            max_chars=validation.integer(max_chars, "max_chars", 1, limits.TEXT_CHARS),
+            examples=validation.integer(examples, "examples", 0, limits.K),
+            candidates=None if candidates is None else validation.names(candidates, "A candidate"),
+            tries=validation.integer(tries, "tries", 1, limits.K),
+            route_options={"costs": costs, "explore": explore, "seed": seed},
+            reuse=ReusePolicy(reuse, reuse_tools, audit),
+        )
+        if tries > 1 and candidates is None:
+            raise InputError("tries passes the work from one agent to the next, so it needs candidates.")
 
-        self._advice = _Advice()
-        self._solution: Any = None
-        self._plan: tuple[Step, ...] = ()
-        self._outcome = Outcome()
+        self._advice = Advice((None, {}))
+        # Set by the integrations: the framework's context, and the model that replied, for a run with no other agent.
+        self._context: Any = None
+        self._fallback_agent: str | None = None
+        self._start_try()
         self._has_asked = resume is not None
         self._in_block = False
         self._is_paused = False
         if resume is None:
             self._state = RunState(uuid.uuid4().hex)
-            self._describe_case(id, problem, features, meta, agent)
+            self._describe_case(id, problem, features, meta, agent, thread)
         else:
             self._state = _parse_state(resume)
 
@@ -137,13 +173,28 @@ class Attempt:
 
     @property
     def brief(self) -> str:
-        """The precedents as text for a prompt. It is empty if the store did not answer."""
+        """The precedents as text for a prompt. It is empty if the store did not answer, or there are `examples`."""
         self._ensure_advice()
         return self._state.brief
 
     @property
+    def examples(self) -> list[dict[str, str]]:
+        """With the option `examples`: successful cases as chat messages, to put before the user's own."""
+        self._ensure_advice()
+        return deepcopy(self._state.examples)
+
+    @property
+    def suggestion(self) -> Suggestion | None:
+        """With the option `reuse`: if its `value` is not None, give that as the answer, and skip the model.
+
+        It is None on a later turn of a thread, after `resume`, or if the store did not answer.
+        """
+        self._ensure_advice()
+        return self._advice.suggestion
+
+    @property
     def precedents(self) -> tuple[str, ...]:
-        """The ids of the cases in the brief."""
+        """The ids of the cases in the brief, or in the examples."""
         self._ensure_advice()
         return tuple(self._state.precedents)
 
@@ -188,10 +239,12 @@ class Attempt:
                 self._outcome = replace(self._outcome, success=success, note=None, exception=None)
         if solution is not None:
             with self._fail_open("its solution"):
-                self._solution = _check_solution(solution)
+                self._solution = self._capture.value(_check_solution(solution))
         if plan is not None:
             with self._fail_open("its plan"):
-                self._plan = plan_steps(plan)
+                # One at a time, since only when they are bounded need they fit in a case together.
+                steps = (step for item in validation.iterable(plan, "plan") for step in plan_steps([item]))
+                self._plan = plan_steps(self._capture.plan(islice(steps, _MAX_STEPS + 2)))
         with self._fail_open("its results"):
             for name, amount in validation.mapping(results, "results").items():
                 with self._fail_open("one of its results"):
@@ -200,6 +253,35 @@ class Attempt:
             self._is_paused = False
             self._ensure_advice()
             self.__exit__(None, None, None)
+
+    def retry(self, error: BaseException | None = None) -> str | None:
+        """Record that this try failed, and pass the work to the next agent. The case keeps every agent's try.
+
+        What `finish` was told so far belongs to the failed try. If that was the reused answer, the first agent is next.
+
+        Args:
+            error: The exception that ended the try, if one did.
+
+        Returns:
+            The next agent, which is now `agent`. None if no try is left: this one then stands as the run's failure.
+        """
+        self._ensure_advice()
+        state = self._state
+        was_reusing = state.is_reusing(self._solution)
+        state.stored_answer = None
+        if was_reusing:
+            self._start_try()
+            return state.agent
+        if error is not None:
+            self._record_exception(error)
+        failure = FailedTry.of(replace(self._outcome, agent=state.agent))
+        if not state.next_agents:
+            self._outcome = replace(self._outcome, success=failure.success)
+            return None
+        state.failed_tries.append(failure)
+        state.agent = state.next_agents.pop(0)
+        self._start_try()
+        return state.agent
 
     def pause(self) -> dict[str, Any]:
         """Let the block end without retaining, so that the work can be finished later.
@@ -212,38 +294,56 @@ class Attempt:
         return asdict(self._state)
 
     def __enter__(self) -> Self:
-        self._ensure_advice()
+        return run_blocking(self._enter(blocking=True))
+
+    async def __aenter__(self) -> Self:
+        return await self._enter(blocking=False)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        run_blocking(self._exit(error, blocking=True))
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        await self._exit(error, blocking=False)
+
+    async def _enter(self, *, blocking: bool) -> Self:
+        await self._ask(blocking=blocking)
         self._in_block = True
         self._is_paused = False
         return self
 
-    async def __aenter__(self) -> Self:
-        if not self._has_asked:
-            with self._advice_call() as call:
-                await call.wait_async()
-        return self.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with self._fail_open(_RETENTION):
-            if call := self._retention_call(error):
-                call.wait()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        with self._fail_open(_RETENTION):
-            if call := self._retention_call(error):
-                if isinstance(error, GeneratorExit):
+    async def _exit(self, error: BaseException | None, *, blocking: bool) -> None:
+        self._in_block = False
+        state = self._state
+        has_no_case = state.degraded and not state.problem and not state.features
+        if has_no_case or (self._is_paused and error is None):
+            return
+        try:
+            if error is None:
+                await self._write_lesson(blocking=blocking)
+            else:
+                self._record_exception(error)
+        finally:
+            # Even if the caller is cancelled during the reflection.
+            with self._fail_open(_RETENTION):
+                call = self._retention_call()
+                if isinstance(error, GeneratorExit) and not blocking:
                     # A coroutine that is being closed may not wait.
                     call.begin()
                 else:
-                    await call.wait_async()
+                    await call.wait(blocking=blocking)
 
-    def _describe_case(self, id: Any, problem: Any, features: Any, meta: Any, agent: Any) -> None:
+    def _start_try(self) -> None:
+        self._solution: Any = None
+        self._plan: tuple[Step, ...] = ()
+        self._outcome = Outcome()
+
+    def _describe_case(self, id: Any, problem: Any, features: Any, meta: Any, agent: Any, thread: Any) -> None:
         """Check each value alone, so that a bad one does not lose the rest."""
         state = self._state
         with self._fail_open("the id it was given"):
             state.id = state.id if id is None else validation.name(id, "id")
         with self._fail_open("its problem"):
-            state.problem = None if problem is None else validation.text(problem, "problem")
+            state.problem = None if problem is None else self._capture.text(validation.text(problem, "problem"))
         with self._fail_open("its features"):
             checked: dict[str, Any] = {}
             for name, value in validation.mapping(features, "features").items():
@@ -253,72 +353,105 @@ class Attempt:
             state.features = json_features(checked)
         with self._fail_open("its meta"):
             state.meta = validation.json_value(validation.mapping(meta, "meta"), "meta")
+        with self._fail_open("its thread"):
+            if thread is not None:
+                state.thread = state.meta[runs.THREAD] = validation.name(thread, "thread")
         with self._fail_open("its agent"):
-            first_candidate = next(iter(self._candidates or ()), None)
+            first_candidate = next(iter(self._adviser.candidates or ()), None)
             state.agent = first_candidate if agent is None else validation.name(agent, "agent")
 
     def _ensure_advice(self) -> None:
-        if not self._has_asked:
-            with self._advice_call() as call:
-                call.wait()
+        run_blocking(self._ask(blocking=True))
 
-    @contextmanager
-    def _advice_call(self) -> Iterator[StoreCall]:
-        """Yield the call that asks for advice. Once the block has waited for it, adopt whatever has arrived."""
+    async def _ask(self, *, blocking: bool) -> None:
+        """Ask for advice, once, and adopt whatever arrives in time."""
+        if self._has_asked:
+            return
         self._has_asked = True
-        arriving = _Advice()
+        state = self._state
+        arriving = Advice((state.problem, state.features))
         with self._fail_open(_ADVICE):
-            yield StoreCall(lambda: self._ask(arriving), (self._source, _ADVICE), self._timeout)
+            call = self._store_call(_ADVICE, lambda book: self._adviser.ask(book, state, arriving))
+            await call.wait(blocking=blocking)
         # Copied, so that an answer that comes too late changes nothing under the caller.
         self._advice = advice = copy(arriving)
-        state = self._state
-        state.problem, state.features = _fill_from(advice.template, state)
-        state.brief, precedents = advice.brief
-        state.precedents = list(precedents)
+        state.problem, state.features = advice.case
+        state.scope = advice.scope
+        state.brief = advice.guidance.brief
+        state.examples = list(advice.guidance.examples)
+        state.precedents = list(advice.guidance.precedents)
+        state.stored_answer = advice.stored_answer
+        state.failed_tries = list(advice.earlier_tries)
         if routing := advice.routing or advice.unlogged_routing:
             state.agent = routing.agent
-        if advice.routing and self._track:
-            state.meta |= {"routing_id": advice.routing.id, "routing_probability": advice.routing.probability}
+            order = tuple(option.agent for option in routing.options)
+        else:
+            order = tuple(self._adviser.candidates or ())
+        state.next_agents = [name for name in order if name != state.agent][: self._adviser.tries - 1]
+        if advice.routing and self._adviser.track:
+            state.meta |= {runs.ROUTING_ID: advice.routing.id, runs.ROUTING_PROBABILITY: advice.routing.probability}
 
-    def _ask(self, advice: _Advice) -> None:
-        """Query the casebook. This runs on the store call's thread."""
-        with self._fail_open(_ADVICE):
-            book = self._open_book()
-            where = self._where
-            if self._like is not None:
-                like = validation.name(self._like, "like")
-                advice.template = book.get(like).case
-                where = _without_case(where, like)
-            query = _fill_from(advice.template, self._state)
-            # The queries are logged as being about the attempt's own case, so that erasing it removes them.
-            scope = {"where": where, "as_of": self._as_of, "like": AttemptId(self.id)}
-            text, matches = book._brief(*query, **scope, track=self._track, max_chars=self._max_chars)
-            advice.brief = text, [str(match.case.id) for match in matches]
-            advice.calibration = book.calibrate(*query, **scope, track=self._track)
-            if self._candidates is not None:
-                # Logging a routing is a write. If the store is locked, the unlogged one still beats a blind choice.
-                advice.unlogged_routing = routing = book.route(*query, **scope, **self._route_options, track=False)
-                advice.routing = book.route(*query, **scope, **self._route_options) if self._track else routing
+    async def _find_lesson(self, action: str | None, error: str, *, blocking: bool) -> str:
+        """For the integrations: the lesson for a step that has just failed, as text for a prompt, or ""."""
+        found = [""]
+        with self._fail_open("a lesson"):
+            call = self._store_call(
+                "a lesson", lambda book: found.append(find_lesson(book, self._state, action, error))
+            )
+            await call.wait(blocking=blocking)
+        return found[-1]
 
-    def _retention_call(self, error: BaseException | None) -> StoreCall | None:
-        """End the block, and give the call that stores the run, or None if there is nothing to store."""
-        self._in_block = False
+    async def _write_lesson(self, *, blocking: bool) -> None:
+        if self._reflect is None or self._state.is_reusing(self._solution):
+            return
+        with self._application_code("its reflection"):
+            if text := await callbacks.call(self._reflect, self._view(self._solution), blocking=blocking):
+                lesson = self._capture.excerpt(validation.text(text, "What reflect returns"), ERROR_CHARS)
+                self._state.meta[REFLECTION_KEY] = lesson
+
+    def _view(self, output: Any) -> Run:
         state = self._state
-        if self._is_paused and error is None:
-            return None
-        if state.degraded and not state.problem and not state.features:
-            return None
-        if error is not None:
-            is_failure = faults.is_failure(error, self._exclude)
-            self._outcome = runs.with_exception(self._outcome, error, is_failure=is_failure)
+        return Run(
+            id=state.id,
+            problem=state.problem,
+            features=dict(state.features),
+            agent=state.agent or self._fallback_agent,
+            steps=self._plan,
+            output=output,
+            results=dict(self._outcome.results),
+            success=self._outcome.success,
+            context=self._context,
+        )
+
+    def _is_failure(self, error: BaseException) -> bool:
+        return faults.is_failure(error, self._exclude)
+
+    def _record_exception(self, error: BaseException) -> None:
+        with self._fail_open("its exception"):
+            self._outcome = runs.with_exception(self._outcome, error, self._capture, is_failure=self._is_failure(error))
+
+    def _retention_call(self) -> StoreCall:
         # Copied, since the call may outlast its timeout while the caller goes on using the attempt.
-        run = (deepcopy(state), self._solution, self._plan, self._outcome)
+        state = replace(deepcopy(self._state), agent=self._state.agent or self._fallback_agent)
+        solution, plan, outcome = self._solution, self._plan, self._outcome
 
-        def retain() -> None:
-            with self._fail_open(_RETENTION):
-                runs.store_run(self._open_book(), *run)
+        def retain(book: CasebookLike) -> None:
+            # A rerun may withdraw a verdict, and with it the ratings that it gave.
+            changes_ratings = self._adviser.track and (outcome.success is not None or self.id in book)
+            runs.store_run(book, state, solution, plan, outcome)
+            if changes_ratings and self.id in book:
+                credit.rate_precedents(book, book.get(self.id))
 
-        return StoreCall(retain, (self._source, _RETENTION), self._timeout)
+        return self._store_call(_RETENTION, retain)
+
+    def _store_call(self, omitted: str, work: Callable[[CasebookLike], object]) -> StoreCall:
+        """A call of `work` with the casebook. If it fails, the attempt goes on without `omitted`."""
+
+        def guarded() -> None:
+            with self._fail_open(omitted):
+                work(self._open_book())
+
+        return StoreCall(guarded, (self._source, omitted), self._timeout)
 
     def _open_book(self) -> CasebookLike:
         if callable(book := self._book):
@@ -344,26 +477,6 @@ class Attempt:
                 yield
             except Exception as error:
                 raise InputError(f"{error!r:.300}") from error
-
-
-def _fill_from(template: Case | None, state: RunState) -> tuple[str | None, dict[str, Any]]:
-    """The run's problem and features, with what it lacks taken from the case that `like` named."""
-    if template is None:
-        return state.problem, state.features
-    problem = template.problem if state.problem is None else state.problem
-    return problem, {**template.features, **state.features}
-
-
-def _without_case(where: Any, case_id: str) -> dict[str, Any]:
-    """A filter that passes what `where` passes, except one case."""
-    conditions = dict(validation.mapping(where, "where"))
-    # A name takes each operator once, and the id goes by two names.
-    for name in ("case.id", "id"):
-        test = conditions.get(name, {})
-        operators = dict(test) if isinstance(test, Mapping) else {"eq": test}
-        if "ne" not in operators:
-            return conditions | {name: operators | {"ne": case_id}}
-    raise InputError('With like, where may test "case.id" or "id" with "ne", but not both.')
 
 
 def _check_solution(solution: Any) -> Any:

@@ -66,26 +66,20 @@ class StoreCall(threading.Thread):
         finally:
             self._done.set_result(None)
 
-    def wait(self) -> None:
+    async def wait(self, *, blocking: bool) -> None:
         """Start the call and wait for it. After the timeout it goes on in the background, and this raises."""
         self.begin()
         try:
-            self._done.result(self._timeout)
-        except TimeoutError:
-            raise self._timeout_error() from None
-
-    async def wait_async(self) -> None:
-        """As `wait`, without blocking the event loop."""
-        self.begin()
-        try:
-            await asyncio.wait_for(asyncio.wrap_future(self._done), self._timeout)
+            if blocking:
+                self._done.result(self._timeout)
+            else:
+                await asyncio.wait_for(asyncio.wrap_future(self._done), self._timeout)
         except TimeoutError:
             # A busy event loop can notice the deadline before the answer.
             if not self._done.done():
-                raise self._timeout_error() from None
-
-    def _timeout_error(self) -> StoreError:
-        return StoreError(f"No answer in {self._timeout:g} s. If the store is only slow, raise the attempt's timeout.")
+                raise StoreError(
+                    f"No answer in {self._timeout:g} s. If the store is only slow, raise the attempt's timeout."
+                ) from None
 
 
 def log_fault(attempt_id: str, omitted: str, error: Exception) -> None:

@@ -1,23 +1,22 @@
 """How a run is stored: its case, its outcome, and what a rerun or a late verdict does to them.
 
-Runs that share an id share a case. The case holds one solution, and only the outcomes of that solution.
+Runs that share an id share a case. The case holds one solution, the outcomes of that solution, and the failed tries
+of the agents from whom the work passed on.
 """
 
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
 
+from caselore.attempts.protocol import CasebookLike
 from caselore.cases import times
+from caselore.cases.capture import Capture
 from caselore.cases.errors import InputError, quote
-from caselore.cases.format import replace_surrogates
-from caselore.cases.records import Case, Outcome, Step
-from caselore.cases.results import Entry, Match
-from caselore.cases.schema import Schema
-from caselore.reuse.calibrate import Calibration
-from caselore.reuse.route.decision import Routing
+from caselore.cases.records import REUSED_FROM, Case, Outcome, Step, solution_outcomes
+from caselore.cases.results import Entry
 
 # The key of a run's own outcome, numbered within its case. It is part of the stored format.
 _RUN_KEY = re.compile(r"attempt-([0-9]+)")
@@ -25,33 +24,35 @@ _RUN_KEY = re.compile(r"attempt-([0-9]+)")
 _NOTE_CHARS = 300
 
 
-class CasebookLike(Protocol):
-    """What an attempt needs of `Casebook`, which is a layer above this one and so cannot be imported."""
+# Keys that attempts add to a case's meta. They too are part of the stored format.
+THREAD = "thread"
+SAVED = "saved"
+ROUTING_ID, ROUTING_PROBABILITY = "routing_id", "routing_probability"
 
-    @property
-    def calibrate(self) -> Callable[..., Calibration]: ...
 
-    @property
-    def route(self) -> Callable[..., Routing]: ...
+@dataclass(slots=True)
+class FailedTry:
+    """One agent's failure at work that then passed to another."""
 
-    @property
-    def schema(self) -> Schema: ...
+    agent: str | None
+    success: bool | float
+    results: dict[str, float]
+    note: str | None
+    exception: str | None
 
-    @property
-    def results(self) -> tuple[str, ...]: ...
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        success = outcome.success if is_failed(outcome.success) else None
+        return cls(outcome.agent, success or False, dict(outcome.results), outcome.note, outcome.exception)
 
-    @property
-    def _brief(self) -> Callable[..., tuple[str, list[Match]]]: ...
 
-    def __contains__(self, id: object) -> bool: ...
+@dataclass(slots=True)
+class StoredAnswer:
+    """A past solution that may be given in place of a model's, with its case and the results that this would save."""
 
-    def get(self, id: str) -> Entry: ...
-
-    def retain(self, case: Case, outcomes: Iterable[Outcome]) -> str: ...
-
-    def retract(self, case_id: str, key: str) -> Entry: ...
-
-    def cite(self, case_ids: Iterable[str], source: str, by: str | None) -> int: ...
+    value: Any
+    source: str
+    saved: dict[str, float]
 
 
 @dataclass(slots=True)
@@ -70,15 +71,46 @@ class RunState:
     brief: str = ""
     precedents: list[str] = field(default_factory=list)
     degraded: bool = False
+    thread: str | None = None
+    # The `where` and `as_of` that the advice was given under. Lessons keep to them, even after a resume.
+    scope: dict[str, Any] | None = None
+    examples: list[dict[str, str]] = field(default_factory=list)
+    next_agents: list[str] = field(default_factory=list)
+    failed_tries: list[FailedTry] = field(default_factory=list)
+    stored_answer: StoredAnswer | None = None
+
+    def is_reusing(self, solution: Any) -> bool:
+        """Whether this solution is the stored answer that the run was offered."""
+        return self.stored_answer is not None and solution == self.stored_answer.value
 
 
-def with_exception(outcome: Outcome, error: BaseException, *, is_failure: bool) -> Outcome:
+def is_failed(verdict: bool | float | None) -> bool:
+    return verdict is not None and verdict < 0.5
+
+
+def failed_tries(entry: Entry) -> list[FailedTry]:
+    """Every try at a case, if its last run was judged a failure. Otherwise there is nothing to escalate."""
+    runs = run_outcomes(entry.outcomes)
+    if not runs or not all(is_failed(run.success) for run in runs):
+        return []
+    return [FailedTry.of(run) for run in runs]
+
+
+def with_exception(outcome: Outcome, error: BaseException, capture: Capture, *, is_failure: bool) -> Outcome:
     """The outcome of a run that `error` cut short. Unless that is a failure, the verdict stays as it was."""
     name = type(error).__name__
     if not is_failure:
         return replace(outcome, exception=name, note=f"Stopped by {name}")
-    summary = traceback.format_exception_only(error)[0].strip()[:_NOTE_CHARS]
-    return replace(outcome, success=False, exception=name, note=f"Raised {replace_surrogates(summary)}")
+    summary = name
+    # If the caller's redactor fails, the type alone is still worth keeping.
+    with suppress(InputError):
+        summary = capture.excerpt(describe_exception(error), _NOTE_CHARS)
+    return replace(outcome, success=False, exception=name, note=f"Raised {summary}")
+
+
+def describe_exception(error: BaseException) -> str:
+    """An exception's type and message, as the last line of a traceback gives them."""
+    return "".join(traceback.format_exception_only(error)).strip()
 
 
 def store_run(book: CasebookLike, state: RunState, solution: Any, plan: tuple[Step, ...], outcome: Outcome) -> None:
@@ -87,25 +119,29 @@ def store_run(book: CasebookLike, state: RunState, solution: Any, plan: tuple[St
     Raises:
         InputError: The casebook refused part of the run. As much as it accepts has been stored.
     """
-    case = Case(
-        id=state.id, problem=state.problem, features=state.features, meta=state.meta, solution=solution, plan=plan
-    )
-    outcome = replace(outcome, agent=state.agent)
+    meta, agent, precedents = state.meta, state.agent, state.precedents
+    if (answer := state.stored_answer) and state.is_reusing(solution):
+        # No agent did the work, so none gets the credit, and the routing was never acted on.
+        meta = _without(meta, ROUTING_ID, ROUTING_PROBABILITY) | {REUSED_FROM: answer.source, SAVED: answer.saved}
+        agent, precedents = None, [answer.source]
+    case = Case(id=state.id, problem=state.problem, features=state.features, meta=meta, solution=solution, plan=plan)
+    outcome = replace(outcome, agent=agent)
+    tries = [Outcome(**asdict(failure), passed_on=True) for failure in state.failed_tries]
     try:
-        _store(book, state.id, case, outcome)
+        _store(book, case, tries, outcome)
     except InputError:
-        for reduced_case, reduced_outcome in _fallbacks(book, case, outcome):
+        for reduced_case, (*reduced_tries, reduced_outcome) in _fallbacks(book, case, [*tries, outcome]):
             with suppress(InputError):
-                _store(book, state.id, reduced_case, reduced_outcome)
+                _store(book, reduced_case, reduced_tries, reduced_outcome)
                 break
         raise
     finally:
         # A precedent may have been erased while the work went on.
-        if state.id in book and (cited := [case_id for case_id in state.precedents if case_id in book]):
-            book.cite(cited, state.id, state.agent)
+        if state.id in book and (cited := [case_id for case_id in precedents if case_id in book]):
+            book.cite(cited, state.id, agent)
 
 
-def _fallbacks(book: CasebookLike, case: Case, outcome: Outcome) -> Iterator[tuple[Case, Outcome]]:
+def _fallbacks(book: CasebookLike, case: Case, outcomes: list[Outcome]) -> Iterator[tuple[Case, list[Outcome]]]:
     """The run without the values that the schema refuses; then without new features, which a declared one refuses."""
     schema, result_names = book.schema, book.results
     valid = {}
@@ -117,20 +153,26 @@ def _fallbacks(book: CasebookLike, case: Case, outcome: Outcome) -> Iterator[tup
     for features in (valid | new, valid):
         # A result may not share its name with a feature.
         taken = {*schema.features, *features}
-        results = {name: amount for name, amount in outcome.results.items() if name not in taken}
+        reduced = [replace(outcome, results=_without(outcome.results, *taken)) for outcome in outcomes]
         if case.problem or features:
-            yield replace(case, features=features), replace(outcome, results=results)
+            yield replace(case, features=features), reduced
 
 
-def _store(book: CasebookLike, case_id: str, case: Case, outcome: Outcome) -> None:
-    if case_id in book:
-        _store_rerun(book, book.get(case_id), case, outcome)
+def _without(mapping: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in mapping.items() if name not in names}
+
+
+def _store(book: CasebookLike, case: Case, tries: list[Outcome], outcome: Outcome) -> None:
+    if case.id in book:
+        _store_rerun(book, book.get(str(case.id)), case, tries, outcome)
     else:
-        book.retain(case, [_with_next_key(outcome, ())])
+        book.retain(case, _with_next_keys([*tries, outcome], ()))
 
 
-def _store_rerun(book: CasebookLike, stored: Entry, case: Case, outcome: Outcome) -> None:
-    if _adds_nothing(stored, case, outcome):
+def _store_rerun(book: CasebookLike, stored: Entry, case: Case, tries: list[Outcome], outcome: Outcome) -> None:
+    # An escalation of a failed run counts even if it fails with nothing to show, or its agent would be tried again.
+    is_escalation = bool(tries and failed_tries(stored)) and outcome.success is not None
+    if not is_escalation and _adds_nothing(stored, case, outcome):
         if outcome.success is not None and outcome.exception is None:
             raise InputError("This run has a verdict but no solution. Judge the stored one with record_outcome.")
         return
@@ -139,7 +181,7 @@ def _store_rerun(book: CasebookLike, stored: Entry, case: Case, outcome: Outcome
         case,
         problem=case.problem or old.problem,
         features={**old.features, **case.features},
-        meta={**old.meta, **case.meta},
+        meta={**_without(old.meta, REUSED_FROM, SAVED), **case.meta},
     )
     # Dated, so that a late verdict can tell which run was the last.
     now = times.from_micros(times.now())
@@ -147,14 +189,18 @@ def _store_rerun(book: CasebookLike, stored: Entry, case: Case, outcome: Outcome
 
     # Where no run gives a solution, the plan stands for it.
     is_same_work = case.solution == old.solution and (case.solution is not None or case.plan == old.plan)
-    if is_same_work:
+    if is_same_work and not tries:
+        if REUSED_FROM in case.meta and REUSED_FROM not in old.meta:
+            # The stored run worked this answer out, and stays evidence for it.
+            return
         plan = case.plan if case.plan and outcome.success is not None else old.plan or case.plan
         book.retain(replace(case, plan=plan), _outcomes_of_repeat(outcome, stored.outcomes))
         return
 
     # The old verdicts are blanked in the write that brings the new solution, so that no reader sees them beside it.
+    new = [*(replace(failure, at=now) for failure in tries), outcome]
     blanks = [Outcome(key=earlier.key, at=now) for earlier in stored.outcomes]
-    book.retain(case, [*blanks, _with_next_key(outcome, stored.outcomes)])
+    book.retain(case, [*blanks, *_with_next_keys(new, stored.outcomes)])
     for blank in blanks:
         book.retract(str(old.id), str(blank.key))
 
@@ -172,9 +218,10 @@ def _adds_nothing(stored: Entry, case: Case, outcome: Outcome) -> bool:
 
 def _outcomes_of_repeat(new: Outcome, stored: Sequence[Outcome]) -> list[Outcome]:
     """What a run that repeats the stored work writes. It replaces its agent's outcome, but never a verdict by none."""
-    previous = next((run for run in reversed(_run_outcomes(stored)) if run.agent == new.agent), None)
+    own_runs = solution_outcomes(run_outcomes(stored))
+    previous = next((run for run in reversed(own_runs) if run.agent == new.agent), None)
     if previous is None:
-        return [_with_next_key(new, stored)]
+        return _with_next_keys([new], stored)
     if previous.exception is not None:
         return [replace(new, key=previous.key)]
     if new.success is None and previous.success is not None:
@@ -182,14 +229,20 @@ def _outcomes_of_repeat(new: Outcome, stored: Sequence[Outcome]) -> list[Outcome
     return [replace(new, key=previous.key, results=new.results or previous.results)]
 
 
-def _run_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    return [outcome for outcome in outcomes if _RUN_KEY.fullmatch(outcome.key or "")]
+def is_run_key(key: str | None) -> bool:
+    return _RUN_KEY.fullmatch(key or "") is not None
 
 
-def _with_next_key(new: Outcome, stored: Iterable[Outcome]) -> Outcome:
-    """Under a key that no earlier run had, so that a late verdict on one of those cannot land on this one."""
+def run_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """The outcomes that runs stored for themselves."""
+    return [outcome for outcome in outcomes if is_run_key(outcome.key)]
+
+
+def _with_next_keys(new: list[Outcome], stored: Iterable[Outcome]) -> list[Outcome]:
+    """Under keys that no earlier run had, so that a late verdict on one of those cannot land on these."""
     numbers = (int(match[1]) for outcome in stored if (match := _RUN_KEY.fullmatch(outcome.key or "")))
-    return replace(new, key=f"attempt-{max(numbers, default=0) + 1}")
+    first = max(numbers, default=0) + 1
+    return [replace(outcome, key=f"attempt-{number}") for number, outcome in enumerate(new, first)]
 
 
 def apply_late_verdict(report: Outcome, read_outcomes: Callable[[], Iterable[Outcome]]) -> Outcome:
@@ -202,10 +255,10 @@ def apply_late_verdict(report: Outcome, read_outcomes: Callable[[], Iterable[Out
     Raises:
         InputError: The report's key names a run whose solution has since been replaced.
     """
-    is_about_a_run = report.success is not None if report.key is None else _RUN_KEY.fullmatch(report.key)
+    is_about_a_run = report.success is not None if report.key is None else is_run_key(report.key)
     if not is_about_a_run:
         return report
-    runs = _run_outcomes(read_outcomes())
+    runs = run_outcomes(read_outcomes())
     if report.key is None:
         matching = [run for run in runs if report.agent is None or run.agent in (None, report.agent)]
     else:
@@ -228,4 +281,5 @@ def apply_late_verdict(report: Outcome, read_outcomes: Callable[[], Iterable[Out
         note=report.note or (run.note if success == run.success else None),
         # Once someone has judged the run, its outcome is their verdict, which an unjudged rerun must not replace.
         exception=run.exception if report.success is None else None,
+        passed_on=run.passed_on,
     )

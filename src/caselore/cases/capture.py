@@ -30,7 +30,14 @@ _GAP = " […] "
 
 _EARLIER_TURNS = 2  # Beside the opening message: enough to follow a change of subject.
 _EARLIER_TURN_CHARS = 600
-_MIN_TASK_WORDS = 3  # A shorter opening is a greeting.
+_TURN_BREAK = "\n\n"
+_WORD = re.compile(r"\w+")
+# A message made of these alone greets, agrees, declines or thanks, and so could be said in any thread.
+_SMALL_TALK_WORDS = """a absolutely agree agreed ahead all alright and approve approved be can carry confirm confirmed
+    continue cool correct course d do don exactly fine for go good great hello hey hi i is it just let like ll looks lot
+    m me morning much no nope not now of ok okay on perfect please proceed right s so sounds sure t thank thanks that
+    the there this to very with would y yeah yep yes you"""
+_SMALL_TALK = frozenset(_SMALL_TALK_WORDS.split())
 
 # How tools begin a result that is an error, and how shells end one.
 _ERROR_START = re.compile(
@@ -198,10 +205,20 @@ def thread_problem(user_messages: Sequence[str]) -> str | None:
     if not user_messages:
         return None
     *earlier, current = user_messages
-    earlier = [text for text in dict.fromkeys(earlier) if text.strip() and text != current]
-    opening = next((index for index, text in enumerate(earlier) if len(text.split()) >= _MIN_TASK_WORDS), 0)
-    context = earlier[opening : opening + 1] + earlier[opening + 1 :][-_EARLIER_TURNS:]
-    return "\n\n".join([*(clip(text, _EARLIER_TURN_CHARS) for text in context), current])
+    earlier = [text for text in dict.fromkeys(earlier) if text != current and not _is_small_talk(text)]
+    context = earlier[:1] + earlier[1:][-_EARLIER_TURNS:]
+    return _TURN_BREAK.join([*(clip(text, _EARLIER_TURN_CHARS) for text in context), current])
+
+
+def without_small_talk(problem: str) -> str:
+    """A problem as a query. Beside a short task, a shared "Yes, please proceed" alone would make two threads alike."""
+    turns = problem.split(_TURN_BREAK)
+    # Only what has words is dropped: a paragraph of symbols is part of the task.
+    return _TURN_BREAK.join(turn for turn in turns if not (_WORD.search(turn) and _is_small_talk(turn))) or problem
+
+
+def _is_small_talk(text: str) -> bool:
+    return all(word[0].casefold() in _SMALL_TALK for word in _WORD.finditer(text))
 
 
 def clip(text: str, max_chars: int) -> str:

@@ -34,6 +34,7 @@ _OTHER_VERBS: dict[str, dict[str, str]] = {
     Group.BROWSE: {"export": "casebooks.export"},
     Group.ADMINISTER: {"casebooks": "casebooks.casebooks", "schema": "casebooks.schema", "state": "casebooks.state"},
     "Search notes and review code": {"garden": "garden.garden", "profile": "garden.profile", "review": "review.review"},
+    "Give coding agents a memory": {"setup": "hooks.setup", "hook": "hooks.hook"},
     "Serve other programs": {"serve": "servers.serve", "mcp": "servers.mcp", "token": "servers.token"},
     "Back up and check": {"snapshot": "maintenance.snapshot", "check": "maintenance.check", "copy": "maintenance.copy"},
 }

@@ -86,13 +86,13 @@ class Database:
         schema = admin.postgres_schema(self.location)
         return f"at {self.location}" if schema is None else f"in the PostgreSQL schema {quote(schema)}"
 
-    def open(self, *, create: bool = False) -> Lore:
-        """Open the database. A missing one is an error, unless it may be created."""
+    def open(self, *, create: bool = False, **options: Any) -> Lore:
+        """Open the database. A missing one is an error, unless it may be created. See `caselore.open` for `options`."""
         if not create and not self.exists:
             raise NotFoundError(f"There is no database {self.whereabouts}. Check --db. {_HOW_TO_START}")
         if "://" not in self.location and not self.exists:
             os.makedirs(os.path.dirname(os.path.abspath(self.location)), exist_ok=True)
-        return caselore.open(self.location, tenant=self.tenant, index=self.index_url)
+        return caselore.open(self.location, tenant=self.tenant, index=self.index_url, **options)
 
     @contextmanager
     def open_casebook(self, *, create: bool = False) -> Iterator[Casebook]:

@@ -215,7 +215,9 @@ def _verdicts(view: View, lines: Array) -> tuple[Array, Array]:
     row_of = index.current.data if present else view.cached("rows by case", rows_by_case)
     rows, helped = row_of[index.places(ratings.slots.data[lines])], ratings.values.data[lines]
     outdated = _outdated(view, rows, ratings.revisions.data[lines], (helped < 1) & (rows >= 0))
-    return helped, (1 - helped) * np.where(outdated, _REWRITTEN_WEIGHT, 1)
+    # For one question, a rating counts by its distance from one half, so that a slightly bad one is a slight failure.
+    shared = np.where(ratings.contexts.data[lines] == NO_CONTEXT, 0, np.minimum(helped, 1 - helped))
+    return helped - shared, (1 - helped - shared) * np.where(outdated, _REWRITTEN_WEIGHT, 1)
 
 
 def _outdated(view: View, rows: Array, revisions: Array, among: Array) -> Array:

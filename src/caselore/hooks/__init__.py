@@ -1,0 +1,1 @@
+"""Coding agents: setting a client up, and answering its hooks."""
