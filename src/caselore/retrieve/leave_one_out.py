@@ -12,13 +12,18 @@ import numpy as np
 
 from caselore.cases.query import present_parts, weight_shares
 from caselore.retrieve import topk
-from caselore.retrieve.arrays import Array
+from caselore.retrieve.arrays import Array, LruCache
+from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.view import View, Weights
 
 # A fit compares about this many pairs of cases, which bounds its time,
 _MAX_PAIRS = 12_000_000
 # but uses enough probes for steady losses, and no more than would still improve them.
 MIN_PROBES, MAX_PROBES = 400, 2000
+# The probes' texts have about this many words in all, though there are always enough of them for an interval.
+_MAX_PROBE_WORDS, _MIN_LONG_PROBES = 250_000, 100
+# As many neighbours as any job takes by default.
+_SHARED_K = 200
 # In a larger pool, one pruned search for each probe is quicker than scoring every pair.
 _MAX_DENSE_POOL = 20_000
 # Pairs are scored in blocks that fit the processor's cache.
@@ -47,12 +52,22 @@ class LeaveOneOut(NamedTuple):
         cls, view: View, parts: Sequence[str], pool: Array, k: int, weights: Weights, max_probes: int = MAX_PROBES
     ) -> "LeaveOneOut":
         """Sample probes from `pool`, and find the `k` nearest neighbours of each."""
-        n_probes = min(max_probes, max(MIN_PROBES, _MAX_PAIRS // len(pool)))
-        probes = sample_positions(len(pool), n_probes)
         shares = weight_shares(dict.fromkeys(parts), view.schema, weights)
         shares = {name: share for name, share in shares.items() if share}
+        texts = [column for name in shares if isinstance(column := view.index.columns[name], TextColumn)]
+        n_probes = min(max_probes, max(MIN_PROBES, _MAX_PAIRS // len(pool)))
+        if words := sum(float(column.sizes.data[pool].clip(0).mean()) for column in texts):
+            n_probes = min(n_probes, max(_MIN_LONG_PROBES, int(_MAX_PROBE_WORDS / words)))
+        probes = sample_positions(len(pool), n_probes)
         search = _search_each if len(pool) > _MAX_DENSE_POOL else _score_all_pairs
-        return cls(parts, pool, probes, *search(view, shares, pool, probes, k))
+        if not texts:
+            return cls(parts, pool, probes, *search(view, shares, pool, probes, k))
+        # Comparing texts is most of a fit's cost, so jobs that are fitted on the same cases share one search.
+        k_shared = max(k, _SHARED_K)
+        recent: LruCache = view.cached("text neighbours", lambda: LruCache(2))
+        key = (tuple(shares.items()), pool.tobytes(), n_probes, k_shared)
+        neighbours, similarities = recent.get_or_make(key, lambda: search(view, shares, pool, probes, k_shared))
+        return cls(parts, pool, probes, neighbours[:, :k], similarities[:, :k])
 
 
 def in_stored_order(view: View, mask: Array) -> Array:

@@ -17,8 +17,14 @@ from caselore.retrieve.view import Found, View
 from caselore.reuse.kernel import ensemble_weights, kernel_weights
 from caselore.reuse.ridge import MAX_TREND_CASES, Scale, Trend, Trends
 
-# A wide, a middling and a narrow kernel. With the strengths, the trend and the two averages, that is 36 candidates.
-_POWERS = (4, 12, 36)
+# From a wide kernel to a narrow one. With the strengths, the trend and the two averages, that is 48 candidates.
+_POWERS = (2, 4, 12, 36)
+_DISPERSION_POWER = 4
+# The casebook's distribution takes part in a median as this many of its quantiles.
+_PRIOR_QUANTILES = (np.arange(15) + 0.5) / 15
+# Texts that are written together share words and sizes, as a new one will not. So a probe's neighbours are not taken
+# from this share of the cases on either side of it (h-block cross-validation), unless they are as good as the same.
+_BLOCK_SHARE, _SAME_TEXT = 0.02, 0.95
 # How many neighbours the trend, or the overall mean, counts as: none, a few, or many.
 _PRIOR_STRENGTHS = np.array([0.0, 2.0, 10.0])
 # Each end of the interval gets its own quantile once this many errors lie beyond it. Fewer are too noisy.
@@ -57,12 +63,14 @@ class EstimatorFit(NamedTuple):
     @classmethod
     def train(cls, view: View, sample: LeaveOneOut, amounts: Array, shrinkage: float) -> "EstimatorFit":
         """Fit on a leave-one-out sample. `amounts` has the target for every row of the index."""
+        if any(view.schema.parts[name].traits.text for name in sample.parts):
+            sample = _without_adjacent(sample)
         pool, probes, trend = sample.pool, sample.probes, sample_trend(view, sample, amounts)
         targets = trend.scale.transform(amounts[pool])
         at_probes, at_neighbours = trend.predict_left_out(pool[probes], targets[probes], pool[sample.neighbours])
         targets = targets - trend.mean
         near = _Neighbourhoods(sample.similarities, targets[sample.neighbours], at_neighbours)
-        predictions = _candidate_predictions(near, at_probes, shrinkage)
+        predictions = _candidate_predictions(near, at_probes, trend, shrinkage)
         losses = np.abs(predictions - targets[probes]).sum(axis=1)
         weights = ensemble_weights(losses, len(probes), temperature=1.0)
         slots, errors = view.index.slots.data[pool[probes]], targets[probes] - weights @ predictions
@@ -104,7 +112,7 @@ class Estimator:
         fit, scale = self.fit, trend.scale
         targets = scale.transform(amounts[found.rows]) - trend.mean
         near = _Neighbourhoods(found.similarities[None], targets[None], trend.predict_rows(found.rows)[None])
-        predictions = _candidate_predictions(near, np.array([trend.predict_query(parts)]), fit.shrinkage)
+        predictions = _candidate_predictions(near, np.array([trend.predict_query(parts)]), trend, fit.shrinkage)
         centre = trend.mean + float((fit.weights @ predictions)[0])
 
         dispersion, usual = float(_dispersions(near, fit.trend_share)[0]), self._mean_dispersion
@@ -135,22 +143,44 @@ def _trend_share(weights: Array) -> float:
     return float(weights[: len(weights) // 2].sum())
 
 
-def _candidate_predictions(near: _Neighbourhoods, trend_at_queries: Array, shrinkage: float) -> Array:
+def _without_adjacent(sample: LeaveOneOut) -> LeaveOneOut:
+    is_adjacent = np.abs(sample.neighbours - sample.probes[:, None]) <= _BLOCK_SHARE * len(sample.pool)
+    similarities = np.where(is_adjacent & (sample.similarities < _SAME_TEXT), 0, sample.similarities)
+    order = np.argsort(-similarities, axis=1, kind="stable")
+    neighbours, similarities = (np.take_along_axis(table, order, axis=1) for table in (sample.neighbours, similarities))
+    return sample._replace(neighbours=neighbours, similarities=similarities)
+
+
+def _candidate_predictions(near: _Neighbourhoods, trend_at_queries: Array, trend: Trend, shrinkage: float) -> Array:
     """Predictions of shape (candidates, queries), relative to the overall mean. The first half use the trend."""
-    weights = kernel_weights(near.similarities, _POWERS)
+    weights, strengths = kernel_weights(near.similarities, _POWERS), shrinkage * _PRIOR_STRENGTHS
     totals = weights.sum(axis=2) + 1e-30
-    neighbours_share = totals / (totals + shrinkage * _PRIOR_STRENGTHS[:, None, None] + 1e-20)
-    predictions = []
-    for prior, residuals in ((trend_at_queries, near.targets - near.trend), (0.0, near.targets)):
-        means = (weights * residuals).sum(axis=2) / totals
-        medians = _weighted_medians(residuals, weights)
-        predictions += [prior + neighbours_share * means, prior + neighbours_share * medians]
+    neighbours_share = totals / (totals + strengths[:, None, None] + 1e-20)
+    residuals = near.targets - near.trend
+    mean_residuals, median_residuals = (weights * residuals).sum(axis=2) / totals, _weighted_medians(residuals, weights)
+    means = (weights * near.targets).sum(axis=2) / totals
+
+    # Without the trend, the median is that of the neighbours mixed with the casebook. So it is a value that cases
+    # have, and where the neighbours say little, it is the overall median.
+    quantiles = trend.sorted_targets[(_PRIOR_QUANTILES * len(trend.sorted_targets)).astype(int)]
+    mixed = np.hstack([near.targets, np.broadcast_to(quantiles, (len(near.targets), len(quantiles)))])
+    mixed_weights = np.empty((len(strengths), len(_POWERS), *mixed.shape), np.float32)
+    mixed_weights[..., : -len(quantiles)] = weights
+    mixed_weights[..., -len(quantiles) :] = (strengths / len(quantiles) + 1e-20)[:, None, None, None]
+    medians = _weighted_medians(mixed, mixed_weights.reshape(-1, *mixed.shape))
+
+    predictions = (
+        trend_at_queries + neighbours_share * mean_residuals,
+        trend_at_queries + neighbours_share * median_residuals,
+        neighbours_share * means,
+        medians.reshape(neighbours_share.shape),
+    )
     return np.reshape(predictions, (-1, len(near.targets)))
 
 
 def _dispersions(near: _Neighbourhoods, trend_share: float) -> Array:
     """The mean absolute deviation among each query's neighbours, under the widest kernel."""
-    weights = kernel_weights(near.similarities, _POWERS[0]) + 1e-9
+    weights = kernel_weights(near.similarities, _DISPERSION_POWER) + 1e-9
     weights /= weights.sum(axis=1, keepdims=True)
     residuals = near.targets - trend_share * near.trend
     means = (weights * residuals).sum(axis=1, keepdims=True)
@@ -158,7 +188,7 @@ def _dispersions(near: _Neighbourhoods, trend_share: float) -> Array:
 
 
 def _weighted_medians(values: Array, weights: Array) -> Array:
-    """For `values` of shape (queries, k) and `weights` of shape (powers, queries, k)."""
+    """For `values` of shape (queries, k) and `weights` of shape (kernels, queries, k)."""
     queries, order = np.arange(len(values)), np.argsort(values, axis=1)
     cumulative = weights[:, queries[:, None], order].cumsum(axis=2)
     middle = (cumulative < cumulative[..., -1:] / 2).sum(axis=2)

@@ -34,7 +34,7 @@ T = TypeVar("T")
 Train = Callable[[View, Sequence[str], Array], T]
 
 # Raise this whenever a fit's fields or meaning change, so that stored ones are not read.
-_FORMAT = 1
+_FORMAT = 2
 # Up to this many cases and outcomes, one case does matter and a fit takes milliseconds, so each query gets its own.
 _MAX_EXACT_CASES, _MAX_EXACT_OUTCOMES = 100, 2000
 # A history that has changed by a tenth still fits much the same.
@@ -194,7 +194,7 @@ class _Versions(Generic[T]):
             return
         previous = [(made_on, future.result()) for made_on, future in self._versions[-1:]]
         pool = in_stored_order(whole, eligible(whole))
-        frozen = whole.frozen() if fitter.in_background else whole
+        frozen = whole.cached("frozen", whole.frozen) if fitter.in_background else whole
 
         def encode(fit: T) -> bytes:
             return msgspec.msgpack.encode([*previous, (size, fit)], enc_hook=_encode_array)

@@ -1,7 +1,8 @@
 """The trend of a target with the features: ridge regression, with its penalty chosen by leave-one-out.
 
-Numbers are standardised, on a log scale where that suits them, and categories are one-hot encoded. Leave-one-out
-errors come in closed form from the leverages (the PRESS statistic), so nothing is ever refitted.
+Numbers are standardised, on a log scale or as ranks where that suits them, and categories are one-hot encoded. Huber's
+loss keeps wild targets from bending the line. Leave-one-out errors come in closed form from the leverages (the PRESS
+statistic), so nothing is ever refitted.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -36,6 +37,10 @@ _OFFSET_QUANTILE = 0.1
 _MIN_POINTS = 3
 # Costs mostly go as a power of size, so a number leaves the log scale only on strong evidence: this gap in BIC.
 _STRONG_BIC_GAP = 6
+# A number whose effect is no line on either scale, or that has wild values, is ranked by its deciles instead.
+_RANK_QUANTILES = np.linspace(0, 1, 11)
+# A residual counts for no more than this many median absolute deviations. A few rounds are enough to settle that.
+_HUBER_MADS, _HUBER_ROUNDS = 2, 3
 # How far past the numbers seen the trend is followed, as a share of their range. Power laws hold further than lines.
 _LOG_REACH, _LINEAR_REACH = 1.0, 0.5
 # On a log scale 0 is infinitely far, so an extrapolation counts as at most this many reaches.
@@ -87,7 +92,10 @@ class Extrapolation(NamedTuple):
 
 
 class _NumberRegressor(NamedTuple):
-    """A numeric feature, scaled, clipped to `reach` beyond the values seen (`low` to `high`), and standardised."""
+    """A numeric feature, scaled, clipped to `reach` beyond the values seen (`low` to `high`), and standardised.
+
+    With `knots` it is encoded by its rank among those instead, and the trend is flat beyond the values seen.
+    """
 
     name: str
     column: NumberColumn
@@ -97,6 +105,7 @@ class _NumberRegressor(NamedTuple):
     low: float
     high: float
     reach: float
+    knots: Array | None
 
     @classmethod
     def fit(cls, name: str, column: NumberColumn, rows: Array, targets: Array) -> "_NumberRegressor | None":
@@ -106,29 +115,38 @@ class _NumberRegressor(NamedTuple):
         numbers, targets = numbers[known], targets[known]
         if len(numbers) < _MIN_POINTS or np.ptp(numbers) <= 1e-12 * np.abs(numbers).max() or not np.ptp(targets):
             return None
-
-        targets = (targets - targets.mean()) / np.ptp(targets)
-
-        def bic(scale: Scale) -> float:
-            centred = (scaled := scale.transform(numbers)) - scaled.mean()
-            centred /= np.abs(centred).max()
-            r_squared = (centred @ targets) ** 2 / ((centred @ centred) * (targets @ targets))
-            return float(len(numbers) * np.log(1 + 1e-9 - r_squared))
-
         scale = Scale.for_values(numbers)
-        if bic(Scale()) < bic(scale) - _STRONG_BIC_GAP:
-            scale = Scale()
+        bic, linear_bic = _bic(scale.transform(numbers), targets), _bic(numbers, targets)
+        if linear_bic < bic - _STRONG_BIC_GAP:
+            scale, bic = Scale(), linear_bic
+        knots = np.unique(np.sort(numbers)[(_RANK_QUANTILES * (len(numbers) - 1)).round().astype(int)])
+        is_ranked = _bic(_ranks(numbers, knots), targets) < bic - _STRONG_BIC_GAP
         scaled = scale.transform(numbers)
         reach = float(np.ptp(scaled)) * (_LOG_REACH if scale.is_log else _LINEAR_REACH)
-        return cls(name, column, scale, scaled.mean(), scaled.std(), scaled.min() - reach, scaled.max() + reach, reach)
+        low, high = scaled.min() - reach, scaled.max() + reach
+        return cls(name, column, scale, scaled.mean(), scaled.std(), low, high, reach, knots if is_ranked else None)
 
     def encode(self, numbers: Any) -> Any:
         """A missing number is put at the mean."""
+        if self.knots is not None:
+            return np.nan_to_num(_ranks(numbers, self.knots))
         clipped = np.minimum(np.maximum(self.scale.transform(numbers), self.low), self.high)
         return np.where(np.isnan(clipped), 0, (clipped - self.mean) / self.deviation)
 
     def encode_rows(self, rows: Array) -> Array:
         return np.asarray(self.encode(self.column.numbers.data[rows])[:, None])
+
+
+def _ranks(numbers: Any, knots: Array) -> Any:
+    """Ranks, spread evenly with a mean of 0 and a variance of 1."""
+    return np.interp(numbers, knots, np.linspace(-(3**0.5), 3**0.5, len(knots)))
+
+
+def _bic(predictor: Array, targets: Array) -> float:
+    """The Bayesian information criterion of a straight line, less what all lines on these targets have in common."""
+    x, y = ((values - values.mean()) / np.ptp(values) for values in (predictor, targets))
+    r_squared = (x @ y) ** 2 / ((x @ x) * (y @ y))
+    return float(len(x) * np.log(1 + 1e-9 - r_squared))
 
 
 class _CategoryRegressor(NamedTuple):
@@ -191,7 +209,8 @@ class Trends:
             column = view.index.columns[name]
             regressor: _Regressor | None = None
             if isinstance(column, CategoryColumn):
-                n_categories = sum(isinstance(other, CategoryColumn) for other in view.index.columns.values())
+                columns = view.index.columns.values()
+                n_categories = sum(isinstance(other, CategoryColumn) for other in columns if other.feature.weight)
                 max_levels = max(_MAX_LEVELS // n_categories, _MIN_LEVELS_EACH)
                 regressor = _CategoryRegressor.fit(name, column, self.rows, max_levels)
             elif isinstance(column, NumberColumn):
@@ -206,6 +225,7 @@ class Trend:
     Attributes:
         scale: The scale that the target is modelled on.
         mean: The mean of the scaled targets. Predictions are relative to it.
+        sorted_targets: The scaled targets in order, relative to that mean.
         left_out_predictions: The trend at each training case, had that case been left out.
     """
 
@@ -219,6 +239,13 @@ class Trend:
         design, centred = np.hstack([features - self._column_means, data.controls]), data.targets - self.mean
         priors = [np.zeros(design.shape[1]), *self._proportional_prior(design, centred, self.scale.is_log)]
         coefficients, inverse_gram = _solve(design, centred, priors)
+        self._residual_bound = np.inf
+        if design.shape[1]:
+            centred, self._residual_bound = _huber_targets(design, centred, coefficients, inverse_gram)
+            self.mean += float(centred.mean())
+            centred -= centred.mean()
+            coefficients, inverse_gram = _solve(design, centred, priors)
+        self.sorted_targets = np.sort(data.targets) - self.mean
         self._coefficients, self._inverse_gram = coefficients[:n_columns], inverse_gram[:n_columns, :n_columns]
         projected, features = design @ inverse_gram, design[:, :n_columns]
         leverage = (projected * design).sum(axis=1) + 1 / self._n_cases
@@ -260,7 +287,8 @@ class Trend:
         )
         cross_leverage += 1 / self._n_cases
         fitted = design @ self._coefficients
-        left_out_residuals = (targets - self.mean - fitted) / np.maximum(1 - leverage, 1e-9)
+        residuals = (targets - self.mean - fitted).clip(-self._residual_bound, self._residual_bound)
+        left_out_residuals = residuals / np.maximum(1 - leverage, 1e-9)
         at_rows = fitted - leverage * left_out_residuals
         at_neighbours = (neighbour_design @ self._coefficients)[positions]
         return at_rows, at_neighbours - cross_leverage * left_out_residuals[:, None]
@@ -290,12 +318,26 @@ class Trend:
         variances = {
             position: float(np.var(targets - design[:, position] * number.deviation))
             for position, number in enumerate(self._numbers)
-            if number.scale.is_log == is_log
+            if number.scale.is_log == is_log and number.knots is None
         }
         best = min(variances, key=variances.__getitem__, default=None)
         if best is None or variances[best] >= np.var(targets):
             return []
         return [(np.arange(design.shape[1]) == best) * self._numbers[best].deviation]
+
+
+def _huber_targets(design: Array, targets: Array, coefficients: Array, inverse_gram: Array) -> tuple[Array, float]:
+    """Targets with outlying residuals pulled in, on which least squares gives Huber's M-estimate; and their bound."""
+    fitted, pulled_in, bound = design @ coefficients, targets, np.inf
+    for _ in range(_HUBER_ROUNDS):
+        residuals = targets - fitted
+        if not (deviation := float(np.median(np.abs(residuals - np.median(residuals))))):
+            break
+        bound, previous = _HUBER_MADS * deviation, pulled_in
+        pulled_in = fitted + residuals.clip(-bound, bound)
+        change = pulled_in - previous
+        fitted = fitted + change.mean() + design @ (inverse_gram @ (design.T @ change))
+    return pulled_in.copy(), bound
 
 
 def _solve(design: Array, targets: Array, priors: Sequence[Array]) -> tuple[Array, Array]:
