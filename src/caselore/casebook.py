@@ -33,7 +33,7 @@ from caselore.reuse.examples import examples, examples_need
 from caselore.reuse.explain import Explanation
 from caselore.reuse.jobs import JOBS, find_job
 from caselore.reuse.lessons import LESSON_NEED, Lesson, lessons
-from caselore.reuse.route.decision import Routing, route, routing_need
+from caselore.reuse.route.decision import Request, Routing, route
 from caselore.reuse.suggest.evidence import suggestion_need
 from caselore.reuse.suggest.questions import Question, best_questions
 from caselore.reuse.suggest.suggestion import Suggestion, suggest
@@ -362,22 +362,24 @@ class Casebook:
         costs: Mapping[str, float] | None = None,
         explore: bool = False,
         seed: int | None = None,
+        tries: int = 1,
+        tried: Iterable[str] = (),
     ) -> Routing:
         """Choose who should take the work: the agent with the best expected success, less its costs.
 
         Args:
             {query}
-            candidates: The agents who can do the work. The default is every agent that has an outcome.
+            candidates: The agents who can do the work. The default is those who have done similar work.
             costs: What one unit of each result is worth in success. With `{"dollars": 0.1}`, a dollar is worth
                 ten points.
             explore: Choose at random, each agent as often as it may be the best, so that newcomers get work.
             seed: Makes an exploring choice repeatable.
+            tries: How many agents may try in turn, if the work is passed on when one fails. `order` lists them.
+            tried: The agents who have just failed at this work. They are left out, and it counts as harder.
         """
-        names = None if candidates is None else validation.names(candidates, "A candidate")
-        seed = None if seed is None else validation.integer(seed, "seed", 0, 2**63)
-        explore = validation.boolean(explore, "explore")
-        opened = self._view(routing_need(names), problem, features, where, as_of, like)
-        return self._answer(opened, lambda view: route(view, names, costs, explore, seed), track)
+        request = Request.checked(candidates, costs, explore, seed, tries, tried)
+        opened = self._view(request.need, problem, features, where, as_of, like)
+        return self._answer(opened, lambda view: route(view, request), track)
 
     @_query_method
     def adapt(

@@ -84,6 +84,7 @@ _DETAILS: dict[str, dict[str, Any]] = {
     "agent": {"refers_to": "agent"},
     "agents": {"refers_to": "agent"},
     "candidates": {"refers_to": "agent"},
+    "tried": {"refers_to": "agent"},
     "action": {"refers_to": "action"},
     "done": {"refers_to": "action"},
     "without": {"refers_to": "action"},

@@ -226,11 +226,15 @@ class View:
 
         return self.cached(("observed", result, agent), averaged)
 
-    def tried_by(self, agent: str) -> Array:
-        """Which visible rows have an outcome of this agent's."""
+    def tried_by(self, agent: str | None) -> Array:
+        """Which visible rows have an outcome of this agent's, or with None of any named agent's."""
+        log = self.index.outcomes
+
+        def terms(lines: Array) -> list[Array]:
+            return [np.asarray(log.agents.data[lines] >= 0 if agent is None else log.by(agent, lines))]
 
         def tried() -> Array:
-            (counts,) = self._totals(agent, lambda lines: [np.asarray(self.index.outcomes.by(agent, lines))])
+            (counts,) = self._totals(("tried by", agent, "count"), terms)
             return np.asarray(self.visible & (counts > 0).take(self.index.places(self.index.slots.data)))
 
         return self.cached(("tried by", agent), tried)

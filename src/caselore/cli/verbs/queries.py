@@ -141,10 +141,11 @@ def _show_routing(
     routing: Routing, query: Mapping[str, Any], cases: int | None, all_parts: bool, is_logged: bool
 ) -> None:
     is_sampled = routing.probability < 1
+    fallbacks = "".join(f" If that fails, try {one_line(agent)}." for agent in routing.order[1:])
     chance = f", sampled with a {routing.probability:.0%} chance" if is_sampled else ""
     headers = ["agent", "expected success", "80% interval", ">similar (n)", ">overall (n)"]
     blocks: list[RenderableType] = [
-        text(f"Route to {one_line(routing.agent)}{chance}.", "bold"),
+        text(f"Route to {one_line(routing.agent)}{chance}.{fallbacks}", "bold"),
         "",
         table(headers, [_success_row(option, routing.agent) for option in routing.options]),
         *_results_table(routing, is_sampled),

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import View
 from caselore.reuse import notes
 from caselore.reuse.neighbours import SUCCESS, Quantity
+from caselore.reuse.route.assignment import Shares, overall_shares, work_shares
+from caselore.reuse.route.escalation import follow_ups
 from caselore.reuse.route.forecast import TUNING_KEY, Forecast, Forecaster
 
 Forecasts = Mapping[Quantity, Forecast]
@@ -43,6 +45,18 @@ _FAMILIAR_SUPPORT, _UNFAMILIAR_RATIO = 5, 3
 _OTHER_WORK_EVIDENCE = 3
 # With less than half a close case behind it, an agent has not done such work.
 _MIN_SUPPORT_FOR_EXPERIENCE = 0.5
+# Each further try multiplies the work of ordering, and nobody passes a problem on so often.
+_MAX_TRIES = 20
+# An agent does such work if its share of it is at least this much of its overall share, and of the usual agent's.
+_MIN_SHARE_LIFT, _MIN_SHARE_OF_USUAL = 0.2, 0.02
+# This share of such work is ample evidence, however much else the agent does.
+_AMPLE_SHARE = 0.05
+# One agent is the usual one beside another if it takes this many times as much of such work.
+_USUAL_RATIO = 2
+# A lead of fewer standard errors may be chance, since it is the best of several.
+_CHANCE_STANDARD_ERRORS = 2
+# With fewer judged outcomes than this an agent is a newcomer, and exploring gives it any kind of work.
+_NEWCOMER_OUTCOMES = 5
 # A cost's name is taken for a slip within this many edits of a result's. Beyond, it is just a related name.
 _MAX_TYPO_EDITS = 2
 # Figures are rounded to this many significant digits. More are noise, which the log would have to keep for good.
@@ -89,9 +103,10 @@ class Routing(Value):
     Attributes:
         id: Pass this to `explain`.
         agent: The choice: the first of `options`, unless exploring chose another.
+        order: Whom to try, in turn, until one succeeds: `agent`, and with `tries` those worth passing the work on to.
         explore: Whether the choice was sampled.
         probability: The chance that this agent had of being chosen.
-        options: Every candidate, the highest utility first.
+        options: Every candidate, the best first choice first. Those passed over for lack of such work come last.
         precedents: The nearest cases that someone has tried, the most similar first.
         costs: The cost of one unit of each result, in units of success.
         notes: Where the evidence is thin.
@@ -101,6 +116,7 @@ class Routing(Value):
 
     id: str
     agent: str
+    order: tuple[str, ...] = ()
     explore: bool
     probability: float
     options: tuple[Option, ...]
@@ -109,11 +125,6 @@ class Routing(Value):
     notes: tuple[str, ...]
     query: Mapping[str, Any]
     at: datetime
-
-
-def routing_need(candidates: Sequence[str] | None) -> Need:
-    """What a routing reads from an index: the nearest cases that were tried, and each candidate's record."""
-    return Need(pools=lambda settings: [Pool("outcome", tuning_key=TUNING_KEY)], agents=candidates or ())
 
 
 def check_costs(costs: Any, results: Sequence[str]) -> dict[str, float]:
@@ -139,54 +150,204 @@ def _is_typo(name: str, meant: str) -> bool:
     return OSA.distance(name.casefold(), meant.casefold()) <= _MAX_TYPO_EDITS
 
 
-def route(
-    view: View, candidates: Sequence[str] | None, costs: Any, explore: bool, seed: int | None
-) -> tuple[Routing, Array]:
-    """The decision, and the rows of its precedents.
+class Request(NamedTuple):
+    """What a caller asked of `route`, besides the query. `Casebook.route` explains each field."""
 
-    Args:
-        view: The query's view.
-        candidates: The agents to choose among, or None for all that have a visible outcome.
-        costs: The cost of one unit of each result, not yet checked.
-        explore: Whether to choose by Thompson sampling.
-        seed: Makes that sampling repeatable.
+    candidates: Sequence[str] | None
+    costs: Any
+    explore: bool
+    seed: int | None
+    tries: int
+    tried: Sequence[str]
+
+    @classmethod
+    def checked(cls, candidates: Any, costs: Any, explore: Any, seed: Any, tries: Any, tried: Any) -> "Request":
+        """The costs are checked later, against the casebook's results."""
+        return cls(
+            None if candidates is None else validation.names(candidates, "A candidate"),
+            costs,
+            validation.boolean(explore, "explore"),
+            None if seed is None else validation.integer(seed, "seed", 0, 2**63),
+            validation.integer(tries, "tries", 1, _MAX_TRIES),
+            validation.names(tried, "An agent that has tried"),
+        )
+
+    @property
+    def need(self) -> Need:
+        """What a routing reads from an index: the nearest cases that were tried, and each candidate's record."""
+        return Need(pools=lambda settings: [Pool("outcome", tuning_key=TUNING_KEY)], agents=self.candidates or ())
+
+
+class _Prospects(NamedTuple):
+    """What each agent of a routing can be expected to do. The arrays go by position among those agents."""
+
+    success: Array
+    evidence: Array
+    results: Mapping[str, Array]
+    spent: Array
+
+
+def route(view: View, request: Request) -> tuple[Routing, Array]:
+    """The decision, and the rows of its precedents.
 
     Raises:
         InputError: If there are no candidates, or the costs are wrong.
     """
-    costs = check_costs(costs, view.settings.results)
-    forecaster = Forecaster(view)
+    costs, forecaster = check_costs(request.costs, view.settings.results), Forecaster(view)
     forecasts = forecaster.forecasts()
-    names = _known_agents(view, forecasts) if candidates is None else list(candidates)
-    if not names:
-        has_agents = candidates is None and view.index.outcomes.agent_names.tokens
-        way_out = (notes.filter_hint(view) if has_agents else "") or " Name some, or record outcomes with an agent."
-        raise InputError(f"{view.session.label} has no candidates to route to.{way_out}")
-    known = view.index.outcomes.agent_names
+    # Those who have tried come after the candidates.
+    candidates = _candidates(view, request, forecaster)
+    names, is_candidate = (
+        [*candidates, *request.tried],
+        np.arange(len(candidates) + len(request.tried)) < len(candidates),
+    )
+    known, failed = view.index.outcomes.agent_names, (~is_candidate).nonzero()[0].tolist()
     codes = np.array([_UNKNOWN_AGENT if (code := known.code(name)) is None else code + 1 for name in names])
 
-    judged = forecasts.get(SUCCESS)
-    results = {name: _rounded(forecast.expected[codes]) for name, forecast in forecasts.items() if name is not None}
-    spent = sum((cost * results[name] for name, cost in costs.items() if name in results), np.zeros(len(names)))
+    judged, after = forecasts.get(SUCCESS), None
     unclipped = judged.expected[codes] if judged else np.full(len(names), view.schema.prior)
+    evidence = judged.evidence[codes] if judged else np.zeros(len(names))
+    results = {name: forecast.expected[codes] for name, forecast in forecasts.items() if name is not None}
+    if failed or request.tries > 1:
+        after = forecaster.after_failure(codes, unclipped.clip(0, 1), results)
+        if failed:
+            unclipped, evidence, results = after.given(failed)
     # Half an outcome of doubt, which fades as outcomes arrive.
     doubt = max(0.5 / (2 + judged.records.counts.sum()), _MIN_DOUBT) if judged else _MIN_DOUBT
-    success = _rounded(unclipped.clip(doubt, 1 - doubt))
-    evidence = judged.evidence[codes] if judged else np.zeros(len(names))
+    success, results = _rounded(unclipped.clip(doubt, 1 - doubt)), {name: _rounded(results[name]) for name in results}
+    prospects = _Prospects(success, evidence, results, _spent(costs, results, success.shape))
 
-    # Where clipping makes a tie, the unclipped forecast breaks it.
-    order = np.lexsort((spent - unclipped.round(12), spent - success)).tolist()
-    if explore:
-        chosen, chances = _thompson_sample(success, evidence, spent, _mix_seed(seed, view, forecasts))
+    shares = None
+    if request.candidates is None or _may_yield_to_usual(prospects, judged, codes, is_candidate, request.explore):
+        shares = work_shares(view, forecaster.tuned, forecaster.n_agents)
+    eligible = is_candidate
+    if shares and request.candidates is None:
+        eligible = _with_experience(shares, codes, is_candidate)
+
+    # What each agent would bring besides its own try: the tries of those who follow if it fails.
+    later_spent = after and _spent(costs, after.results, after.success.shape)
+    follow_up_worth = np.zeros(len(names))
+    for first in eligible.nonzero()[0].tolist() if after and request.tries > 1 else ():
+        _, follow_up_worth[first] = follow_ups(
+            after.success, later_spent, [*failed, first], eligible, request.tries - 1
+        )
+    bonus = _bonus_for_usual(shares, codes, prospects, eligible, request.tries) if shares else np.zeros(len(names))
+    worth = success - prospects.spent + (1 - success) * follow_up_worth + bonus
+    habit = shares.on_such_cases[codes].round(6) if shares else np.zeros(len(names))
+    # Ties go to whoever usually takes such work, and then to the forecast before it was clipped.
+    ranking = np.lexsort((-unclipped.round(12), -habit, -worth, ~eligible, ~is_candidate))[: len(candidates)].tolist()
+
+    chosen, chances, rng = ranking[0], np.arange(len(names)) == ranking[0], None
+    if request.explore:
+        rng = np.random.default_rng(_mix_seed(request.seed, view, forecasts))
+        is_newcomer = is_candidate & (judged.records.counts[codes] < _NEWCOMER_OUTCOMES if judged else False)
+        offsets = np.where(eligible | is_newcomer, bonus - prospects.spent, -np.inf)
+        chosen, chances = _thompson_sample(rng, success, evidence, follow_up_worth, offsets)
+    order = [chosen]
+    if after and request.tries > 1:
+        later = (
+            after.success if rng is None else _posterior_draws(rng, after.success, after.evidence, after.success.shape)
+        )
+        order += follow_ups(later, later_spent, [*failed, chosen], eligible, request.tries - 1)[0]
+
+    neighbours = forecaster.neighbours if len(forecaster.neighbours.rows) or not shares else shares.neighbours
+    precedents, weights = neighbours.part(slice(_MAX_PRECEDENTS)), forecaster.tuned.weights
+    ranked = {names[candidate]: int(codes[candidate]) for candidate in ranking if eligible[candidate]}
+    routing = Routing(
+        id=view.id,
+        agent=names[chosen],
+        order=tuple(names[agent] for agent in order),
+        explore=request.explore,
+        probability=float(chances[chosen]),
+        options=_options(view, forecaster, forecasts, names, codes, prospects, chances, ranking),
+        precedents=view.matches(precedents, weights),
+        costs=costs,
+        notes=(
+            *notes.query_notes(view, precedents.rows, weights),
+            *_choice_notes(names, ranking, eligible, worth, bonus, habit),
+            *_escalation_notes(request, len(order), int(eligible.sum())),
+            *_cost_notes(view, forecasts, costs, ranked),
+            *_success_notes(view, judged, ranked),
+            *_spelling_notes(view, names, codes),
+        ),
+        query=view.query.asked,
+        at=from_micros(view.at),
+    )
+    return routing, precedents.rows
+
+
+def _candidates(view: View, request: Request, forecaster: Forecaster) -> list[str]:
+    if request.candidates is None:
+        shares = overall_shares(view, forecaster.n_agents)[1:]
+        names = sorted(view.index.outcomes.agent_names.tokens[place] for place in shares.nonzero()[0].tolist())
     else:
-        chosen, chances = order[0], np.arange(len(names)) == order[0]
+        names = list(request.candidates)
+    if not names:
+        has_agents = request.candidates is None and view.index.outcomes.agent_names.tokens
+        way_out = (notes.filter_hint(view) if has_agents else "") or " Name some, or record outcomes with an agent."
+        raise InputError(f"{view.session.label} has no candidates to route to.{way_out}")
+    if not (untried := [name for name in names if name not in request.tried]):
+        raise InputError("Every candidate has already tried. Name another, or leave one out of those tried.")
+    return untried
 
-    if judged and view.query.parts:
+
+def _spent(costs: Mapping[str, float], results: Mapping[str, Array], shape: tuple[int, ...]) -> Array:
+    return sum((cost * results[name] for name, cost in costs.items() if name in results), np.zeros(shape))
+
+
+def _may_yield_to_usual(
+    prospects: _Prospects, judged: Forecast | None, codes: Array, is_candidate: Array, explore: bool
+) -> bool:
+    """Whether it can matter who usually takes such work: the best candidate is tied, or has done far less of it."""
+    if explore or np.count_nonzero(is_candidate) < 2:
+        return False
+    utility = (prospects.success - prospects.spent)[is_candidate]
+    if judged is None or np.count_nonzero(utility == utility.max()) > 1:
+        return True
+    support = judged.support[codes][is_candidate]
+    return bool(_USUAL_RATIO * support[utility.argmax()] < support.max())
+
+
+def _with_experience(shares: Shares, codes: Array, is_candidate: Array) -> Array:
+    """The candidates with evidence on similar cases; or all of them, if none has any."""
+    has_evidence = is_candidate & shares.has_similar[codes]
+    if shares.is_predictable:
+        on_such_cases = shares.on_such_cases[codes]
+        is_typical = on_such_cases >= np.minimum(_MIN_SHARE_LIFT * shares.overall[codes], _AMPLE_SHARE)
+        has_evidence &= is_typical & (on_such_cases >= _MIN_SHARE_OF_USUAL * on_such_cases[is_candidate].max())
+    return has_evidence if has_evidence.any() else is_candidate
+
+
+def _bonus_for_usual(shares: Shares, codes: Array, prospects: _Prospects, eligible: Array, tries: int) -> Array:
+    """A head start for whoever usually takes such work, as large as the lead that chance could give another agent."""
+    bonus, habit = np.zeros(len(codes)), np.where(eligible, shares.on_such_cases[codes], -1)
+    usual, best = habit.argmax(), np.where(eligible, prospects.success - prospects.spent, -np.inf).argmax()
+    if shares.is_predictable and tries == 1 and habit[usual] > _USUAL_RATIO * habit[best]:
+        variances = prospects.success * (1 - prospects.success) / (prospects.evidence + 1)
+        by_chance = _CHANCE_STANDARD_ERRORS * np.sqrt(variances[usual] + variances[best])
+        # Only a lead in success may be chance. A lower cost still counts in full.
+        lead = prospects.success[best] - prospects.success[usual]
+        bonus[usual] = lead + _MIN_DOUBT if 0 < lead < by_chance else 0
+    return bonus
+
+
+def _options(
+    view: View,
+    forecaster: Forecaster,
+    forecasts: Forecasts,
+    names: Sequence[str],
+    codes: Array,
+    prospects: _Prospects,
+    chances: Array,
+    ranking: Sequence[int],
+) -> tuple[Option, ...]:
+    success, evidence, results, spent = prospects
+    if (judged := forecasts.get(SUCCESS)) and view.query.parts:
         capped = np.minimum(evidence, judged.support[codes] + _OTHER_WORK_EVIDENCE)
         evidence = np.where(_is_new_to_such_cases(judged)[codes], capped, evidence)
     low, high = map(_rounded, _wilson_interval(success, evidence))
     ids = view.ids(forecaster.neighbours.rows)
-    options = [
+    return tuple(
         Option(
             agent=names[candidate],
             success=float(success[candidate]),
@@ -197,28 +358,8 @@ def route(
             utility=float(success[candidate] - spent[candidate]),
             probability=float(chances[candidate]),
         )
-        for candidate in order
-    ]
-
-    precedents, weights = forecaster.neighbours.part(slice(_MAX_PRECEDENTS)), forecaster.tuned.weights
-    ranked = {names[candidate]: int(codes[candidate]) for candidate in order}
-    routing = Routing(
-        id=view.id,
-        agent=names[chosen],
-        explore=explore,
-        probability=float(chances[chosen]),
-        options=tuple(options),
-        precedents=view.matches(precedents, weights),
-        costs=costs,
-        notes=(
-            *notes.query_notes(view, precedents.rows, weights),
-            *_cost_notes(view, forecasts, costs, ranked),
-            *_success_notes(view, judged, ranked),
-        ),
-        query=view.query.asked,
-        at=from_micros(view.at),
+        for candidate in ranking
     )
-    return routing, precedents.rows
 
 
 def _round(figure: float) -> float:
@@ -227,13 +368,6 @@ def _round(figure: float) -> float:
 
 def _rounded(figures: Array) -> Array:
     return np.array(list(map(_round, figures.tolist())))
-
-
-def _known_agents(view: View, forecasts: Forecasts) -> list[str]:
-    """Every agent with a visible verdict or result; failing any, those that merely took work."""
-    names = view.index.outcomes.agent_names.tokens
-    places = {place for forecast in forecasts.values() for place in forecast.records.counts[1:].nonzero()[0].tolist()}
-    return sorted(names[place] for place in places) or sorted(name for name in names if view.tried_by(name).any())
 
 
 def _track_record(forecasts: Forecasts, code: int, neighbour_ids: list[str], has_parts: bool) -> dict[str, Any]:
@@ -263,13 +397,18 @@ def _wilson_interval(success: Array, evidence: Array) -> tuple[Array, Array]:
     return np.minimum(centre - half_width, success).clip(0), np.maximum(centre + half_width, success).clip(max=1)
 
 
-def _thompson_sample(success: Array, evidence: Array, spent: Array, seed: list[int] | None) -> tuple[int, Array]:
-    """The choice, and each candidate's chance. The choice is one of many draws, so that its chance is known exactly."""
+def _posterior_draws(rng: np.random.Generator, success: Array, evidence: Array, shape: tuple[int, ...]) -> Array:
     size = _THOMPSON_SHARPENING * evidence + 1
     # The halves are Jeffreys' prior.
-    alpha, beta = success * size + 0.5, (1 - success) * size + 0.5
-    draws = np.random.default_rng(seed).beta(alpha, beta, (_THOMPSON_DRAWS, len(success)))
-    winners = (draws - spent).argmax(axis=1)
+    return np.asarray(rng.beta(success * size + 0.5, (1 - success) * size + 0.5, shape))
+
+
+def _thompson_sample(
+    rng: np.random.Generator, success: Array, evidence: Array, follow_up_worth: Array, offsets: Array
+) -> tuple[int, Array]:
+    """The choice, and each agent's chance. The choice is one of many draws, so that its chance is known exactly."""
+    draws = _posterior_draws(rng, success, evidence, (_THOMPSON_DRAWS, len(success)))
+    winners = (draws + (1 - draws) * follow_up_worth + offsets).argmax(axis=1)
     return int(winners[0]), np.bincount(winners, minlength=len(success)) / _THOMPSON_DRAWS
 
 
@@ -290,6 +429,36 @@ def unreported_cost_note(result: str, agents: Sequence[str]) -> str:
         f"With no {quote(result)} reported, {notes.list_names([quote(agent) for agent in agents])} got the figure of "
         "all agents pooled. Record 0 for work that is free."
     )
+
+
+def _choice_notes(
+    names: Sequence[str], ranking: Sequence[int], eligible: Array, worth: Array, bonus: Array, habit: Array
+) -> Iterator[str]:
+    best, others = ranking[0], list(ranking[1:])
+    if any(
+        eligible[other] and worth[other] >= worth[best] - bonus[best] and habit[other] < habit[best] for other in others
+    ):
+        yield f"Success does not tell the agents apart, and {quote(names[best])} takes {habit[best]:.0%} of such work."
+    if passed_over := [quote(names[other]) for other in others if not eligible[other] and worth[other] > worth[best]]:
+        yield f"Passed over, having done little or none of such work: {notes.list_names(passed_over)}."
+
+
+def _escalation_notes(request: Request, n_ordered: int, n_eligible: int) -> Iterator[str]:
+    if request.tried:
+        yield f"The figures allow for the failure of {notes.list_names([quote(name) for name in request.tried])}."
+    if n_ordered < min(request.tries, n_eligible):
+        yield "A further try is not expected to be worth its cost."
+
+
+def _spelling_notes(view: View, names: Sequence[str], codes: Array) -> Iterator[str]:
+    unknown = [name for name, code in zip(names, codes.tolist(), strict=True) if code == _UNKNOWN_AGENT]
+    if unknown:
+        known = view.index.outcomes.agent_names.tokens
+        visible = overall_shares(view, len(known) + 2)[1:].nonzero()[0].tolist()[: notes.MAX_SPELLINGS]
+        others = [known[place] for place in visible if known[place] not in names]
+        for name in unknown[: notes.MAX_LISTED]:
+            if hint := notes.spelling_hint(name, others):
+                yield f"No outcome names {quote(name)}.{hint}"
 
 
 def _cost_notes(
@@ -354,6 +523,7 @@ def to_log(routing: Routing) -> dict[str, Any]:
     """The decision itself. The log keeps its query and precedents apart, where erasing can reach them."""
     return {
         "agent": routing.agent,
+        "order": routing.order,
         "explore": routing.explore,
         "probability": routing.probability,
         "options": [option.to_dict() for option in routing.options],
@@ -367,6 +537,7 @@ def from_log(logged: Mapping[str, Any], retrieval: Retrieval) -> Routing:
     return Routing(
         id=retrieval.id,
         agent=logged["agent"],
+        order=tuple(logged.get("order", [logged["agent"]])),
         explore=logged.get("explore", False),
         probability=logged["probability"],
         options=tuple(replace(Option(**option), precedents=tuple(option["precedents"])) for option in known),

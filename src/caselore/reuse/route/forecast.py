@@ -1,6 +1,6 @@
 """What each agent can be expected to do on one query: the fitted model, applied to the query's neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from caselore.reuse.kernel import kernel_weights
 from caselore.reuse.neighbours import SUCCESS, Observations, Quantity, Tuned, group_means, restrict, tuned_settings
 from caselore.reuse.ridge import Trend
 from caselore.reuse.route.abilities import AgentRecords, RecordKeeper, change_point_weights
+from caselore.reuse.route.escalation import AfterFailure
 from caselore.reuse.route.model import NO_FIT, POWERS, UNFITTED, QuantityFit, RouterFit
 from caselore.reuse.route.trend import visible_trend, with_trend, without_trend
 
@@ -75,6 +76,7 @@ class Forecaster:
 
     Attributes:
         tuned: The router's settings.
+        n_agents: The length of the arrays that go by agent code.
         neighbours: The related cases that someone has tried, the most similar first.
     """
 
@@ -82,8 +84,8 @@ class Forecaster:
         self._view, self._parts, self._eligible = view, tuple(view.query.parts), tried_rows(view)
         self.tuned = tuned_settings(view, TUNING_KEY, DEFAULTS)
         # The named agents, `NO_AGENT`, and one for an agent with no history.
-        self._n_agents = len(view.index.outcomes.agent_names.tokens) + 2
-        found = view.nearest(self.tuned.k, self._eligible, self.tuned.weights)
+        self.n_agents = len(view.index.outcomes.agent_names.tokens) + 2
+        self._nearest = found = view.nearest(self.tuned.k, self._eligible, self.tuned.weights)
         self.neighbours: Found = found.part(found.similarities > 0)
         self._kernels = kernel_weights(self.neighbours.similarities, POWERS).astype(np.float64)
         self._fit = (self._fitted() if self._parts else None) or NO_FIT
@@ -100,6 +102,13 @@ class Forecaster:
             if SUCCESS in forecasts and result in forecasts:
                 forecasts[SUCCESS].expected[:] += slope * forecasts[result].interaction
         return forecasts
+
+    def after_failure(self, codes: Array, success: Array, results: Mapping[str, Array]) -> AfterFailure:
+        """What each of these agents can be expected to do once another has failed, from their plain forecasts."""
+        view, rows, fit = self._view, self._nearest.rows, self._fit.quantities.get(SUCCESS, UNFITTED)
+        observed = {name: Observations.on_rows(view, rows, name, in_order=True) for name in (SUCCESS, *results)}
+        weights = _kernel_mix(fit) @ kernel_weights(self._nearest.similarities, POWERS)
+        return AfterFailure.estimate(codes, success, results, observed, weights)
 
     def _fitted(self) -> RouterFit | None:
         tuned, quantities = self.tuned, _quantities(self._view)
@@ -119,7 +128,7 @@ class Forecaster:
             keepers: LruCache = view.index.fits.get_or_make("record keepers", lambda: LruCache(_MAX_KEEPERS))
             # Taken out meanwhile, so that one interrupted halfway is not used again.
             keeper = keepers.pop((view.scope, key), None) or RecordKeeper(quantity, fit.difficulty_of, trend)
-            records = keeper.records(view, self._n_agents)
+            records = keeper.records(view, self.n_agents)
             return keepers.get_or_make((view.scope, key), lambda: keeper), records
 
         since_last_write: LruCache = view.cached("agent records", lambda: LruCache(_MAX_KEEPERS))
@@ -143,7 +152,7 @@ class Forecaster:
         usual = records.pooled_mean + records.abilities
 
         def by_agent(amounts: Array) -> Array:
-            return np.bincount(observed.agents, amounts, self._n_agents).astype(np.float64)
+            return np.bincount(observed.agents, amounts, self.n_agents).astype(np.float64)
 
         # The query's difficulty, from how far everyone was from their usual on the neighbours.
         beyond_usual = observed.values - usual[observed.agents]
@@ -160,7 +169,7 @@ class Forecaster:
 
         # Each observation's weight under every kernel, and under the mix of kernels that the two fits favour.
         weights = self._kernels[:, observed.cases]
-        mixed = (interaction_kernel.weights.sum(axis=0) + difficulty_kernel.weights.sum(axis=0)) / 2 @ weights
+        mixed = _kernel_mix(fit) @ weights
         discounts = change_point_weights(observed, mixed) if quantity is SUCCESS else np.ones(len(mixed))
         weights, mixed = weights * discounts, mixed * discounts
 
@@ -188,6 +197,11 @@ class Forecaster:
         evidence = np.where(has_changed, support, _effective_size(local_share, support, records.effective_counts))
         similar_mean = achieved / np.maximum(support, 1e-30)
         return Forecast(records, expected, interaction, support, similar_mean, evidence, has_changed, observed)
+
+
+def _kernel_mix(fit: QuantityFit) -> Array:
+    """The weight of each power, averaged over the two fitted kernels."""
+    return np.asarray(fit.interaction_kernel.weights.sum(axis=0) + fit.difficulty_kernel.weights.sum(axis=0)) / 2
 
 
 def _with_fixed_results(expected: Array, observed: Observations, weights: Array) -> Array:
