@@ -40,6 +40,7 @@ from caselore.reuse.suggest.suggestion import Suggestion, suggest
 from caselore.revise import evaluation, signals, tuning
 from caselore.revise import rules as _rules
 from caselore.revise.evaluation import Evaluation
+from caselore.revise.leaks import leak_notes
 from caselore.revise.rules import RuleChange
 from caselore.revise.signals import Cited, Signal, Usage
 from caselore.revise.tuning import Tuning
@@ -528,10 +529,10 @@ class Casebook:
             method: "replay" predicts each case from earlier ones, and "folds" cross-validates. The default is
                 replay, if the cases' times allow it.
         """
-        with self._book.reading() as session:
-            chosen = find_job(session.settings, job, result, costs)
-            tuned = chosen.tuning_key in session.settings.tuning
-        return evaluation.evaluate(self, _scratch, chosen, costs, method, tuned)
+        with self._view(calibration_need(), None, None, None, None, None) as view:
+            chosen = find_job(view.settings, job, result, costs)
+            tuned, leaks = chosen.tuning_key in view.settings.tuning, leak_notes(view, chosen)
+        return evaluation.evaluate(self, _scratch, chosen, costs, method, tuned, leaks)
 
     def revise(self, rules: Iterable[Mapping[str, Any]] | None = None, dry_run: bool = False) -> list[RuleChange]:
         """Retire, supersede or correct cases by rules about their outcomes and feedback.

@@ -107,6 +107,7 @@ def test_a_filter_that_leaves_nothing_is_blamed(models, narrowing):
     blamed = f"{next(iter(narrowing))} left no case"
     with pytest.raises(InputError, match=blamed):
         models.route(**narrowing)
+    models.retain({"id": "planned", "problem": "Ask", "plan": [{"action": "ask"}]})
     for answer in (
         models.calibrate(**narrowing),
         models.calibrate(agent="mini", **narrowing),

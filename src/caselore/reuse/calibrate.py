@@ -142,7 +142,7 @@ def _targets(settings: Settings) -> list[str]:
     return [*settings.results, *numeric]
 
 
-def _amounts(view: View, target: str, agent: str | None = None) -> Array:
+def target_amounts(view: View, target: str, agent: str | None = None) -> Array:
     """The target for each row, and NaN where it is unknown."""
     column = view.index.columns.get(target)
     amounts = None if column is None else column.amounts()
@@ -214,7 +214,7 @@ class Calibrator:
         return {target: stat for target in targets if (stat := self._stat(target)) is not None}
 
     def _stat(self, target: str) -> Stat | None:
-        view, amounts = self._view, _amounts(self._view, target, self._agent)
+        view, amounts = self._view, target_amounts(self._view, target, self._agent)
         eligible, count = self._cases_with(target, amounts)
         if not count:
             return None
@@ -330,12 +330,12 @@ class Calibrator:
 
         def cases(view: View) -> Array:
             visible = view.visible if agent is None else view.tried_by(agent)
-            return np.asarray(visible & ~np.isnan(_amounts(view, target, agent)))
+            return np.asarray(visible & ~np.isnan(target_amounts(view, target, agent)))
 
         def train(view: View, parts: Sequence[str], pool: Array) -> EstimatorFit:
             n_probes = MAX_PROBES if is_result else _FEATURE_PROBES
             sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights, n_probes)
-            return EstimatorFit.train(view, sample, _amounts(view, target, agent), tuned.shrinkage)
+            return EstimatorFit.train(view, sample, target_amounts(view, target, agent), tuned.shrinkage)
 
         key = ("estimator", target, agent, tuned.cache_key)
         shared = [name for name in fit_cache.shared_parts(view, parts, all_features=not is_result) if name != target]
@@ -493,18 +493,18 @@ class CalibrateJob:
         self.requirement = f"a value for {quote(result)}"
 
     def eligible_rows(self, view: View) -> Array:
-        return np.asarray(view.visible & ~np.isnan(_amounts(view, self._target)))
+        return np.asarray(view.visible & ~np.isnan(target_amounts(view, self._target)))
 
     def loss_name(self, view: View) -> str:
-        return _error_name(Scale.for_values(_amounts(view, self._target)[self.eligible_rows(view)]))
+        return _error_name(Scale.for_values(target_amounts(view, self._target)[self.eligible_rows(view)]))
 
     def losses(self, view: View, sample: LeaveOneOut, tuned: Tuned) -> Array:
         return np.asarray(
-            np.abs(EstimatorFit.train(view, sample, _amounts(view, self._target), tuned.shrinkage).errors)
+            np.abs(EstimatorFit.train(view, sample, target_amounts(view, self._target), tuned.shrinkage).errors)
         )
 
     def neighbour_losses(self, view: View, sample: LeaveOneOut) -> Array:
-        amounts = _amounts(view, self._target)
+        amounts = target_amounts(view, self._target)
         share = EstimatorFit.train(view, sample, amounts, DEFAULTS.shrinkage).trend_share
         trend = sample_trend(view, sample, amounts)
         residuals = trend.scale.transform(amounts[sample.pool]) - share * trend.predict_rows(sample.pool)
@@ -534,7 +534,9 @@ class CalibrateJob:
                 # The way back from a log scale can miss a constant amount by its last digit.
                 slack = 1e-9 * abs(actual)
                 covered = stat.low - slack <= actual <= stat.high + slack
-            yield Score(self._error(stat.estimate, actual), self._error(overall_median, actual), covered)
+            prediction = {"id": past.case.id, "actual": actual, "predicted": stat.estimate, "baseline": overall_median}
+            errors = self._error(stat.estimate, actual), self._error(overall_median, actual)
+            yield Score(*errors, covered, prediction=prediction | {"low": stat.low, "high": stat.high})
 
     def score_notes(self, scores: Sequence[Score]) -> list[str]:
         return []

@@ -83,6 +83,7 @@ class Score(NamedTuple):
         covered: Whether the job's interval held the truth, if it gave one.
         estimated: Whether the scores are estimates, because the truth was not observed.
         uncertainty: How far their difference could be off for lack of evidence.
+        prediction: The case's `id`, what was `predicted`, the `baseline`'s prediction and, if known, the `actual`.
     """
 
     job: float
@@ -90,6 +91,7 @@ class Score(NamedTuple):
     covered: bool | None = None
     estimated: bool = False
     uncertainty: float = 0.0
+    prediction: Mapping[str, Any] | None = None
 
 
 class ScratchBook(Protocol):

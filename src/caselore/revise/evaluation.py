@@ -7,7 +7,7 @@ into a temporary casebook, so that the job cannot see the cases that it is score
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, pairwise
 from random import Random
@@ -64,6 +64,8 @@ class Evaluation(Value):
         estimated: Whether the scores are estimates, because not every agent tried every case.
         coverage: The share of the 80% intervals of `calibrate` that held the truth, or None for other jobs.
         notes: What limits the conclusion.
+        predictions: For each held-out case: its `id`, what was `predicted`, the `baseline`'s prediction, the `actual`
+            answer if there is one, both scores, and any interval. `to_frame` has them, and `to_dict` does not.
     """
 
     job: str
@@ -81,6 +83,11 @@ class Evaluation(Value):
     estimated: bool = False
     coverage: float | None = None
     notes: tuple[str, ...] = ()
+    predictions: tuple[Mapping[str, Any], ...] = field(default=(), repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as JSON types, without the predictions."""
+        return {name: value for name, value in Value.to_dict(self).items() if name != "predictions"}
 
     def __str__(self) -> str:
         lines = [
@@ -112,6 +119,7 @@ def evaluate(
     costs: Mapping[str, float] | None,
     method: str | None,
     is_tuned: bool,
+    warnings: Sequence[str] = (),
 ) -> Evaluation:
     """Score `job` and its baseline on the history of `book`.
 
@@ -122,6 +130,7 @@ def evaluate(
         costs: The costs that the job was given, to tune with.
         method: "replay" or "folds", or None for a replay if the cases have distinct times.
         is_tuned: Whether the job is tuned. If so, it is tuned afresh on each training part.
+        warnings: Notes to put first.
 
     Raises:
         InputError: If there is no such method, or too little history.
@@ -134,7 +143,7 @@ def evaluate(
             f"Evaluating {quote(job.name)} needs {_MIN_CASES} active cases with {job.requirement}, "
             f"and this casebook has {n_active}. Record more first."
         )
-    notes = job.prepare(history)
+    notes = [*warnings, *job.prepare(history)]
     if n_hidden:
         notes.append(
             f"Retired and superseded cases were left out: {n_hidden:,} of {n_hidden + n_active:,}. "
@@ -311,6 +320,9 @@ def _compare(job: Job, method: str, blocks: Sequence[Sequence[Score]], notes: Se
         estimated=estimated,
         coverage=fmean(covered) if covered else None,
         notes=(*notes, *job.score_notes(scores)),
+        predictions=tuple(
+            {**(score.prediction or {}), "score": score.job, "baseline_score": score.baseline} for score in scores
+        ),
     )
 
 

@@ -20,6 +20,7 @@ from caselore.reuse.fit_cache import comparable_parts
 from caselore.reuse.jobs import Job
 from caselore.reuse.kernel import MIN_LOG_WEIGHT
 from caselore.reuse.neighbours import Tuned, tuned_settings
+from caselore.revise.leaks import leak_notes
 
 # With fewer cases, a fold has too few to learn weights from.
 _MIN_CASES = 40
@@ -56,7 +57,7 @@ class Tuning(Value):
         after: That error under the settings now in force, or None.
         cases: How many cases were used.
         settings: The settings now in force.
-        note: The conclusion, as a sentence.
+        note: The conclusion, and a warning about any feature that predicts the result suspiciously well.
     """
 
     job: str
@@ -89,6 +90,7 @@ def tune(view: View, job: Job) -> Tuning:
     best, before, after = _search(view, job, tables, current)
     kept = best != current
     note = "The new settings won, and were kept." if kept else "Nothing clearly won, so nothing changed."
+    note = " ".join([note, *leak_notes(view, job)])
     return report(kept=kept, before=before, after=after, cases=len(tables.pool), settings=best, note=note)
 
 

@@ -66,7 +66,9 @@ class AdaptJob:
             if not _has_failed(past):
                 proposed = _actions(trained.adapt(past.case.problem, past.query_features, track=False).steps)
                 actual = _actions(past.case.plan)
-                yield Score(normalized_similarity(proposed, actual), normalized_similarity(most_common, actual))
+                plans = {"actual": list(actual), "predicted": list(proposed), "baseline": list(most_common)}
+                scores = normalized_similarity(proposed, actual), normalized_similarity(most_common, actual)
+                yield Score(*scores, prediction={"id": past.case.id, **plans})
 
     def score_notes(self, scores: Sequence[Score]) -> list[str]:
         return []

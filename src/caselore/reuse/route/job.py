@@ -121,14 +121,17 @@ class RouteJob:
             for past in split.test
         ]
         if all(agent in earned[past.case.id] for past in split.test for agent in candidates):
-            for past, chosen in zip(split.test, choices, strict=True):
-                yield Score(earned[past.case.id][chosen], earned[past.case.id][best])
-            return
-        with new_book() as context:
-            context.retain_many(past.to_question() for past in split.context)
-            estimator = _DoublyRobust(context, earned)
-            for past, chosen in zip(split.test, choices, strict=True):
-                yield estimator.score(past, chosen, best)
+            scores = [
+                Score(earned[past.case.id][chosen], earned[past.case.id][best])
+                for past, chosen in zip(split.test, choices, strict=True)
+            ]
+        else:
+            with new_book() as context:
+                context.retain_many(past.to_question() for past in split.context)
+                estimator = _DoublyRobust(context, earned)
+                scores = [estimator.score(past, chosen, best) for past, chosen in zip(split.test, choices, strict=True)]
+        for past, chosen, score in zip(split.test, choices, scores, strict=True):
+            yield score._replace(prediction={"id": past.case.id, "predicted": chosen, "baseline": best})
 
     def score_notes(self, scores: Sequence[Score]) -> list[str]:
         notes = []

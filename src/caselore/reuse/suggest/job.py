@@ -76,7 +76,10 @@ class SuggestJob:
             if not self._has_failed(past):
                 suggestion = trained.suggest(past.case.problem, past.query_features, feature=self.result, track=False)
                 actual = self._label(past)
-                yield Score(float(solution_digest(suggestion.value) == actual), float(most_common == actual))
+                answer = past.case.solution if self.result is None else past.case.features.get(self.result)
+                prediction = {"id": past.case.id, "actual": answer, "predicted": suggestion.value}
+                is_right = solution_digest(suggestion.value) == actual
+                yield Score(float(is_right), float(most_common == actual), prediction=prediction)
 
     def score_notes(self, scores: Sequence[Score]) -> list[str]:
         return []
