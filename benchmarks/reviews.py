@@ -6,7 +6,8 @@ UTC, in order of created_at. docs/benchmarks.md describes the figures.
 
 import argparse
 import time
-from collections import deque
+from collections import Counter, deque
+from itertools import chain
 from pathlib import Path
 from statistics import fmean, median
 
@@ -21,7 +22,8 @@ ASKED = ("author", "title", "additions", "deletions", "repo")
 
 
 class Suggester:
-    def __init__(self, preset="default", tune=False):
+    def __init__(self, preset="default", tune=False, balance=0):
+        self.balance = balance
         self.reviews, self.untuned = Reviews(caselore.open(":memory:"), "scored", preset=preset), tune
 
     def learn(self, changes):
@@ -32,7 +34,7 @@ class Suggester:
 
     def suggest(self, change):
         given = {name: change.get(name) for name in ASKED}
-        advice = self.reviews.advise(change["files"], **given, as_of=change["created_at"])
+        advice = self.reviews.advise(change["files"], **given, as_of=change["created_at"], balance=self.balance)
         return [reviewer.name for reviewer in advice.reviewers]
 
 
@@ -40,6 +42,7 @@ METHODS = {
     "most-active": most_active.Suggester,
     "devtown": lambda: Suggester("devtown"),
     "default": Suggester,
+    "balanced": lambda: Suggester(balance=0.5),
     "tuned": lambda: Suggester(tune=True),
 }
 
@@ -55,7 +58,7 @@ def news(changes):
 
 
 def replayed(suggester, changes, last):
-    """For each of the last changes, the rank of its first real reviewer, and the processor time that asking took."""
+    """For each of the last changes, the rank of its first real reviewer, the processor time, and who came first."""
     untold = news(changes)
     for change in changes[-last:]:
         known = []
@@ -65,7 +68,7 @@ def replayed(suggester, changes, last):
         began = time.process_time()
         names = suggester.suggest(change)[:10]
         ranks = (rank for rank, name in enumerate(names, 1) if name in change["reviewers"])
-        yield next(ranks, float("inf")), time.process_time() - began
+        yield next(ranks, float("inf")), time.process_time() - began, names[:1]
 
 
 def arguments():
@@ -81,13 +84,14 @@ def arguments():
 
 
 def main(options):
-    row("Set", "Method", "MRR", "Top 1", "Top 3", "Top 10", "Median ms")
-    row(*["---"] * 7)
+    row("Set", "Method", "MRR", "Top 1", "Top 3", "Top 10", "Busiest", "Median ms")
+    row(*["---"] * 8)
     for folder in options.folders:
         changes = load(folder / "changes.jsonl.gz")
         for method in options.method or METHODS:
-            ranks, seconds = zip(*replayed(METHODS[method](), changes, options.last), strict=True)
+            ranks, seconds, firsts = zip(*replayed(METHODS[method](), changes, options.last), strict=True)
             figures = [fmean(1 / rank for rank in ranks), *(fmean(rank <= top for rank in ranks) for top in (1, 3, 10))]
+            figures.append(max(Counter(chain(*firsts)).values(), default=0) / len(firsts))
             row(folder.resolve().name, method, *(f"{each:.3f}" for each in figures), f"{1000 * median(seconds):.0f}")
 
 

@@ -67,7 +67,7 @@ def test_the_author_is_never_suggested_and_spellings_are_one_person(reviews):
 
 def test_an_authors_own_changes_do_not_crowd_out_other_peoples(reviews):
     own = [change(f"own {n}", POOL, None, 9, author="dev") for n in range(300)]
-    reviews.retain_many([change("old", POOL, None, author="founder"), *own])
+    reviews.retain_many([*(change(f"old {n}", POOL, None, author="founder") for n in range(3)), *own])
     advice = reviews.advise(POOL, author="dev")
     assert names(advice) == ["founder"]
     assert advice.notes == ("No reviewers are recorded, so these are authors of similar changes.",)
@@ -77,13 +77,14 @@ def test_an_authors_own_changes_do_not_crowd_out_other_peoples(reviews):
 def test_those_active_last_are_favoured_however_long_ago_that_was(reviews, stray):
     gone = [change(f"old {n}", POOL, "gone", n) for n in range(10)]
     reviews.retain_many([*gone, change("new", POOL, "active", 400), *stray])
-    assert names(reviews.advise(POOL))[:2] == ["active", "gone"]
+    assert names(reviews.advise(POOL))[0] == "active"
+    assert names(reviews.advise(POOL, inactive_days=None))[:2] == ["active", "gone"]
 
 
 def test_an_old_expert_outvotes_many_recent_changes_that_are_barely_alike(reviews):
     recent = [change(f"new {n}", [f"src/ui/{n}.ts"], f"dev {n}", 1000) for n in range(300)]
     reviews.retain_many([change("old", ["src/db/pool.py"], "expert"), change("doc", ["a.md"], "writer"), *recent])
-    advice = reviews.advise(["src/db/pool.py"])
+    advice = reviews.advise(["src/db/pool.py"], inactive_days=None)
     assert names(advice)[0] == "expert"
     assert len(advice.reviewers) == 10
 
@@ -153,7 +154,7 @@ def test_almost_every_field_may_be_missing_or_odd(reviews):
     odd = ["caf\udce9/a\nb\0.py"]
     reviews.retain_many([{"files": odd, "reviewers": ["dba"]}, {"title": "Tidy", "author": "dev", "labels": ["x"]}])
     assert names(reviews.advise(odd))[0] == "dba"
-    assert names(reviews.advise([], title="tidy"))[0] == "dev"
+    assert names(reviews.advise([], title="tidy", candidates=["dba", "dev"]))[0] == "dev"
     assert reviews.advise([]).notes == ("No past change is similar, so these are the people most active lately.",)
     assert reviews.advise(odd).to_dict()["reviewers"][0]["success"] is None
 
@@ -181,7 +182,14 @@ def test_a_bad_change_is_named_and_nothing_is_written(reviews, bad, said):
 
 
 def test_bad_arguments_raise(reviews):
-    for bad in ({"files": "a.py"}, {"since": "lately"}, {"candidates": "dba"}, {"author": 7}):
+    for bad in (
+        {"files": "a.py"},
+        {"since": "lately"},
+        {"candidates": "dba"},
+        {"author": 7},
+        {"limit": 0},
+        {"balance": 9},
+    ):
         with pytest.raises(InputError, match=next(iter(bad))):
             reviews.advise(**{"files": POOL} | bad)
 
@@ -227,3 +235,47 @@ def test_empty_list_clears_the_reviewers_and_no_list_keeps_them(reviews):
     assert names(reviews.advise(POOL)) == ["dba"]
     reviews.retain_many([{"id": "1", "reviewers": []}])
     assert names(reviews.advise(POOL)) == []
+
+
+def test_whoever_only_sent_patches_or_commented_is_no_reviewer_and_nor_is_a_bot(reviews):
+    patches = [change(n, POOL, "ReleaseBot", author="visitor", commenters=["chatty"]) for n in range(5)]
+    reviews.retain_many([*patches, change("other", PAGE, "lead")])
+    assert names(reviews.advise(POOL)) == ["lead"]
+
+
+def test_a_comment_counts_less_than_an_approval(reviews):
+    comments = [change(n, POOL, None, commenters=["chatty"]) for n in range(2)]
+    reviews.retain_many([*comments, change("a", POOL, "dba"), change("b", PAGE, "chatty")])
+    first, second = reviews.advise(POOL).reviewers
+    assert (first.name, second.reasons[0], second.count) == ("dba", "commented on 2 similar changes", 1)
+
+
+def test_without_reviews_only_regular_authors_are_suggested_and_the_advice_says_so(reviews):
+    regular = [change(n, PAGE, None, author="regular") for n in range(20)]
+    reviews.retain_many([*regular, *(change(f"v{n}", POOL, None, author="visitor") for n in range(2))])
+    assert names(reviews.advise(POOL)) == ["regular"]
+    assert names(reviews.advise(POOL, author="regular")) == []
+    reviews.retain_many([change("rare", POOL, "dba")])
+    advice = reviews.advise(POOL)
+    assert names(advice) == ["dba", "regular"]
+    assert advice.notes == ("No review by regular is recorded, so that advice rests on authorship alone.",)
+
+
+def test_last_activity_is_of_any_kind_and_those_who_have_gone_are_left_out(reviews):
+    recent = [change(n, PAGE, "designer", 800) for n in range(30)]
+    old = [change("a", POOL, "stayed", 1), change("b", POOL, "left", 2)]
+    reviews.retain_many([*old, change("later", ["x.md"], None, 700, author="stayed"), *recent])
+    for options in ({}, {"since": day(600)}):
+        advice = reviews.advise(POOL, **options)
+        assert (names(advice), advice.reviewers[0].last_active) == (["stayed", "designer"], day(700))
+        assert "Left out as no longer active: left (last on 2015-01-03)." in advice.notes
+    assert sorted(names(reviews.advise(POOL, as_of=day(5)))) == ["left", "stayed"]
+
+
+def test_balancing_passes_work_to_the_less_busy_and_says_what_that_costs(reviews):
+    elsewhere = [change(n, PAGE, "busy") for n in range(10)]
+    reviews.retain_many([*elsewhere, change("a", POOL, "busy"), change("b", POOL, "busy"), change("c", POOL, "free")])
+    assert [(each.name, each.load) for each in reviews.advise(POOL).reviewers] == [("busy", 12), ("free", 1)]
+    advice = reviews.advise(POOL, balance=0.5, limit=1)
+    assert names(advice) == ["free"]
+    assert "instead of busy (load 12). By votes alone they are number 2." in advice.notes[0]

@@ -297,3 +297,33 @@ def test_repository_that_gets_a_remote_keeps_its_history(repo, reviews, history)
     repo.git("remote", "add", "origin", "git@github.com:acme/api.git")
     history(repo)
     assert reviews.advise(["a.py"], repo="acme/api").precedents[0].title == "One"
+
+
+def test_an_author_of_templated_titles_among_free_writers_is_a_bot(repo, history):
+    for title in ("Fix the pool", "Add retries", "Drop Python 2", "Speed up imports"):
+        repo.commit(title, "a.py")
+    for number in range(10):
+        repo.commit(f"Update common files to 1.{number}", "Makefile", by="Mesh Testing")
+    assert {change[0] for change in history(repo).values()} == {"Ann"}
+
+
+def test_an_unreadable_old_blob_costs_only_that_changes_line_counts(repo, history, reviews, caplog):
+    repo.commit("Damaged", "a.py")
+    blob = repo.git("rev-parse", "HEAD:a.py").strip()
+    sound = repo.commit("Sound", "b.py")
+    (repo.path / ".git" / "objects" / blob[:2] / blob[2:]).unlink()
+    (repo.path / "a.py").unlink()
+    assert history(repo)["Damaged"][2] == ["a.py"]
+    assert reviews.book.get(sound[:12]).case.meta["additions"] == 1
+    assert "1 past change. Run git fsck" in caplog.text
+
+
+def test_commits_rebased_together_are_one_change(repo, history):
+    repo.branch("work")
+    for name in "abc":
+        repo.commit(f"Part {name}", f"{name}.py", by="Bo")
+    repo.git("switch", "main")
+    repo.commit("Other", "d.py", by="Bo")
+    repo.git("cherry-pick", "main..work")
+    changes = history(repo)
+    assert (set(changes), changes["Part a"][2]) == ({"Other", "Part a"}, ["a.py", "b.py", "c.py"])

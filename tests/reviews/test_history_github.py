@@ -70,3 +70,31 @@ def test_pages_and_lines_read_like_one_list(layout):
 def test_unusable_list_names_the_cause_and_the_command(text, cause):
     with pytest.raises(InputError, match=f"{cause}.*gh pr list"):
         read_pull_requests(text)
+
+
+def review(login, state, at=None, **fields):
+    return {"author": {"login": login}, "state": state, "submittedAt": at} | fields
+
+
+def test_a_comment_or_an_outsiders_approval_is_no_review():
+    reviews = [review("bo", "COMMENTED"), review("bo", "CHANGES_REQUESTED"), review("cy", "COMMENTED")]
+    (change,) = read(pull(1, "a.py", reviews=[*reviews, review("di", "APPROVED", authorAssociation="NONE")]))
+    assert (change["reviewers"], change["commenters"]) == (["bo"], ["cy", "di"])
+
+
+def test_an_instant_reviewer_and_a_merge_queue_are_bots_whatever_their_names(caplog):
+    def reviews(day):
+        return [
+            review("hawk", "APPROVED", f"2024-01-{day:02}T08:01:00Z"),
+            review("bo", "APPROVED", f"2024-01-{day:02}T08:40:00Z"),
+        ]
+
+    changes = read(*(pull(n, "a.py", reviews=reviews(n), mergedBy={"login": "tide"}) for n in range(1, 11)))
+    assert {name for change in changes for name in change["reviewers"]} == {"bo"}
+    assert "hawk is taken for a bot" in caplog.text
+
+
+def test_a_list_of_files_that_gh_cut_is_reported_and_not_summed(caplog):
+    (change,) = read(pull(1, *(f"{n}.py" for n in range(100)), changedFiles=250))
+    assert "additions" not in change
+    assert "only the first files of 1 pull request" in caplog.text

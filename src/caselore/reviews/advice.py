@@ -14,8 +14,9 @@ from caselore.cases.format import pluralize
 from caselore.cases.records import Value
 from caselore.reviews import changes, votes
 from caselore.reviews.changes import CHANGE_AGENT, FAILED_OUTCOMES, Change, person_key
+from caselore.reviews.roster import Choice, Policy, Roster
 from caselore.reviews.settings import Settings, part_name
-from caselore.reviews.votes import Scope, Tally
+from caselore.reviews.votes import Scope
 
 _MAX_PRECEDENTS = 5
 _MAX_AREAS = 3
@@ -68,7 +69,7 @@ class Reviewer(Value):
         name: The person's name.
         score: Their share of the votes, from 0 to 1.
         reasons: Why they are suggested, as short phrases.
-        last_active: When the newest of the changes that voted for them closed.
+        last_active: When they last did anything: wrote, committed, reviewed, commented or merged.
         success: The success rate to expect with them: `similar`, shrunk towards their overall rate, which counts
             as 20 reviews. None if no review of theirs has an outcome. No success rate affects the order.
         similar: The success rate of the similar changes that they reviewed, or None if there are none.
@@ -76,6 +77,7 @@ class Reviewer(Value):
         overall: The success rate of all the changes that they reviewed, or None if there are none.
         count: How many changes `overall` rests on.
         precedents: The ids of up to five similar changes that gave them the largest votes.
+        load: Their reviews in the 14 days up to the newest change, and any open requests for one.
     """
 
     name: str
@@ -88,6 +90,20 @@ class Reviewer(Value):
     overall: float | None
     count: int
     precedents: tuple[str, ...]
+    load: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Owner(Value):
+    """A person or team that the repository makes responsible for some of the change.
+
+    Attributes:
+        name: The person's name, or the owner as CODEOWNERS writes it.
+        files: The changed files that they own.
+    """
+
+    name: str
+    files: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -127,7 +143,8 @@ class Advice(Value):
     """What past changes say about a new one.
 
     Attributes:
-        reviewers: Up to ten people to ask, the best first, and never the author.
+        reviewers: The people to ask, the best first, and never the author.
+        owners: The code owners of the changed files. Those who are known and active also lead `reviewers`.
         precedents: Up to five similar changes, the nearest first.
         history: How the project's, the author's and the modules' changes turned out.
         risk: The chance that the change is rejected or reverted: the precedents' failure rate, shrunk towards
@@ -140,6 +157,7 @@ class Advice(Value):
     """
 
     reviewers: tuple[Reviewer, ...] = ()
+    owners: tuple[Owner, ...] = ()
     precedents: tuple[Precedent, ...] = ()
     history: History = field(default_factory=History)
     risk: float = 0.0
@@ -150,26 +168,23 @@ class Advice(Value):
     degraded: bool = False
 
 
-def build_advice(scope: Scope, change: Change, candidates: Sequence[str] | None, settings: Settings) -> Advice:
-    """Advice on `change` from the changes in `scope`, suggesting only `candidates` if they are given."""
+def build_advice(all_time: Scope, change: Change, policy: Policy, settings: Settings) -> Advice:
+    """Advice on `change` from the changes in `all_time`, suggesting whom `policy` allows."""
+    scope = all_time.narrow("created_at", gte=policy.since)
     all_parts = changes.comparison_parts(change)
     parts = {name: value for name, value in all_parts.items() if name in settings.weights}
     author, files = all_parts.get("author"), all_parts.get("paths", [])
     nearest = scope.nearest(parts, _MAX_PRECEDENTS, votes.SIMILARITY_FLOOR) if parts else ()
     precedents = tuple(_precedent(match, set(files)) for match in nearest)
 
-    all_votes = votes.collect_votes(votes.eligible_voters(scope, author, candidates), parts, settings)
+    # Older changes vote too: somebody who is still here still knows what they worked on.
+    all_votes = votes.collect_votes(votes.eligible_voters(all_time, author, policy.candidates), parts, settings)
     has_reviews = any(vote.match.case.meta.get("reviewers") for vote in all_votes)
-    allowed = None if candidates is None else set(map(person_key, candidates))
-    tallies = {
-        name: tally
-        for name, tally in votes.tally_votes(all_votes, settings.authorship if has_reviews else 1).items()
-        if name != author and (allowed is None or name in allowed)
-    }
-    leaders = list(tallies)[: votes.MAX_SUGGESTED]
-    track_records = scope.track_records([CHANGE_AGENT, *leaders])
-    total_votes = sum(tally.total for tally in tallies.values())
-    reviewers = tuple(_reviewer(tallies[name], total_votes, track_records[name], set(files)) for name in leaders)
+    tallies = votes.tally_votes(all_votes, settings.authorship if has_reviews else 1)
+    roster = Roster(all_time, policy, all_votes)
+    choices = roster.choose(tallies, author)
+    track_records = scope.track_records([CHANGE_AGENT, *(choice.key for choice in choices)])
+    reviewers = tuple(_reviewer(choice, track_records[choice.key], set(files), policy) for choice in choices)
 
     overall = _to_record("", track_records[CHANGE_AGENT])
     areas = Counter(map(changes.module_of, files)).most_common(_MAX_AREAS)
@@ -182,15 +197,16 @@ def build_advice(scope: Scope, change: Change, candidates: Sequence[str] | None,
     base_rate = overall.failed / max(overall.changes, 1)
     signals = tuple(_signal_sentence(precedent) for precedent in precedents if _is_risk_signal(precedent))
 
-    if all_votes or scope.nearest({}, 1):
-        without_votes = [name for name in candidates or () if person_key(name) not in (*tallies, author)]
-        notes = _limit_notes(reviewers, precedents, has_reviews, without_votes)
+    if precedents or reviewers or scope.nearest({}, 1):
+        without_votes = [name for name in policy.candidates or () if person_key(name) not in (*tallies, author)]
+        notes: tuple[str, ...] = (*_limit_notes(choices, precedents, without_votes), *roster.notes)
     elif len(scope.book):
         notes = ("No past change is in this repository and time window.",)
     else:
         notes = ("No past changes are recorded yet.",)
     return Advice(
         reviewers=reviewers,
+        owners=tuple(Owner(name=name, files=tuple(owned)) for name, owned in policy.owners.items()),
         precedents=precedents,
         history=history,
         risk=_risk(precedents, base_rate),
@@ -219,20 +235,21 @@ def _precedent(match: Match, files: set[str]) -> Precedent:
     )
 
 
-def _reviewer(tally: Tally, total_votes: float, track_record: Any, files: set[str]) -> Reviewer:
+def _reviewer(choice: Choice, track_record: Any, files: set[str], policy: Policy) -> Reviewer:
+    tally = choice.tally
     voters = [vote.match for vote in tally.votes]
-    similar_ids = {match.case.id for match in (*tally.reviewed, *tally.authored)}
+    similar_ids = {match.case.id for match in (*tally.reviewed, *tally.authored, *tally.commented)}
     shared_files = {path for match in voters for path in files.intersection(match.case.features.get("paths", ()))}
-    last_active = max(map(votes.closed_at, voters))
     verdicts = [
         outcome.success for match in tally.reviewed for outcome in match.outcomes if outcome.key == CHANGE_AGENT
     ]
     successes = sum(map(bool, verdicts))
     return Reviewer(
         name=tally.name,
-        score=tally.total / total_votes,
-        reasons=_reasons(tally, sorted(shared_files), last_active),
-        last_active=last_active,
+        score=choice.score,
+        reasons=_reasons(choice, sorted(shared_files), policy),
+        last_active=choice.last_active,
+        load=choice.load,
         success=_shrunk_rate(successes, len(verdicts), prior=track_record.success) if track_record.count else None,
         similar=successes / len(verdicts) if verdicts else None,
         support=len(verdicts),
@@ -276,34 +293,42 @@ def _signal_sentence(precedent: Precedent) -> str:
     return f"A similar change, {precedent.id}{title}, was {precedent.outcome}{when}."
 
 
-def _reasons(tally: Tally, shared_files: Sequence[str], last_active: datetime) -> tuple[str, ...]:
-    counts = {"reviewed": len(tally.reviewed), "wrote": len(tally.authored)}
-    reasons = [f"{verb} {pluralize(count, 'similar change')}" for verb, count in counts.items() if count]
-    if not reasons:
-        return (f"worked on other changes, last on {last_active.date()}",)
-    if shared_files:
+def _reasons(choice: Choice, shared_files: Sequence[str], policy: Policy) -> tuple[str, ...]:
+    tally, last_on = choice.tally, f"last on {choice.last_active.date()}"
+    owned = {file for name, files in policy.owners.items() if person_key(name) == choice.key for file in files}
+    reasons = [f"owns {pluralize(len(owned), 'changed file')}"] if owned else []
+    counts = {"reviewed": len(tally.reviewed), "wrote": len(tally.authored), "commented on": len(tally.commented)}
+    similar = [f"{verb} {pluralize(count, 'similar change')}" for verb, count in counts.items() if count]
+    reasons += similar
+    if similar and shared_files:
         file_names = [path.rpartition("/")[2] for path in shared_files]
-        reasons.append(f"worked on {_join_first(file_names, 2)}")
-    return (*reasons, f"last on {last_active.date()}")
+        reasons.append(f"worked on {join_first(file_names, 2)}")
+    reasons.append(last_on if reasons else f"worked on other changes, {last_on}")
+    if policy.balance:
+        reasons.append(f"load {choice.load}")
+    return tuple(reasons)
 
 
 def _limit_notes(
-    reviewers: Sequence[Reviewer], precedents: Sequence[Precedent], has_reviews: bool, without_votes: Sequence[str]
+    choices: Sequence[Choice], precedents: Sequence[Precedent], without_votes: Sequence[str]
 ) -> tuple[str, ...]:
     notes = []
-    if not reviewers:
-        notes.append("Nobody who could be asked has reviewed or written a past change.")
-    elif not has_reviews:
+    authors = [choice.tally.name for choice in choices if choice.tally.votes and not choice.has_reviewed]
+    if not choices:
+        notes.append("Nobody who could be asked has reviewed a past change, or written several.")
+    elif len(authors) == len(choices):
         which = "similar" if precedents else "other"
         notes.append(f"No reviewers are recorded, so these are authors of {which} changes.")
+    elif authors:
+        notes.append(f"No review by {join_first(authors, 10)} is recorded, so that advice rests on authorship alone.")
     if not precedents:
-        consequence = ", so these are the people most active lately" if reviewers else ""
+        consequence = ", so these are the people most active lately" if choices else ""
         notes.append(f"No past change is similar{consequence}.")
     if without_votes:
-        notes.append(f"No similar or recent change speaks for {_join_first(without_votes, 10)}.")
+        notes.append(f"No similar or recent change speaks for {join_first(without_votes, 10)}.")
     return tuple(notes)
 
 
-def _join_first(names: Sequence[str], limit: int) -> str:
+def join_first(names: Sequence[str], limit: int) -> str:
     """The first `limit` names, and a count of the rest."""
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

@@ -19,6 +19,7 @@ from caselore.cases.times import to_utc
 CHANGE_AGENT = "(change)"
 FAILED_OUTCOMES = ("rejected", "reverted", "abandoned", "closed")
 _OUTCOMES = ("merged", *FAILED_OUTCOMES)
+_LIST_FIELDS = ("files", "reviewers", "commenters")
 _TIME_FIELDS = ("created_at", "closed_at", "reverted_at")
 # A larger change is compared by a sample of its files, which keeps its case within the size limit of a case.
 _MAX_FILES, _MAX_TOTAL_PATH_CHARS = 1000, 200_000
@@ -40,6 +41,7 @@ class Change(msgspec.Struct, kw_only=True, frozen=True):
     additions: _LineCount | None = None
     deletions: _LineCount | None = None
     reviewers: tuple[_Name, ...] | None = None
+    commenters: tuple[_Name, ...] | None = None
     outcome: str | None = None
     created_at: datetime | None = None
     closed_at: datetime | None = None
@@ -63,7 +65,7 @@ def parse_change(mapping: Any, label: str) -> Change:
     fields |= {name: replace_surrogates(text).strip() or None for name, text in texts.items()}
     try:
         fields |= {name: parse_time(fields[name], name) for name in _TIME_FIELDS if name in fields}
-        fields |= {name: parse_texts(mapping[name], name) for name in ("files", "reviewers") if name in fields}
+        fields |= {name: parse_texts(mapping[name], name) for name in _LIST_FIELDS if name in fields}
         _check_outcome(fields.get("outcome"))
         return msgspec.convert(fields, Change)
     except (InputError, msgspec.ValidationError) as error:
@@ -208,9 +210,12 @@ def to_case(change: Change) -> dict[str, Any]:
     author = features.get("author")
     named = {person_key(name): name.strip() for name in change.reviewers or ()}
     reviewers = {key: name for key, name in named.items() if key not in (author, CHANGE_AGENT)}
-    features |= {"repo": change.repo, "people": sorted({*reviewers, *filter(None, [author])})}
+    commenters = {person_key(name): name.strip() for name in change.commenters or ()}
+    commenters = {key: name for key, name in commenters.items() if key not in (*reviewers, author, CHANGE_AGENT)}
+    features |= {"repo": change.repo, "people": sorted({*reviewers, *commenters, *filter(None, [author])})}
     meta = {name: getattr(change, name) for name in ("url", "author", "additions", "deletions", "created_at")}
     meta["reviewers"] = list(reviewers.values())
+    meta["commenters"] = list(commenters.values()) or None
 
     closed_at = change.closed_at or change.created_at
     outcome = "reverted" if change.reverted_at else change.outcome
@@ -297,6 +302,9 @@ def _apply_correction(old: Change, new: Change) -> Change:
     """`old`, with the fields that `new` gives."""
     corrections = {name: value for name, value in asdict(new).items() if value is not None}
     corrections["files"] = new.files or old.files
+    if new.reviewers is not None:
+        # The two lists divide the same people between them, so they are replaced together.
+        corrections["commenters"] = new.commenters
     if new.outcome not in (None, "reverted"):
         corrections["reverted_at"] = new.reverted_at
     return replace(old, **corrections)

@@ -8,16 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import caselore
 from caselore import Casebook, CaseloreError, Lore, StoreError
 from caselore.reviews.advice import Advice, Precedent
-from caselore.reviews.changes import from_entry, person_key
+from caselore.reviews.bots import is_bot_name
+from caselore.reviews.changes import from_entry
+from caselore.reviews.codeowners import is_team
+from caselore.reviews.config import Config, read_code_owners, read_config
 from caselore.reviews.history import branches
 from caselore.reviews.history.diffs import read_diff
 from caselore.reviews.history.git import Git
-from caselore.reviews.history.github import read_closed_pulls
+from caselore.reviews.history.github import read_pulls
 from caselore.reviews.history.people import People, apply_mailmap, parse_people
 from caselore.reviews.history.records import Edits, PastChange, Person, Proposal
 from caselore.reviews.history.sync import digest, sync_history
@@ -39,8 +42,11 @@ class Request:
         pulls: Reads the output of `gh pr list --json`.
         author: The author's name, address or login, in place of the one in the commits.
         title: The title, in place of the one in the commits.
-        since: Use only changes that closed at or after this time.
+        since: Show only changes, and suggest only people, active at or after this time.
         candidates: Suggest only these people.
+        exclude: Never suggest these people, beside those that the repository's settings name.
+        limit: The most reviewers to suggest, in place of the repository's setting.
+        balance: How strongly to balance the load, in place of the repository's setting.
         max_changes: The most past changes to read.
         preset: The preset to use, as in `Reviews`.
         tune: Whether to tune the settings first.
@@ -56,6 +62,9 @@ class Request:
     title: str | None
     since: datetime | None
     candidates: Sequence[str] | None
+    exclude: Sequence[str]
+    limit: int | None
+    balance: float | None
     max_changes: int
     preset: str | None
     tune: bool
@@ -112,10 +121,12 @@ def review(request: Request) -> Review:
     result = Review()
     with result.fail_open():
         git = _open_repository(request, result)
-        proposal, tip = _read_proposal(request, git, result)
+        base = branches.find_base(git, request.base) if git else None
+        proposal, tip = _read_proposal(request, git, base, result)
         result.proposal, result.title = proposal, request.title or proposal.title
         if proposal.edits.files:
-            _sync_and_advise(request, result, proposal, git, tip)
+            rules = _read_rules(git, base, proposal, result) if git else _Rules(Config(), {})
+            _sync_and_advise(request, result, proposal, git, tip, rules)
         else:
             result.notes.append(f"There is nothing to review: no file differs in {proposal.source}.")
     notes = (*result.failures, *result.notes, *result.advice.notes)
@@ -134,9 +145,10 @@ def _open_repository(request: Request, result: Review) -> Git | None:
         return None
 
 
-def _read_proposal(request: Request, git: Git | None, result: Review) -> tuple[Proposal, str | None]:
+def _read_proposal(
+    request: Request, git: Git | None, base: branches.Base | None, result: Review
+) -> tuple[Proposal, str | None]:
     """The change under review, and the tip of the history to compare it with."""
-    base = branches.find_base(git, request.base) if git else None
     if git and not request.diff:
         proposal, tip = branches.read_checkout(git, base)
         if branches.has_untracked_files(git):
@@ -146,12 +158,36 @@ def _read_proposal(request: Request, git: Git | None, result: Review) -> tuple[P
     return proposal, branches.tip_without(git, proposal.commits, base.commit) if git and base else None
 
 
-def _sync_and_advise(request: Request, result: Review, proposal: Proposal, git: Git | None, tip: str | None) -> None:
+class _Rules(NamedTuple):
+    """What the repository says: its settings, and the changed files of each owner that CODEOWNERS names."""
+
+    config: Config
+    owners: dict[str, list[str]]
+
+
+def _read_rules(git: Git, base: branches.Base | None, proposal: Proposal, result: Review) -> _Rules:
+    config, owners = Config(), {}
+    with result.fail_open():
+        config = read_config(git, base.commit if base else None)
+    with result.fail_open():
+        if found := read_code_owners(git, base.commit if base else None):
+            path, rules = found
+            owners = rules.owners_of([*proposal.edits.files, *proposal.edits.moves])
+            if rules.invalid_lines:
+                numbers = ", ".join(map(str, rules.invalid_lines[:10]))
+                result.notes.append(f"These lines of {path} are not valid, and were skipped: {numbers}.")
+    return _Rules(config, owners)
+
+
+def _sync_and_advise(
+    request: Request, result: Review, proposal: Proposal, git: Git | None, tip: str | None, rules: _Rules
+) -> None:
+    config = rules.config
     repo = git.name if git else None
     pulls: list[PastChange] = []
     if request.pulls:
         with result.fail_open():
-            pulls, repo = read_closed_pulls(request.pulls(), repo)
+            pulls, repo = read_pulls(request.pulls(), repo)
     name = request.book or _default_book_name(repo, git)
     usual_author = proposal.author or (branches.configured_user(git) if git else None)
     author = next(iter(parse_people(request.author or "")), usual_author)
@@ -160,7 +196,14 @@ def _sync_and_advise(request: Request, result: Review, proposal: Proposal, git: 
         reviews, people = Reviews(lore, name, preset=request.preset), People({})
         if repo:
             synced = sync_history(
-                reviews, repo, git, tip, pulls=pulls, exclude=proposal.commits, limit=request.max_changes
+                reviews,
+                repo,
+                git,
+                tip,
+                pulls=pulls,
+                exclude=proposal.commits,
+                limit=request.max_changes,
+                humans=config.people,
             )
             people = synced.people
             result.notes += synced.notes
@@ -168,9 +211,15 @@ def _sync_and_advise(request: Request, result: Review, proposal: Proposal, git: 
             result.notes.append(f"Tuning: {reviews.tune().note}")
         result.author = _canonical_names(git, people, [author])[0] if author else None
         candidates = [person for text in request.candidates or () for person in parse_people(text)]
+        coauthors = _canonical_names(git, people, proposal.coauthors)
+        excluded = [_mentioned(git, people, text) for text in (*config.exclude, *request.exclude)]
+        owners: dict[str, list[str]] = {}
+        for owner, owned in rules.owners.items():
+            owners.setdefault(owner if is_team(owner) else _mentioned(git, people, owner), []).extend(owned)
+        # A file that this change moves has its history under its old path.
+        files = [*proposal.edits.files, *proposal.edits.moves]
         result.advice = reviews.advise(
-            # A file that this change moves has its history under its old path.
-            [*proposal.edits.files, *proposal.edits.moves],
+            list(config.ignored_paths().match_files(files, negate=True)) or files,
             author=result.author,
             title=result.title,
             additions=proposal.edits.additions,
@@ -178,8 +227,14 @@ def _sync_and_advise(request: Request, result: Review, proposal: Proposal, git: 
             repo=repo,
             since=request.since,
             candidates=_canonical_names(git, people, candidates) if request.candidates else None,
+            exclude=[*excluded, *coauthors],
+            owners=owners,
+            limit=request.limit or config.limit,
+            inactive_days=config.inactive_days or None,
+            balance=config.balance if request.balance is None else request.balance,
         )
-        _drop_coauthors(result, _canonical_names(git, people, proposal.coauthors))
+        if named := [name for name in coauthors if name != result.author and not is_bot_name(name)]:
+            result.notes.append(f"Co-authors are not suggested: {', '.join(dict.fromkeys(named))}.")
         if request.diff and not proposal.commits:
             if not request.author:
                 guess = f"so it is taken to be {result.author}" if result.author else "who may be among those suggested"
@@ -206,12 +261,12 @@ def _canonical_names(git: Git | None, people: People, spellings: Sequence[Person
     return [people.add(corrected[spelling]) for spelling in spellings]
 
 
-def _drop_coauthors(result: Review, coauthors: list[str]) -> None:
-    keys, reviewers = set(map(person_key, coauthors)), result.advice.reviewers
-    if dropped := [reviewer.name for reviewer in reviewers if person_key(reviewer.name) in keys]:
-        others = tuple(reviewer for reviewer in reviewers if reviewer.name not in dropped)
-        result.advice = replace(result.advice, reviewers=others)
-        result.notes.append(f"Co-authors are not suggested: {', '.join(dropped)}.")
+def _mentioned(git: Git | None, people: People, text: str) -> str:
+    """The history's name for somebody whom a setting names. A pattern, or a stranger, stays as it was written."""
+    if "*" in text:
+        return text.removeprefix("@")
+    corrected = next((people.find(person) for person in apply_mailmap(git, parse_people(text)).values()), None)
+    return corrected or people.find_mention(text) or text
 
 
 def _already_landed_notes(book: Casebook, precedents: Sequence[Precedent], edits: Edits) -> Iterator[str]:

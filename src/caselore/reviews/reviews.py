@@ -8,11 +8,13 @@ from pathlib import PurePath
 from typing import Any
 
 from caselore import Casebook, InputError, Lore
+from caselore.cases.errors import quote
 from caselore.reviews import settings
 from caselore.reviews.advice import Advice, build_advice
 from caselore.reviews.changes import parse_change, parse_texts, parse_time, retain_changes
+from caselore.reviews.roster import DEFAULT_INACTIVE_DAYS, Policy
 from caselore.reviews.tuning import Tuning, tune_settings
-from caselore.reviews.votes import Scope
+from caselore.reviews.votes import MAX_REVIEWERS_ASKED, MAX_SUGGESTED, Scope
 
 _log = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ class Reviews:
                 - `additions`, `deletions`: Line counts.
                 - `author`, `reviewers`: Names of up to 300 characters, compared without regard to letter case. An
                   author is not their own reviewer. In a correction, `"reviewers": []` clears them.
+                - `commenters`: Those who only commented. They get a quarter of a vote, and it makes nobody a reviewer.
                 - `outcome`: "merged" is a success, and "rejected", "abandoned", "closed" and "reverted" are failures.
                   With none, the change is not judged. "open" is refused: retain a change once it closes.
                 - `created_at`, `closed_at`, `reverted_at`: A change dates from `closed_at`, else `created_at`, else
@@ -96,8 +99,15 @@ class Reviews:
         since: datetime | date | str | None = None,
         candidates: Iterable[str] | None = None,
         as_of: datetime | date | str | None = None,
+        exclude: Iterable[str] = (),
+        owners: Mapping[str, Iterable[str]] | None = None,
+        limit: int = MAX_SUGGESTED,
+        inactive_days: float | None = DEFAULT_INACTIVE_DAYS,
+        balance: float = 0,
     ) -> Advice:
         """Find the past changes most like a new one, how they turned out, and who should review it.
+
+        Only people who have reviewed are suggested. Where reviews are not recorded, authors of three changes are.
 
         Args:
             files: The paths that the change touches, relative to the repository's root.
@@ -106,9 +116,14 @@ class Reviews:
             additions: How many lines it adds.
             deletions: How many lines it deletes.
             repo: Use only this repository's changes.
-            since: Use only changes that closed at or after this time.
-            candidates: Suggest only these people.
+            since: Show only changes that closed at or after this time, and suggest only people active since then.
+            candidates: Suggest only these people, even if they have not reviewed or have long been inactive.
             as_of: Use only what was known at this time.
+            exclude: Never suggest these people. In a name, "*" stands for any text.
+            owners: The changed files that each code owner has. Owners whom the history knows come first.
+            limit: The most reviewers to suggest, from 1 to 100.
+            inactive_days: Leave out those who did nothing in this many days before the newest change. None keeps all.
+            balance: From 0 to 2. Each person's votes are divided by 1 plus their `load`, to this power.
 
         Returns:
             The advice. If the history cannot be read, the cause is logged and the advice is empty and `degraded`.
@@ -118,13 +133,29 @@ class Reviews:
         """
         fields = {"files": files, "author": author, "title": title, "additions": additions, "deletions": deletions}
         change = parse_change(fields | {"repo": repo}, "The change")
-        names = None if candidates is None else parse_texts(candidates, "candidates")
-        start, end = parse_time(since, "since"), parse_time(as_of, "as_of")
+        if not isinstance(owners, Mapping | None) or not all(isinstance(name, str) for name in owners or ()):
+            raise InputError(f'owners must be a mapping such as {{"Ann": ["db/pool.py"]}}, not {quote(owners)}.')
+        policy = Policy(
+            candidates=None if candidates is None else parse_texts(candidates, "candidates"),
+            exclude=parse_texts(exclude, "exclude"),
+            owners={name: parse_texts(owned, "Each owner's files") for name, owned in (owners or {}).items()},
+            limit=int(_in_range(limit, "limit", 1, MAX_REVIEWERS_ASKED)),
+            since=parse_time(since, "since"),
+            inactive_days=None if inactive_days is None else _in_range(inactive_days, "inactive_days", 1, 100_000),
+            balance=_in_range(balance, "balance", 0, 2),
+        )
+        end = parse_time(as_of, "as_of")
         try:
-            scope = Scope(self.book, end).narrow("repo", eq=change.repo).narrow("created_at", gte=start)
-            return build_advice(scope, change, names, settings.load(self.book))
+            scope = Scope(self.book, end).narrow("repo", eq=change.repo)
+            return build_advice(scope, change, policy, settings.load(self.book))
         except InputError:
             raise
         except Exception as error:
             _log.warning("No review advice, because the history could not be read: %s", error)
             return Advice(notes=(f"The history could not be read: {error}",), degraded=True)
+
+
+def _in_range(value: Any, name: str, low: int, high: int) -> float:
+    if not isinstance(value, int | float) or not low <= value <= high:
+        raise InputError(f"{name} must be a number from {low} to {high:,}, not {quote(value)}.")
+    return value

@@ -9,7 +9,10 @@ from caselore import Casebook, Match
 from caselore.reviews.changes import person_key
 from caselore.reviews.settings import Settings
 
-MAX_SUGGESTED = 10
+# How many reviewers are suggested by default, and the most that can be asked for.
+MAX_SUGGESTED, MAX_REVIEWERS_ASKED = 10, 100
+# The share of a change's vote that somebody gets who only commented on it.
+_COMMENT_SHARE = 0.25
 # The similarity that an unrelated change counts as, so that active people fill the places that similar changes leave.
 SIMILARITY_FLOOR = 1e-3
 # How many of the newest changes vote, however unlike they are.
@@ -67,6 +70,8 @@ class Tally:
         votes: Their votes, the largest first.
         reviewed: The similar changes among those that they reviewed.
         authored: The similar changes among those that they wrote.
+        commented: The similar changes among those that they only commented on.
+        has_reviewed: Whether they reviewed any change that voted.
     """
 
     name: str
@@ -74,6 +79,8 @@ class Tally:
     votes: list[Vote] = field(default_factory=list)
     reviewed: list[Match] = field(default_factory=list)
     authored: list[Match] = field(default_factory=list)
+    commented: list[Match] = field(default_factory=list)
+    has_reviewed: bool = False
 
 
 def eligible_voters(scope: Scope, author: str | None, candidates: Sequence[str] | None) -> Scope:
@@ -122,13 +129,20 @@ def tally_votes(votes: Sequence[Vote], authorship: float) -> dict[str, Tally]:
             tally = tallies.setdefault(person_key(name), Tally(name))
             tally.total += vote.weight * (authorship if is_author else 1)
             tally.votes.append(vote)
+            tally.has_reviewed |= not is_author
             if vote.match.similarity >= similar_from:
                 (tally.authored if is_author else tally.reviewed).append(vote.match)
+        for name in vote.match.case.meta.get("commenters", ()):
+            tally = tallies.setdefault(person_key(name), Tally(name))
+            tally.total += vote.weight * _COMMENT_SHARE
+            tally.votes.append(vote)
+            if vote.match.similarity >= similar_from:
+                tally.commented.append(vote.match)
     return dict(sorted(tallies.items(), key=lambda item: (-item[1].total, item[0])))
 
 
 def participants(match: Match) -> Iterator[tuple[str, bool]]:
-    """Each name on a change, and whether it is the author's."""
+    """A change's reviewers and author, each with whether they are the author."""
     yield from ((name, False) for name in match.case.meta.get("reviewers", ()))
     if author := match.case.meta.get("author"):
         yield author, True

@@ -230,7 +230,7 @@ def test_diff_and_pull_requests_need_no_git(cli, monkeypatch):
     Path("prs.json").write_text(json.dumps([pull(1, "src/a.py", reviewers=["bo"])]))
     Path("a.diff").write_bytes(b"--- old/src/a.py\t2024-01-01\n+++ new/src/a.py\t2024-01-02\n@@ -1 +1 @@\n-\xe9\n+e\n")
     advice = cli.json("review --diff a.diff --prs prs.json")
-    assert (advice["change"]["files"], sorted(names(advice))) == (["src/a.py"], ["ann", "bo"])
+    assert (advice["change"]["files"], sorted(names(advice))) == (["src/a.py"], ["bo"])
     assert "git is not installed" in failed(cli, "review")
 
 
@@ -282,12 +282,12 @@ def test_advice_survives_a_bad_database_or_list(cli, work, tmp_path):
 
 
 def test_coauthors_are_not_suggested(cli, work, tmp_path):
-    assert {"Bo", "Cy", "Di"} <= set(names(cli.json("review")))
+    assert set(names(cli.json("review"))) == {"Bo", "Cy"}
     work.commit("Pair\n\nCo-authored-by: Bo <bo@example.org>", "cache/store.py")
     (tmp_path / "a.patch").write_text(work.git("format-patch", "--stdout", "main"))
-    assert set(names(cli.json("review --diff ../a.patch"))) == {"Cy", "Di"}
-    work.commit("Help", "cache/store.py", by="Di")
-    assert names(cli.json("review")) == ["Cy"]
+    assert set(names(cli.json("review --diff ../a.patch"))) == {"Cy"}
+    work.commit("Help", "cache/store.py", by="Cy")
+    assert names(cli.json("review")) == []
 
 
 def test_plain_diff_says_whose_it_is_taken_to_be_and_that_it_may_have_landed(cli, work, tmp_path):
@@ -347,3 +347,62 @@ def test_erased_change_leaves_the_files_at_the_next_run_and_stays_out(cli, empty
     for line in ("", "--prs ../prs.json"):
         advice = cli.json(f"review --db ../kept.db {line}")
         assert (advice["history"]["changes"], advice["degraded"], is_stored()) == (2, False, False)
+
+
+def test_code_owners_come_first_by_the_base_branchs_file(cli, repo):
+    (repo.path / ".github").mkdir()
+    (owners := repo.path / ".github" / "CODEOWNERS").write_text("* @bo\ncache/ di@example.org @ann @acme/db @new\n")
+    repo.commit("Owners")
+    repo.branch("work")
+    owners.write_text("* @friend\n")
+    repo.commit("Cache tokens", "cache/store.py")
+    advice = cli.json("review --exclude @bo")
+    assert names(advice) == ["Di", "Cy"]
+    assert advice["reviewers"][0]["reasons"][0] == "owns 1 changed file"
+    assert [owner["name"] for owner in advice["owners"]] == ["Bo", "Di", "Ann", "@acme/db", "@new"]
+    assert "| @&NoBreak;acme/db | cache/store.py |" in cli("review --markdown")
+
+
+def test_the_settings_file_excludes_and_limits_and_a_bad_one_is_named(cli, work):
+    settings = work.path / ".caselore-review.toml"
+    for text, expected in (('exclude = ["@bo"]', ["Cy"]), ("limit = 1", ["Bo"]), ('exclude = ["c*"]', ["Bo"])):
+        settings.write_text(text, encoding="utf-8-sig")
+        assert names(cli.json("review")) == expected
+    settings.write_text("limt = 1")
+    assert 'Did you mean "limit"?' in failed(cli, "review")
+
+
+def test_the_settings_file_can_vouch_for_a_person_named_like_a_bot(cli, repo):
+    repo.commit("More\n\nReviewed-by: Jan Bot", "cache/store.py")
+    repo.edit("cache/store.py")
+    assert "Jan Bot" not in names(cli.json("review --author Ann"))
+    (repo.path / ".caselore-review.toml").write_text('people = ["Jan Bot"]')
+    assert "Jan Bot" in names(cli.json("review --author Ann"))
+
+
+def test_merging_a_bots_change_is_activity_and_open_requests_are_load(cli, repo, tmp_path):
+    repo.day += 700
+    repo.commit("Other\n\nReviewed-by: Cy", "docs/guide.md")
+    repo.commit("Bump (#1)", "uv.lock", by="dependabot[bot]", committer="Bo")
+    last_day = repo.git("log", "-1", "--format=%cs").strip()
+    repo.edit("cache/store.py")
+    (_, bo) = cli.json("review --author Ann --since 2022-01-01")["reviewers"]
+    assert (bo["name"], bo["last_active"][:10], bo["load"]) == ("Bo", last_day, 0)
+    requests = [{"__typename": "User", "login": "bo"}, {"__typename": "Team", "name": "db"}]
+    (tmp_path / "prs.json").write_text(json.dumps([pull(2, "x", state="OPEN", closedAt=None, reviewRequests=requests)]))
+    assert cli.json("review --author Ann --prs ../prs.json --candidate Bo")["reviewers"][0]["load"] == 1
+
+
+@pytest.mark.parametrize("lists_commits", [False, True])
+def test_a_rebased_pull_request_is_one_precedent_and_is_erased_as_one(cli, empty, tmp_path, lists_commits):
+    empty.commit("Before", "a.py", by="Di")
+    commits = [
+        {"oid": empty.commit(f"Part {name}", f"{name}.py", by="Di"), "messageHeadline": f"Part {name}"}
+        for name in "abc"
+    ]
+    fields = {"mergeCommit": commits[-1], "additions": 3, "commits": commits if lists_commits else None}
+    (tmp_path / "prs.json").write_text(json.dumps([pull(1, "a.py", "b.py", "c.py", author="di", **fields)]))
+    empty.edit("a.py", "b.py", "c.py")
+    assert titles(cli.json("review --prs ../prs.json")) == ["Change 1", "Before"]
+    cli("erase", commits[-1]["oid"][:12])
+    assert titles(cli.json("review")) == ["Before"]

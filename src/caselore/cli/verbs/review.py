@@ -18,15 +18,17 @@ from caselore.cli.sources import Database, default_location
 from caselore.cli.terminal import Output, spinner, warn
 from caselore.files.streams import Stream, detect_encoding
 from caselore.reviews import checkout
-from caselore.reviews.advice import Advice, Precedent, Reviewer
+from caselore.reviews.advice import Advice, Precedent, Reviewer, join_first
 from caselore.reviews.checkout import Review
 from caselore.reviews.history import records
 from caselore.reviews.settings import PRESETS
+from caselore.reviews.votes import MAX_REVIEWERS_ASKED
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _INDENT = 3
+_MAX_OWNERS = 20
 # A signal or a note may name many files, so it gets a longer line than other values.
 _MAX_SENTENCE_CHARS = 800
 _MAX_URL_CHARS = 2000
@@ -48,9 +50,16 @@ def review(
     author: Annotated[str | None, Option(metavar="WHO", help="The author's name, address or login.")] = None,
     title: Annotated[str | None, Option(metavar="TEXT", help="The change's title.")] = None,
     since: Annotated[
-        str | None, Option(metavar="TIME", help="Only changes since a date, or an age such as 90d.")
+        str | None, Option(metavar="TIME", help="Only changes and people since a date, or an age: 90d.")
     ] = None,
     candidate: Annotated[list[str] | None, Option(metavar="WHO", help="Suggest only these people.")] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="WHO", help="Never suggest these people.")] = None,
+    limit: Annotated[
+        int | None, Option(min=1, max=MAX_REVIEWERS_ASKED, metavar="N", help="How many reviewers. Else 10.")
+    ] = None,
+    balance: Annotated[
+        float | None, Option(min=0, max=2, metavar="POWER", help="Favour those with less to review. Try 0.5.")
+    ] = None,
     max_changes: Annotated[
         int, Option(min=1, max=records.MAX_CHANGES, metavar="N", help="How far back to read.")
     ] = records.DEFAULT_CHANGES,
@@ -79,6 +88,9 @@ def review(
         title=title,
         since=_parse_since(since) if since else None,
         candidates=candidate,
+        exclude=exclude or (),
+        limit=limit,
+        balance=balance,
         max_changes=max_changes,
         preset=preset,
         tune=tune,
@@ -133,6 +145,8 @@ def _show_review(review: Review) -> None:
     if advice.reviewers:
         headers = ["reviewer", ">votes", ">similar reviews\nthat stayed", ">all reviews\nthat stayed", "why"]
         blocks += ["", table(headers, list(map(_reviewer_row, advice.reviewers)))]
+    if advice.owners:
+        blocks += ["", table(["code owner", "files"], _owner_rows(advice))]
     for rank, precedent in enumerate(advice.precedents, 1):
         blocks += ["", *_precedent_blocks(rank, precedent)]
     if history := _history_rows(advice):
@@ -169,6 +183,8 @@ def _as_markdown(review: Review) -> str:
         blocks.append(
             _markdown_table(headers, (map(_escape, _reviewer_row(reviewer)) for reviewer in advice.reviewers))
         )
+    if advice.owners:
+        blocks.append(_markdown_table(["Code owner", "Files"], (map(_escape, row) for row in _owner_rows(advice))))
     if advice.precedents:
         headers = ["Similar change", "Similarity", "Outcome", "People", "Shares", "Parts (weight)"]
         blocks.append(_markdown_table(headers, map(_markdown_precedent, advice.precedents)))
@@ -225,6 +241,12 @@ def _reviewer_row(reviewer: Reviewer) -> list[str]:
     stayed = ["-" if share is None else f"{round(share * total):,} of {total:,}" for share, total in track_records]
     votes = f"{reviewer.score:.0%}" if reviewer.score >= 0.01 else "<1%"
     return [one_line(reviewer.name), votes, *stayed, one_line("; ".join(reviewer.reasons))]
+
+
+def _owner_rows(advice: Advice) -> list[list[str]]:
+    owners = sorted(advice.owners, key=lambda owner: -len(owner.files))[:_MAX_OWNERS]
+    rows = [[one_line(owner.name), one_line(join_first(owner.files, 3))] for owner in owners]
+    return rows + [[f"and {len(advice.owners) - len(owners):,} more", ""]] * (len(advice.owners) > len(owners))
 
 
 def _base_rate(advice: Advice) -> str:

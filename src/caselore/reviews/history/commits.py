@@ -20,6 +20,7 @@ from caselore.reviews.history.records import (
     Edits,
     PastChange,
     Person,
+    latest_activity,
     one_line,
 )
 
@@ -202,11 +203,13 @@ def _to_change(landing: Landing, commits: dict[str, Commit], edits: Edits) -> Pa
     with_merge = [last, *own] if landing.merge else own
     reviewers = [person for commit in with_merge for person in parse_reviewers(commit.message)]
     number = parse_request_number(last.message)
-    if landing.merge:
-        reviewers.append(last.author)
-    elif not reviewers and (number or _is_signed_off_by(last.message, last.committer)):
-        # Without such a sign of review, the committer may only have rebased or imported the commit.
-        reviewers.append(last.committer)
+    # Without a sign of review, the committer may only have rebased or imported the commit.
+    was_applied = not reviewers and (number or _is_signed_off_by(last.message, last.committer))
+    mergers = (last.author,) if landing.merge else (last.committer,) if was_applied else ()
+    activity = [(person, last.committed_at) for person in reviewers]
+    for commit in with_merge:
+        activity += [(person, commit.authored_at) for person in (commit.author, *parse_coauthors(commit.message))]
+        activity.append((commit.committer, commit.committed_at))
     return PastChange(
         id=landing.after[:SHORT_HASH],
         title=(landing.merge and _parse_title(last.message)) or parse_subject(own[0].message),
@@ -215,6 +218,9 @@ def _to_change(landing: Landing, commits: dict[str, Commit], edits: Edits) -> Pa
         edits=edits,
         author=main_author(own),
         reviewers=tuple(dict.fromkeys(reviewers))[:MAX_REVIEWERS],
+        mergers=mergers,
+        # A wrong clock can date a commit after its own merge.
+        activity=latest_activity((person, min(at, last.committed_at)) for person, at in activity),
         number=number,
         commits=tuple(dict.fromkeys(commit[:SHORT_HASH] for commit in (landing.after, *landing.commits))),
         reverts=_net_reverts(landing, commits),

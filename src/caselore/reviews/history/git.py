@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -58,7 +59,14 @@ class Git:
 
     def run(self, *arguments: str, stdin: Iterable[str] = ()) -> str:
         """A command's output, given the lines `stdin`. Bytes that are not UTF-8 are escaped, so paths stay distinct."""
-        return self._output(arguments, stdin).decode(errors="backslashreplace")
+        return self.run_bytes(*arguments, stdin=stdin).decode(errors="backslashreplace")
+
+    def run_bytes(self, *arguments: str, stdin: Iterable[str] = ()) -> bytes:
+        """A command's output, as it is."""
+        process = self._execute(arguments, stdin)
+        if process.returncode:
+            raise GitError(f"git {arguments[0]} failed: {_complaint(process)}")
+        return process.stdout
 
     def lookup(self, *arguments: str) -> str:
         """The stripped output of a command that fails when it finds nothing, which gives "" here."""
@@ -101,11 +109,27 @@ class Git:
         return os.fsencode(folder).decode(errors="backslashreplace").strip() or "repository"
 
     def edits_between(self, pairs: Sequence[tuple[str | None, str]]) -> list[Edits]:
-        """The edits from each first commit to its second. None stands for the second's own parent, if it has one."""
+        """The edits from each first commit to its second. None stands for the second's own parent, if it has one.
+
+        Where a file's content cannot be read, that pair has no line counts. Where a tree cannot, it has no files.
+        """
+        count_lines = not self.is_partial
+        if (edits := self._try_edits(pairs, count_lines=count_lines)) is not None:
+            return edits
+        if len(pairs) <= 1:
+            return self._try_edits(pairs, count_lines=False) or [Edits()] * len(pairs)
+        # Git stops at the first object that it cannot read, so bisect to spare the other pairs.
+        middle = len(pairs) // 2
+        return self.edits_between(pairs[:middle]) + self.edits_between(pairs[middle:])
+
+    def _try_edits(self, pairs: Sequence[tuple[str | None, str]], *, count_lines: bool) -> list[Edits] | None:
         lines = [f"{after} {before or ''}".strip() for before, after in pairs]
-        options = (*_DIFF_OPTIONS, *self._diff_format(count_lines=not self.is_partial))
-        output = self.run("diff-tree", "--stdin", "--always", "--root", *options, stdin=lines)
-        return list(_parse_edits(output, has_line_counts=not self.is_partial))[1:]
+        options = (*_DIFF_OPTIONS, *self._diff_format(count_lines=count_lines))
+        process = self._execute(("diff-tree", "--stdin", "--always", "--root", *options), lines)
+        if process.returncode:
+            return None
+        output = process.stdout.decode(errors="backslashreplace")
+        return list(_parse_edits(output, has_line_counts=count_lines))[1:]
 
     def uncommitted_edits(self, since: str | None) -> Edits:
         """The edits from the commit `since`, or from nothing, to the tracked files as they are on disk."""
@@ -113,14 +137,22 @@ class Git:
         # Only counting lines compares contents, which tells an edited file from one that was merely touched.
         # It needs the old contents, and of those a partial clone has only the checked-out ones.
         count_lines = not self.is_partial or since == self.resolve("HEAD")
-        output = self.run("diff-index", *_DIFF_OPTIONS, *self._diff_format(count_lines=count_lines), start, "--")
-        return next(_parse_edits(output, has_line_counts=count_lines))
+        with suppress(GitError):
+            output = self.run("diff-index", *_DIFF_OPTIONS, *self._diff_format(count_lines=count_lines), start, "--")
+            return next(_parse_edits(output, has_line_counts=count_lines))
+        # Some old content cannot be read.
+        output = self.run("diff-index", *_DIFF_OPTIONS, *self._diff_format(count_lines=False), start, "--")
+        return next(_parse_edits(output, has_line_counts=False))
 
     def moved_files(self, before: str, after: str) -> dict[str, str]:
         """The new path of each file that moved between two commits, by its old one."""
         _, find_moves = self._diff_format(count_lines=not self.is_partial)
-        output = self.run("diff-tree", *_DIFF_OPTIONS, "--raw", find_moves, "--diff-filter=R", before, after, "--")
-        return next(_parse_edits(output, has_line_counts=False)).moves
+        for option in (find_moves, "-M100%"):
+            # Finding a move with edits reads contents, which may be damaged.
+            with suppress(GitError):
+                output = self.run("diff-tree", *_DIFF_OPTIONS, "--raw", option, "--diff-filter=R", before, after, "--")
+                return next(_parse_edits(output, has_line_counts=False)).moves
+        return {}
 
     @staticmethod
     def _diff_format(*, count_lines: bool) -> tuple[str, str]:
@@ -128,13 +160,7 @@ class Git:
         return ("--numstat", "-M") if count_lines else ("--raw", "-M100%")
 
     def _path(self, option: str) -> Path:
-        return (self.folder / os.fsdecode(self._output(("rev-parse", option)).removesuffix(b"\n"))).resolve()
-
-    def _output(self, arguments: tuple[str, ...], stdin: Iterable[str] = ()) -> bytes:
-        process = self._execute(arguments, stdin)
-        if process.returncode:
-            raise GitError(f"git {arguments[0]} failed: {_complaint(process)}")
-        return process.stdout
+        return (self.folder / os.fsdecode(self.run_bytes("rev-parse", option).removesuffix(b"\n"))).resolve()
 
     def _execute(self, arguments: tuple[str, ...], stdin: Iterable[str] = ()) -> subprocess.CompletedProcess[bytes]:
         config = [word for setting in _CONFIG for word in ("-c", setting)]

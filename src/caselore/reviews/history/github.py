@@ -14,6 +14,7 @@ from caselore.cases.format import replace_surrogates
 from caselore.reviews.history.commits import parse_reverts
 from caselore.reviews.history.people import github_user
 from caselore.reviews.history.records import (
+    MAX_BRANCH_COMMITS,
     MAX_FILES,
     MAX_MESSAGE_CHARS,
     MAX_NAME_CHARS,
@@ -22,11 +23,16 @@ from caselore.reviews.history.records import (
     Edits,
     PastChange,
     Person,
+    latest_activity,
     one_line,
 )
 
 _FIELDS = "number,url,title,body,state,author,createdAt,closedAt,mergedAt,mergedBy,mergeCommit,files,reviews"
 _EXPORT_HINT = f"Make the file with: gh pr list --state all --json {_FIELDS},additions,deletions"
+# gh lists no more than this many of a pull request's files.
+GH_MAX_FILES = 100
+# Anybody may approve on a public repository. From these accounts that is only a comment.
+_OUTSIDERS = ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR")
 _REPO_IN_URL = re.compile(r"https?://[^/]+/([^/]+/[^/]+)/pull/\d+")
 # What may stand between JSON values: white space, a byte order mark, or the end-of-file mark of Windows tools.
 _PADDING = re.compile(r"[\s\ufeff\x1a]*")
@@ -39,9 +45,14 @@ class _User(Struct):
     is_bot: bool | None = None
 
 
-class _Review(Struct):
+class _Review(Struct, rename="camel"):
     author: _User | None = None
     state: str | None = None
+    author_association: str | None = None
+    submitted_at: datetime | None = None
+
+    def is_comment(self) -> bool:
+        return (self.state or "").upper() == "COMMENTED" or self.author_association in _OUTSIDERS
 
 
 class _File(Struct):
@@ -50,8 +61,9 @@ class _File(Struct):
     deletions: _Count | None = None
 
 
-class _Commit(Struct):
+class _Commit(Struct, rename="camel"):
     oid: str
+    message_headline: str | None = None
 
 
 class _Pull(Struct, rename="camel"):
@@ -71,10 +83,13 @@ class _Pull(Struct, rename="camel"):
     deletions: _Count | None = None
     reviews: list[_Review] | None = None
     latest_reviews: list[_Review] | None = None
+    review_requests: list[_User] | None = None
+    changed_files: _Count | None = None
+    commits: list[_Commit] | None = None
 
 
-def read_closed_pulls(text: str, repo: str | None = None) -> tuple[list[PastChange], str]:
-    """The merged and rejected pull requests, and their repository: `repo`, else the one in their addresses."""
+def read_pulls(text: str, repo: str | None = None) -> tuple[list[PastChange], str]:
+    """The pull requests, and their repository: `repo`, else the one in their addresses."""
     pulls = {}
     for ordinal, item in enumerate(_json_objects(text), 1):
         try:
@@ -82,7 +97,7 @@ def read_closed_pulls(text: str, repo: str | None = None) -> tuple[list[PastChan
         except (msgspec.ValidationError, UnicodeError) as error:
             raise InputError(f"Pull request {ordinal} of the list: {error}. {_EXPORT_HINT}") from None
         pull.state = _state_of(pull, item)
-        if pull.state != "OPEN":
+        if pull.state != "OPEN" or _timestamp(pull.created_at):
             pulls[pull.url, pull.number] = pull
     repos = sorted({match[1] for url, _ in pulls if (match := _REPO_IN_URL.match(url or ""))})
     if len(repos) > 1:
@@ -122,25 +137,43 @@ def _to_change(pull: _Pull, repo: str) -> PastChange:
         raise InputError(f"Pull request #{pull.number} has no createdAt, closedAt or mergedAt. {_EXPORT_HINT}")
     files = pull.files or []
     reviews = [review for review in pull.reviews or pull.latest_reviews or () if review.state != "PENDING"]
-    reviewers = filter(None, map(_person, [*(review.author for review in reviews), pull.merged_by]))
+    signed = [(person, review) for review in reviews if (person := _person(review.author))]
+    reviewers = dict.fromkeys(person for person, review in signed if not review.is_comment())
+    commenters = dict.fromkeys(person for person, _ in signed if person not in reviewers)
+    author, merger = _person(pull.author), _person(pull.merged_by)
+    created = min(_timestamp(pull.created_at) or closed, closed)
+    answers = [(person, at) for person, review in signed if (at := _timestamp(review.submitted_at))]
+    first_answers = dict(sorted(answers, key=lambda answer: -answer[1])) if _timestamp(pull.created_at) else {}
+    activity = [(person, _timestamp(review.submitted_at) or created) for person, review in signed]
+    activity += [(person, at) for person, at in ((author, created), (merger, closed)) if person]
+    has_more_files = pull.changed_files > len(files) if pull.changed_files else len(files) == GH_MAX_FILES
+    counted = [] if has_more_files else files
+    requested = tuple(filter(None, map(_person, pull.review_requests or ())))
     title = one_line(_clean_text(pull.title))
     return PastChange(
         id=f"{repo}#{pull.number}",
         title=title,
-        created=min(_timestamp(pull.created_at) or closed, closed),
+        created=created,
         closed=closed,
         edits=Edits(
             files=tuple(_clean_text(file.path) for file in files[:MAX_FILES]),
-            additions=_line_count(pull.additions, [file.additions for file in files]),
-            deletions=_line_count(pull.deletions, [file.deletions for file in files]),
+            additions=_line_count(pull.additions, [file.additions for file in counted]),
+            deletions=_line_count(pull.deletions, [file.deletions for file in counted]),
         ),
-        author=_person(pull.author),
-        reviewers=tuple(dict.fromkeys(reviewers))[:MAX_REVIEWERS],
+        author=author,
+        reviewers=tuple(reviewers)[:MAX_REVIEWERS],
+        commenters=tuple(commenters)[:MAX_REVIEWERS],
+        mergers=(merger,) if merger else (),
+        activity=latest_activity(activity),
+        review_delays=tuple((person, at - created) for person, at in first_answers.items())[:MAX_REVIEWERS],
         number=pull.number,
         commits=(_clean_text(pull.merge_commit.oid)[:SHORT_HASH],) if pull.merge_commit else (),
         reverts=tuple(parse_reverts(f"{title}\n\n{_clean_text(pull.body)[:MAX_MESSAGE_CHARS]}")),
         is_rejected=pull.state == "CLOSED",
         url=_clean_text(pull.url).strip() or None,
+        has_more_files=has_more_files,
+        subjects=tuple(one_line(_clean_text(one.message_headline)) for one in pull.commits or ())[:MAX_BRANCH_COMMITS],
+        requested=requested[:MAX_REVIEWERS] if pull.state == "OPEN" else None,
     )
 
 

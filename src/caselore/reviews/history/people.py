@@ -9,16 +9,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from caselore.reviews.bots import is_bot_name
 from caselore.reviews.history.git import Git
 from caselore.reviews.history.records import MAX_NAME_CHARS, Person, one_line
 
 _GITHUB_DOMAIN = "@users.noreply.github.com"
-_BOT_NAME = re.compile(
-    r"\[bot\]|(^|[-_ .])(bot|robot)$|^app/|^(dependabot|renovate|greenkeeper|mergify|github-actions|coderabbitai)"
-    r"|^(github|gitlab|web-flow|bors|jenkins|codecov|copilot(-[\w-]+)?|gemini-code-assist|gerrit code review)$",
-    re.IGNORECASE,
-)
-_BOT_EMAIL = re.compile(r"\[bot\]@|(^|[-_.+])(bot|robot)@|^actions?@github\.com$", re.IGNORECASE)
 # Addresses that say nothing about who someone is.
 _PLACEHOLDER_EMAIL = re.compile(r"^(no-?reply|none|unknown|root|nobody|you)@|@(localhost|.*\(none\))|^[^@]*$")
 # An address that more names than this have used belongs to a team or a machine.
@@ -62,7 +57,7 @@ def github_user(login: str, name: str | None = None) -> Person:
 
 
 def is_bot(person: Person) -> bool:
-    return bool(_BOT_NAME.search(person.name) or _BOT_EMAIL.search(person.email))
+    return is_bot_name(person.name, person.email)
 
 
 def apply_mailmap(git: Git | None, people: Iterable[Person]) -> dict[Person, Person]:
@@ -126,6 +121,17 @@ class People:
     def find(self, person: Person) -> str | None:
         """The canonical name for a spelling, or None if it is unknown."""
         return next((self.names[key] for key in _lookup_keys(person) if key in self.names), None)
+
+    def find_mention(self, text: str) -> str | None:
+        """The canonical name for a name, an address or an @login, as people write them in settings."""
+        if not (people := parse_people(text)):
+            return None
+        if known := self.find(people[0]):
+            return known
+        # Git does not know logins, but a login is often the start of its owner's address.
+        start = f"{people[0].name.casefold()}@"
+        namesakes = {name for key, name in self.names.items() if key.startswith(start)}
+        return namesakes.pop() if len(namesakes) == 1 and not people[0].email else None
 
     def add(self, person: Person, name: str | None = None) -> str:
         """Learn a spelling, and return its canonical name, which for a new person is `name` or their own.

@@ -5,19 +5,23 @@ was reverted, and following moved files.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from heapq import merge
 from operator import attrgetter
 from statistics import mode
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from caselore.cases.format import pluralize
 from caselore.cases.times import to_iso
+from caselore.reviews.changes import person_key
+from caselore.reviews.history.automation import find_bots
 from caselore.reviews.history.git import Git
-from caselore.reviews.history.people import People, apply_mailmap, is_bot
+from caselore.reviews.history.people import People, apply_mailmap, is_bot, parse_people
+from caselore.reviews.history.rebases import join_rebased
 from caselore.reviews.history.records import SHORT_HASH, Edits, PastChange, Person
 
 _COMMIT_URLS = {"github.com": "https://github.com/{}/commit/{}", "gitlab.com": "https://gitlab.com/{}/-/commit/{}"}
@@ -25,22 +29,41 @@ _COMMIT_URLS = {"github.com": "https://github.com/{}/commit/{}", "gitlab.com": "
 _SHORTEST_HASH = 7
 
 
+class Reconciled(NamedTuple):
+    """One history.
+
+    Attributes:
+        changes: Its changes, the oldest first.
+        people: The canonical names that they use.
+        activity: By person, the time of their last activity ("people") and their open review requests ("requests").
+        notes: What was left out, or is incomplete.
+    """
+
+    changes: list[dict[str, Any]]
+    people: People
+    activity: dict[str, dict[str, int]]
+    notes: list[str]
+
+
 def reconcile(
-    landed: Sequence[PastChange], pulls: Sequence[PastChange], repo: str, git: Git | None
-) -> tuple[list[dict[str, Any]], People]:
+    landed: Sequence[PastChange], pulls: Sequence[PastChange], repo: str, git: Git | None, humans: Sequence[str] = ()
+) -> Reconciled:
     """Combine commits and pull requests into one history, without bots' changes and plain reverts.
 
     Args:
         landed: The changes read from git, the oldest first.
-        pulls: The closed pull requests.
+        pulls: The pull requests. Open ones show only who is active and busy.
         repo: The repository's name.
         git: The repository, if there is one, for its mailmap and its remote.
-
-    Returns:
-        The changes, the oldest first, and the canonical names that they use.
+        humans: The names, addresses and logins that are not to be taken for bots.
     """
-    changes, git_authors = _join_pulls(landed, pulls)
-    names, people = _canonical_names(landed, changes, git_authors, git)
+    open_pulls = [pull for pull in pulls if pull.requested is not None]
+    closed_pulls = [pull for pull in pulls if pull.requested is None]
+    changes, git_authors = _join_pulls(join_rebased(landed, closed_pulls), closed_pulls)
+    names, people = _canonical_names(landed, [*changes, *open_pulls], git_authors, git, humans)
+    vouched_for = set(map(people.find_mention, humans))
+    bots = {name: sign for name, sign in find_bots([*changes, *open_pulls], names).items() if name not in vouched_for}
+    names = {spelling: name for spelling, name in names.items() if name not in bots}
     # Without a remote, `repo` is only a folder's name, which a reference to a pull request need not match.
     targets = _revert_targets(changes, repo if not git or git.remote else None)
     reverted_at = _revert_times(changes, targets)
@@ -55,7 +78,7 @@ def reconcile(
         if is_plain_revert_or_empty or is_by_bot:
             continue
         author = names[change.author] if change.author else None
-        reviewers = dict.fromkeys(names[person] for person in change.reviewers if names.get(person, author) != author)
+        reviewers = _named(change.reviewers + change.mergers, names, without=[author])
         is_reverted = change.id in reverted_at
         mapping = {
             "id": change.id,
@@ -67,13 +90,37 @@ def reconcile(
             "files": paths[change.id],
             "additions": change.edits.additions,
             "deletions": change.edits.deletions,
-            "reviewers": list(reviewers),
+            "reviewers": reviewers,
+            "commenters": _named(change.commenters, names, without=[author, *reviewers]) or None,
             "outcome": "rejected" if change.is_rejected else "reverted" if is_reverted else "merged",
             "reverted_at": _iso_time(max(reverted_at[change.id], change.closed)) if is_reverted else None,
             "url": change.url or _commit_url(git, change),
         }
         mappings.append({name: value for name, value in mapping.items() if value is not None})
-    return mappings, people
+    notes = [f"{name} is taken for a bot: {sign}." for name, sign in sorted(bots.items())]
+    if incomplete := sum(change.has_more_files for change in changes):
+        notes.append(
+            f"gh listed only the first files of {pluralize(incomplete, 'pull request')} that git does not have."
+        )
+    return Reconciled(mappings, people, _activity([*changes, *open_pulls], names), notes)
+
+
+def _named(spellings: Iterable[Person], names: Mapping[Person, str], without: Collection[str | None] = ()) -> list[str]:
+    """The distinct names of those who are people."""
+    found = (names[spelling] for spelling in spellings if spelling in names)
+    return list(dict.fromkeys(name for name in found if name not in without))
+
+
+def _activity(changes: Sequence[PastChange], names: Mapping[Person, str]) -> dict[str, dict[str, int]]:
+    """Who did anything when, also on the changes that make no case, and who is asked to review how much."""
+    last_times: dict[str, int] = {}
+    for change in changes:
+        for spelling, at in change.activity:
+            if spelling in names:
+                key = person_key(names[spelling])
+                last_times[key] = max(at, last_times.get(key, 0))
+    requests = Counter(person_key(name) for change in changes for name in _named(change.requested or (), names))
+    return {"people": last_times, "requests": dict(requests)}
 
 
 def _join_pulls(
@@ -101,6 +148,10 @@ def _join_pulls(
             change,
             title=pull.title or change.title,
             reviewers=change.reviewers + pull.reviewers,
+            commenters=pull.commenters,
+            mergers=change.mergers + pull.mergers,
+            activity=change.activity + pull.activity,
+            review_delays=pull.review_delays,
             reverts=change.reverts + pull.reverts,
             number=pull.number,
             url=pull.url,
@@ -117,14 +168,23 @@ def _canonical_names(
     changes: Sequence[PastChange],
     git_authors: dict[Person, list[Person]],
     git: Git | None,
+    humans: Sequence[str],
 ) -> tuple[dict[Person, str], People]:
     """The canonical name of each spelling that is not a bot's, and the `People` that gave them."""
     authors = [change.author for change in changes if change.author]
-    reviewers = [person for change in changes for person in change.reviewers]
+    others = [
+        person
+        for change in changes
+        for group in (change.reviewers, change.mergers, change.commenters, change.requested, dict(change.activity))
+        for person in group or ()
+    ]
+    known_humans = People({})
+    for person in (person for text in humans for person in parse_people(text)):
+        known_humans.add(person)
     corrected = {
         spelling: person
-        for spelling, person in apply_mailmap(git, [*git_authors, *authors, *reviewers]).items()
-        if not is_bot(spelling) and not is_bot(person)
+        for spelling, person in apply_mailmap(git, [*git_authors, *authors, *others]).items()
+        if known_humans.find(person) or not (is_bot(spelling) or is_bot(person))
     }
     people = People.from_authors(corrected[change.author] for change in landed if change.author in corrected)
     # A trailer without an address may use a name that the mailmap has replaced.

@@ -3,6 +3,7 @@
 `Person`, `Edits` and `PastChange` are cached in a casebook's state, so their fields keep their names.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -53,12 +54,19 @@ class PastChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
         closed: When it was merged or rejected, in seconds since 1970.
         edits: The files that it touches.
         author: Who wrote it.
-        reviewers: Who reviewed or merged it.
+        reviewers: Who approved it, or asked for changes. In what format 1 cached, also who commented or merged.
+        commenters: Who only commented on it.
+        mergers: Who merged it, which counts as a review.
+        activity: Everyone who did anything on it, each with when they last did.
+        review_delays: Each reviewer and commenter, with how many seconds after its opening they first answered.
         number: The number of its pull or merge request.
         commits: The short hashes that it is known by.
         reverts: What it undoes. Each is a hash, `owner/repo#12`, or a title in double quotes.
         is_rejected: Whether it was closed without being merged.
         url: Its web page.
+        has_more_files: Whether its list of files is known to be incomplete.
+        subjects: The subjects of a pull request's commits, if they were listed.
+        requested: If it is still open, who is asked to review it. Such a change is not cached, and makes no case.
     """
 
     id: str
@@ -68,11 +76,18 @@ class PastChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     edits: Edits
     author: Person | None = None
     reviewers: tuple[Person, ...] = ()
+    commenters: tuple[Person, ...] = ()
+    mergers: tuple[Person, ...] = ()
+    activity: tuple[tuple[Person, int], ...] = ()
+    review_delays: tuple[tuple[Person, int], ...] = ()
     number: int | None = None
     commits: tuple[str, ...] = ()
     reverts: tuple[str, ...] = ()
     is_rejected: bool = False
     url: str | None = None
+    has_more_files: bool = False
+    subjects: tuple[str, ...] = ()
+    requested: tuple[Person, ...] | None = None
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
@@ -93,6 +108,11 @@ class Proposal(Struct, frozen=True, kw_only=True):
     author: Person | None = None
     coauthors: tuple[Person, ...] = ()
     commits: tuple[str, ...] = ()
+
+
+def latest_activity(events: Iterable[tuple[Person, int]]) -> tuple[tuple[Person, int], ...]:
+    """Each person's last time among these, for `PastChange.activity`."""
+    return tuple(dict(sorted(events, key=lambda event: event[1])).items())[-2 * MAX_REVIEWERS :]
 
 
 def one_line(text: str, max_chars: int = MAX_TITLE_CHARS) -> str:

@@ -14,24 +14,28 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from caselore import Casebook, InputError, NotFoundError
 from caselore.cases.errors import quote
+from caselore.cases.format import pluralize
 from caselore.reviews.changes import retain_changes
 from caselore.reviews.history.branches import find_base
 from caselore.reviews.history.commits import find_landings, read_changes
 from caselore.reviews.history.git import UNSHALLOW_HINT, Git
-from caselore.reviews.history.github import read_closed_pulls
+from caselore.reviews.history.github import read_pulls
 from caselore.reviews.history.people import People, mailmap_digest
+from caselore.reviews.history.rebases import join_rebased
 from caselore.reviews.history.reconciliation import reconcile, redact
 from caselore.reviews.history.records import DEFAULT_CHANGES, MAX_CHANGES, SHORT_HASH, PastChange
 from caselore.reviews.reviews import Reviews
+from caselore.reviews.roster import ACTIVITY_KEY
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 # Raise this when the readers find something new in a commit, so that everything is read again.
-_READER_VERSION = 3
+_READER_VERSION = 4
 # A sync reads batches of changes, the newest first, until this time is up. The next sync reads on.
 _READ_SECONDS = 30
 _BATCH_SIZE = 200
@@ -67,7 +71,8 @@ def sync_git(
         raise InputError(f"limit must be a whole number from 1 to {MAX_CHANGES:,}, not {quote(limit)}.")
     git = Git(folder)
     branch = find_base(git, base)
-    result = sync_history(reviews, git.name, git, branch.commit if branch else None, limit=limit)
+    tip = branch.commit if branch else None
+    result = sync_history(reviews, git.name, git, tip, limit=limit)
     for note in result.notes:
         _log.warning("%s", note)
     return result.written
@@ -88,9 +93,11 @@ def read_pull_requests(text: str, *, repo: str | None = None) -> list[dict[str, 
     """
     if not isinstance(text, str):
         raise InputError(f"The pull requests must be the text that gh printed, not {type(text).__name__}.")
-    pulls, repo = read_closed_pulls(text, repo)
-    changes, _ = reconcile([], pulls, repo, None)
-    return changes
+    pulls, repo = read_pulls(text, repo)
+    history = reconcile([], pulls, repo, None)
+    for note in history.notes:
+        _log.warning("%s", note)
+    return history.changes
 
 
 class SyncResult(NamedTuple):
@@ -110,6 +117,7 @@ def sync_history(
     pulls: Sequence[PastChange] = (),
     exclude: Sequence[str] = (),
     limit: int = DEFAULT_CHANGES,
+    humans: Sequence[str] = (),
 ) -> SyncResult:
     """Make a casebook mirror a repository's commits and pull requests.
 
@@ -121,16 +129,17 @@ def sync_history(
         pulls: Pull requests to add to those that earlier syncs were given.
         exclude: The commits under review. A pull request that became one of them is left out.
         limit: The most changes to read from git.
+        humans: The names, addresses and logins that are not to be taken for bots.
     """
     book = reviews.book
     cache = _Cache(book, repo)
-    pulls_by_id = cache.load_table("pulls", PastChange) | {pull.id: pull for pull in pulls}
+    pulls_by_id = cache.load_table("pulls", PastChange) | {pull.id: _with_all_files(pull, git) for pull in pulls}
     all_pulls = sorted(pulls_by_id.values(), key=lambda pull: (pull.closed, pull.id))
     excluded_hashes = {commit[:SHORT_HASH] for commit in exclude}
     excluded_pulls = {pull.id for pull in all_pulls if excluded_hashes.intersection(pull.commits)}
 
     naming = git and (mailmap_digest(git), git.remote)
-    inputs = digest([_reader_digest(git), tip, limit, naming, all_pulls, sorted(excluded_pulls)])
+    inputs = digest([_reader_digest(git), tip, limit, naming, all_pulls, sorted(excluded_pulls), humans])
     # With the same inputs there is nothing to do, unless the number of cases shows that one was erased.
     if (last_sync := cache.get("cursor")) and last_sync["at"] == [inputs, len(book)]:
         return SyncResult(0, People(cache.load_table("people", str)), tuple(last_sync["notes"]))
@@ -140,13 +149,18 @@ def sync_history(
     erased = {case_id for case_id in stored_digests if case_id not in book}
     landed, notes, is_complete = _read_landed(cache, git, tip, limit) if git and tip else ([], [], True)
     if erased:
-        redacted = redact([*landed, *all_pulls], erased)
+        # A rebased series is one change, but its commits are cached one by one.
+        series = [change for change in join_rebased(landed, all_pulls) if change.id in erased]
+        redacted = redact([*landed, *all_pulls], erased.union(*(change.commits for change in series)))
         landed, all_pulls = redacted[: len(landed)], redacted[len(landed) :]
-    cache.save_table("pulls", {pull.id: pull for pull in all_pulls})
+    cache.save_table("pulls", {pull.id: pull for pull in all_pulls if pull.requested is None})
     cache.save_table("landed", {change.id: change for change in landed})
     cache.put("view", _reader_digest(git))
 
-    changes, people = reconcile(landed, [pull for pull in all_pulls if pull.id not in excluded_pulls], repo, git)
+    other_pulls = [pull for pull in all_pulls if pull.id not in excluded_pulls]
+    changes, people, activity, history_notes = reconcile(landed, other_pulls, repo, git, humans)
+    notes += history_notes
+    book.state[f"{ACTIVITY_KEY} {digest(repo)}"] = activity
     cache.save_table("people", people.names)
     if newly_erased := [case_id for case_id in erased if stored_digests[case_id] != _RETIRED]:
         # Erasing again scrubs the database's files of the cached rows that were just replaced.
@@ -155,6 +169,16 @@ def sync_history(
     if is_complete:
         cache.put("cursor", {"at": [inputs, len(book)], "notes": notes})
     return SyncResult(written, people, tuple(notes))
+
+
+def _with_all_files(pull: PastChange, git: Git | None) -> PastChange:
+    """A pull request with the files that gh left out, if the clone has its merge commit."""
+    if not (pull.has_more_files and git and pull.commits and (commit := git.resolve(pull.commits[0]))):
+        return pull
+    (merged,) = git.edits_between([(git.resolve(f"{commit}^"), commit)])
+    if not set(pull.edits.files) <= set(merged.files):
+        return pull
+    return replace(pull, edits=merged, has_more_files=False)
 
 
 def digest(value: Any) -> str:
@@ -213,6 +237,8 @@ def _read_landed(cache: _Cache, git: Git, tip: str, limit: int) -> tuple[list[Pa
     notes = []
     if git.shallow_boundary:
         notes.append(f"The clone is shallow, which hides older history. {UNSHALLOW_HINT}")
+    if not git.is_partial and (damaged := sum(change.edits.additions is None for change in landed if change.title)):
+        notes.append(f"Git could not read all the content of {pluralize(damaged, 'past change')}. Run git fsck.")
     if unread:
         notes.append(f"Only the latest {len(landed):,} of {len(wanted):,} changes are read yet. Each run reads more.")
     elif has_older:
