@@ -60,6 +60,7 @@ nav:
       - Agents and tools:
           - guides/integrations.md
           - guides/agent-runs.md
+          - guides/importing-runs.md
           - guides/lessons.md
           - guides/coding-agents.md
           - guides/garden.md

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from caselore.attempts import Attempt, Savings, answers, credit, runs
 from caselore.cases import interchange, limits, times, validation
 from caselore.cases.errors import NotFoundError, StoreError, quote
-from caselore.cases.interchange import Status
+from caselore.cases.interchange import Status, records_for
 from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, as_records, plan_steps
 from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
@@ -124,9 +124,7 @@ class Casebook:
         Returns:
             How many cases were given.
         """
-        if fit := getattr(records, "_for_casebook", None):
-            records = fit(self)
-        count = cases.retain_records(self._book, records, JOBS)
+        count = cases.retain_records(self._book, records_for(self, records), JOBS)
         if embed:
             self.embed()
         return count

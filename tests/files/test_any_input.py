@@ -250,3 +250,74 @@ def test_any_filter_is_applied_or_refused(jobs, where):
     with suppress(CaseloreError):
         jobs.retrieve("Leak", where=where, track=False)
         list(jobs.scan(where=where))
+
+
+XES = (
+    '<?xml version="1.0" encoding="UTF-8"?><log><trace>'
+    '<string key="concept:name" value="c1"/><float key="x" value="1.5"/>'
+    '<event><string key="concept:name" value="Open"/><date key="time:timestamp" value="2026-03-01T09:00:00Z"/>'
+    '<string key="org:resource" value="ann"/></event></trace></log>'
+)
+MARKUP = [
+    "<",
+    ">",
+    '"',
+    "&a;",
+    "&#0;",
+    "<trace>",
+    "</trace>",
+    "<event>",
+    "</event>",
+    "<event/>",
+    '<int key="id" value="1"/>',
+]
+TICKET = {"key": "A-1", "title": "Tap drips", "body": "It is wet", "labels": [{"name": "a"}], "site": [52.52, 13.405]}
+TICKET |= {
+    "flow": {"nodes": {"a": "x"}, "edges": [["a", "a"]]},
+    "load": [1, 1, 2],
+    "owner": {"id": 3},
+    "version": "1.10",
+}
+EVENT_LOG = "case,activity,time,resource,case:x\nc1,Open,2026-03-01,ann,1\nc1,Close,2026-03-02,bo,1\n"
+TABS = 'id\tproblem\tcost\na\t"Two\nlines"\t1\nb\t"Open\t2\n\tTotal\t3\n'
+
+
+def parquet():
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([RECORD["features"]]), content := io.BytesIO())
+    return content.getvalue()
+
+
+def merged(rows, merges):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(rows)))
+    for merge in merges:
+        book.active.merge_cells(merge)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("log.xes", spliced(XES, runs(MARKUP)).map(encoded)),
+        ("log.csv", spliced(EVENT_LOG, runs([",", "\n"])).map(encoded)),
+        ("bugs.tsv", spliced(TABS, runs(["\t", "\n", '"'])).map(encoded)),
+        ("bugs.yaml", documents([TICKET, TICKET | {"key": "A-2"}])),
+        ("bugs.json", altered({"items": [TICKET]}).map(lambda value: encoded(json.dumps(value, indent=1)))),
+        ("bugs.parquet", st.deferred(lambda: spliced(parquet(), st.binary(min_size=1, max_size=2)))),
+        ("bugs.xlsx", st.builds(merged, ROWS, st.sets(st.sampled_from(["A1:B1", "C1:C3", "A2:A9", "B4:E4"])))),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@settings(fuzzed, max_examples=fuzzed.max_examples // 3)
+@given(data=st.data())
+def test_any_export_or_log_is_imported_twice_or_refused(tmp_path_factory, name, contents, data):
+    (path := tmp_path_factory.getbasetemp() / name).write_bytes(data.draw(contents))
+    with suppress(CaseloreError), caselore.open(":memory:") as lore:
+        source = read(path)
+        book = lore.casebook("any", source.schema)
+        book.retain_many(source)
+        count = len(book)
+        book.retain_many(read(path))
+        assert len(book) == count

@@ -76,6 +76,12 @@ def test_a_later_attribute_can_be_named_as_a_result_or_a_feature(file):
     assert (first["outcomes"][0]["results"]["refund"], first["features"]["outcome"]) == (20, "refunded")
 
 
+def test_an_activity_or_an_agent_spelled_two_ways_is_one(file):
+    rows = ["c1,Open,2026-03-01,Ann", "c2,Open,2026-03-02,Ann", "c2,open,2026-03-03,ann"]
+    _, case = read(file("\n".join(["case,activity,time,resource", *rows])))
+    assert case["plan"] == [{"action": "Open", "agent": "Ann"}] * 2
+
+
 def test_a_table_with_one_row_for_each_case_is_no_event_log(file):
     assert read(file("case,activity,date\nc1,Run,2026-03-01\nc2,Swim,2026-03-02\n")).columns["activity"] == "category"
 

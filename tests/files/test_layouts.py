@@ -201,6 +201,12 @@ def test_a_ticket_has_its_key_as_id_and_its_title_and_description_as_problem(con
     assert first["problem"] == "Login loops for ever\n\nIt goes back to the form"
 
 
+def test_a_total_or_a_rule_does_not_change_how_tickets_are_read(file):
+    first, *rest = JIRA.splitlines()
+    cases = list(read(file("\n".join([first, "-" + ",-" * 11, *rest, "Total" + "," * 11 + "16"]))))
+    assert cases == list(read(file(JIRA)))
+
+
 def test_jiras_repeated_columns_are_lists_and_its_columns_stay_features(file):
     first, *_ = read(file(JIRA))
     assert first["meta"] == {"Comment": ["Seen twice", "Fixed"]}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
@@ -20,6 +20,7 @@ from caselore.cases.records import (
     unchecked_record,
 )
 from caselore.cases.results import Entry
+from caselore.cases.schema import Schema
 from caselore.cases.times import to_iso, to_utc
 
 VERSION = 1
@@ -56,6 +57,29 @@ class CaseRecord(NamedTuple):
     citations: Sequence[Citation] = ()
     status: Status | None = None
     revision: int = 1
+
+
+class Destination(Protocol):
+    """What records may ask of the casebook that they are about to go into."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    def __len__(self) -> int: ...
+
+    def __contains__(self, id: object, /) -> bool: ...
+
+
+@runtime_checkable
+class Reimportable(Protocol):
+    """Records, such as a file's, that a casebook may already hold under other ids."""
+
+    def for_casebook(self, book: Destination) -> Iterable[Any]: ...
+
+
+def records_for(book: Destination, records: Iterable[Any]) -> Iterable[Any]:
+    """The records as they are to be stored in this casebook, so that none that it holds is doubled."""
+    return records.for_casebook(book) if isinstance(records, Reimportable) else records
 
 
 def is_header(record: Any) -> bool:

@@ -14,6 +14,7 @@ from caselore.casebook import Casebook
 from caselore.cases import interchange, validation
 from caselore.cases.errors import InputError, NotFoundError, StoreError, quote
 from caselore.cases.features import Text
+from caselore.cases.interchange import records_for
 from caselore.cases.records import Case, Outcome
 from caselore.cases.schema import Schema, stored_schema
 from caselore.client.codec import decoder, encode_argument, encode_record
@@ -123,7 +124,7 @@ class RemoteCasebook(Casebook):
         return str(self._transport.json(Request("POST", f"{self._path}/cases", body=body, writes=True))["id"])
 
     def retain_many(self, records: Iterable[Case | Mapping[str, Any]], *, embed: bool = True) -> int:
-        batches = self._batches(validation.iterable(records, "records"))
+        batches = self._batches(validation.iterable(records_for(self, records), "records"))
         batch = next(batches)
         if next(batches, None) is not None:
             info = self._transport.info

@@ -229,7 +229,7 @@ class Column:
         counts: Counter[str] = Counter()
         for cell, count in self.profile.spellings.items():
             counts.update({item: count for item in to_members(cell, notation.separators) if isinstance(item, str)})
-        usual = _usual_spellings(counts, self.stored)
+        usual = usual_spellings(counts, self.stored)
 
         def convert(cell: str) -> Any:
             if cell.lower() in MISSING or (cell == "NA" and traits.labels):
@@ -237,7 +237,7 @@ class Column:
             items = feature.from_text(to_text(cell), notation)
             if not traits.labels or cell[0] in (TYPED, "[") or type(items) is not list:
                 return items
-            spelled = [usual.get(_spelling_key(item), item) if type(item) is str else item for item in items]
+            spelled = [usual.get(spelling_key(item), item) if type(item) is str else item for item in items]
             return list(dict.fromkeys(spelled)) if traits.members else spelled
 
         return convert
@@ -248,7 +248,7 @@ class Column:
         # A column of nothing but "n" is more likely a code, such as nominal or north, than a no.
         if profile.kinds["flag"] == profile.filled > 0 and words - PLACEHOLDERS != {"n"}:
             return lambda cell: BOOLEANS.get(cell.lower())
-        usual = _usual_spellings(profile.spellings, self.stored)
+        usual = usual_spellings(profile.spellings, self.stored)
         # R writes a missing value as NA, which beside other two-letter codes is Namibia or North America.
         has_codes = any(len(cell) in (2, 3, 4) and cell.isupper() and cell != "NA" for cell in profile.spellings)
         has_lists = profile.kinds["list"] == profile.filled
@@ -260,7 +260,7 @@ class Column:
                 return None if cell.lower() in PLACEHOLDERS else to_members(cell)
             if cell[0] == TYPED and cell[1] in "[{":
                 return json_in(cell)
-            return to_text(usual.get(_spelling_key(cell), cell) if len(cell) <= MAX_LABEL_CHARS else cell)
+            return to_text(usual.get(spelling_key(cell), cell) if len(cell) <= MAX_LABEL_CHARS else cell)
 
         return convert
 
@@ -283,14 +283,14 @@ class Column:
         return None if kind == "missing" else cell
 
 
-def _spelling_key(text: str) -> str:
+def spelling_key(text: str) -> str:
     return fold(text).removesuffix(".")
 
 
-def _usual_spellings(counts: Counter[str], stored: Sequence[str]) -> dict[str, str]:
+def usual_spellings(counts: Counter[str], stored: Sequence[str]) -> dict[str, str]:
     """Each label's stored spelling, else its commonest. Single letters keep their case, which matters in codes."""
     usual: dict[str, str] = {}
     for spelling in (*stored, *(spelling for spelling, _ in counts.most_common())):
         if len(spelling) > 1:
-            usual.setdefault(_spelling_key(spelling), spelling)
+            usual.setdefault(spelling_key(spelling), spelling)
     return usual

@@ -20,6 +20,7 @@ from caselore.cases.errors import Argument, InputError, Message, quote
 from caselore.cases.format import pluralize
 from caselore.cases.literals import MISSING, AmbiguousValueError, name_key
 from caselore.cases.times import from_micros, to_iso, to_micros, to_utc
+from caselore.files.columns import spelling_key, usual_spellings
 from caselore.files.grid import Grid, Row
 from caselore.files.options import Options, find_column, role_argument
 from caselore.files.source import Source
@@ -59,6 +60,7 @@ _HINDSIGHT = re.compile(
 )
 _FORESIGHT = re.compile(r"due|deadline|planned|expected|estimated|target")
 _PLAN, _DURATION, _FIRST_ACTIVITY = "case.plan", "duration", "first activity"
+_SAMPLED_ROWS = 1000
 _MICROSECONDS_PER_HOUR = 3_600_000_000
 
 
@@ -135,7 +137,7 @@ def _has_repeats(grid: Grid, index: int) -> bool:
 
 
 def _table_events(stream: Stream, grid: Grid, options: Options, places: dict[str, int]) -> Iterator[Event]:
-    order = options.date_order or _date_order(grid, places.get("time"))
+    order = options.date_order or (_date_order(grid, places["time"]) if "time" in places else None)
     others = [(index, header) for index, header in enumerate(grid.headers) if index not in places.values()]
     for line, cells in grid.body(options.progress):
         parts = {part: to_text(cells[index]) for part, index in places.items() if cells[index].lower() not in MISSING}
@@ -153,15 +155,17 @@ def _table_events(stream: Stream, grid: Grid, options: Options, places: dict[str
         yield Event(line, parts["case"], parts["activity"], time, start, agent, parts.get("transition", ""), attributes)
 
 
-def _date_order(grid: Grid, index: int | None) -> str | None:
-    """The order of day and month that the first time to show one has. ISO 8601 needs none."""
-    for _, cells in grid.body(None) if index is not None else ():
-        cell = cells[index or 0]
-        if cell[:4].isdigit():
+def _date_order(grid: Grid, index: int) -> str | None:
+    """The order of day and month that the column of times shows, or else another column. ISO 8601 needs none."""
+    elsewhere = None
+    for number, (_, cells) in enumerate(grid.body(None)):
+        if cells[index][:4].isdigit():
             break
-        if (order := literals.date_order_of(cell)) in literals.DATE_ORDERS:
+        if (order := literals.date_order_of(cells[index])) in literals.DATE_ORDERS:
             return order
-    return None
+        orders = map(literals.date_order_of, cells if number < _SAMPLED_ROWS and not elsewhere else ())
+        elsewhere = elsewhere or next((order for order in orders if order in literals.DATE_ORDERS), None)
+    return elsewhere
 
 
 def _read_time(text: str, order: str | None) -> str:
@@ -205,6 +209,7 @@ class _Log:
         self.has_times = False
         # For each attribute: the cases that have it, that have it from the start, and in which it is a later time.
         self._holders, self._at_start, self._in_future = Counter[str](), Counter[str](), Counter[str]()
+        self._actions, self._agents = Counter[str](), Counter[str]()
         self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", map(self._encode, events))
         count = self._gather()
         if not count:
@@ -236,13 +241,21 @@ class _Log:
             times = [to_micros(to_utc(time)) for time in (event.time, event.start) if time]
         except InputError as error:
             raise self._stream.error(error, event.line) from None
+        self._actions[event.activity] += 1
+        self._agents[event.agent or ""] += 1
         return event.case, times[0] if times else None, pickle.dumps((tuple(event), times))
 
     def _gather(self) -> int:
         sql = "SELECT id, content FROM events ORDER BY min(rowid) OVER (PARTITION BY id), rowid"
-        count = 0
+        count, actions, agents = 0, _respellings(self._actions), _respellings(self._agents)
+
+        def respell(event: Event) -> Event:
+            return event._replace(activity=actions[event.activity], agent=agents[event.agent or ""] or None)
+
         for _, group in groupby(self._db.execute(sql), itemgetter(0)):
-            timed = [(Event(*fields), times) for fields, times in (pickle.loads(content) for _, content in group)]
+            timed = [
+                (respell(Event(*fields)), times) for fields, times in (pickle.loads(content) for _, content in group)
+            ]
             # Ties keep the order of the file, and so do all the events of a case if one has no time.
             if all(times for _, times in timed):
                 timed.sort(key=lambda pair: pair[1][0])
@@ -314,6 +327,12 @@ class _Log:
                 line,
                 [*cells.values(), *((last if name in at_end else first).get(name, "") for name in self._headers)],
             )
+
+
+def _respellings(counts: Counter[str]) -> dict[str, str]:
+    """Each name with the commonest way of spelling it."""
+    usual = usual_spellings(counts, ())
+    return {name: usual.get(spelling_key(name), name) for name in counts}
 
 
 def _bare(name: str) -> str:

@@ -9,7 +9,7 @@ from itertools import groupby, islice
 from caselore.cases import limits
 from caselore.cases.errors import Argument, Message, quote
 from caselore.cases.features import Feature
-from caselore.cases.literals import decimal_mark_of, fold, read_number
+from caselore.cases.literals import MISSING, decimal_mark_of, fold, read_number
 from caselore.files.streams import Progress, Stream
 from caselore.files.values import TYPED, classify, to_cell, to_text
 
@@ -44,7 +44,6 @@ class Grid:
         exported: Whether this is caselore's own CSV.
         delimiter: What parts the cells, if the file is delimited text.
         features: The features of the columns whose type the format itself states, by header.
-        top: The first rows of the body.
     """
 
     def __init__(self, stream: Stream, rows: Rows, *, framed: bool = True, delimiter: str | None = None) -> None:
@@ -80,7 +79,6 @@ class Grid:
             stream.note(f"Skipped line {self._header_line}, which gives units.")
         self._learn_shape([cells for _, cells in below])
         self._check_header()
-        self.top = [self._join_groups(cells[: self._width] + [""] * (self._width - len(cells))) for _, cells in below]
 
     def derive(self, header: str, compute: Callable[[list[str]], str]) -> None:
         """Add a column whose cells are computed from the others in their row."""
@@ -135,7 +133,10 @@ class Grid:
             raise self._stream.error("this row holds values, not column names. Add a header row.", self._header_line)
         groups: dict[str, list[int]] = {}
         for index, header in enumerate(self.headers):
-            groups.setdefault(header if self.exported else fold(header), []).append(index)
+            # pandas has numbered the columns of a Jira export that shared a name: "Labels", "Labels.1".
+            base = fold(re.sub(r"\.\d+$", "", header))
+            is_numbered = not self._framed and "Issue key" in self.headers and base in groups
+            groups.setdefault(header if self.exported else base if is_numbered else fold(header), []).append(index)
         repeated = [group for group in groups.values() if len(group) > 1]
         if not repeated:
             return
@@ -173,7 +174,8 @@ class Grid:
             if line <= self._header_line:
                 continue
             cells = [_trim_exported(cell) for cell in row] if self.exported else list(map(str.strip, row))
-            if not any(cells):
+            # A row of dashes is a rule, or gives no units.
+            if not any(cells) or (self._is_laid_out and all(cell.lower() in MISSING for cell in cells)):
                 after_gap = True
                 continue
             if self._framed and cells[:width] == header and width > 1:

@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from caselore.cases import interchange
 from caselore.cases.errors import InputError
-from caselore.cases.schema import Schema
 from caselore.files.options import Options
 from caselore.files.source import Source
 from caselore.files.streams import Stream
@@ -21,18 +20,9 @@ from caselore.files.streams import Stream
 Reader = Callable[[Stream, Options], Source]
 
 
-class Book(Protocol):
-    """What is asked of the casebook that the cases are for."""
-
-    @property
-    def schema(self) -> Schema: ...
-
-    def __len__(self) -> int: ...
-
-    def __contains__(self, id: object, /) -> bool: ...
-
-
-def fit_to_casebook(source: Source, read: Reader, stream: Stream, options: Options, book: Book) -> Source:
+def fit_to_casebook(
+    source: Source, read: Reader, stream: Stream, options: Options, book: interchange.Destination
+) -> Source:
     """`source` with the types that the casebook already has, and with the ids under which it has the same rows."""
     if not len(book):
         return source

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from caselore.cases.errors import Argument, InputError, render
+from caselore.cases.interchange import Destination
 from caselore.cases.schema import Schema
 
 Records = Iterator[dict[str, Any]]
@@ -34,7 +35,7 @@ class Source:
     # The records with their lines, if each is one row of a table.
     _numbered: Callable[[], Iterator[tuple[int, dict[str, Any]]]] | None = field(default=None, repr=False)
     # Gives the source as it is for one casebook, which may already hold some of its rows.
-    _fit: Callable[[Any], "Source"] | None = field(default=None, repr=False)
+    _fit: Callable[[Destination], "Source"] | None = field(default=None, repr=False)
     _messages: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
@@ -42,8 +43,12 @@ class Source:
         object.__setattr__(self, "_messages", self._messages or self.notes)
         object.__setattr__(self, "notes", tuple(map(str, self.notes)))
 
-    def _for_casebook(self, book: Any) -> "Source":
-        """The cases under the ids that this casebook already has for them. See `reimport`."""
+    def for_casebook(self, book: Destination) -> "Source":
+        """The cases with the ids and types that a casebook already has for them. `retain_many` calls this itself.
+
+        Args:
+            book: A casebook that an earlier release, or an import with other options, may have filled from this table.
+        """
         return self._fit(book) if self._fit else self
 
     def __iter__(self) -> Records:

@@ -173,6 +173,8 @@ class _Table:
                     f"{quote(column.header)} looks like versions, but is stored as numbers, so 3.10 is 3.1."
                 )
             column.is_version = not kind and self.stream.use_newer_rule()
+        elif column.is_lenient and not kind and (odd := column.profile.first_odd_cell()):
+            self.stream.note(f"Read {quote(column.header)} as labels, since line {odd[0]} has {quote(odd[1])} in it.")
         elif column.role == "feature" and not kind and column.holds_records():
             column.role = "meta"
             self.stream.note(f"Kept {quote(column.header)} as meta, since no feature type compares what it holds.")

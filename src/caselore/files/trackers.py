@@ -5,6 +5,7 @@ Those columns stay features too, so that a query or a filter can still name them
 
 import re
 from collections.abc import Callable
+from itertools import islice
 from operator import itemgetter
 
 from caselore.cases.errors import quote
@@ -14,6 +15,7 @@ from caselore.files.options import Options
 from caselore.files.streams import Stream
 from caselore.files.values import classify, to_text
 
+_SAMPLED_ROWS = 50
 # Each in order of preference.
 _TITLES = (
     "summary",
@@ -62,7 +64,7 @@ def derive_ticket_columns(grid: Grid, options: Options, stream: Stream) -> bool:
 
     def find(names: tuple[str, ...], fits: Callable[[list[str]], bool]) -> int | None:
         columns = (places[name] for name in names if name in places and name not in roles)
-        return next((index for index in columns if fits([to_text(row[index]) for row in grid.top])), None)
+        return next((index for index in columns if fits([to_text(row[index]) for row in top])), None)
 
     def is_key(cells: list[str]) -> bool:
         are_numbers = all(map(str.isdecimal, cells)) and not _WORKFLOW.isdisjoint(places)
@@ -70,6 +72,7 @@ def derive_ticket_columns(grid: Grid, options: Options, stream: Stream) -> bool:
 
     if grid.exported or places.keys().isdisjoint(_TITLES + _BODIES):
         return False
+    top = [cells for _, cells in islice(grid.body(None), _SAMPLED_ROWS)]
     title, key = find(_TITLES, _is_prose), find(_KEYS, is_key)
     body = find(_BODIES, lambda cells: title is not None or _is_prose(cells))
     texts = [index for index in (title, body) if index is not None]

@@ -131,6 +131,10 @@ class Profile:
         """Whether the cells are of this kind, but for so few that those look like slips."""
         return self._is_most(self.kinds[kind])
 
+    def first_odd_cell(self) -> tuple[int, str] | None:
+        """The line and the cell of the first text among what are mostly numbers or dates."""
+        return self.first.get("text") if self.is_mostly("number") or self.is_mostly("date") else None
+
     def convention(self, kind: str) -> str | None:
         """The decimal mark or date order that most cells of this kind show. The others are then reported as bad."""
         best = max(_CONVENTIONS[kind], key=lambda choice: self.conventions[kind, choice])
