@@ -37,10 +37,10 @@ class Stall:
 def stall(monkeypatch):
     stall, view = Stall(), caselore.Casebook._view
 
-    def slow_view(book, *arguments):
+    def slow_view(book, *arguments, **options):
         if "slow" in book:
             stall.hold()
-        return view(book, *arguments)
+        return view(book, *arguments, **options)
 
     monkeypatch.setattr(caselore.Casebook, "_view", slow_view)
     yield stall
@@ -61,7 +61,7 @@ def test_one_tenants_slow_reads_hold_up_no_other_tenant(api, tenants, stall, int
     busy, quick = tenants
     with ThreadPoolExecutor(48) as pool:
         pending = [pool.submit(SLOW_READS[interface], api, busy) for _ in range(48)]
-        assert stall.started.acquire(timeout=60)
+        assert stall.started.acquire(timeout=30)
         for read in SLOW_READS.values():
             assert read(api, quick).status_code == 200
         assert 1 <= stall.count <= 2
@@ -78,7 +78,7 @@ def test_work_that_has_not_started_is_dropped_when_its_client_hangs_up(api, tena
     clients = [socket.create_connection(("127.0.0.1", api.base_url.port)) for _ in range(10)]
     for client in clients:
         client.sendall(request)
-    assert stall.started.acquire(timeout=60)
+    assert stall.started.acquire(timeout=30)
     # Each of these is answered only after the server has seen what was sent before it.
     api.ok("GET", JOBS, headers=quick)
     for client in clients:
