@@ -96,9 +96,16 @@ def main(client, program, folder):
     if client == "codex":
         provider = f'[model_providers.scripted]\nname = "scripted"\nbase_url = "{url}/v1"\nwire_api = "responses"\n'
         (settings / "config.toml").write_text(f'model = "scripted"\nmodel_provider = "scripted"\n{provider}')
+        # Otherwise a short task can be over before the server has started.
+        (project / ".codex").mkdir()
+        (project / ".codex/config.toml").write_text(
+            "[mcp_servers.caselore]\nrequired = true\nstartup_timeout_sec = 60\n"
+        )
         scope, words = [], ["exec"]
     else:
         own = {"security": {"auth": {"selectedType": "gemini-api-key"}}, "tools": {"allowed": ["run_shell_command"]}}
+        # With nobody to ask, it offers the model only the tools that its owner has allowed.
+        own["mcp"] = {"allowed": ["caselore"]}
         (settings / "settings.json").write_text(json.dumps(own | {"privacy": {"usageStatisticsEnabled": False}}))
         (settings / "trustedFolders.json").write_text(json.dumps({str(project): "TRUST_FOLDER"}))
         # The client wants some text as its key. Only the scripted model ever sees it.

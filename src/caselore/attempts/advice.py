@@ -111,8 +111,8 @@ class Adviser:
             earlier = failed_tries(book.get(state.id)) if state.id in book else []
             tried = [failure.agent for failure in earlier if failure.agent in (self.candidates or ())]
             if not set(tried).issuperset(self.candidates or ()):
-                advice.earlier_tries = earlier
-                options["candidates"] = [name for name in self.candidates or () if name not in tried]
+                advice.earlier_tries, options["tried"] = earlier, tried
+            options["tries"] = self.tries
         # Logging a routing is a write. If the store is locked, the unlogged one still beats a blind choice.
         advice.unlogged_routing = book.route(*query, **options, track=False)
         advice.routing = book.route(*query, **options) if self.track else advice.unlogged_routing

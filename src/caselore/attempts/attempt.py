@@ -384,7 +384,7 @@ class Attempt:
         state.failed_tries = list(advice.earlier_tries)
         if routing := advice.routing or advice.unlogged_routing:
             state.agent = routing.agent
-            order = tuple(option.agent for option in routing.options)
+            order = routing.order
         else:
             order = tuple(self._adviser.candidates or ())
         state.next_agents = [name for name in order if name != state.agent][: self._adviser.tries - 1]
