@@ -258,7 +258,7 @@ def _stored_response(request: ModelRequest[Any], value: Any) -> ModelResponse[An
     """A stored answer as the model's response, or None if it is not of the agent's output type."""
     if request.response_format is None:
         return ModelResponse([AIMessage(value)]) if isinstance(value, str) else None
-    schema = request.response_format.schema
+    schema: Any = request.response_format.schema
     if isinstance(schema, dict):
         structured = value if isinstance(value, dict) else None
     else:

@@ -213,7 +213,7 @@ class _RunnerCall:
         data = await self._apply_callers_filter(call)
         if (run := self._run) is None:
             self._context = call.context
-            opening = data.input
+            opening: Sequence[Any] = data.input
             if self._is_resumed:
                 # The task is the first half's, whatever has been added since, and even if a server holds it.
                 original = CallModelData(ModelInputData(self._input, data.instructions), call.agent, call.context)

@@ -88,6 +88,11 @@ class Attempt:
             query only degrades the attempt.
     """
 
+    # What the current try has reported.
+    _solution: Any
+    _plan: tuple[Step, ...]
+    _outcome: Outcome
+
     def __init__(
         self,
         book: CasebookLike | Callable[[], CasebookLike],
@@ -333,8 +338,8 @@ class Attempt:
                     await call.wait(blocking=blocking)
 
     def _start_try(self) -> None:
-        self._solution: Any = None
-        self._plan: tuple[Step, ...] = ()
+        self._solution = None
+        self._plan = ()
         self._outcome = Outcome()
 
     def _describe_case(self, id: Any, problem: Any, features: Any, meta: Any, agent: Any, thread: Any) -> None:
