@@ -49,10 +49,12 @@ nav:
       - Asking questions:
           - guides/tables.md
           - guides/search.md
+          - guides/suggestions.md
           - guides/estimates.md
           - guides/routing.md
           - guides/plans.md
           - guides/command-line.md
+          - guides/scikit-learn.md
       - Better answers:
           - guides/evaluation.md
           - guides/embeddings.md

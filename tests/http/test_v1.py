@@ -37,6 +37,7 @@ def test_the_docs_page_lists_the_routes_and_loads_nothing(api):
         ("calibrate", {"agent": "acme"}),
         ("route", {"costs": {"cost": 0.001}, "explore": True, "seed": 1}),
         ("adapt", {"without": ["quote"]}),
+        ("suggest", {"feature": "trade", "precision": 0.5}),
     ],
 )
 def test_answers_equal_the_librarys(api, repairs, verb, more):

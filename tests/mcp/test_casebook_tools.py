@@ -213,3 +213,11 @@ def test_null_stands_for_an_argument_that_is_left_out(agent, jobs):
 
 def test_only_remember_is_marked_as_overwriting(agent):
     assert [name for name, tool in agent.tools().items() if tool.annotations.destructive_hint] == ["remember"]
+
+
+def test_a_model_can_ask_for_a_suggestion_and_what_to_find_out(agent, jobs):
+    suggested = agent.json("suggest", problem="Leak under the sink", feature="Trade", precision=0.9)
+    assert (suggested["value"], suggested["options"][0]["worked"] > 0) == ("plumbing", True)
+    jobs.retain_many({"id": f"r{n}", "features": {"trade": "roofing", "rooms": 9}} for n in range(20))
+    asked = agent.json("questions", feature="trade")
+    assert [each["feature"] for each in asked["items"]] == ["rooms"]

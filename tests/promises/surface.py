@@ -26,7 +26,7 @@ from caselore.http.app import create_app
 
 LISTING = Path(__file__).with_name("surface.txt")
 MODULES = ["", ".snapshots", ".files", ".garden", ".reviews", ".reviews.history", ".memories", ".agents"]
-ADAPTERS = [".agents.langchain", ".agents.openai_agents", ".agents.pydantic_ai"]
+ADAPTERS = [".agents.langchain", ".agents.openai_agents", ".agents.pydantic_ai", ".sklearn"]
 # Callers are handed these, and never make them.
 HANDED_OUT = {"Attempt", "Lore", "Casebook", "Source"}
 PLUGGED_IN = {"CaseloreMiddleware", "CaseloreCapability"}

@@ -226,6 +226,7 @@ def test_decisions_equal_the_exact_ones_while_the_sample_holds_every_case(book, 
     assert book.route(**query).options == exact.route(**query).options
     assert book.calibrate(**query).stats == exact.calibrate(**query).stats
     assert book.adapt(**query).steps == exact.adapt(**query).steps
+    assert book.suggest(**query, feature="trade").options == exact.suggest(**query, feature="trade").options
     assert book.brief(**query).startswith(exact.brief(**query))
 
 

@@ -32,6 +32,11 @@ def frame_rows(frame: Any) -> tuple[list[str], Iterator[list[Any]]]:
     return list(map(str, table.columns)), _rows(table)
 
 
+def frame_features(frame: Any) -> dict[str, Feature]:
+    """The features of the columns that a frame says are categories."""
+    return _stated_features(_to_narwhals(frame))
+
+
 def _to_narwhals(frame: Any) -> Any:
     with requires_extra("Reading a data frame", "frames"):
         import narwhals

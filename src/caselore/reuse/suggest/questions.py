@@ -27,6 +27,8 @@ from caselore.reuse.suggest.suggestion import matches_on_parts
 # Each known feature that a case contradicts divides its weight by e to this power, and a text counts by its
 # similarity to this other power.
 _CONTRADICTION, _TEXT_POWER = 4.0, 4
+# Once this many cases fit all that is known, the others are set aside.
+_ENOUGH_EXACT = 5
 # Cases with less than this share of the best one's weight are left out.
 _NEGLIGIBLE = 1e-4
 # A number is asked about as if its answer fell in one of this many equally likely ranges.
@@ -102,6 +104,8 @@ def best_questions(view: View, feature: str | None, skip: Collection[str], k: in
 def _fit(evidence: Evidence) -> Array:
     """How well each case fits what is known, and speaks for its answer."""
     view, weights = evidence.view, np.minimum(evidence.record.support, 1)
+    if np.count_nonzero(weights[evidence.is_same]) >= _ENOUGH_EXACT:
+        return np.asarray(weights * evidence.is_same)
     mean_share = 1 / max(len(evidence.shares), 1)
     distances = np.zeros(len(evidence.rows))
     for name, offsets in evidence.offsets.items():
