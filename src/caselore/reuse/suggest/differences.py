@@ -20,12 +20,15 @@ _TOKEN = re.compile(r"(?<!\w)-?\d+(?:[.,:/]\d+)*(?!\w)|\w+(?:['’]\w+)*|[+*<>=%
 _FILLERS = frozenset("a an the please pls kindly hi hello hey thanks".split())  # noqa: SIM905
 _NEGATION = "not"
 _NEGATIONS = re.compile(r"\w+n['’]t|not?|never|cannot|(?:do|does|did|is|was|ca|wo|has|have)nt")
-# Words that turn a request round or limit it. The lists are English; the other rules hold in any language.
-_TURNING = frozenset(
-    """not without except excluding unless only on off before after above below over under up down more less fewer most
-    least first last next previous min max minimum maximum all none start stop enable disable increase decrease add
-    remove open close lock unlock""".split()  # noqa: SIM905
-)
+# Words that turn a request round: exclusions, and pairs of opposites. They are English; the other rules are not.
+_EXCLUSIONS = frozenset([_NEGATION, "without", "except", "excluding", "unless"])
+_OPPOSITES = [
+    frozenset(pair.split("/"))
+    for pair in """on/off before/after above/below over/under up/down more/less more/fewer most/least first/last
+    next/previous next/last min/max minimum/maximum all/none start/stop enable/disable increase/decrease add/remove
+    open/close lock/unlock""".split()  # noqa: SIM905
+]
+_TURNING = _EXCLUSIONS.union(*_OPPOSITES)
 _NUMBER_WORDS = dict(
     zip(
         "zero two three four five six seven eight nine ten eleven twelve fifteen twenty thirty forty fifty".split(),  # noqa: SIM905
@@ -106,7 +109,7 @@ def decisive_difference(text: str, precedents: Sequence[str]) -> str | None:
 def _unexpected_words(request: _Request, others: Sequence[_Request], counts: Counter[str]) -> set[str]:
     """The request's words that no precedent has, unless the precedents vary in that very way."""
     new = set(request.words) - counts.keys()
-    unexpected = new & _TURNING
+    unexpected = new & _EXCLUSIONS.union(*(pair for pair in _OPPOSITES if not pair.isdisjoint(counts)))
     for values_of in (attrgetter("numbers"), attrgetter("names")):
         # Numbers, or names, are harmless once the solution has answered requests with different ones.
         if len(set(map(values_of, others)) - {frozenset()}) < 2:

@@ -21,7 +21,7 @@ from caselore.reuse.suggest.model import Prediction, predict
 # As many options, and precedents for each, as a person will read.
 _MAX_OPTIONS, _MAX_PRECEDENTS = 5, 3
 # Surer answers may make up for less sure ones, but none is given whose risk is more than this many times the allowed.
-_MAX_RISK_RATIO = 4
+_MAX_RISK_RATIO = 5
 # How many of an answer's problems show what may vary.
 _MAX_EXAMPLES = 30
 # Below this probability, the best option is more likely wrong than right.
