@@ -28,6 +28,7 @@ from caselore.retrieve.text_memory import TextMemoryScorer
 from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, explain, notes
 from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
+from caselore.reuse.batch import answer_rows, as_cases
 from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
 from caselore.reuse.examples import examples, examples_need
 from caselore.reuse.explain import Explanation
@@ -462,6 +463,47 @@ class Casebook:
             self._track(view, "questions", rows, found[0].precedents if found else (), track)
             return found
 
+    def batch(
+        self,
+        job: str,
+        rows: Iterable[Mapping[str, Any]],
+        *,
+        where: Named = None,
+        as_of: Time = None,
+        result: str | None = None,
+        agent: str | None = None,
+        coverage: float | None = None,
+        precision: float | None = None,
+        candidates: Iterable[str] | None = None,
+        costs: Mapping[str, float] | None = None,
+        tries: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> list[dict[str, Any]]:
+        """Answer every row of a table with `calibrate`, `suggest` or `route`. Nothing is logged.
+
+        Args:
+            job: "calibrate", "suggest" or "route".
+            rows: The problems: records, or in Python a frame or file. Columns that are not features are ignored.
+            where: Go only by the cases that pass this filter.
+            as_of: Answer as at this past time.
+            result: The one result or numeric feature to estimate, or the category to suggest. It is left out of the
+                rows. The default is every result, or the solution.
+            agent: For "calibrate", go by this agent's outcomes alone.
+            coverage: For "calibrate", how often an interval should hold the truth, if not 0.8.
+            precision: For "suggest", how often the answers that are given must be right.
+            candidates: For "route", the agents who can do the work.
+            costs: For "route", what one unit of each result is worth in success.
+            tries: For "route", how many agents may try in turn.
+            progress: Is called with the number of rows done and their total.
+
+        Returns:
+            A flat mapping for each row, in order, with its answer, `precedents` and `notes`.
+        """
+        options: dict[str, Any] = {"result": result, "agent": agent, "coverage": coverage, "precision": precision}
+        options |= {"candidates": candidates, "costs": costs, "tries": tries}
+        open_view = partial(self._view, where=where, as_of=as_of, like=None)
+        return answer_rows(open_view, self.schema, job, as_cases(rows, self._read_table), options, progress)
+
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
         """Wrap one piece of work in `with` or `async with`: it is advised at the start and retained at the end.
 
@@ -814,6 +856,12 @@ class Casebook:
             messages, rows, matches = examples(view, k, max_chars)
             self._track(view, "retrieval", rows, matches, track)
             return messages, matches
+
+    def _read_table(self, table: Any) -> Iterable[Mapping[str, Any]]:
+        from caselore.cases.parser import Parser
+        from caselore.files import read
+
+        return read(table, known=self.schema, spellings=Parser(self).spellings())
 
     def _adopt(self, schema: Schema) -> None:
         """Take from a schema what cannot be stored."""

@@ -22,6 +22,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 from caselore.casebook import Casebook
 from caselore.cases import limits
 from caselore.lore import Lore
+from caselore.reuse.batch import BATCH_JOBS
 from caselore.reuse.jobs import JOBS
 
 REQUIRED: Any = inspect.Parameter.empty
@@ -231,6 +232,7 @@ _ENTRIES = (
     Operation(Casebook.adapt, Group.ASK, tool="adapt"),
     Operation(Casebook.suggest, Group.ASK, tool="suggest"),
     Operation(Casebook.questions, Group.ASK, tool="questions"),
+    Operation(Casebook.batch, Group.ASK, lane="slow", details={"job": {"choices": BATCH_JOBS}}),
     Operation(Casebook.explain, Group.ASK, "GET /decisions/{id}"),
     Operation(Casebook.retain, Group.RECORD, "POST /cases", writes=True),
     Operation(Casebook.retain_many, Group.RECORD, "POST /import", writes=True, result_field="count"),

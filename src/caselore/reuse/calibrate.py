@@ -213,6 +213,11 @@ class Calibrator:
         """A `Stat` for each of these results or numeric features that some case has."""
         return {target: stat for target in targets if (stat := self._stat(target)) is not None}
 
+    def stats_with_notes(self, targets: Sequence[str]) -> tuple[dict[str, Stat], list[str]]:
+        """`stats`, with the notes that a calibration would have on them."""
+        stats = self.stats(targets)
+        return stats, self._notes(self._precedents(self._cases), stats)
+
     def _stat(self, target: str) -> Stat | None:
         view, amounts = self._view, target_amounts(self._view, target, self._agent)
         eligible, count = self._cases_with(target, amounts)
@@ -487,24 +492,24 @@ class CalibrateJob:
             problem = "Say which result to estimate." if result is None else f"There is no result {quote(result)}."
             raise InputError(f"{problem} {did_you_mean(result or '', _targets(settings))}")
         self.result: str | None = result
-        self._target, self._scale = result, Scale()
+        self.target, self._scale = result, Scale()
         self.tuning_key = _tuning_key(result)
         self.metric = _error_name(self._scale)
         self.requirement = f"a value for {quote(result)}"
 
     def eligible_rows(self, view: View) -> Array:
-        return np.asarray(view.visible & ~np.isnan(target_amounts(view, self._target)))
+        return np.asarray(view.visible & ~np.isnan(target_amounts(view, self.target)))
 
     def loss_name(self, view: View) -> str:
-        return _error_name(Scale.for_values(target_amounts(view, self._target)[self.eligible_rows(view)]))
+        return _error_name(Scale.for_values(target_amounts(view, self.target)[self.eligible_rows(view)]))
 
     def losses(self, view: View, sample: LeaveOneOut, tuned: Tuned) -> Array:
         return np.asarray(
-            np.abs(EstimatorFit.train(view, sample, target_amounts(view, self._target), tuned.shrinkage).errors)
+            np.abs(EstimatorFit.train(view, sample, target_amounts(view, self.target), tuned.shrinkage).errors)
         )
 
     def neighbour_losses(self, view: View, sample: LeaveOneOut) -> Array:
-        amounts = target_amounts(view, self._target)
+        amounts = target_amounts(view, self.target)
         share = EstimatorFit.train(view, sample, amounts, DEFAULTS.shrinkage).trend_share
         trend = sample_trend(view, sample, amounts)
         residuals = trend.scale.transform(amounts[sample.pool]) - share * trend.predict_rows(sample.pool)
@@ -525,8 +530,8 @@ class CalibrateJob:
         for past in split.test:
             actual = fmean(self._reported(past))
             # The target may be a numeric feature, and then the query must not give it away.
-            features = {name: value for name, value in past.query_features.items() if name != self._target}
-            stat: Stat = trained.calibrate(past.case.problem, features, track=False).stats[self._target]
+            features = {name: value for name, value in past.query_features.items() if name != self.target}
+            stat: Stat = trained.calibrate(past.case.problem, features, track=False).stats[self.target]
             # The real casebook gives no interval for such a query, but its copy has no log of rules to know by.
             is_leaked = bool(features.keys() & past.before_rules.keys())
             covered = None
@@ -542,9 +547,9 @@ class CalibrateJob:
         return []
 
     def _reported(self, past: PastCase) -> list[float]:
-        if self._target in past.case.features:
-            return [past.case.features[self._target]]
-        return [outcome.results[self._target] for outcome in past.outcomes if self._target in outcome.results]
+        if self.target in past.case.features:
+            return [past.case.features[self.target]]
+        return [outcome.results[self.target] for outcome in past.outcomes if self.target in outcome.results]
 
     def _error(self, estimate: float, actual: float) -> float:
         return float(abs(self._scale.transform(estimate) - self._scale.transform(actual)))

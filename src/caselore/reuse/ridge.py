@@ -20,7 +20,7 @@ from caselore.reuse.fit_cache import round_down
 # More cases would hardly move the trend's few coefficients, and a new filter has to wait for it.
 MAX_TREND_CASES = 2000
 # Past this many cases, the newest join the trend only each time there are 3% more, so that most writes keep it.
-_MAX_CASES_TO_FOLLOW, _GROWTH_STEP = 500, 0.03
+_MAX_CASES_TO_FOLLOW, _GROWTH_STEP = 100, 0.03
 # Controls are scaled up until the penalty hardly touches them, so that they take what a feature could equally explain.
 _CONTROL_SCALE = 1000
 # Enough for every pattern of gaps in a table.

@@ -1,5 +1,6 @@
 """Verbs that ask about a new problem."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,8 @@ from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import UsageError
 from caselore.cli.display import clipped, draw, format_pairs, interval_bar, note_lines, one_line, table, text
 from caselore.cli.precedents import AllParts, Show, precedent_blocks
-from caselore.cli.terminal import warn
+from caselore.cli.sources import FileOptions
+from caselore.cli.terminal import escape_controls, progress_bar, warn
 from caselore.cli.verbs.suggestions import show_questions, show_suggestion
 
 if TYPE_CHECKING:
@@ -127,6 +129,26 @@ def _estimate_row(name: str, calibration: Calibration) -> list[Any]:
     seen = f"{format_number(stat.min)} to {format_number(stat.max)}"
     estimate = format_number(round_to_interval(stat.estimate, stat.low, stat.high))
     return [name, text(estimate, "bold"), interval, format_number(stat.median), seen, stat.count]
+
+
+@presenter(positional=["job", "rows"])
+def batch(call: Call) -> None:
+    """ROWS is a file, such as a CSV. The answers are printed as CSV, or with --json as JSON."""
+    cases = [case for path in call.typed["rows"] for case in FileOptions().read(path, into=call.book)]
+    call.typed["rows"] = None
+    with progress_bar("Answering") as report:
+        answers = call.run(rows=cases, progress=report)
+    call.show(answers, lambda: _print_csv(answers))
+
+
+def _print_csv(rows: Sequence[Mapping[str, Any]]) -> None:
+    import csv
+
+    from caselore.files.formats.delimited import format_cell
+
+    columns, writer = list(dict.fromkeys(name for row in rows for name in row)), csv.writer(sys.stdout)
+    for cells in (columns, *([row.get(name) for name in columns] for row in rows)):
+        writer.writerow("" if cell is None else escape_controls(format_cell("solution", cell)) for cell in cells)
 
 
 @presenter()

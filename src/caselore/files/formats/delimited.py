@@ -165,7 +165,7 @@ def _write(delimiter: str, records: Iterable[Mapping[str, Any]], out: IO[bytes],
         for record in records:
             if "caselore" not in record:
                 row = {
-                    header: _format_cell(header, value)
+                    header: format_cell(header, value)
                     for header, value in flatten_case(record).items()
                     if value is not None
                 }
@@ -178,7 +178,7 @@ def _write(delimiter: str, records: Iterable[Mapping[str, Any]], out: IO[bytes],
         # Without a byte-order mark Excel garbles UTF-8; with one, programs down a pipe stumble.
         out.write(b"" if is_piped else codecs.BOM_UTF8)
         writer = csv.writer(codecs.getwriter("utf-8")(out), delimiter=delimiter)
-        writer.writerow(_format_cell("id", header) for header in headers)
+        writer.writerow(format_cell("id", header) for header in headers)
         waiting.seek(0)
         for row in map(validation.decode_json, waiting):
             writer.writerow([row.get(header, "") for header in headers])
@@ -202,7 +202,7 @@ def flatten_case(record: Mapping[str, Any]) -> dict[str, Any]:
     return row | {f"case.{name}": record.get(name) or None for name in CASE_FIELDS}
 
 
-def _format_cell(header: str, value: Any) -> str:
+def format_cell(header: str, value: Any) -> str:
     """Text gets a leading apostrophe where a spreadsheet would run it, or `read` would take it for something else."""
     if not isinstance(value, str):
         return validation.encode_json(value).decode()

@@ -37,7 +37,7 @@ _PROPENSITY_KERNEL, _PROPENSITY_SMOOTHING = POWERS.index(4), 10
 # The ridge penalty on standardised slopes: a result must foretell success over about this many outcomes to count.
 _SLOPE_PENALTY = 1000
 # A trend is followed only if it brings the squared error below this share of what it is without.
-_MAX_TREND_LOSS = 0.98
+_MAX_TREND_LOSS = 0.9
 # A result is wild when it lies this many ranges beyond the range of all but these two tails.
 _WILD_RANGES, _TAIL = 3, 0.02
 
