@@ -32,9 +32,9 @@ def place(chance):
 
 # Each feature, how to draw a value, the peer's measure, and what to divide the cases by, for the slow peers.
 WORKLOADS = [
-    (caselore.Ordinal(levels=LEVELS), lambda chance: chance.choice(LEVELS), "table", 5),
-    (caselore.Taxonomy(tree=TREE), lambda chance: "".join(chance.choices("abcdefgh", k=3)), "Wu-Palmer", 5),
-    (caselore.Location(), place, "haversine function", 5),
+    (caselore.Ordinal(levels=LEVELS), lambda chance: chance.choice(LEVELS), "table", 1),
+    (caselore.Taxonomy(tree=TREE), lambda chance: "".join(chance.choices("abcdefgh", k=3)), "Wu-Palmer", 1),
+    (caselore.Location(), place, "haversine function", 1),
     (caselore.Series(), series, "DTW", 50),
     (caselore.Graph(), graph, "greedy matching", 100),
 ]

@@ -76,6 +76,7 @@ TYPES = {"priority": "ordinal", "kind": "taxonomy", "site": "location", "load": 
     [
         ("priority", "HIGH", "bca"),
         ("kind", "hardware > printer > paper", "bac"),
+        ("kind", "software", "cab"),
         ("site", "6.5, 3.4", "cba"),
         ("load", "9, 9, 8, 7", "cba"),
         ("flow", "fetch -> build -> ship", "bac"),

@@ -132,6 +132,16 @@ def test_results_and_scans_become_frames(book, library):
     assert columns(book.adapt("tap").to_frame(library))["action"] == ["Look"]
 
 
+def test_an_evaluation_becomes_a_frame_of_its_held_out_cases(memory):
+    book = memory.casebook("sizes")
+    outcomes = ({"results": {"cost": 10 + n}} for n in range(40))
+    book.retain_many({"id": n, "features": {"rooms": n}, "outcomes": [outcome]} for n, outcome in enumerate(outcomes))
+    evaluation = book.evaluate("calibrate", "cost")
+    frame = evaluation.to_frame()
+    assert len(frame) == evaluation.cases
+    assert list(frame["actual"]) == [10 + int(id) for id in frame["id"]]
+
+
 def test_results_display_in_a_notebook_with_users_text_as_text(book):
     class Tags(HTMLParser):
         seen = frozenset()
@@ -140,7 +150,7 @@ def test_results_display_in_a_notebook_with_users_text_as_text(book):
             self.seen |= {tag}
 
     calibration = book.calibrate("tap")
-    for result in (book.retrieve("tap"), calibration, book.route("tap")):
+    for result in (book.retrieve("tap"), calibration, book.route("tap"), book.suggest("tap", feature="status")):
         (tags := Tags()).feed(html := result._repr_html_())
         assert "table" in tags.seen
         assert "script" not in tags.seen

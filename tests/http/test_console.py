@@ -206,6 +206,11 @@ def test_every_feature_type_can_be_typed_and_a_logged_query_asked_again(client, 
         (caselore.Sequence(), ["b", "a", "b"], "b, a, b"),
         (caselore.Set(), ["a, b", "c"], '["a, b", "c"]'),
         (caselore.Text(), "Loose tile", "Loose tile"),
+        (caselore.Ordinal(levels=["low", "high"]), "high", "High"),
+        (caselore.Taxonomy(), "roof/tile", "roof/tile"),
+        (caselore.Location(), [52.5, 13.4], "52.5, 13.4"),
+        (caselore.Series(), [1, 5, 1], "1, 5, 1"),
+        (caselore.Graph(), {"edges": [["a", "b"]]}, "a > b"),
         (caselore.Vector(), [0.6, 0.8], "0.6, 0.8"),
     ]
     book = lore.casebook("jobs", caselore.Schema({each.kind: each for each, _, _ in typed}))

@@ -10,7 +10,7 @@ from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.interchange import STATUSES
 from caselore.cases.results import Entry
-from caselore.cases.schema import Schema
+from caselore.cases.schema import CASE_PREFIX, META_PREFIX, Schema
 from caselore.cases.times import to_micros, to_utc
 from caselore.cases.validation import is_number, token
 
@@ -92,9 +92,9 @@ def resolve_field(name: Any, schema: Schema, owner: str) -> Field:
         if feature.traits.ordered:
             return Field("feature", name, "number", feature.as_number)
         return Field("feature", name, "set" if feature.traits.members else "other")
-    if name.startswith("meta."):
-        return Field("meta", name.removeprefix("meta."))
-    if (own := name.removeprefix("case.")) in _BUILT_IN:
+    if name.startswith(META_PREFIX):
+        return Field("meta", name.removeprefix(META_PREFIX))
+    if (own := name.removeprefix(CASE_PREFIX)) in _BUILT_IN:
         return Field("case", own, "time" if own == "created_at" else "number" if own in TRACK_RECORD else "other")
     known = [*schema.features, *_BUILT_IN, "meta.<key>"]
     raise InputError(f"{owner} has no feature {quote(name)} to filter or order by. {did_you_mean(name, known)}")

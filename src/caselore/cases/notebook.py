@@ -17,6 +17,7 @@ _CHART_PIXELS = 140
 def to_html(result: Any) -> str | None:
     """A result's HTML, or None if it has no view of its own."""
     view = {"Retrieval": _retrieval, "Match": _match, "Calibration": _calibration, "Routing": _routing}
+    view["Suggestion"] = _suggestion
     if (draw := view.get(type(result).__name__)) is None:
         return None
     notes = "".join(f"<p><small>Note: {_text(note, 1000)}</small></p>" for note in getattr(result, "notes", ()))
@@ -93,6 +94,16 @@ def _routing(routing: Any) -> str:
     )
     headers = ["Agent", "Chance, 0 to 100%", "Expected (80% interval)", "Results", "Outcomes"]
     return _table(headers, rows, "") + _precedents(routing)
+
+
+def _suggestion(suggestion: Any) -> str:
+    rows = (
+        [_text(option.value), f"{_bar(option.probability)} {option.probability:.0%}"]
+        for option in suggestion.options[:_MAX_ROWS]
+    )
+    answer = "No answer is sure enough." if suggestion.value is None else f"<b>{_text(suggestion.value)}</b>"
+    options = _table(["Answer", "Probability"], rows, "") if suggestion.options else ""
+    return f"<p>{answer}</p>{options}{_precedents(suggestion)}"
 
 
 def _precedents(result: Any) -> str:

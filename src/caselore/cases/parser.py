@@ -19,7 +19,7 @@ from caselore.cases.literals import (
     read_number,
     split_unit,
 )
-from caselore.cases.schema import Schema
+from caselore.cases.schema import META_PREFIX, Schema
 
 __all__ = [
     "BOOLEANS",
@@ -35,7 +35,7 @@ __all__ = [
     "stored_name",
 ]
 
-_AGENT, _ACTION, _META = "case.agent", "case.action", "meta."
+_AGENT, _ACTION = "case.agent", "case.action"
 # The key of a casebook's state under which imports keep the roles of columns and the units of numbers.
 _IMPORT_STATE = "import"
 
@@ -73,7 +73,7 @@ class Parser:
         """The value that `text` means in a filter on a feature, on `meta.<key>` or on a case's own field."""
         if name in self._features:
             return self.value(name, text)
-        if name.startswith(_META):
+        if name.startswith(META_PREFIX):
             if operator in ORDERINGS and not is_code(text) and (number := read_number(text, ".")) is not None:
                 return number
             return parse_value(text, Category(), self.choices(name))
@@ -125,7 +125,7 @@ class Parser:
         """The labels that are stored for a feature or for `meta.<key>`, commonest first. Other types have none."""
         if name not in self._labels:
             feature = self._features.get(name)
-            has_labels = feature.traits.labels if feature else name.startswith(_META) or name in (_AGENT, _ACTION)
+            has_labels = feature.traits.labels if feature else name.startswith(META_PREFIX) or name in (_AGENT, _ACTION)
             listed = feature.allowed_labels if feature else ()
             self._labels[name] = list(listed or (self._book.values(name) if has_labels else ()))
         return self._labels[name]
@@ -240,18 +240,3 @@ def check_units(book: Book, units: Mapping[str, str]) -> None:
     for name, stored in recall_import(book, "units").items():
         if units.get(name, stored) != stored:
             raise InputError(f"{quote(name)} is stored in {stored}, not {units[name]}. Units are not converted.")
-
-
-def operand(name: str, operator: str, text: str, known: Mapping[str, Feature], spelled: Any) -> Any:
-    """`Parser.operand`, for a caller that looks up the stored spellings itself."""
-    if name in known:
-        return spelled(name, text, known[name])
-    if name.startswith("meta."):
-        is_amount = operator in ORDERINGS and not is_code(text) and (number := read_number(text, ".")) is not None
-        return number if is_amount else spelled(name, text, Category())
-    return parse_value(text, Number()) if name.removeprefix("case.") in TRACK_RECORD else text
-
-
-def has_members(name: str, known: Mapping[str, Feature]) -> bool:
-    """`Parser.has_members`, for a caller that has only the features."""
-    return name in known and known[name].traits.members

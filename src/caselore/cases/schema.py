@@ -14,7 +14,7 @@ from caselore.cases.records import Case, field_names
 
 PROBLEM = "problem"
 # Filters use these to reach a case's meta and its own fields.
-RESERVED_PREFIXES = ("meta.", "case.")
+META_PREFIX, CASE_PREFIX = RESERVED_PREFIXES = ("meta.", "case.")
 # How many of a feature's values inference looks at.
 _SAMPLE_SIZE = 2000
 _MAX_DOTS = 6

@@ -131,7 +131,7 @@ class Taxonomy(Feature):
     Args:
         weight: How much the feature counts beside the others.
         tree: Each label with those below it, as a mapping, a list or None. It can grow later, but a label cannot
-            move. With no tree, each value is its own path from the top, such as "vehicle/car/estate".
+            move. With no tree, each value is its own path from the top, such as "vehicle/car/estate", in any case.
         separator: What parts the labels of such a path.
 
     Examples:
@@ -189,7 +189,7 @@ class Taxonomy(Feature):
         return text[1:-1] if is_quoted(text) else match_spellings([text], self._lineages or notation.stored)[0]
 
     def _path(self, value: str) -> Sequence[str]:
-        return self._lineages[value] if self.tree else list(filter(None, map(str.strip, value.split(self.separator))))
+        return self._lineages[value] if self.tree else list(filter(None, map(fold, value.split(self.separator))))
 
     def ancestors(self, value: str) -> list[str]:
         """A token for each place from the top of the tree down to the value."""

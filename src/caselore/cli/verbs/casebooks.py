@@ -135,7 +135,7 @@ def _show_import(summary: Mapping[str, Any], schema: Schema) -> None:
         f"{summary['added']:,} new, {repeated}{summary['total']:,} in all."
     )
     columns = table(["column", "read as", ">weight", "settings"], rows)
-    draw(text(heading, "bold"), "", columns, *note_lines(summary["notes"]))
+    draw(text(heading, "bold"), *(["", columns] if rows else []), *note_lines(summary["notes"]))
 
 
 def export(

@@ -23,6 +23,7 @@ from caselore.files.formats import Format
 from caselore.files.options import Options, find_column, role_argument
 from caselore.files.runs import chats, traces, transcripts
 from caselore.files.runs.conversations import USER, Run, Skipped, ToolCall, Utterance
+from caselore.files.runs.spans import is_traces
 from caselore.files.source import Source
 from caselore.files.streams import FileError, Stream
 
@@ -67,7 +68,7 @@ def _kind_of(values: list[Any]) -> str | None:
     if any(isinstance(value, dict) and ("caselore" in value or "outcomes" in value) for value in values):
         return None
     tests = {
-        "traces": traces.is_traces,
+        "traces": is_traces,
         "Claude Code": transcripts.is_claude_code,
         "Codex": transcripts.is_codex,
         "chat": chats.is_chat,

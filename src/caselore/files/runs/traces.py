@@ -1,15 +1,13 @@
-"""OpenTelemetry traces of agents, as OTLP JSON, Tempo and Jaeger export them.
+"""Runs from the OpenTelemetry traces of agents.
 
 Spans are read by the GenAI conventions, current and older, and by those of OpenInference and Google's ADK.
 """
 
-import base64
 import pickle
 import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -30,54 +28,14 @@ from caselore.files.runs.conversations import (
     is_message,
     unwrap_result,
 )
+from caselore.files.runs.spans import MAX_KEY_DEPTH, MODEL_KEYS, Span, is_traces, read_spans, to_integer
 
-_RESOURCE_KEYS = ("resourceSpans", "resource_spans", "batches")
-_SCOPE_KEYS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
-_MODEL_KEYS = ("gen_ai.response.model", "llm.model_name", "gen_ai.request.model")
 # The attributes that every run keeps as meta, under shorter names.
 _META = {
     "service": ("service.name",),
     "session": ("gen_ai.conversation.id", "session.id"),
     "agent_name": ("gen_ai.agent.name", "agent.name"),
 }
-_HEX = re.compile(r"[0-9a-fA-F]+")
-_MAX_KEY_DEPTH = 12
-
-
-@dataclass(slots=True)
-class Span:
-    """A span, whichever export it came from. Times are in microseconds, and `error` is None if it did not fail."""
-
-    trace: str
-    id: str
-    parent: str
-    name: str
-    start: int
-    end: int
-    error: str | None
-    attributes: dict[str, Any]
-    events: list[tuple[str, dict[str, Any]]]
-    line: int
-
-    def get(self, *names: str) -> Any:
-        return first_of(self.attributes, *names)
-
-    @property
-    def is_tool(self) -> bool:
-        kind = self.get("openinference.span.kind", "traceloop.span.kind", "gen_ai.operation.name")
-        return kind in ("TOOL", "tool", "execute_tool") or (kind is None and "gen_ai.tool.name" in self.attributes)
-
-    @property
-    def is_model_call(self) -> bool:
-        if kind := self.get("openinference.span.kind"):
-            return bool(kind == "LLM")
-        if operation := self.get("gen_ai.operation.name", "llm.request.type"):
-            return operation in ("chat", "text_completion", "completion", "generate_content")
-        return self.get(*_MODEL_KEYS, "gen_ai.input.messages", "gen_ai.prompt.0.content") is not None
-
-
-def is_traces(values: list[Any]) -> bool:
-    return any(_otlp_resources(value) or _jaeger_traces(value) for value in values)
 
 
 class Traces:
@@ -91,7 +49,7 @@ class Traces:
         for line, value in values:
             if not is_traces([value]):
                 skipped.add("record that holds no spans", line)
-            for span in (*_otlp_spans(value, line), *_jaeger_spans(value, line)):
+            for span in read_spans(value, line):
                 row = (span.trace, span.id, span.start, pickle.dumps((skipped.file, span)))
                 self._db.execute("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", row)
 
@@ -122,9 +80,6 @@ class Traces:
         self._db.close()
 
 
-# From a trace's spans to a run
-
-
 def _trace_run(spans: list[Span]) -> tuple[Run | None, bool]:
     """The run that a trace's spans tell of, and whether its first request already had tool results."""
     model_calls = [span for span in spans if span.is_model_call]
@@ -152,7 +107,7 @@ def _trace_run(spans: list[Span]) -> tuple[Run | None, bool]:
     fields: dict[str, Any] = {}
     for span in reversed(spans):
         fields |= span.attributes
-    models = (span.get(*_MODEL_KEYS) for span in (*reversed(with_messages), *reversed(model_calls)))
+    models = (span.get(*MODEL_KEYS) for span in (*reversed(with_messages), *reversed(model_calls)))
     run = Run(conversation=conversation, line=spans[0].line, id=spans[0].trace, problem=thread_problem(first.requests))
     run.model = next((model for model in models if isinstance(model, str)), None)
     run.tokens = sum(map(_tokens, _innermost([span for span in model_calls if _tokens(span)], spans)))
@@ -288,7 +243,7 @@ def _tokens(span: Span) -> int:
         ),
         "total_tokens": span.get("llm.token_count.total", "gen_ai.usage.total_tokens", "llm.usage.total_tokens"),
     }
-    return count_tokens({name: _integer(count) for name, count in usage.items()})
+    return count_tokens({name: to_integer(count) for name, count in usage.items()})
 
 
 def _messages(span: Span) -> tuple[list[Any], list[Any]]:
@@ -348,7 +303,7 @@ def _indexed(attributes: dict[str, Any], prefix: str) -> list[Any]:
     tree: dict[str, Any] = {}
     for key, value in attributes.items():
         if key.startswith(prefix):
-            *path, last = key[len(prefix) :].split(".", _MAX_KEY_DEPTH)
+            *path, last = key[len(prefix) :].split(".", MAX_KEY_DEPTH)
             node = tree
             for step in path:
                 if not isinstance(node.get(step), dict):
@@ -372,106 +327,3 @@ def _numbered_to_lists(node: Any) -> Any:
     if node and all(key.isdecimal() for key in node):
         return [_numbered_to_lists(node[key]) for key in sorted(node, key=lambda key: (len(key), key))]
     return {key: _numbered_to_lists(value) for key, value in node.items()}
-
-
-# From an export to spans
-
-
-def _mappings(holder: Any, *keys: str) -> list[dict[str, Any]]:
-    """The objects that `holder` lists under the first of these keys."""
-    items = first_of(holder, *keys) if isinstance(holder, dict) else None
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
-
-
-def _otlp_resources(value: Any) -> list[dict[str, Any]]:
-    # The APIs of Tempo and Jaeger wrap a trace in one more object.
-    holders = (value, first_of(value, "trace", "result")) if isinstance(value, dict) else ()
-    resources = (resource for holder in holders for resource in _mappings(holder, *_RESOURCE_KEYS))
-    return [resource for resource in resources if _mappings(resource, *_SCOPE_KEYS)]
-
-
-def _otlp_spans(value: Any, line: int) -> Iterator[Span]:
-    for resource in _otlp_resources(value):
-        shared = _otlp_attributes(resource.get("resource"))
-        for raw in (raw for scope in _mappings(resource, *_SCOPE_KEYS) for raw in _mappings(scope, "spans")):
-            status = raw["status"] if isinstance(raw.get("status"), dict) else {}
-            attributes = shared | _otlp_attributes(raw)
-            failed = status.get("code") in (2, "2", "STATUS_CODE_ERROR", "ERROR") or "error.type" in attributes
-            yield Span(
-                trace=_hex_id(first_of(raw, "traceId", "trace_id")),
-                id=_hex_id(first_of(raw, "spanId", "span_id")),
-                parent=_hex_id(first_of(raw, "parentSpanId", "parent_span_id")),
-                name=str(raw.get("name", "")),
-                start=_integer(first_of(raw, "startTimeUnixNano", "start_time_unix_nano")) // 1000,
-                end=_integer(first_of(raw, "endTimeUnixNano", "end_time_unix_nano")) // 1000,
-                error=str(status.get("message") or attributes.get("error.type", "")) if failed else None,
-                attributes=attributes,
-                events=[(str(event.get("name")), _otlp_attributes(event)) for event in _mappings(raw, "events")],
-                line=line,
-            )
-
-
-def _otlp_attributes(holder: Any, key: str = "attributes", depth: int = 0) -> dict[str, Any]:
-    return {str(pair.get("key")): _otlp_value(pair.get("value"), depth) for pair in _mappings(holder, key)}
-
-
-def _otlp_value(typed: Any, depth: int) -> Any:
-    if not isinstance(typed, dict) or depth > _MAX_KEY_DEPTH:
-        return None
-    kind, value = next(iter(typed.items()), ("", None))
-    if kind.startswith("array"):
-        return [_otlp_value(item, depth + 1) for item in _mappings(value, "values")]
-    if kind.startswith("kvlist"):
-        return _otlp_attributes(value, "values", depth + 1)
-    # JSON cannot hold every 64-bit integer, so OTLP writes them as text.
-    return _integer(value) if kind.startswith("int") else value if isinstance(value, str | int | float) else None
-
-
-def _jaeger_traces(value: Any) -> list[dict[str, Any]]:
-    traces = _mappings(value, "data") or [value]
-    return [trace for trace in traces if any("spanID" in span for span in _mappings(trace, "spans")[:1])]
-
-
-def _jaeger_spans(value: Any, line: int) -> Iterator[Span]:
-    for trace in _jaeger_traces(value):
-        processes = trace["processes"] if isinstance(trace.get("processes"), dict) else {}
-        for raw in _mappings(trace, "spans"):
-            process = processes.get(str(raw.get("processID"))) or raw.get("process")
-            service = {"service.name": process.get("serviceName")} if isinstance(process, dict) else {}
-            tags = service | _jaeger_tags(process, "tags") | _jaeger_tags(raw, "tags")
-            failed = tags.get("otel.status_code") == "ERROR" or tags.get("error") in (True, "true")
-            logs = [_jaeger_tags(log, "fields") for log in _mappings(raw, "logs")]
-            start = _integer(raw.get("startTime"))
-            yield Span(
-                trace=_hex_id(raw.get("traceID", trace.get("traceID"))),
-                id=_hex_id(raw.get("spanID")),
-                parent=next((_hex_id(reference.get("spanID")) for reference in _mappings(raw, "references")), ""),
-                name=str(raw.get("operationName", "")),
-                start=start,
-                end=start + _integer(raw.get("duration")),
-                error=str(tags.get("otel.status_description", "")) if failed else None,
-                attributes=tags,
-                events=[(str(log.pop("event", "")), log) for log in logs],
-                line=line,
-            )
-
-
-def _jaeger_tags(holder: Any, key: str) -> dict[str, Any]:
-    tags = ((str(tag.get("key")), tag.get("value")) for tag in _mappings(holder, key))
-    return {name: value for name, value in tags if isinstance(value, str | int | float)}
-
-
-def _hex_id(value: Any) -> str:
-    """An id in hex, as OTLP JSON and Jaeger write it. Tempo and plain protobuf JSON write it in base64."""
-    text = str(value or "")
-    if not _HEX.fullmatch(text) and text.endswith("="):
-        with suppress(ValueError):
-            return base64.b64decode(text, validate=True).hex()
-    return text.lower().encode("ascii", "replace").decode()
-
-
-def _integer(value: Any) -> int:
-    with suppress(TypeError, ValueError, OverflowError):
-        if abs(number := int(value)) < 2**63:
-            return number
-    return 0

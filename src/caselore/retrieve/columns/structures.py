@@ -19,6 +19,8 @@ from caselore.retrieve.columns.sets import TokenColumn
 
 # Series are warped this many cells at a time, which keeps the three diagonals in the processor's cache.
 _BLOCK_CELLS = 1 << 15
+# More than single precision can be out by, in a product of two unit vectors.
+_ROUNDING = 2e-6
 
 
 class TaxonomyColumn(PairwiseColumn):
@@ -50,34 +52,32 @@ class TaxonomyColumn(PairwiseColumn):
 
 
 class LocationColumn(Column):
-    """Places as points on the unit sphere, so that a distance needs one arcsine. A missing one is NaN."""
+    """Points on the unit sphere, end to end, with NaN for a missing one. `rough` has them in single precision."""
 
     def __init__(self, feature: Any, population: Population) -> None:
         super().__init__(feature, population)
-        self.x, self.y, self.z = GrowableArray(np.float64), GrowableArray(np.float64), GrowableArray(np.float64)
+        self.points, self.rough = GrowableArray(np.float64), GrowableArray(np.float32)
 
     def extend(self, values: Sequence[Any]) -> None:
-        points = self.feature.unit_vectors([value or [math.nan, math.nan] for value in values])
-        for axis, coordinates in zip((self.x, self.y, self.z), points.T, strict=True):
-            axis.extend(coordinates)
+        points = self.feature.unit_vectors([value or [math.nan, math.nan] for value in values]).ravel()
+        self.points.extend(points)
+        self.rough.extend(points)
 
     def scores(self, value: Any) -> Scores:
-        feature, axes = self.feature, (self.x.data, self.y.data, self.z.data)
-        point = feature.unit_vectors(value)[0]
-
-        def chords(rows: Rows) -> Array:
-            x, y, z = (np.square(axis[rows] - own) for axis, own in zip(axes, point, strict=True))
-            return np.asarray(np.sqrt(x + y + z))
+        feature, point = self.feature, self.feature.unit_vectors(value)[0]
+        points, rough = self.points.data.reshape(-1, 3), self.rough.data.reshape(-1, 3)
 
         def at(rows: Rows) -> Array:
-            kilometres = 2 * EARTH_RADIUS * np.arcsin(np.minimum(chords(rows) / 2, 1))
-            return apply_curve(feature.curve, kilometres, feature.scale)
+            chords = np.sqrt(np.square(points[rows] - point).sum(axis=1))
+            return apply_curve(feature.curve, 2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / 2, 1)), feature.scale)
 
         def add(levels: Array, units: float) -> float:
-            # The way through the Earth is never longer than that over it, and is quicker to work out.
-            bounds = apply_curve(feature.curve, chords(slice(None)), feature.scale / EARTH_RADIUS)
+            # The way through the Earth is never longer than that over it, and takes only a dot product.
+            squared_chords = (2 - _ROUNDING) - rough @ (2 * point).astype(np.float32)
+            chords = np.sqrt(np.maximum(squared_chords, 0, out=squared_chords), out=squared_chords)
+            bounds = apply_curve(feature.curve, chords, max(feature.scale / EARTH_RADIUS, _ROUNDING))
             levels += (bounds * units).astype(np.uint8) + 1
-            return float(bounds.max(initial=0))
+            return min(float(bounds.max(initial=0)) + _ROUNDING, 1)
 
         return Scores(at, add)
 
