@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from caselore.cases.literals import read_json
+from caselore.cases.literals import fold, read_json, read_number
+from caselore.cases.validation import is_number
 
 USER, ASSISTANT, TOOL, SYSTEM = "user", "assistant", "tool", "system"
 _ROLES = (
@@ -252,7 +253,7 @@ def first_of(mapping: dict[str, Any], *keys: str) -> Any:
 
 def role_of(message: dict[str, Any]) -> str | None:
     role = first_of(message, "role", "type")
-    return _ROLES.get(role.lower()) if isinstance(role, str) else None
+    return _ROLES.get(fold(role[:50]).removesuffix(".")) if isinstance(role, str) else None
 
 
 def is_message(value: Any) -> bool:
@@ -267,7 +268,8 @@ def count_tokens(usage: Any) -> int:
     """The tokens in a provider's record of usage. Anthropic counts cached input apart, and the others within."""
     if not isinstance(usage, dict):
         return 0
-    counts = {name: count for name, count in usage.items() if type(count) is int and 0 <= count < 2**53}
+    numbers = {name: read_number(count, ".") if type(count) is str else count for name, count in usage.items()}
+    counts = {name: int(count) for name, count in numbers.items() if count and is_number(count) and 0 < count < 2**53}
     parts = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens")
     cached = ("cache_creation_input_tokens", "cache_read_input_tokens")
     return counts.get("total_tokens") or sum(counts.get(name, 0) for name in (*parts, *cached))

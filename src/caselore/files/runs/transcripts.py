@@ -7,7 +7,8 @@ from pathlib import PureWindowsPath
 from typing import Any
 
 from caselore.cases.capture import reports_error, thread_problem
-from caselore.cases.errors import quote
+from caselore.cases.errors import InputError, quote
+from caselore.cases.times import to_iso
 from caselore.files.runs.conversations import (
     ASSISTANT,
     USER,
@@ -117,7 +118,7 @@ def read_claude_code(values: Iterable[tuple[int, Any]], skipped: Skipped) -> Ite
             earlier = thread.run
             if (prompt := _typed_text(content)) and (run := thread.add_prompt(prompt, line)):
                 # A resumed session copies its history under a new session id, and must give the same runs.
-                identity = ascii((record.get("uuid", session), record.get("timestamp"), prompt))
+                identity = ascii((record.get("uuid", session), _instant(record.get("timestamp")), prompt))
                 run.id, run.started = blake2b(identity.encode(), digest_size=8).hexdigest(), record.get("timestamp")
                 run.fields = {name: value for name, value in record.items() if name != "message"}
                 run.meta = _session_meta("claude-code", session, record.get("cwd"), record.get("gitBranch"))
@@ -165,6 +166,14 @@ def read_codex(values: Iterable[tuple[int, Any]], skipped: Skipped) -> Iterator[
         elif not role_of(item) and _CODEX_BOOKKEEPING.isdisjoint((str(kind), str(item.get("type")))):
             skipped.add(_unknown(item.get("type") if kind == "response_item" else kind), line)
     yield from filter(None, [thread.run])
+
+
+def _instant(timestamp: Any) -> Any:
+    """A time in one spelling, so that a copy of a log that spells it otherwise gives the same ids."""
+    try:
+        return to_iso(timestamp)
+    except InputError:
+        return timestamp
 
 
 def _unknown(kind: Any) -> str:
