@@ -18,6 +18,8 @@ from caselore.reuse.route.model import NO_FIT, POWERS, UNFITTED, QuantityFit, Ro
 from caselore.reuse.route.trend import visible_trend, with_trend, without_trend
 
 TUNING_KEY = "route"
+# The code of an agent with no history: the last element of every array that goes by agent.
+UNKNOWN_AGENT = -1
 # Each agent has only its share of the neighbours, so there must be many. The kernel decides how many really count.
 DEFAULTS = Tuned(k=200)
 # Records are kept for this many combinations of a quantity, a filter and a trend.
@@ -46,6 +48,7 @@ class Forecast(NamedTuple):
         evidence: How many outcomes the forecast is worth (its effective sample size).
         has_changed: Whether the agent's success on similar cases has lately changed.
         observed: The observations on the neighbours.
+        follows_trend: Whether the forecast follows the result's trend with the features.
     """
 
     records: AgentRecords
@@ -56,6 +59,10 @@ class Forecast(NamedTuple):
     evidence: Array
     has_changed: Array
     observed: Observations
+    follows_trend: bool
+
+
+Forecasts = Mapping[Quantity, Forecast]
 
 
 def tried_rows(view: View) -> Array:
@@ -196,7 +203,9 @@ class Forecaster:
         local_share = np.clip(interaction_kernel.predict(own_totals, own_totals), 0, 1)
         evidence = np.where(has_changed, support, _effective_size(local_share, support, records.effective_counts))
         similar_mean = achieved / np.maximum(support, 1e-30)
-        return Forecast(records, expected, interaction, support, similar_mean, evidence, has_changed, observed)
+        return Forecast(
+            records, expected, interaction, support, similar_mean, evidence, has_changed, observed, bool(trend)
+        )
 
 
 def _kernel_mix(fit: QuantityFit) -> Array:

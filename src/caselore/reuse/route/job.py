@@ -17,7 +17,8 @@ from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import View
 from caselore.reuse.holdout import NewBook, PastCase, Score, ScratchBook, Split
 from caselore.reuse.neighbours import SUCCESS, Observations, Quantity, Tuned, group_means
-from caselore.reuse.route.decision import check_costs, unreported_cost_note
+from caselore.reuse.route.caveats import unreported_cost_note
+from caselore.reuse.route.decision import check_costs
 from caselore.reuse.route.forecast import DEFAULTS, TUNING_KEY, tried_rows
 from caselore.reuse.route.model import outcome_models
 
