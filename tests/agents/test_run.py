@@ -224,6 +224,7 @@ def test_model_is_called_when_the_stored_answer_will_not_do(book, framework, ans
     result = framework.run(book, question, Script(["Fresh"]), **{"reuse": 0.9, "audit": 0, **obstacle})
     assert (result.output, result.info["reused"], book.savings().reused) == ("Fresh", False, 0)
     assert [agent for agent, *_ in tries(book, result)] == ["scripted"]
+    assert book.savings().rejected == ("judge" in obstacle)
 
 
 @pytest.mark.parametrize(

@@ -68,10 +68,19 @@ def test_password_is_masked_and_the_rest_is_kept(template):
         "pip install scikit-learn sk-learn-extra-estimators; npm_config_registry_timeout_ms",
         "reservation 4WQ150 for mia_li_3668, id 123e4567-e89b-12d3-a456-426614174000",
         "Basic authentication failed for https://example.com:8080/a@b; mkdir -p build",
+        'password = request.form["password"]; secret = getpass(); passwd = read(path)',
+        "OpenAI(api_key=api_key); self.password = password; secret_key = settings.SECRET_KEY",
+        "def connect(api_key: Optional[str] = None)",
+        "SELECT 1 WHERE password = ? OR password=%s; ALTER TABLE orders DROP CONSTRAINT pk_customer_orders_2024",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert mask_credentials(text) == text
+
+
+@pytest.mark.parametrize("secret", ["password", "my.pass", "Tr0ub(4dor", "abc[9x", '"getpass()"'])
+def test_password_that_only_resembles_code_is_masked(secret):
+    assert mask_credentials(f"DB_PASSWORD={secret}").replace('"', "") == f"DB_PASSWORD={MASK}"
 
 
 def test_arguments_are_masked_by_their_names_at_any_depth():

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from caselore.attempts.protocol import CasebookLike
-from caselore.attempts.runs import SAVED, StoredAnswer
+from caselore.attempts.runs import REJECTED_IN, SAVED, SKIPPED_TOOLS, StoredAnswer, is_failed
 from caselore.cases import validation
 from caselore.cases.errors import quote
 from caselore.cases.records import REUSED_FROM, Value, solution_outcomes
@@ -34,12 +34,13 @@ class ReusePolicy:
         sources = [match for match in suggestion.precedents if match.case.id in behind_it]
         if reason := self._objection(suggestion.value, sources, attempt_id):
             return replace(suggestion, value=None, notes=(*suggestion.notes, f"Not reused: {reason}.")), None
-        return suggestion, StoredAnswer(suggestion.value, str(sources[0].case.id), _typical_results(sources))
+        saved, tools = _typical_results(sources), sorted(_tools_behind(sources))
+        return suggestion, StoredAnswer(suggestion.value, str(sources[0].case.id), saved, tools)
 
     def _objection(self, value: Any, sources: Sequence[Match], attempt_id: str) -> str | None:
         if not sources:
             return "no stored case is behind it"
-        tools = {step.action for match in sources for step in match.case.plan}.difference(self._tools)
+        tools = _tools_behind(sources).difference(self._tools)
         if tools and not self._allows_any_tool:
             return f"it was reached by calling {quote(min(tools))}, which may have side effects (see reuse_tools)"
         if MASK.encode() in validation.encode_json(value):
@@ -47,6 +48,15 @@ class ReusePolicy:
         # Drawn from the id, so that a run which is resumed or repeated gets the same decision.
         draw = int.from_bytes(blake2b(attempt_id.encode(), digest_size=4).digest()) / 2**32
         return "this run is among those sent to the model to notice drift (see audit)" if draw < self._audit else None
+
+
+def _tools_behind(sources: Sequence[Match]) -> set[str]:
+    """The tools by which an answer was reached. A reused copy has no steps, so it names those that it skipped."""
+    tools = {step.action for match in sources for step in match.case.plan}
+    for match in sources:
+        if isinstance(skipped := match.case.meta.get(SKIPPED_TOOLS), list):
+            tools.update(map(str, skipped))
+    return tools
 
 
 def _typical_results(sources: Sequence[Match]) -> dict[str, float]:
@@ -77,6 +87,7 @@ class Savings(Value):
         reused: How many of them were answered from memory, each saving at least one call to a model.
         judged: How many of those answers have a verdict.
         wrong: How many of the verdicts are failures.
+        rejected: How many more stored answers were rejected during a run, which then called the model after all.
         saved: The estimated total of each result, such as `tokens`, that the reused answers would have cost. Each
             counts for the median of the runs that first worked it out.
     """
@@ -85,16 +96,22 @@ class Savings(Value):
     reused: int
     judged: int
     wrong: int
+    rejected: int
     saved: Mapping[str, float]
 
 
 def savings(book: CasebookLike) -> Savings:
     """Add up the cases that attempts answered from memory."""
-    reused, verdicts = 0, []
+    reused, rejected, verdicts = 0, 0, []
     saved: Counter[str] = Counter()
     for entry in book.scan({f"meta.{REUSED_FROM}": {"ne": None}}):
+        if REJECTED_IN in entry.case.meta:
+            rejected += 1
+            continue
         reused += 1
         saved.update(_amounts(entry.case.meta.get(SAVED)))
         verdicts += [outcome.success for outcome in entry.outcomes if outcome.success is not None][-1:]
-    wrong = sum(verdict < 0.5 for verdict in verdicts)
-    return Savings(cases=len(book), reused=reused, judged=len(verdicts), wrong=wrong, saved=dict(saved))
+    wrong = sum(map(is_failed, verdicts))
+    return Savings(
+        cases=len(book), reused=reused, judged=len(verdicts), wrong=wrong, rejected=rejected, saved=dict(saved)
+    )

@@ -262,7 +262,8 @@ class Attempt:
     def retry(self, error: BaseException | None = None) -> str | None:
         """Record that this try failed, and pass the work to the next agent. The case keeps every agent's try.
 
-        What `finish` was told so far belongs to the failed try. If that was the reused answer, the first agent is next.
+        What `finish` was told so far belongs to the failed try. If that was the reused answer, its failure is
+        stored as a case of its own, and the first agent is next.
 
         Args:
             error: The exception that ended the try, if one did.
@@ -272,9 +273,11 @@ class Attempt:
         """
         self._ensure_advice()
         state = self._state
-        was_reusing = state.is_reusing(self._solution)
+        reused = state.stored_answer if state.is_reusing(self._solution) else None
         state.stored_answer = None
-        if was_reusing:
+        if reused is not None:
+            if error is None or self._is_failure(error):
+                state.rejected_answer = reused
             self._start_try()
             return state.agent
         if error is not None:

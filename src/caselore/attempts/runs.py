@@ -1,7 +1,7 @@
 """How a run is stored: its case, its outcome, and what a rerun or a late verdict does to them.
 
 Runs that share an id share a case. The case holds one solution, the outcomes of that solution, and the failed tries
-of the agents from whom the work passed on.
+of the agents from whom the work passed on. So a stored answer that a run tried and rejected gets a case of its own.
 """
 
 import re
@@ -13,10 +13,12 @@ from typing import Any, Self
 
 from caselore.attempts.protocol import CasebookLike
 from caselore.cases import times
-from caselore.cases.capture import Capture
+from caselore.cases.capture import Capture, rejection_id
 from caselore.cases.errors import InputError, quote
 from caselore.cases.records import REUSED_FROM, Case, Outcome, Step, solution_outcomes
 from caselore.cases.results import Entry
+from caselore.reuse.lessons import REFLECTION_KEY
+from caselore.reuse.neighbours import PASS_MARK
 
 # The key of a run's own outcome, numbered within its case. It is part of the stored format.
 _RUN_KEY = re.compile(r"attempt-([0-9]+)")
@@ -26,7 +28,7 @@ _NOTE_CHARS = 300
 
 # Keys that attempts add to a case's meta. They too are part of the stored format.
 THREAD = "thread"
-SAVED = "saved"
+SAVED, SKIPPED_TOOLS, REJECTED_IN = "saved", "skipped_tools", "rejected_in"
 ROUTING_ID, ROUTING_PROBABILITY = "routing_id", "routing_probability"
 
 
@@ -48,11 +50,24 @@ class FailedTry:
 
 @dataclass(slots=True)
 class StoredAnswer:
-    """A past solution that may be given in place of a model's, with its case and the results that this would save."""
+    """A past solution that may be given in place of a model's.
+
+    Attributes:
+        value: The solution.
+        source: The id of the nearest case that has it.
+        saved: The results that giving it would save.
+        tools: The tools by which it was reached, and which giving it would skip.
+    """
 
     value: Any
     source: str
     saved: dict[str, float]
+    tools: list[str] = field(default_factory=list)
+
+    def marked(self, meta: Mapping[str, Any]) -> dict[str, Any]:
+        """A run's meta, for a case that holds this answer. The run's routing was not acted on for it."""
+        tools = {SKIPPED_TOOLS: self.tools} if self.tools else {}
+        return _without(meta, ROUTING_ID, ROUTING_PROBABILITY) | {REUSED_FROM: self.source} | tools
 
 
 @dataclass(slots=True)
@@ -78,6 +93,7 @@ class RunState:
     next_agents: list[str] = field(default_factory=list)
     failed_tries: list[FailedTry] = field(default_factory=list)
     stored_answer: StoredAnswer | None = None
+    rejected_answer: StoredAnswer | None = None
 
     def is_reusing(self, solution: Any) -> bool:
         """Whether this solution is the stored answer that the run was offered."""
@@ -85,7 +101,7 @@ class RunState:
 
 
 def is_failed(verdict: bool | float | None) -> bool:
-    return verdict is not None and verdict < 0.5
+    return verdict is not None and verdict < PASS_MARK
 
 
 def failed_tries(entry: Entry) -> list[FailedTry]:
@@ -119,10 +135,14 @@ def store_run(book: CasebookLike, state: RunState, solution: Any, plan: tuple[St
     Raises:
         InputError: The casebook refused part of the run. As much as it accepts has been stored.
     """
+    if state.rejected_answer is not None:
+        # First, so that the run's own answer corrects it. Whatever is refused here is reported for the run itself.
+        with suppress(InputError):
+            _store_rejection(book, state, state.rejected_answer)
     meta, agent, precedents = state.meta, state.agent, state.precedents
     if (answer := state.stored_answer) and state.is_reusing(solution):
-        # No agent did the work, so none gets the credit, and the routing was never acted on.
-        meta = _without(meta, ROUTING_ID, ROUTING_PROBABILITY) | {REUSED_FROM: answer.source, SAVED: answer.saved}
+        # No agent did the work, so none gets the credit.
+        meta = answer.marked(meta) | {SAVED: answer.saved}
         agent, precedents = None, [answer.source]
     case = Case(id=state.id, problem=state.problem, features=state.features, meta=meta, solution=solution, plan=plan)
     outcome = replace(outcome, agent=agent)
@@ -139,6 +159,14 @@ def store_run(book: CasebookLike, state: RunState, solution: Any, plan: tuple[St
         # A precedent may have been erased while the work went on.
         if state.id in book and (cited := [case_id for case_id in precedents if case_id in book]):
             book.cite(cited, state.id, agent)
+
+
+def _store_rejection(book: CasebookLike, state: RunState, answer: StoredAnswer) -> None:
+    """Store that an answer failed on the run's problem. Its source is not blamed, since that had another problem."""
+    meta = _without(answer.marked(state.meta), REFLECTION_KEY) | {REJECTED_IN: state.id}
+    case_id = rejection_id(state.id)
+    case = Case(id=case_id, problem=state.problem, features=state.features, meta=meta, solution=answer.value)
+    _store(book, case, [], Outcome(success=False))
 
 
 def _fallbacks(book: CasebookLike, case: Case, outcomes: list[Outcome]) -> Iterator[tuple[Case, list[Outcome]]]:
@@ -181,7 +209,7 @@ def _store_rerun(book: CasebookLike, stored: Entry, case: Case, tries: list[Outc
         case,
         problem=case.problem or old.problem,
         features={**old.features, **case.features},
-        meta={**_without(old.meta, REUSED_FROM, SAVED), **case.meta},
+        meta={**_without(old.meta, REUSED_FROM, SAVED, SKIPPED_TOOLS), **case.meta},
     )
     # Dated, so that a late verdict can tell which run was the last.
     now = times.from_micros(times.now())

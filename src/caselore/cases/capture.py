@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -192,6 +193,11 @@ def fit_plan(steps: Iterable[Step]) -> tuple[Step, ...]:
             break
         plan = tuple(map(reduce, plan))
     return plan
+
+
+def rejection_id(run_id: str) -> str:
+    """The id of the case that holds a stored answer which this run rejected. It is part of the stored format."""
+    return f"rejected-{blake2b(run_id.encode(), digest_size=16).hexdigest()}"
 
 
 def thread_problem(user_messages: Sequence[str]) -> str | None:

@@ -9,7 +9,9 @@ MASK = "[REDACTED]"
 # Credentials that are known by their own form. Each pattern starts with fixed text, so a scan takes linear time.
 _TOKEN_FORMS = (
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----[\s\S]*?(?:-----END [A-Z ]{1,60}-----|\Z)",
-    r"(?:sk|pk|rk)[-_](?=[\w-]{0,200}[0-9A-Z])[\w-]{16,}",  # OpenAI, Anthropic, Stripe
+    r"(?:sk|pk|rk)-(?=[\w-]{0,200}[0-9A-Z])[\w-]{16,}",  # OpenAI, Anthropic
+    # Stripe and others. A database's key, such as pk_customer_orders_2024, has no long run without an underscore.
+    r"(?:sk|pk|rk)_(?=[\w-]{0,200}[0-9A-Z])(?=[\w-]{0,200}[^\W_]{16})[\w-]{16,}",
     r"(?:gh[pousr]|github_pat|hf|npm|gsk|whsec|shp[a-z]{2}|dop_v1|lsv2_[a-z]{2}|lore)_(?=\w{0,200}[0-9A-Z])[\w-]{20,}",
     r"(?:glpat|xox[a-z]|xapp|pypi|xai|tvly|pplx)-(?=[\w-]{0,200}[0-9A-Z])[\w-]{16,}",
     r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",  # AWS
@@ -51,6 +53,11 @@ _FLAG = re.compile(
 _MIN_RANDOM_CHARS = 12
 # What stands where a secret would be, and tells more unmasked: a variable, a template's slot, or no value.
 _PLACEHOLDER = re.compile(r"(?i)\$[{(]?[A-Z_]\w*[})]?|<.*>|\{.*|\[.*|\*+|null|none|true|false|undefined|os\.\w+.*|")
+# Unquoted, these are source code: a query's parameter, a call, a subscript, or an attribute named as a secret is.
+_CODE = re.compile(
+    rf"""(?x) \? | %s | [A-Za-z_.]{{2,100}} (?: \( [a-z_.]* | \[ [a-z_]* )
+    | [A-Za-z_]{{1,50}} \. [A-Za-z_.]{{0,100}}? (?i:{_SECRET_NAME})"""
+)
 
 
 def mask_credentials(text: str) -> str:
@@ -93,7 +100,17 @@ def _mask_assigned(match: re.Match[str]) -> str:
     is_prose = not is_quoted and match["link"].strip() in (":", "is") and value.rstrip(".!?").isalpha()
     if _PLACEHOLDER.fullmatch(value) or not (_looks_random(value) or (match["secret"] and not is_prose)):
         return match[0]
+    if not is_quoted and _is_code(match):
+        return match[0]
     return match[0].removesuffix(written) + written.replace(value, MASK)
+
+
+def _is_code(match: re.Match[str]) -> bool:
+    """Whether an unquoted value is an expression that gives the secret. Masked, it would spoil a solution's code."""
+    value, before = match["value"], match.string[max(match.start() - 1, 0) : match.start()]
+    # As in `api_key=api_key` and `self.password = password`, but not `DB_PASSWORD=password` or `password: password`.
+    is_passed_on = value == match["secret"] and ("_" in value or before == ".")
+    return is_passed_on or _CODE.fullmatch(value) is not None
 
 
 def _looks_random(value: str) -> bool:

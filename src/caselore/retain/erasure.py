@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from caselore.cases import times, validation
+from caselore.cases.capture import rejection_id
 from caselore.retain import fits, logged_answers
 from caselore.retain.books import Session
 from caselore.retain.store import select_in
@@ -23,6 +24,8 @@ def erase(session: Session, ids: Collection[str]) -> None:
     slots = {case_id: session.slot(case_id) for case_id in ids if case_id not in done}
     if not slots:
         return
+    # The answer that a run rejected is stored apart, with the run's problem.
+    slots |= session.find(list(map(rejection_id, slots)))
     problems = _problem_texts(session, list(slots.values()))
     texts = logged_answers.texts_of_cases(session, slots.values())
     for case_id, slot in slots.items():
