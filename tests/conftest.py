@@ -28,6 +28,8 @@ SQLITE_ONLY = {
 def pytest_generate_tests(metafunc):
     if "engine" in metafunc.fixturenames:
         is_contract = metafunc.definition.path.parent.name in CONTRACT or os.environ.get("CASELORE_TEST_ALL_STORES")
+        # What a person does in a browser is held on every store.
+        is_contract = is_contract or metafunc.definition.path.name == "test_console_browser.py"
         everywhere = is_contract and metafunc.definition.originalname not in SQLITE_ONLY
         engines = STORES if everywhere else STORES[:1]
         metafunc.parametrize("engine", [*engines, "server"] if runs_remotely(metafunc.definition) else engines)

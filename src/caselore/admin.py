@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import singledispatch
 from typing import Any, Literal, NamedTuple, cast
 
+from caselore.attempts import credit
 from caselore.casebook import Casebook
 from caselore.cases import validation
 from caselore.cases.errors import NotFoundError, StoreError
 from caselore.cases.records import Value
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.lore import Lore
-from caselore.retain import books, cases, integrity, postgres_url, retrieval_log, snapshot_files, tokens
+from caselore.retain import books, cases, integrity, logs, postgres_url, retrieval_log, snapshot_files, tokens
 from caselore.retain.books import Book, Settings
 from caselore.retain.copy import copy_database, require_contents
 from caselore.retain.intake import Intake
@@ -322,6 +323,19 @@ def values(casebook: Casebook, name: str, *, hidden: bool = False) -> dict[Any, 
     """`Casebook.values`. With `hidden`, retired and superseded cases count too."""
     counts = casebook.values(name)
     return value_counts.with_hidden_cases(casebook._book, name, counts) if hidden else counts
+
+
+def count(casebook: Casebook, where: Any) -> int:
+    """How many active cases pass a filter. Under an approximate index, only its candidates are counted."""
+    with casebook._index.view(query_builder(where=where)) as view:
+        return int(view.visible.sum())
+
+
+def restore_line(casebook: Casebook, case_id: str, key: str, log: str) -> None:
+    """Undo `Casebook.retract` for one log, "outcomes" or "feedback"."""
+    with casebook._book.writing() as session:
+        logs.restore(session, validation.name(case_id, "case_id"), validation.name(key, "key"), logs.named_log(log))
+    credit.rate_after_verdict(casebook, casebook.get(case_id), key)
 
 
 class Import:

@@ -720,18 +720,20 @@ class Casebook:
             retrieval_log.record_feedback(session, slot, feedback, waiting)
             return lookup.entries(session, [slot])[0]
 
-    def retract(self, case_id: str, key: str) -> Entry:
+    def retract(self, case_id: str, key: str, *, log: str | None = None) -> Entry:
         """Withdraw an outcome or a piece of feedback. Recording it again brings it back.
 
         Args:
             case_id: The case's id.
             key: The key of the outcome or feedback.
+            log: "outcomes" or "feedback", if both have this key and only one should go.
 
         Returns:
             The case as it now stands.
         """
         with self._book.writing() as session:
-            logs.retract(session, case_id := validation.name(case_id, "case_id"), validation.name(key, "key"))
+            case_id, key = validation.name(case_id, "case_id"), validation.name(key, "key")
+            logs.retract(session, case_id, key, None if log is None else logs.named_log(log))
             entry = lookup.entries(session, [session.slot(case_id)])[0]
         credit.rate_after_verdict(self, entry, key)
         return entry

@@ -106,6 +106,7 @@ _DETAILS: dict[str, dict[str, Any]] = {
     "keep_days": {"minimum": 0},
     "rank": {"choices": ("similarity", "usefulness")},
     "job": {"choices": tuple(JOBS)},
+    "log": {"choices": ("outcomes", "feedback")},
     "method": {"choices": ("replay", "folds")},
 }
 

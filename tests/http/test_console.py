@@ -9,15 +9,18 @@ import pytest
 import caselore
 import caselore.files
 from caselore import Case
+from caselore.garden import Garden
 from caselore.http.console import background
 from caselore.retain import tokens
 
 JOBS = Path(__file__).parents[2] / "examples" / "jobs.csv"
-PAGES = ("cases", "query", "agents", "queue", "decisions")
+PAGES = ("overview", "cases", "query", "agents", "queue", "decisions")
 
 
 @pytest.fixture
-def client(api):
+def client(api, monkeypatch):
+    # On a busy machine too, a query's status is that of its answer and not of the notice before it.
+    monkeypatch.setattr(background, "_PATIENCE_SECONDS", 60)
     api.follow_redirects = True
     return api
 
@@ -342,3 +345,228 @@ def test_token_reaches_only_its_own_tenant(client, location, lore, jobs):
 def test_another_sites_form_changes_nothing(client, jobs):
     response = client.post("/console/retire?book=jobs&id=j01", headers={"Origin": "https://example.invalid"})
     assert (response.status_code, jobs.get("j01").status) == (403, "active")
+
+
+def form_for(response, action, nth=0):
+    """A function that sends a page's form as a browser would, with its address and hidden fields."""
+    pattern = rf'<form method="post" action="(/console/{action}\?[^"]*)"(.*?)</form>'
+    address, body = re.findall(pattern, response.text, re.DOTALL)[nth]
+    hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', body))
+    return lambda client, **typed: client.post(html.unescape(address), data=hidden | typed)
+
+
+def verdicts(book, case_id):
+    return [(outcome.agent, outcome.success) for outcome in book.get(case_id).outcomes]
+
+
+def test_a_form_sent_twice_adds_one_row_beside_an_unjudged_outcome(client, jobs):
+    jobs.retain({"id": "gate", "problem": "Squeaky gate"}, [{"agent": "acme"}])
+    send = form_for(page(client, "case", id="gate"), "outcome")
+    assert [send(client, success="yes").status_code for _ in range(2)] == [200, 200]
+    assert verdicts(jobs, "gate") == [("acme", None), (None, True)]
+
+
+def test_a_verdict_completes_the_unjudged_run_once_and_overwrites_no_other(client, jobs):
+    runs = [{"agent": "acme", "key": "attempt-1"}, {"agent": "bolt", "success": True, "key": "attempt-2"}]
+    jobs.retain({"id": "gate", "problem": "Squeaky gate"}, runs)
+    send = form_for(page(client, "case", id="gate"), "outcome")
+    assert [send(client, success=typed).status_code for typed in ("no", "no", "yes")] == [200, 200, 409]
+    assert verdicts(jobs, "gate") == [("acme", False), ("bolt", True)]
+
+
+@pytest.mark.parametrize(("nth", "left"), [(0, (0, 1)), (1, (1, 0))])
+def test_retracting_takes_only_its_own_line_and_can_be_undone(client, jobs, nth, left):
+    jobs.retain({"id": "gate", "problem": "Squeaky gate"}, [{"success": True, "key": "k", "note": "oiled"}])
+    jobs.record_feedback("gate", False, key="k", retrieval=jobs.retrieve("gate").id)
+    before = jobs.get("gate"), jobs.feedback("gate")
+    done = form_for(page(client, "case", id="gate"), "retract", nth)(client)
+    assert (len(jobs.get("gate").outcomes), len(jobs.feedback("gate"))) == left
+    form_for(done, "restore")(client)
+    assert (jobs.get("gate"), jobs.feedback("gate")) == before
+
+
+def test_a_form_from_one_tenant_changes_nothing_of_anothers(client, location, lore, jobs):
+    sign_in(client, lore)
+    send = form_for(page(client, "case", id="j01"), "retire")
+    with caselore.open(location, tenant="acme") as other:
+        other.casebook("jobs").retain({"id": "j01", "problem": "Squeaky gate"})
+        sign_in(client, lore, "acme")
+        assert send(client).status_code == 409
+        assert other.casebook("jobs").get("j01").status == "active"
+
+
+def test_neither_an_action_nor_its_undo_overrides_a_change_made_elsewhere(client, jobs):
+    retire = form_for(page(client, "case", id="j01"), "retire")
+    undo = form_for(form_for(page(client, "case", id="j02"), "retire")(client), "reinstate")
+    for case_id, send in (("j01", retire), ("j02", undo)):
+        jobs.supersede(case_id, "j03")
+        assert "has changed since you opened" in words(send(client))
+        assert jobs.get(case_id).superseded_by == "j03"
+
+
+def test_retiring_twice_is_no_conflict(client, jobs):
+    send = form_for(page(client, "case", id="j01"), "retire")
+    assert [send(client, reason="Old").status_code for _ in range(2)] == [200, 200]
+
+
+def test_a_hidden_case_cannot_supersede_another(client, jobs):
+    jobs.retire("j02")
+    assert "would find neither" in words(post(client, "supersede", "j01", new="j02"))
+    assert jobs.get("j01").status == "active"
+
+
+def test_a_filter_means_what_the_page_shows(client, lore):
+    book = lore.casebook("jobs")
+    for day, trade in enumerate(["roofing", "plumbing", "wiring"], 1):
+        book.retain({"id": trade, "features": {"trade": trade}, "created_at": f"2025-01-0{day}T09:30Z"})
+    for success in (True, False, True, True):
+        book.record_outcome("wiring", success)
+    shown = f"{book.get('wiring').confidence:.2f}"
+
+    def found(*filters):
+        fields, operators, values = zip(*filters, strict=True)
+        return sorted(listed(client, page(client, "cases", field=fields, op=operators, value=values)))
+
+    assert found(("created_at", "eq", "2025-01-02")) == ["plumbing"]
+    assert found(("created_at", "lte", "2025-01-02")) == ["plumbing", "roofing"]
+    assert found(("created_at", "gt", "2025-01-02")) == ["wiring"]
+    assert found(("confidence", "gte", shown), ("confidence", "lte", shown)) == ["wiring"]
+    assert found(("confidence", "gt", shown)) == []
+    assert found(("trade", "ne", "roofing"), ("trade", "ne", "wiring")) == ["plumbing"]
+    assert found(("trade", "eq", "roofing"), ("trade", "eq", "wiring")) == ["roofing", "wiring"]
+
+
+def test_asking_again_asks_the_same_question(client, jobs):
+    where = {"trade": {"in": ["plumbing", "roofing"]}, "rooms": {"gte": 1}}
+    asked = {"like": "j01", "where": where, "candidates": ["flowright", "new, untried"], "costs": {"cost": 0.002}}
+    routing = jobs.route(None, {"trade": None}, **asked)
+    past = page(client, "decision", id=routing.id)
+    again = client.get(link(past, "Ask again today"))
+    tables = [re.search('aria-labelledby="routing".*?</section>', each.text, re.DOTALL)[0] for each in (past, again)]
+    assert tables[0] == tables[1]
+    assert routing.notes
+    assert all(note in words(past) for note in routing.notes)
+
+
+def test_every_answer_links_to_its_precedents_and_gives_the_command_lines_figures(client, jobs):
+    asked = ("Dripping pipe under the sink", {"trade": "plumbing", "rooms": 1})
+    calibration, routing = jobs.calibrate(*asked), jobs.route(*asked)
+    for _ in range(4):
+        jobs.record_outcome(routing.precedents[0].case.id, True)
+    response = page(client, "query", problem=asked[0], **{"f.trade": "plumbing", "f.rooms": "1"})
+    unfolded = re.sub(r"<details.*?</details>", "", response.text, flags=re.DOTALL)
+    for start, ids in (
+        ("Estimated cost", calibration.stats["cost"].precedents),
+        ("Route to", routing.options[0].precedents),
+    ):
+        section = unfolded[unfolded.index(start) :].partition("</section>")[0]
+        assert ids
+        assert all(f"id={case_id}" in section for case_id in ids[:5])
+    assert re.search(r"Estimated days \d+ similar cases 1 80%", words(response))
+    assert "Estimated area_m2" in words(response)
+    assert "Estimated rooms" not in words(response)
+    assert "asked plumbing · case has plumbing" in words(response)
+    assert "The latest 3 of 5 outcomes" in words(response)
+
+
+def test_a_past_decision_shows_its_answer_and_marks_what_has_changed(client, jobs):
+    calibration = jobs.calibrate("Dripping pipe")
+    jobs.signals()
+    retired, rewritten, judged = (match.case.id for match in calibration.precedents[:3])
+    jobs.retire(retired)
+    jobs.retain(Case(id=rewritten, problem="Rewritten"))
+    jobs.record_outcome(judged, False)
+    shown = words(page(client, "decision", id=calibration.id))
+    assert f"Estimated cost {calibration.stats['cost'].count} similar cases" in shown
+    assert [shown.count(f"{change} since") for change in ("retired", "rewritten", "outcomes changed")] == [1, 1, 1]
+
+
+def test_the_grid_never_hides_a_rows_best_agent_and_can_show_all(client, lore):
+    agents = [f"agent-{number:02}" for number in range(24)]
+    outcomes = [{"agent": agent, "success": agent == agents[-1]} for agent in agents]
+    lore.casebook("jobs").retain_many(
+        {"id": str(n), "features": {"trade": "a"}, "outcomes": outcomes} for n in range(3)
+    )
+    few = page(client, "agents")
+    assert agents[-1] in words(few)
+    assert "12 of 24 agents" in words(few)
+    assert re.findall(r"agent-\d\d", client.get(link(few, "Show all 24")).text) == agents
+
+
+def test_keeping_clears_a_signal_without_hiding_the_case_and_counts_follow_at_any_size(client, jobs, monkeypatch):
+    monkeypatch.setattr(background, "LARGE_CASEBOOK", 10)
+    kept = form_for(page(client, "queue"), "keep", 4)(client)
+    assert kept.text.index('id="done"') > kept.text.index("id=j04")
+    assert "Never found 59 Kept 1" in words(kept)
+    assert jobs.get("j05").status == "active"
+    assert "Never found 58 Kept 1" in words(form_for(kept, "retire")(client))
+    assert "Never found 59" in words(form_for(kept, "unkeep")(client))
+    jobs.retire("j60")
+    client.get(link(kept, "Work it out again"))
+    assert "Never found 58" in words(page(client, "queue"))
+
+
+@pytest.mark.parametrize("status", ["active", "retired"])
+def test_search_finds_parts_of_words_and_ids_by_one_rule_and_counts_them(client, jobs, status):
+    for entry in jobs.scan() if status == "retired" else ():
+        jobs.retire(entry.case.id)
+    assert listed(client, page(client, "cases", q="J10", status=status)) == ["j10"]
+    assert f"10 {status} cases found" in words(page(client, "cases", q="j1", status=status))
+    thermo = [
+        entry.case.id for entry in jobs.scan() if "thermo" in f"{entry.case.problem}{entry.case.solution}".lower()
+    ]
+    assert sorted(listed(client, page(client, "cases", q="thermo", status=status))) == thermo != []
+
+
+def test_a_note_has_its_title_path_and_markdown_and_nothing_active(client, lore, notes):
+    body = (
+        "## Fix\n\nUse **WAL**. <script>alert(1)</script> [a](javascript:alert(1)) ![b](https://example.invalid/b.png)"
+    )
+    (notes / "sqlite" / "wal.md").write_text(f"---\ntitle: Slow writes\ntags: [disk]\n---\n{body}\n\n|a|\n|-:|\n|1|\n")
+    garden = Garden(notes, lore, name="notes", all_notes=True)
+    garden.sync()
+    [case_id] = listed(client, page(client, "cases", "notes", q="slow writes"))
+    response = page(client, "case", "notes", id=case_id)
+    for expected in ("<h1>Slow writes</h1>", "<h3>Fix</h3>", "<strong>WAL</strong>", "sqlite/wal.md", "<td>1</td>"):
+        assert expected in response.text
+    assert not re.search('<script|href="javascript|example.invalid/b.png" alt|style=|_garden|_edition', response.text)
+
+
+def test_signing_in_again_comes_back_to_the_form_as_it_was_typed(client, lore, jobs):
+    token, _ = sign_in(client, lore)
+    send = form_for(page(client, "case", id="j01"), "outcome")
+    tokens.revoke(lore._store, token.id)
+    asked = send(client, success="no", note="Leaked again")
+    back = client.get(sign_in(client, lore, back=asked.url.params["back"])[1].headers["location"])
+    assert 'value="Leaked again"' in back.text
+    assert '<option value="no" selected>' in back.text
+    assert len(jobs.get("j01").outcomes) == 1
+
+
+def test_messages_name_fields_by_their_labels(client, jobs):
+    assert '"Replaced by"' in words(post(client, "supersede", "j01", new=" "))
+    assert '"As of" must be' in words(page(client, "query", problem="leak", as_of="soon"))
+    shown = words(page(client, "query", problem="leak", as_of="1990-01-01", field="rooms", op="gt", value="1"))
+    assert "filter and as-of time left no case" in shown
+
+
+def test_the_overview_has_trends_a_verdict_savings_and_lessons_that_lead_to_runs(client, jobs):
+    jobs.retain_many(caselore.files.read(JOBS.with_name("runs.jsonl")))
+    jobs.retain({"id": "copy", "problem": "Leak", "meta": {"reused_from": "j01", "saved": {"tokens": 700}}})
+    while (response := page(client, "overview")).headers.get("refresh"):
+        assert "The verdict will appear here" in words(response)
+    evaluation = jobs.evaluate("calibrate", "cost")
+    for expected in (
+        "Success by",
+        "Mean cost by",
+        evaluation.verdict,
+        evaluation.baseline,
+        "1 of 66 cases",
+        "tokens 700",
+    ):
+        assert expected in words(response)
+    assert listed(client, client.get(link(response, "See these runs"))) == ["copy"]
+    assert sorted(listed(client, client.get(link(response, "Find its runs")))) == ["invoices", "orders"]
+    run = words(page(client, "case", id="signup"))
+    assert "This repo uses pnpm. Run the script with pnpm. Fixed by step 3" in run
+    assert "pnpm test succeeded fixes step 1" in run

@@ -1,11 +1,18 @@
 """The console in Chromium."""
 
 import shutil
+import ssl
+import subprocess
+import threading
+from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
 import pytest
 
 import caselore
+from caselore.http.console import background, queries
 from caselore.retain import tokens
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
@@ -54,13 +61,15 @@ def test_every_page_keeps_markup_as_text_names_its_controls_and_fits_the_screen(
     outcome = {"agent": long, "success": True, "results": {f"r{MARKUP}": 3}, "note": long, "key": MARKUP}
     content = {"problem": long, "features": {MARKUP: long}, "meta": {MARKUP: long}, "solution": {MARKUP: long}}
     for case_id in (long, "other"):
-        plan = [{"action": long, "agent": long}]
+        plan = [{"action": long, "agent": long, "params": {"command": long}, "error": long}]
         book.retain({"id": case_id, **content, "plan": plan, "created_at": "2020-01-01"}, [outcome])
     book.record_feedback(long, False, context=long, note=long, source=long)
     book.cite(long, long, by=long)
     decision = book.route(long, {MARKUP: long}).id
     asked = {"book": MARKUP, "problem": long, "field": MARKUP, "op": "eq", "value": long}
-    addresses = [f"/{name}?{urlencode(asked)}" for name in ("cases", "query", "agents", "queue", "decisions")]
+    addresses = [
+        f"/{name}?{urlencode(asked)}" for name in ("overview", "cases", "query", "agents", "queue", "decisions")
+    ]
     for name, id in (("case", long), ("decision", decision)):
         addresses.append(f"/{name}?{urlencode({'book': MARKUP, 'id': id})}")
 
@@ -132,3 +141,101 @@ def test_signing_in_returns_to_the_page_and_signing_out_ends_it(page, lore):
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
     assert page.context.cookies() == []
+
+
+def test_a_double_click_records_one_outcome(page, lore):
+    book = lore.casebook("jobs")
+    book.retain({"id": "j1", "problem": "Leak"}, [{"agent": "acme"}])
+    page.goto("/console/case?book=jobs&id=j1")
+    page.locator("summary", has_text="Record an outcome").click()
+    page.get_by_role("button", name="Record outcome").dblclick()
+    expect(page.get_by_role("status")).to_be_visible()
+    assert [outcome.success for outcome in book.get("j1").outcomes] == [None, True]
+
+
+def test_an_action_far_down_the_queue_comes_back_to_its_place(page, lore):
+    lore.casebook("jobs").retain_many(
+        {"id": f"j{n:02}", "problem": f"job{n}", "created_at": "2020-01-01"} for n in range(25)
+    )
+    page.goto("/console/queue?book=jobs")
+    page.get_by_role("button", name="Keep j19").click()
+    page.wait_for_url("**#done")
+    expect(page.get_by_role("button", name="Undo")).to_be_in_viewport()
+    expect(page.get_by_role("button", name="Keep j20")).to_be_in_viewport()
+
+
+def test_many_features_stay_folded_and_no_column_is_lost_on_a_phone(page, lore):
+    book = lore.casebook("jobs")
+    outcomes = [{"agent": "a-model-with-a-very-long-name-2025-01-01", "success": True}]
+    book.retain_many(
+        {"id": f"j{n}", "features": {f"f{k}": n + k for k in range(115)}, "outcomes": outcomes} for n in range(5)
+    )
+    page.goto("/console/query?book=jobs&like=j1")
+    assert page.get_by_role("button", name="Run query").bounding_box()["y"] < 900
+    assert page.evaluate("document.documentElement.scrollHeight") < 3500
+    page.set_viewport_size({"width": 360, "height": 800})
+    (column := page.get_by_role("columnheader", name="Overall")).scroll_into_view_if_needed()
+    expect(column).to_be_in_viewport()
+
+
+def test_a_slow_query_says_so_until_its_answer_comes(page, lore, monkeypatch):
+    lore.casebook("jobs").retain({"id": "j1", "problem": "Leak"})
+    release, answer = threading.Event(), queries._answer
+    monkeypatch.setattr(background, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(queries, "_answer", lambda *arguments: release.wait(30) and answer(*arguments))
+    page.goto("/console/query?book=jobs&problem=Leak", wait_until="commit")
+    expect(page.get_by_text("Working on your query")).to_be_visible()
+    release.set()
+    expect(page.get_by_role("heading", name="Similar cases")).to_be_visible()
+    expect(page.get_by_text("Working on your query")).to_be_hidden()
+
+
+@pytest.fixture
+def tls_proxy(api, tmp_path):
+    """The address of a proxy that ends TLS. Like a bare nginx, it rewrites Host and says nothing of the scheme."""
+    if shutil.which("openssl") is None:
+        pytest.skip("needs openssl on PATH")
+    pem = str(tmp_path / "proxy.pem")
+    options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost"
+    subprocess.run(["openssl", *options.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            upstream = HTTPConnection(api.base_url.host, api.base_url.port)
+            headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
+            upstream.request(
+                self.command, self.path, self.rfile.read(int(self.headers.get("content-length", 0))), headers
+            )
+            with closing(upstream), upstream.getresponse() as reply:
+                self.send_response_only(reply.status)
+                for name, value in reply.getheaders():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(reply.read())
+
+        do_POST = do_GET
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        proxy.socket = context.wrap_socket(proxy.socket, server_side=True, do_handshake_on_connect=False)
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        yield f"https://127.0.0.1:{proxy.server_port}"
+        proxy.shutdown()
+
+
+def test_signing_in_and_changing_a_case_work_behind_a_tls_proxy(browser, tls_proxy, lore):
+    book = lore.casebook("jobs")
+    book.retain({"id": "j1", "problem": "Leak"})
+    _, text = tokens.create(lore._store, "default", may_write=True)
+    with browser.new_context(ignore_https_errors=True) as context:
+        page = context.new_page()
+        page.goto(f"{tls_proxy}/console/case?book=jobs&id=j1")
+        page.get_by_label("Token").fill(text)
+        page.keyboard.press("Enter")
+        page.locator("summary", has_text="Retire").click()
+        page.get_by_role("button", name="Retire case").click()
+        expect(page.get_by_role("button", name="Undo")).to_be_visible()
+        assert page.url.startswith(tls_proxy)
+        assert [cookie["secure"] for cookie in context.cookies()] == [True]
+    assert book.get("j1").status == "retired"

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import reduce
 
@@ -153,7 +152,6 @@ def test_explain_shows_a_retrieval_as_it_was_decided(book, lore, location, as_of
     book.record_outcome("a", False, key="k")
     book.record_feedback("a", True, at="2021-01-01")
     book.retire("b")
-    retrieval = replace(retrieval, notes=())
     assert book.explain(retrieval.id) == retrieval
     lore.close()
     with caselore.open(location) as reopened:

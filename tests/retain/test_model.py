@@ -5,7 +5,6 @@ CASELORE_TEST_SEQUENCES is how many sequences are tried on each store.
 
 import os
 from copy import deepcopy
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
 
@@ -259,7 +258,7 @@ class Machine(RuleBasedStateMachine):
             (case := self.model.cases[match.case.id]).check(match, self.model.prior)
             assert match.similarity == pytest.approx(self.model.similarity(asked, case))
             case.found += 1
-        self.decided.append(replace(found, notes=()))
+        self.decided.append(found)
 
     @with_cases
     @rule(pick=picks, word=words)

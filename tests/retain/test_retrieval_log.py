@@ -49,7 +49,7 @@ def test_a_routing_among_many_agents_is_small_and_is_explained_exactly(memory):
         ]
         book.retain({"id": f"issue-{number}", "problem": f"w{number % 5} w{number % 3}"}, outcomes)
     routing = book.route("w1 w2", costs={"cost": 0.1})
-    assert book.explain(routing.id).to_dict() == routing.to_dict() | {"notes": []}
+    assert book.explain(routing.id).to_dict() == routing.to_dict()
     assert len(stored(book, "retrievals", "answer")[0]) < 3000
 
 

@@ -132,4 +132,4 @@ def test_a_case_that_keeps_misleading_sinks(memory):
 
 
 def test_brief_says_when_a_filter_left_nothing(jobs):
-    assert "where left no case" in jobs.brief("leak under the sink", where={"meta.team": "none"})
+    assert "filter left no case" in jobs.brief("leak under the sink", where={"meta.team": "none"})

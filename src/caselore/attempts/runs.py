@@ -298,7 +298,8 @@ def apply_late_verdict(report: Outcome, read_outcomes: Callable[[], Iterable[Out
             )
     if not matching:
         return report
-    run = matching[-1]
+    # A run that awaits its verdict comes before one that has had it.
+    run = next((run for run in reversed(matching) if run.success is None), matching[-1])
     success = run.success if report.success is None else report.success
     return replace(
         report,

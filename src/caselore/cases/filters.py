@@ -16,8 +16,8 @@ from caselore.cases.validation import is_number, token
 
 TRACK_RECORD = ("confidence", "outcome_count", "usefulness", "feedback_count")
 ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
-LIST_OPERATORS = ("in", "any", "all")
-_OPERATORS = ("eq", "ne", "in", *ORDERINGS, "any", "all")
+LIST_OPERATORS = ("in", "nin", "any", "all")
+_OPERATORS = ("eq", "ne", "in", "nin", *ORDERINGS, "any", "all")
 _BUILT_IN = ("id", "created_at", "status", *TRACK_RECORD)
 
 
@@ -59,7 +59,7 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True)
 class Condition:
-    """One test of one field. `operands` has one value, or several for "in", "any" and "all"."""
+    """One test of one field. `operands` has one value, or several for "in", "any", "all" and a "ne" from "nin"."""
 
     field: Field
     operator: str
@@ -142,7 +142,7 @@ def _condition(target: Field, kind: Any, operand: Any) -> Condition:
     is_bound = operand is not None and (target.kind == "number" or is_number(operand) or type(operand) is str)
     if kind in ORDERINGS and (target.kind == "set" or not is_bound):
         raise InputError(f"{quote(kind)} compares one number, time or text with another, not with {quote(operand)}.")
-    return Condition(target, kind, tuple(_operand(target, value) for value in operands))
+    return Condition(target, "ne" if kind == "nin" else kind, tuple(_operand(target, value) for value in operands))
 
 
 def _operand(target: Field, value: Any) -> Any:

@@ -35,6 +35,8 @@ INDEX_STEMS = ("index", "_index")
 _ORDER_PREFIX = re.compile(r"^(?:\d{4}-\d\d?-\d\d?|\d{1,3})[-_. ]+(?=[^\W\d])")
 _WORD = re.compile(r"[^\W_]+[+#]*")
 _MAX_TAG_DEPTH = 10
+# The keys of a note's meta that are not from its front matter.
+NOTE_KEYS = ("_garden", "_edition")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -198,7 +200,7 @@ def _filter_tags(tags: Iterable[str]) -> set[str]:
 def to_entry(stored: Entry, record: FileRecord | None) -> GardenEntry:
     """The note that a stored case was made from, given the record of its file."""
     case = stored.case
-    front_matter = {key: value for key, value in case.meta.items() if key not in ("_garden", "_edition")}
+    front_matter = {key: value for key, value in case.meta.items() if key not in NOTE_KEYS}
     body = body_of(case)
     references = dict.fromkeys([*as_list(front_matter.get("see_also")), *_references_in(body)])
     return GardenEntry(

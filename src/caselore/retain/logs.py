@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from caselore.cases import interchange, validation
 from caselore.cases.confidence import effective_window, moving_average
-from caselore.cases.errors import NotFoundError, did_you_mean, quote
+from caselore.cases.errors import InputError, NotFoundError, did_you_mean, quote
 from caselore.cases.records import Citation, Feedback, Outcome, unchecked_record
 from caselore.cases.times import FOREVER, from_micros, to_micros
 from caselore.retain.books import Session
@@ -142,16 +142,40 @@ def append_feedback(
         asked, new = feedback.context, to_line(replace(feedback, context=None), new.key)
     if append(session, FEEDBACK, slot, new, default_at, arrived=arrived):
         ((current,),) = session.rows("SELECT revision FROM cases WHERE book = ? AND slot = ?", slot)
-        session.change(
-            "UPDATE feedback SET revision = ?, retrieval = ?, asked = ? WHERE book = ? AND seq = ? AND line = ?",
-            *(min(feedback.revision or current, current), feedback.retrieval, asked and asked.encode()),
-            *(session.book, session.seq, session.lines - 1),
-        )
+        revision = min(feedback.revision or current, current)
+        _describe_feedback(session, revision, feedback.retrieval, asked.encode() if asked else None)
 
 
-def retract(session: Session, case_id: str, key: str) -> None:
+def _describe_feedback(session: Session, revision: int, retrieval: str | None, asked: bytes | None) -> None:
+    """Say what the feedback that was just appended is about."""
+    session.change(
+        "UPDATE feedback SET revision = ?, retrieval = ?, asked = ? WHERE book = ? AND seq = ? AND line = ?",
+        *(revision, retrieval, asked, session.book, session.seq, session.lines - 1),
+    )
+
+
+def named_log(name: str) -> Log:
+    """The log that a caller means by "outcomes" or "feedback"."""
+    by_name = {log.table: log for log in (OUTCOMES, FEEDBACK)}
+    if validation.text(name, "log") not in by_name:
+        raise InputError(f"There is no log {quote(name)}. {did_you_mean(name, by_name)}")
+    return by_name[name]
+
+
+def restore(session: Session, case_id: str, key: str, log: Log) -> None:
+    """Bring back the line that was last retracted under a key. If the key is in force, nothing changes."""
+    slot, extra = session.slot(case_id), ", revision, retrieval, asked" if log is FEEDBACK else ""
+    sql = f"SELECT until, at, value, body{extra} FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
+    if (last := first_row(session.rows(f"{sql} ORDER BY line DESC LIMIT 1", slot, key))) is None:
+        raise NotFoundError(f"Case {quote(case_id)} has nothing with key {quote(key)} to bring back.")
+    until, at, value, body, *about = last
+    if until != FOREVER and append(session, log, slot, Line(key, at, value, body), at) and about:
+        _describe_feedback(session, *about)
+
+
+def retract(session: Session, case_id: str, key: str, only: Log | None = None) -> None:
     slot, known = session.slot(case_id), False
-    for log in (OUTCOMES, FEEDBACK):
+    for log in (only,) if only else (OUTCOMES, FEEDBACK):
         rows = session.rows(f"SELECT until, value FROM {log.table} WHERE book = ? AND slot = ? AND key = ?", slot, key)
         known = known or bool(rows)
         for until, value in rows:

@@ -57,6 +57,8 @@ def to_decision(view: View, answer: Any, rows: Array) -> Decision:
     decided: dict[str, Any] = {ROUTING: to_log(answer)} if kind == ROUTING else {}
     if kind in _ANSWER_TYPES:
         decided[CONTENT] = validation.encode_json(replace(answer, precedents=()).to_dict()).decode()
+    elif answer.notes:
+        decided[CONTENT] = validation.encode_json({"notes": answer.notes}).decode()
     return to_bare_decision(view, kind, rows, answer.matches if kind == RETRIEVAL else answer.precedents, **decided)
 
 

@@ -70,7 +70,7 @@ def spelling_hint(name: str, known: Iterable[str]) -> str:
 
 def filter_hint(view: View) -> str:
     """A sentence to append when there is nothing to go by, if the query itself left cases out."""
-    causes = [name for name in ("where", "as_of") if name in view.query.asked]
+    causes = [words for name, words in (("where", "filter"), ("as_of", "as-of time")) if name in view.query.asked]
     if not causes or not (view.index.population.live.data & ~view.visible).any():
         return ""
     left = f"only {count:,} of the cases" if (count := np.count_nonzero(view.visible)) else "no case"

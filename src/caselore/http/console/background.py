@@ -1,13 +1,15 @@
-"""Running work that reads a whole casebook on a background thread, so that a page never waits long for it."""
+"""Running slow work on a background thread, so that a page either comes quickly or says that it is coming."""
 
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
+
+from starlette.responses import Response, StreamingResponse
 
 from caselore import Casebook
 
@@ -22,6 +24,12 @@ _WAIT_SECONDS = 0.5
 _CACHE_SECONDS = 300
 _MAX_CACHED_REPORTS = 16
 _MAX_THREADS = 2
+# How often a page that waits for a report loads itself again.
+_RELOAD_SECONDS = 2
+# How long a query may take before its page says that it is under way.
+_PATIENCE_SECONDS = 1.0
+# The topic of the reports that list cases. A change to a case makes them out of date.
+SCAN_TOPIC = "scanned cases"
 
 
 class PendingError(Exception):
@@ -45,17 +53,18 @@ class _Cached(NamedTuple):
 
 
 _jobs: WeakKeyDictionary[Casebook, dict[Key, Future[_Cached]]] = WeakKeyDictionary()
+_changed: WeakKeyDictionary[Casebook, dict[str, float]] = WeakKeyDictionary()
 _jobs_lock = threading.Lock()
 _free_threads = threading.BoundedSemaphore(_MAX_THREADS)
 
 
-def compute(book: Casebook, key: Key, work: Callable[[], T]) -> Report[T]:
-    """The result of `work`, which for a large casebook runs in the background and is cached under `key`.
+def compute(book: Casebook, key: Key, work: Callable[[], T], *, always: bool = False) -> Report[T]:
+    """The result of `work`, which for a large casebook, or `always`, runs in the background and is cached under `key`.
 
     Raises:
         PendingError: The work is still running, or waiting for a thread. Ask again later.
     """
-    if len(book) < LARGE_CASEBOOK:
+    if len(book) < LARGE_CASEBOOK and not always:
         return Report(work())
     with _jobs_lock:
         jobs = _jobs.setdefault(book, {})
@@ -78,12 +87,61 @@ def compute(book: Casebook, key: Key, work: Callable[[], T]) -> Report[T]:
     return job.result().report
 
 
-def invalidate(book: Casebook, topic: str) -> None:
-    """Drop a casebook's reports whose keys start with `topic`."""
+def reloading(response: Response) -> Response:
+    """A page that loads itself again shortly, to look for a report."""
+    response.headers["Refresh"] = str(_RELOAD_SECONDS)
+    return response
+
+
+def with_progress(make_page: Callable[[], Response], notice: Callable[[], Response]) -> Response:
+    """The page, if it is made quickly. Otherwise the `notice` is sent at once, and the page's body follows it.
+
+    `make_page` should show its own errors, since by then the status may have been sent.
+    """
+    page = Future[Response]()
+
+    def run() -> None:
+        try:
+            page.set_result(make_page())
+        except Exception as error:
+            page.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    if wait([page], _PATIENCE_SECONDS).done:
+        return page.result()
+    start = notice()
+
+    def parts() -> Iterator[bytes]:
+        yield bytes(start.body)
+        yield bytes(page.result().body).partition(b"<body>")[2]
+
+    headers = {name: value for name, value in start.headers.items() if name != "content-length"}
+    # The last header asks a proxy not to hold the notice back.
+    return StreamingResponse(parts(), headers=headers | {"X-Accel-Buffering": "no"})
+
+
+def invalidate(book: Casebook, topic: str | None = None) -> None:
+    """Drop a casebook's finished reports, or all those whose keys start with `topic`."""
     with _jobs_lock:
         jobs = _jobs.get(book, {})
-        for key in [key for key in jobs if key[0] == topic]:
+        for key in [key for key, job in jobs.items() if (key[0] == topic if topic else job.done())]:
             del jobs[key]
+
+
+def note_change(book: Casebook, case_id: str) -> None:
+    """Say that a case has been changed, which the reports that are kept may not know."""
+    invalidate(book, SCAN_TOPIC)
+    with _jobs_lock:
+        # Twice as long as a report is kept, since one that was under way may also have missed it.
+        now = time.monotonic()
+        recent = {changed: until for changed, until in _changed.get(book, {}).items() if until > now}
+        _changed[book] = recent | {case_id: now + 2 * _CACHE_SECONDS}
+
+
+def changed_cases(book: Casebook) -> set[str]:
+    """The ids of the cases that this server's console has changed lately."""
+    with _jobs_lock:
+        return set(_changed.get(book, ()))
 
 
 def _has_expired(job: Future[_Cached]) -> bool:

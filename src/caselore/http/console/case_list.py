@@ -1,22 +1,23 @@
 """The list of casebooks, and a casebook's list of cases with its search, filters and paging."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from starlette.responses import Response
 
-from caselore import Casebook, Entry, InputError, NotFoundError
+from caselore import Casebook, Entry, InputError, NotFoundError, Text, admin
+from caselore.cases.format import format_value
+from caselore.cases.interchange import ACTIVE
 from caselore.cases.parser import Parser
-from caselore.http.console import background, forms
+from caselore.http.console import background, forms, notes
 from caselore.http.console.pages import PAGE_SIZE, Visit
 
-# The topic of the background reports that list cases. A change to a case makes them out of date.
-SCAN_TOPIC = "scanned cases"
-_MAX_SEARCH_RESULTS = 1000
-# A scan collects ids in steps of this many, so that one report serves many pages.
-_SCAN_STEP = 1000
+# A word's stem is looked for too, if it has this many letters.
+_MIN_STEM_CHARS = 3
+_MAX_SEARCH_WORDS = 50
+_PUNCTUATION = '.,;:!?"()'
 
 
 def casebooks_page(visit: Visit) -> Response:
@@ -25,19 +26,17 @@ def casebooks_page(visit: Visit) -> Response:
 
 def cases_page(visit: Visit) -> Response:
     book = visit.book
-    search, status = visit.params.get("q", "").strip(), visit.params.get("status") or "active"
-    parser = Parser(book) if status == "active" else forms.parser_with_hidden_cases(book)
-    filters = forms.read_filters(visit.params, parser)
+    search, status = visit.params.get("q", "").strip(), visit.params.get("status") or ACTIVE
+    parser = Parser(book) if status == ACTIVE else forms.parser_with_hidden_cases(book)
+    filters = forms.read_filters(visit.params)
     try:
-        where = forms.parse_filters(filters, parser)
-        if status == "active" and search:
-            listing = _list_by_search(visit, search, where)
-        elif status == "active" and not book.retrieve(k=1, track=False).approximate:
+        where = forms.parse_filters(filters, book.schema, parser)
+        if status == ACTIVE and not search and not book.retrieve(k=1, track=False).approximate:
             listing = _list_newest(visit, where)
         else:
             listing = _list_by_scan(visit, status, search, where)
     except InputError as error:
-        listing = {"code": 422, "error": str(error), "order": ""}
+        listing = {"code": 422, "error": forms.explain(error)}
     form: dict[str, Any] = {"search": search, "status": status, "filters": filters, "fields": forms.filter_fields(book)}
     return visit.render("cases", total=len(book), **form, **listing)
 
@@ -69,39 +68,66 @@ def _list_newest(visit: Visit, where: dict[str, Any]) -> dict[str, Any]:
         "entries": entries[:PAGE_SIZE],
         "first_url": last_id and visit.current_url(after=None, at=None),
         "next_url": next_url,
+        "n_found": admin.count(visit.book, where),
         "order": "The newest come first.",
     }
 
 
-def _list_by_search(visit: Visit, search: str, where: dict[str, Any]) -> dict[str, Any]:
-    """A page of the best matches for a text. A case with that very id comes first."""
+def _list_by_scan(visit: Visit, status: str, search: str, where: dict[str, Any]) -> dict[str, Any]:
+    """A page read from the store: for a search, for hidden cases, and in place of an index that would skip some."""
     book, start = visit.book, visit.offset()
     end = start + PAGE_SIZE
-    matches = book.retrieve(search, where=where, k=min(end + 1, _MAX_SEARCH_RESULTS), track=False).matches
-    entries: list[Entry] = [match for match in matches if match.similarity > 0 and match.case.id != search]
-    # Text that cannot be an id is still a search.
-    with suppress(InputError):
-        if search in book and book.retrieve(where=where | {"case.id": search}, track=False).matches:
-            entries.insert(0, book.get(search))
-    links = visit.page_links(start, has_more=len(entries) > end)
-    return {"entries": entries[start:end], "order": "The best matches come first.", **links}
-
-
-def _list_by_scan(visit: Visit, status: str, search: str, where: dict[str, Any]) -> dict[str, Any]:
-    """A page read from the store: for hidden cases, and in place of an approximate index, which would skip some."""
-    book, start, words = visit.book, visit.offset(), search.casefold().split()
-    end = start + PAGE_SIZE
     scan = book.scan(where | {"case.status": status})
-    limit = (start // _SCAN_STEP + 1) * _SCAN_STEP + PAGE_SIZE + 1
+    report = background.compute(
+        book, (background.SCAN_TOPIC, status, search, repr(where)), lambda: _search(scan, search)
+    )
+    ids, has_every_word = report.value
+    entries = [entry for entry in current_entries(book, ids[start:end]) if entry.status == status]
+    order = "The best matches come first." if search else "They come in the order stored."
+    if not has_every_word:
+        order = "No case has all of those words, so these are the ones that have the most."
+    links = visit.page_links(start, has_more=len(ids) > end)
+    return {"entries": entries, "n_found": len(ids), "report": report, "order": order, **links}
 
-    def has_words(entry: Entry) -> bool:
-        text = f"{entry.case.id} {entry.case.problem or ''}".casefold()
-        return all(word in text for word in words)
 
-    def matching_ids() -> list[str]:
-        return [str(entry.case.id) for entry in islice(filter(has_words, scan), limit)]
+def _search(entries: Iterable[Entry], search: str) -> tuple[list[str], bool]:
+    """The ids of the cases that have the most of the words, the best first, and whether that is all of the words.
 
-    report = background.compute(book, (SCAN_TOPIC, status, search, repr(where), limit), matching_ids)
-    entries = [entry for entry in current_entries(book, report.value[start:end]) if entry.status == status]
-    links = visit.page_links(start, has_more=len(report.value) > end)
-    return {"entries": entries, "report": report, "order": "They come in the order stored.", **links}
+    A word is found in any letter case and inside longer words. A match with the id counts most, and then the problem.
+    """
+    whole, words = search.casefold(), _spellings(search)
+    most, found = min(len(words), 1), []
+    for entry in entries:
+        case_id, text = str(entry.case.id), _searched_text(entry) if words else ""
+        if (count := _count_words(words, text)) < most:
+            continue
+        if count > most:
+            most, found = count, []
+        folded_id, title = case_id.casefold(), (notes.title(entry.case) or "").casefold()
+        rank = folded_id != whole, whole not in folded_id, whole not in title, -_count_words(words, title)
+        found.append((rank if words else (), case_id))
+    found.sort(key=itemgetter(0))
+    return [case_id for _, case_id in found], most == len(words)
+
+
+def _spellings(search: str) -> list[set[str]]:
+    """For each word of a search, itself and its stem, so that "creaking" finds "creaks"."""
+    words = [word.strip(_PUNCTUATION) or word for word in search.casefold().split()[:_MAX_SEARCH_WORDS]]
+    spellings = []
+    for word in dict.fromkeys(words):
+        # A stem may end in an i that stands for a y.
+        stems = {term.removesuffix("i") for term in Text.terms(word)} if word.isascii() and word.isalpha() else set()
+        spellings.append({word} | {stem for stem in stems if len(stem) >= _MIN_STEM_CHARS})
+    return spellings
+
+
+def _count_words(words: Sequence[set[str]], text: str) -> int:
+    return sum(any(spelling in text for spelling in spellings) for spellings in words)
+
+
+def _searched_text(entry: Entry) -> str:
+    case = entry.case
+    steps = (text for step in case.plan for text in (step.action, step.error))
+    outcomes = (text for outcome in entry.outcomes for text in (outcome.agent, outcome.note))
+    values = case.id, case.problem, case.solution, *case.features.values(), *steps, *outcomes
+    return "\n".join(map(format_value, values)).casefold()

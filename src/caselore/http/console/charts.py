@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import NamedTuple
 
 from caselore import Schema
@@ -50,6 +50,29 @@ class Timeline(NamedTuple):
     points: list[Point]
     first: str
     last: str
+
+
+class Period(NamedTuple):
+    """The mean of `n_outcomes` values in the period from `start`, and the address parameters that list its cases."""
+
+    start: date
+    mean: float
+    n_outcomes: int
+    params: Mapping[str, list[str]]
+
+
+def trend_points(periods: Sequence[Period], scale: Scale) -> list[Point]:
+    """A point for each period, placed by its date and its mean."""
+    first, days = periods[0].start, (periods[-1].start - periods[0].start).days
+    shares = [(period.start - first).days / days if days else 0.5 for period in periods]
+    return [
+        Point(_inside_margins(share), scale(period.mean), period.mean, str(period.start))
+        for share, period in zip(shares, periods, strict=True)
+    ]
+
+
+def _inside_margins(share: float) -> float:
+    return _TIMELINE_MARGIN + (1 - 2 * _TIMELINE_MARGIN) * share
 
 
 def svg_percent(share: float) -> str:
@@ -114,6 +137,5 @@ def timeline(log: Sequence[tuple[datetime | None, float | None]], schema: Schema
         share = (
             (at - first_time) / (last_time - first_time) if last_time > first_time else (index + 1) / (len(latest) + 1)
         )
-        x = _TIMELINE_MARGIN + (1 - 2 * _TIMELINE_MARGIN) * share
-        points.append(Point(x, level, verdict, at.date().isoformat()))
+        points.append(Point(_inside_margins(share), level, verdict, at.date().isoformat()))
     return Timeline(start, points, points[0].label, points[-1].label)

@@ -1,21 +1,30 @@
 """Reading the console's form fields as the values and filters that a casebook takes."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
 from caselore import Casebook, InputError, Number, Schema, admin
 from caselore.cases import validation
-from caselore.cases.errors import Message, did_you_mean, quote
+from caselore.cases.errors import Message, did_you_mean, quote, render
 from caselore.cases.filters import TRACK_RECORD
 from caselore.cases.parser import Parser, parse_value
+from caselore.garden.entries import NOTE_KEYS
 
 Form = Mapping[str, str]
 OPERATORS = {"eq": "is", "ne": "is not", "gte": "is at least", "lte": "is at most", "gt": "is over", "lt": "is under"}
 # The most entries in a list to choose from. Any other value can still be typed.
 MAX_CHOICES = 200
+_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# Pages show these to two decimals, so a figure that is typed as shown stands for all that round to it.
+_ROUNDED_FIELDS, _SHOWN_DECIMALS = ("confidence", "usefulness"), 2
+# The label of the field for each parameter that is not simply named after it.
+_LABELS = {"where": "Filter by", "k": "Matches", "costs": "Weight of", "feature": "Suggest a value of"}
 
 
 class Filter(NamedTuple):
@@ -46,12 +55,12 @@ def parser_with_hidden_cases(book: Casebook) -> Parser:
     return Parser(_WithHiddenCases(book))
 
 
-def read_filters(params: QueryParams, parser: Parser) -> list[Filter]:
-    """The filters in an address. A later one replaces one with the same field and operator, except on a set."""
+def read_filters(params: QueryParams) -> list[Filter]:
+    """The filters in an address. A later bound, such as "is over", replaces the same bound on the same field."""
     filters = {}
     for row in zip(*map(params.getlist, Filter._fields), strict=False):
         if (typed := Filter(*row)).value.strip():
-            filters[typed if parser.has_members(typed.field) else (typed.field, typed.op)] = typed
+            filters[typed if typed.op in ("eq", "ne") else (typed.field, typed.op)] = typed
     return list(filters.values())
 
 
@@ -64,24 +73,83 @@ def filter_fields(book: Casebook) -> list[tuple[str, str]]:
     """What a casebook can be filtered by, as the value and label of each option."""
     features = [name for name, feature in book.schema.features.items() if feature.traits.filterable]
     commonest_keys = list(book.values("case.meta"))[:MAX_CHOICES]
-    meta = [f"meta.{key}" for key in sorted(commonest_keys)]
+    meta = [f"meta.{key}" for key in sorted(commonest_keys) if key not in NOTE_KEYS]
     return [(name, name) for name in dict.fromkeys([*features, *meta, "created_at", *TRACK_RECORD])]
 
 
-def parse_filters(filters: Sequence[Filter], parser: Parser) -> dict[str, Any]:
-    """Typed filters as the `where` of a query."""
+def parse_filters(filters: Sequence[Filter], schema: Schema, parser: Parser) -> dict[str, Any]:
+    """Typed filters as the `where` of a query. All must hold, except that several "is" on one field offer a choice."""
     where: dict[str, dict[str, Any]] = {}
     for name, operator, text in filters:
         with _naming_field(name):
             value = parser.operand(name, operator, text.strip())
+            span = _span(name, text.strip(), value, schema)
         conditions = where.setdefault(name, {})
-        if not parser.has_members(name) or value is None:
-            conditions[operator] = value
-        elif operator == "eq":
+        if parser.has_members(name) and value is not None:
+            if operator != "eq":
+                raise InputError(f'{quote(name)} is a set. Use "is", for the cases that have these members.')
             conditions["all"] = [*conditions.get("all", ()), *value]
+        elif span is not None:
+            _add_span(conditions, name, operator, *span)
+        elif operator in ("eq", "ne"):
+            conditions.setdefault("in" if operator == "eq" else "nin", []).append(value)
         else:
-            raise InputError(f'{quote(name)} is a set. Use "is", for the cases that have these members.')
+            conditions[operator] = value
     return where
+
+
+def _span(name: str, text: str, value: Any, schema: Schema) -> tuple[Any, Any] | None:
+    """If a typed value stands for a range, as a day does: where that starts, and where the next one starts."""
+    feature = schema.features.get(name)
+    is_time = feature.traits.ordered and not feature.traits.numeric if feature else name == "created_at"
+    if is_time and _DAY.fullmatch(text):
+        try:
+            return text, str(date.fromisoformat(text) + timedelta(days=1))
+        except (ValueError, OverflowError):
+            raise InputError(f"There is no day {quote(text)}. Write it as year-month-day.") from None
+    if not feature and name in _ROUNDED_FIELDS and value is not None and value == round(value, _SHOWN_DECIMALS):
+        half = 0.5 * 10**-_SHOWN_DECIMALS
+        return value - half, value + half
+    return None
+
+
+def _add_span(conditions: dict[str, Any], name: str, operator: str, start: Any, end: Any) -> None:
+    if operator == "ne":
+        raise InputError(f'{quote(name)} cannot leave out one day or figure. Use "is under" or "is over".')
+    if operator not in OPERATORS:
+        raise InputError(f"There is no test {quote(operator)}. Choose one from the list.")
+    if (low := {"eq": start, "gte": start, "gt": end}.get(operator)) is not None:
+        conditions["gte"] = max(low, conditions.get("gte", low))
+    if (high := {"eq": end, "lte": end, "lt": start}.get(operator)) is not None:
+        conditions["lt"] = min(high, conditions.get("lt", high))
+
+
+def parse_name(text: str, label: str) -> str:
+    """An id or a name from the field with this label."""
+    if not text.strip() or "\0" in text:
+        raise InputError(f"Fill in {quote(label)} with plain text.")
+    return validation.name(text, quote(label))
+
+
+def parse_names(text: str, label: str) -> list[str]:
+    """Names between commas, or else as a JSON list, since a name may hold a comma."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(names := json.loads(text), list):
+            return [parse_name(str(name), label) for name in names]
+    return [parse_name(name.strip(), label) for name in text.split(",") if name.strip()]
+
+
+def format_names(names: Sequence[str]) -> str:
+    """Names as `parse_names` reads them."""
+    is_plain = all(name == name.strip() and not set(name) & set(",[") for name in names)
+    return ", ".join(names) if is_plain else json.dumps(list(names), ensure_ascii=False)
+
+
+def explain(error: Exception) -> str:
+    """An error's message, with each parameter that it names called by the label of its field."""
+    return render(
+        error, lambda argument: quote(_LABELS.get(argument.name) or argument.name.replace("_", " ").capitalize())
+    )
 
 
 def parse_features(form: Form, schema: Schema, parser: Parser) -> dict[str, Any]:

@@ -9,13 +9,14 @@ from starlette.responses import Response
 
 from caselore import Casebook, Feature, InputError, Schema
 from caselore.cases.errors import did_you_mean, quote
-from caselore.cases.format import format_value, pluralize
+from caselore.cases.format import format_value
 from caselore.cases.parser import members
 from caselore.http.console import background
 from caselore.http.console.forms import Filter
-from caselore.http.console.pages import Visit
+from caselore.http.console.pages import PAGE_SIZE, Visit
 
-_MAX_AGENTS, _MAX_ROWS = 12, 30
+# So many agents are shown unless all are asked for, or more than these lead a row.
+_FEW_AGENTS = 12
 # A cell with fewer outcomes than this is marked as thin, and cannot lead its row.
 _MIN_OUTCOMES = 3
 # A number with more distinct values than this is split into bands at its quartiles.
@@ -46,12 +47,15 @@ class Row:
     def count(self) -> int:
         return sum(cell.count for cell in self.cells.values())
 
-    @property
-    def leaders(self) -> list[str]:
-        """The agents with the highest mean, among those with enough outcomes. If they all tie, there are none."""
+    def extremes(self, *, lowest_too: bool = False) -> list[str]:
+        """The agents with the highest mean, among those with enough outcomes. If they all tie, there are none.
+
+        Of a result such as a cost, the lowest may be the best.
+        """
         means = {agent: cell.mean for agent, cell in self.cells.items() if cell.count >= _MIN_OUTCOMES}
-        best = max(means.values(), default=0)
-        return [agent for agent, mean in means.items() if mean == best > min(means.values())]
+        highest, lowest = max(means.values(), default=0), min(means.values(), default=0)
+        wanted = (highest, lowest) if lowest_too else (highest,)
+        return [agent for agent, mean in means.items() if highest > lowest and mean in wanted]
 
     def add(self, agent: str, amount: float) -> None:
         cell = self.cells.setdefault(agent, Cell())
@@ -60,11 +64,10 @@ class Row:
 
 
 class Grid(NamedTuple):
-    """The columns and rows to show. `left_out` counts in words those that did not fit."""
+    """A row for each kind of case, and one for all cases."""
 
-    agents: list[str]
     rows: list[Row]
-    left_out: str
+    overall: Row
 
 
 def agents_page(visit: Visit) -> Response:
@@ -74,15 +77,33 @@ def agents_page(visit: Visit) -> Response:
     for name, known, what in ((by, groupable, "category, set or number"), (result, list(book.results), "result")):
         if name and name not in known:
             raise InputError(f"There is no {what} {quote(name)}. {did_you_mean(name, known)}")
+    report, start = (
+        background.compute(book, ("grid", by, result), lambda: _build_grid(book, by, result)),
+        visit.offset(),
+    )
+    rows, overall = report.value
+    shown_rows = [*rows[start : start + PAGE_SIZE], overall]
     return visit.render(
         "agents",
-        report=background.compute(book, ("grid", by, result), lambda: _build_grid(book, by, result)),
+        report=report,
+        rows=shown_rows,
+        agents=sorted(overall.cells) if visit.params.get("all") else _main_agents(shown_rows, result),
+        n_agents=len(overall.cells),
+        **visit.page_links(start, has_more=len(rows) > start + PAGE_SIZE),
         kinds=[(name, name) for name in groupable],
         measures=[("", "Success rate"), *((name, f"Mean {name}") for name in book.results)],
         by=by,
         result=result,
         min_outcomes=_MIN_OUTCOMES,
     )
+
+
+def _main_agents(rows: list[Row], result: str) -> list[str]:
+    """The agents who lead any of these rows, and then the busiest, the most successful first among equals."""
+    cells = rows[-1].cells
+    leaders = {agent for row in rows for agent in row.extremes(lowest_too=bool(result))}
+    others = sorted(cells.keys() - leaders, key=lambda agent: (-cells[agent].count, -cells[agent].mean, agent))
+    return sorted([*leaders, *others[: max(_FEW_AGENTS - len(leaders), 0)]])
 
 
 def _groupable_features(schema: Schema) -> list[str]:
@@ -120,10 +141,7 @@ def _build_grid(book: Casebook, by: str, result: str) -> Grid:
             rows[key].add(agent, amount)
 
     keys = sorted(rows) if is_numeric else sorted(rows, key=lambda key: (-rows[key].count, rows[key].label))
-    agents = sorted(overall.cells, key=lambda agent: (-overall.cells[agent].count, agent))
-    excess = {"agent": len(agents) - _MAX_AGENTS, "kind": len(keys) - _MAX_ROWS}
-    left_out = " and ".join(pluralize(count, noun) for noun, count in excess.items() if count > 0)
-    return Grid(sorted(agents[:_MAX_AGENTS]), [*(rows[key] for key in keys[:_MAX_ROWS]), overall], left_out)
+    return Grid([rows[key] for key in keys], overall)
 
 
 def _quartile_edges(numbers: list[float]) -> list[float]:

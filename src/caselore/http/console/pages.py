@@ -1,10 +1,11 @@
 """A request for a console page, the addresses of pages, and rendering them from templates."""
 
+import hashlib
 import json
 import secrets
 import shlex
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -14,9 +15,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from caselore import Casebook, InputError, NotFoundError, admin
 from caselore.cases.errors import did_you_mean, quote
-from caselore.cases.format import abbreviate, format_number, format_value, pluralize
-from caselore.http import access
-from caselore.http.console import charts, forms
+from caselore.cases.failures import command_of, headline
+from caselore.cases.format import abbreviate, format_number, format_value, pluralize, round_to_interval
+from caselore.http import access, errors
+from caselore.http.console import charts, forms, notes
 from caselore.http.console.forms import Form
 
 ROOT = "/console"
@@ -32,8 +34,11 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
+# What an address says of the last action, and not of the page.
+_ONE_TIME_PARAMS = ("done", "retry", "typed", "refresh")
+_ERROR_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Unavailable"}
 _NO_VALUE = "–"
-_FILTERS: dict[str, Callable[..., str]] = {
+_FILTERS: dict[str, Callable[..., Any]] = {
     "text": format_value,
     "abbreviate": abbreviate,
     "number": lambda number: format_number(number) or _NO_VALUE,
@@ -41,6 +46,11 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "percent": lambda share: _NO_VALUE if share is None else f"{share:.0%}",
     "score": "{:.2f}".format,
     "pretty_json": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
+    "estimate": lambda stat: format_number(round_to_interval(stat.estimate, stat.low, stat.high)),
+    "title_text": notes.title,
+    "visible_features": notes.visible_features,
+    "command": lambda step: command_of({"params": step.params}),
+    "headline": headline,
     "shell_quote": shlex.quote,
     "tick_label": charts.tick_label,
     "svg_percent": charts.svg_percent,
@@ -53,6 +63,7 @@ _templates.globals |= {
     "filter_params": forms.filter_params,
     "nice_scale": charts.nice_scale,
     "dot_plot": charts.dot_plot,
+    "trend_points": charts.trend_points,
     "fresh_id": partial(secrets.token_hex, 8),
 }
 
@@ -91,6 +102,15 @@ class Visit:
                 raise NotFoundError(f"There is no casebook {quote(name)}. {did_you_mean(name, self.lore.casebooks())}")
         return self._book
 
+    @cached_property
+    def book_mark(self) -> str:
+        """Stands for the casebook itself, since one of another tenant may have the same name. Forms carry it."""
+        return digest(self.lore.tenant, admin.uid(self.book))
+
+    def is_same_casebook(self) -> bool:
+        """Whether the casebook is the one that the form or link was made for."""
+        return self.params.get("mark") in (None, self.book_mark)
+
     def required_param(self, name: str) -> str:
         if not (value := self.params.get(name)):
             raise InputError(f'The address lacks "{name}". The link that led here may have been cut short.')
@@ -102,7 +122,9 @@ class Visit:
 
     def current_url(self, **changes: Any) -> str:
         """This page's address, with other values for some parameters, and without the confirmation of a change."""
-        kept = {name: self.params.getlist(name) for name in self.params if name not in ("done", "changed")}
+        kept = {
+            name: self.params.getlist(name) for name in self.params if name.partition(".")[0] not in _ONE_TIME_PARAMS
+        }
         return page_url(self.request.url.path.removeprefix(ROOT).lstrip("/"), **kept | changes)
 
     def offset(self) -> int:
@@ -132,6 +154,18 @@ def render(template: str, code: int = 200, **context: Any) -> Response:
     """A response with the status `code`, from templates/`template`.html."""
     text = _templates.get_template(f"{template}.html").render({"url": page_url} | context)
     return HTMLResponse(text.encode(errors="replace"), code, HEADERS)
+
+
+def error_context(error: Exception) -> dict[str, Any]:
+    """The status and the template variables of the page that reports an error."""
+    status, message = errors.status_and_message(error)
+    message = forms.explain(error) if isinstance(error, InputError) and message == str(error) else message
+    return {"code": status, "title": _ERROR_TITLES.get(status, "That did not work"), "message": message}
+
+
+def digest(*values: object) -> str:
+    """A short name for these values, safe in an address."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 def redirect(url: str) -> Response:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from importlib.resources import files
-from typing import Any
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -11,17 +10,18 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from caselore.http import errors
-from caselore.http.console import background, case_list, curation, grid, login, queries
+from caselore.http.console import actions, background, case_list, case_page, curation, grid, login, overview, queries
 from caselore.http.console.forms import Form
-from caselore.http.console.pages import HEADERS, ROOT, Visit, page_url, redirect, render
+from caselore.http.console.pages import HEADERS, ROOT, Visit, error_context, redirect, render
 
 Handler = Callable[[Request, Form], Response]
 Page = Callable[[Visit], Response]
 
 _PAGES: dict[str, Page] = {
     "": case_list.casebooks_page,
+    "/overview": overview.overview_page,
     "/cases": case_list.cases_page,
-    "/case": curation.case_page,
+    "/case": case_page.case_page,
     "/queue": curation.queue_page,
     "/query": queries.query_page,
     "/decisions": queries.decisions_page,
@@ -29,10 +29,7 @@ _PAGES: dict[str, Page] = {
     "/agents": grid.agents_page,
 }
 _STATIC_FILES = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
-_ERROR_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Unavailable"}
 _MAX_FORM_FIELDS = 100
-# How often a page that waits for background work loads itself again.
-_REFRESH_SECONDS = 2
 
 
 def mount(app: Starlette) -> None:
@@ -44,7 +41,7 @@ def mount(app: Starlette) -> None:
         _route("POST", f"{ROOT}/sign-in", login.sign_in),
         _route("POST", f"{ROOT}/sign-out", login.sign_out),
         *(_route("GET", ROOT + path, _signed_in(page)) for path, page in _PAGES.items()),
-        *(_route("POST", f"{ROOT}/{action}", _signed_in(curation.post_action)) for action in curation.ACTIONS),
+        *(_route("POST", f"{ROOT}/{action}", _signed_in(case_page.post_action)) for action in actions.ACTIONS),
         _route("GET", ROOT + "/{unknown:path}", _signed_in(_not_found_page)),
     ]
 
@@ -57,36 +54,27 @@ def _route(method: str, path: str, handler: Handler) -> Route:
             fields = await request.form(max_files=0, max_fields=_MAX_FORM_FIELDS) if method == "POST" else {}
             return await run_in_threadpool(handler, request, {name: str(text) for name, text in fields.items()})
         except Exception as error:
-            return render("notice", **_error_context(error))
+            return render("notice", **error_context(error))
 
     return Route(path, endpoint, methods=[method], include_in_schema=False)
 
 
 def _signed_in(page: Page) -> Handler:
-    """A handler that shows `page` to those who may see it, and sends anyone else to sign in."""
+    """A handler for those who are signed in, which shows what goes wrong as a page."""
 
-    def handler(request: Request, form: Form) -> Response:
+    def answer(visit: Visit) -> Response:
         try:
-            visit = Visit(request, form)
-        except errors.UnauthorizedError:
-            is_post = request.method == "POST"
-            back = request.query_params.get("back") if is_post else f"{request.url.path}?{request.url.query}"
-            return redirect(page_url("sign-in", back=back))
-        try:
+            if "refresh" in visit.params:
+                background.invalidate(visit.book)
+                return redirect(visit.current_url())
             return page(visit)
         except background.PendingError as pending:
-            response = visit.render("notice", 202, title="Working on it", message=str(pending), waiting=True)
-            response.headers["Refresh"] = str(_REFRESH_SECONDS)
-            return response
+            notice = visit.render("notice", 202, title="Working on it", message=str(pending), waiting=True)
+            return background.reloading(notice)
         except Exception as error:
-            return visit.render("notice", **_error_context(error))
+            return visit.render("notice", **error_context(error))
 
-    return handler
-
-
-def _error_context(error: Exception) -> dict[str, Any]:
-    status, message = errors.status_and_message(error)
-    return {"code": status, "title": _ERROR_TITLES.get(status, "That did not work"), "message": message}
+    return login.require_sign_in(answer)
 
 
 def _not_found_page(_: Visit) -> Response:

@@ -43,11 +43,12 @@ def agreed_params(view: View, evidence: Evidence, done: Actions, chosen: Actions
             steps = [step for step in body(case)["plan"] if step["action"] == name and not has_failed(step)]
             yield body(case).get("problem"), steps[min(turn, len(steps) - 1)].get("params", {})
 
-    good, turns, found = evidence.steps.take(~evidence.steps.failed), Counter(done), []
+    good, turns = evidence.steps.take(~evidence.steps.failed), Counter(done)
+    found: list[tuple[Params, list[str]]] = []
     for action in chosen:
         cases = np.unique(good.cases[good.actions == action])
         source = cases[evidence.is_voter[cases]][:1].tolist()
-        params = next((params for _, params in uses(source, action, turns[action])), {})
+        params: Params = next((params for _, params in uses(source, action, turns[action])), {})
         others = list(uses(cases[:_COMPARED_CASES].tolist(), action, turns[action])) if params else []
         kept = {name: value for name, value in params.items() if _is_agreed(name, value, others)}
         found.append((kept, [name for name in params if name not in kept]))

@@ -32,7 +32,7 @@ _MIN_SUPPORT_FOR_RATE = 0.05
 # How many outcomes on such cases that agent's record on other work is then worth.
 _OTHER_WORK_EVIDENCE = 3
 # Each further try multiplies the work of ordering, and nobody passes a problem on so often.
-_MAX_TRIES = 20
+MAX_TRIES = 20
 # A cost's name is taken for a slip within this many edits of a result's. Beyond, it is just a related name.
 _MAX_TYPO_EDITS = 2
 
@@ -86,6 +86,9 @@ class Routing(Value):
         notes: Where the evidence is thin.
         query: The query as it was asked.
         at: When it was asked.
+        candidates: The candidates that the caller named, or None.
+        tries: How many agents the caller allowed to try.
+        tried: The agents who had just failed at the work.
     """
 
     id: str
@@ -99,6 +102,9 @@ class Routing(Value):
     notes: tuple[str, ...]
     query: Mapping[str, Any]
     at: datetime
+    candidates: tuple[str, ...] | None = None
+    tries: int = 1
+    tried: tuple[str, ...] = ()
 
 
 def check_costs(costs: Any, results: Sequence[str]) -> dict[str, float]:
@@ -142,7 +148,7 @@ class Request(NamedTuple):
             costs,
             validation.boolean(explore, "explore"),
             None if seed is None else validation.integer(seed, "seed", 0, 2**63),
-            validation.integer(tries, "tries", 1, _MAX_TRIES),
+            validation.integer(tries, "tries", 1, MAX_TRIES),
             validation.names(tried, "An agent that has tried"),
         )
 
@@ -192,6 +198,9 @@ def route(view: View, request: Request) -> tuple[Routing, Array]:
         ),
         query=view.query.asked,
         at=from_micros(view.at),
+        candidates=None if request.candidates is None else tuple(request.candidates),
+        tries=request.tries,
+        tried=tuple(request.tried),
     )
     return routing, precedents.rows
 
@@ -290,6 +299,9 @@ def to_log(routing: Routing) -> dict[str, Any]:
         "probability": routing.probability,
         "options": [option.to_dict() for option in routing.options],
         "costs": dict(routing.costs),
+        "candidates": routing.candidates,
+        "tries": routing.tries,
+        "tried": routing.tried,
     }
 
 
@@ -305,7 +317,10 @@ def from_log(logged: Mapping[str, Any], retrieval: Retrieval) -> Routing:
         options=tuple(replace(Option(**option), precedents=tuple(option["precedents"])) for option in known),
         precedents=retrieval.matches,
         costs=logged["costs"],
-        notes=(),
+        notes=retrieval.notes,
         query=retrieval.query,
         at=retrieval.at,
+        candidates=None if logged.get("candidates") is None else tuple(logged["candidates"]),
+        tries=logged.get("tries", 1),
+        tried=tuple(logged.get("tried", ())),
     )
