@@ -305,3 +305,40 @@ def test_questions_tell_two_cases_apart_and_follow_the_text(memory):
     book.retain({"problem": "printer broken", "features": {"signs": ["light"], "wired": True}, "solution": "b"})
     book.retain({"problem": "network down", "features": {"signs": ["light"], "wired": False}, "solution": "c"})
     assert [(each.feature, each.answers) for each in book.questions("printer")] == [("signs", ("light", "noise"))]
+
+
+def test_a_request_is_found_after_a_long_template(memory):
+    template = " ".join(f"rule{number} applies" for number in range(150))
+    book = memory.casebook("answers")
+    book.retain_many(case | {"problem": f"{template} {case['problem']}"} for case in requests(60))
+    asked = list(requests(12, 1))
+    assert [book.suggest(f"{template} {case['problem']}").value for case in asked] == [
+        case["solution"] for case in asked
+    ]
+
+
+VALUES = {
+    "ordinal": (caselore.Ordinal(levels=["low", "mid", "high"]), "low", "high"),
+    "taxonomy": (caselore.Taxonomy(), "tools/saws", "food/fruit"),
+    "location": (caselore.Location(), [51.5, 0], [40.7, -74]),
+    "series": (caselore.Series(), [1, 2, 3], [9, 1, 9]),
+    "date": (caselore.Date(), "2020-01-01", "2026-01-01"),
+    "paths": (caselore.Paths(), ["a/b.py"], ["c/d.py"]),
+    "sequence": (caselore.Sequence(), ["a", "b"], ["c"]),
+    "vector": (caselore.Vector(), [1, 0], [0, 1]),
+    "text": (caselore.Text(), "no power", "smoke"),
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_every_feature_type_can_decide(memory, name):
+    feature, *values = VALUES[name]
+    book = memory.casebook("answers", caselore.Schema({name: feature, "side": caselore.Category()}))
+    book.retain_many(
+        {"id": str(n), "features": {name: values[n % 2], "side": n % 2}, "solution": n % 2} for n in range(8)
+    )
+    book.retain({"features": {"side": 2}, "solution": 2})
+    assert [book.suggest(features={name: value}).value for value in values] == [0, 1]
+    assert all(answer in values for question in book.questions(skip=["side"]) for answer in question.answers)
+    if name in ("ordinal", "taxonomy"):
+        assert book.suggest(features={"side": 1}, feature=name).value == values[1]

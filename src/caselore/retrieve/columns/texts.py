@@ -40,8 +40,8 @@ _DENSE_SPEEDUP = 150
 _MAX_DENSE_CELLS, _SPARSE_BATCH = 1 << 23, 1 << 20
 # A sum in single precision can be this far from 1 for the same text.
 _SINGLE_ROUNDING = 1e-5
-# How many of a text's terms are kept in order. The start of a long text nearly always says what it is about.
-OPENING_TERMS = 100
+# How many terms from each end of a text are kept in order. A request comes before its details, or after a template.
+END_TERMS = 50
 # A term's rows, its credit in each, and its weight in the query.
 _Credit = tuple[Array, Array, float]
 
@@ -120,9 +120,9 @@ class TextColumn(TokenColumn):
             GrowableArray(np.int32),
         )
         self.adds_length = GrowableArray(np.bool_)
-        # Each text's first terms in order, end to end, and a digest that texts of the same wording share.
-        self.openings, self.opening_bounds = GrowableArray(np.int32), GrowableArray(np.int64)
-        self.opening_bounds.extend([0])
+        # Each text's first and last terms in order, end to end, and a digest that texts of the same wording share.
+        self.excerpts, self.excerpt_bounds = GrowableArray(np.int32), GrowableArray(np.int64)
+        self.excerpt_bounds.extend([0])
         self.wordings = GrowableArray(np.int64)
 
     def extend(self, values: Sequence[Any]) -> None:
@@ -135,9 +135,10 @@ class TextColumn(TokenColumn):
         first, (codes, bounds) = len(self.sizes.data), self._encode(texts)
         terms = np.diff(bounds)
         self.sizes.extend(np.where(terms, self._add_postings(self.postings, first, codes, terms), -1))
-        is_opening = np.arange(len(codes)) - bounds[:-1].repeat(terms) < OPENING_TERMS
-        self.opening_bounds.extend(len(self.openings.data) + np.minimum(terms, OPENING_TERMS).cumsum())
-        self.openings.extend(codes[is_opening])
+        places = np.arange(len(codes)) - bounds[:-1].repeat(terms)
+        is_kept = (places < END_TERMS) | (places >= terms.repeat(terms) - END_TERMS)
+        self.excerpt_bounds.extend(len(self.excerpts.data) + np.minimum(terms, 2 * END_TERMS).cumsum())
+        self.excerpts.extend(codes[is_kept])
         self.wordings.extend([digest(tokenize.wording(text)) if text else 0 for text in texts])
         cuts = [(row, start) for row, count in enumerate(terms.tolist()) for start in tokenize.passage_starts(count)]
         if cuts:

@@ -8,6 +8,7 @@ only in ways that they have shown to be harmless.
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
@@ -127,6 +128,7 @@ def _unexpected_words(request: _Request, others: Sequence[_Request], counts: Cou
     return unexpected
 
 
+@lru_cache(20_000)
 def _normal_forms(token: str) -> tuple[str, ...]:
     if token in _FILLERS:
         return ()

@@ -132,7 +132,7 @@ def _answers(column: Column, rows: Array, weights: Array) -> _Answers | None:
     """None for a feature that cannot be asked about, such as a text or a vector."""
     if isinstance(column, NumberColumn):
         return _number_answers(column, rows, weights)
-    if isinstance(column, SetColumn):
+    if isinstance(column, SetColumn) and column.feature.traits.labels:
         return _member_answers(column, rows, weights)
     if not isinstance(column, PairwiseColumn) or column.feature.traits.long:
         return None

@@ -4,8 +4,6 @@ Search drops common words, but "how many", "not" and "off" carry the meaning of 
 compared by all their terms and by pairs of neighbouring terms, and by their embeddings where there are any.
 """
 
-from itertools import islice
-
 import numpy as np
 
 from caselore.cases import tokenize
@@ -14,7 +12,7 @@ from caselore.cases.features.text import saturation
 from caselore.retain.vectors import digest
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import EmbeddedTextColumn
-from caselore.retrieve.columns.texts import OPENING_TERMS, TextColumn
+from caselore.retrieve.columns.texts import END_TERMS, TextColumn
 
 # The share of the word kernel that goes to pairs of terms, and the share of the whole that goes to embeddings.
 _PAIR_SHARE, _EMBEDDING_SHARE = 0.35, 0.7
@@ -37,9 +35,10 @@ class QueryText:
 
     def __init__(self, column: TextColumn, text: str, eligible: Array) -> None:
         self.column, self.text = column, text
-        self._lengths, self._n_cases = np.diff(column.opening_bounds.data) * eligible, int(np.count_nonzero(eligible))
+        self._lengths, self._n_cases = np.diff(column.excerpt_bounds.data) * eligible, int(np.count_nonzero(eligible))
         self.wording = digest(tokenize.wording(text))
-        self._terms = list(islice(tokenize.terms_in_order(text), OPENING_TERMS))
+        self._terms = list(tokenize.terms_in_order(text))
+        del self._terms[END_TERMS:-END_TERMS]
         distinct = list(dict.fromkeys(self._terms))
         known = [code for code in map(column.vocabulary.code, distinct) if code is not None]
         terms, rows, _ = column.postings.of_each(np.array(known, np.int64))
@@ -81,7 +80,7 @@ class QueryText:
 
     def gram(self, rows: Array) -> Array:
         """The kernel, from 0 to 1, between every two of the query and these rows. The query comes first."""
-        owners, codes, weights = self._openings(rows)
+        owners, codes, weights = self._excerpts(rows)
         size, radix = len(rows) + 1, int(codes.max()) + 2
         gram = (1 - _PAIR_SHARE) * _cosines(owners, codes, weights, size)
 
@@ -100,12 +99,12 @@ class QueryText:
         np.fill_diagonal(gram, 1)
         return gram
 
-    def _openings(self, rows: Array) -> tuple[Array, Array, Array]:
+    def _excerpts(self, rows: Array) -> tuple[Array, Array, Array]:
         """The terms of the query and of these rows, end to end: the text that each is in, its code and its weight."""
         column, vocabulary = self.column, self.column.vocabulary
-        starts, ends = column.opening_bounds.data[rows], column.opening_bounds.data[rows + 1]
+        starts, ends = column.excerpt_bounds.data[rows], column.excerpt_bounds.data[rows + 1]
         lengths = ends - starts
-        stored = column.openings.data[np.arange(lengths.sum()) + (ends - lengths.cumsum()).repeat(lengths)]
+        stored = column.excerpts.data[np.arange(lengths.sum()) + (ends - lengths.cumsum()).repeat(lengths)]
         # A term that no case has gets a code of its own, past the vocabulary's.
         own = [
             len(vocabulary.tokens) + place if (code := vocabulary.code(term)) is None else code
