@@ -41,6 +41,7 @@ def test_an_unquoted_title_is_kept_whole_with_the_other_keys(plot, title):
         NOTE.replace("é", "e\u0301").replace("More.", "More.\0").encode(),
         NOTE.replace("\n", "\r\n").encode(),
         NOTE.replace("\n", "\r").encode(),
+        NOTE.replace("body", "\x1b[32mbody\x1b[0m").encode(),
         f"\n{NOTE}".replace("---\n", "--- \n").replace("title", "Title").encode(),
     ],
 )

@@ -14,6 +14,8 @@ MAX_ID_CHARS = 200
 MAX_TEXT_BYTES = 950_000
 
 _CONFLICT_MARKER = re.compile(r"^(?:<{7}|>{7}) ", re.MULTILINE)
+# Pasted from a terminal, these would run into the next word.
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 # The keys that have a meaning here. They may be written in any letter case, and with "-" or " " for "_".
 _KNOWN_KEYS = frozenset(
@@ -115,6 +117,8 @@ def _decode(content: bytes, problems: list[str]) -> str:
         return ""
     else:
         text = _decode_without_bom(content, is_truncated, problems)
+    if "\x1b" in text:
+        text = _COLOUR_CODE.sub("", text)
     return text.replace("\0", "").lstrip("\ufeff")
 
 

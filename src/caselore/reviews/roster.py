@@ -86,8 +86,9 @@ class Roster:
         """The people to suggest, the best first: code owners, and then the others by their votes."""
         everyone = {**tallies, **{key: Tally(name) for key, name in self._owners.items() if key not in tallies}}
         allowed = {key: tally for key, tally in everyone.items() if key != author and self._is_allowed(key, tally)}
-        reviewers = {key for key, count in self._review_counts(self._scope, allowed).items() if count}
-        reviewers |= {key for key, tally in allowed.items() if tally.has_reviewed}
+        reviewers = {key for key, tally in allowed.items() if tally.has_reviewed}
+        other_reviews = self._review_counts(self._scope, allowed.keys() - reviewers)
+        reviewers |= {key for key, count in other_reviews.items() if count}
         eligible = {key: tally for key, tally in allowed.items() if key in reviewers or self._may_review(key)}
         if not eligible and not self._records_reviews and not _has_at_least(self._scope, _YOUNG_PROJECT_CHANGES):
             eligible = allowed
@@ -121,7 +122,7 @@ class Roster:
 
     @staticmethod
     def _review_counts(scope: Scope, keys: Collection[str]) -> dict[str, int]:
-        records = scope.track_records(list(keys)) if keys else {}
+        records = scope.track_records(sorted(keys)) if keys else {}
         return {key: record.count for key, record in records.items()}
 
     def _loads(self, keys: Collection[str]) -> dict[str, int]:
