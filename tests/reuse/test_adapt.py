@@ -281,6 +281,23 @@ def test_a_lone_success_among_failures_is_called_unlikely(memory):
     assert any("unlikely to work" in note and "9 of the 10" in note for note in plan.notes)
 
 
+def test_a_task_that_always_failed_does_not_get_the_plan_of_another_task(memory):
+    def run(problem, steps, success):
+        return {"problem": problem, "plan": steps, "outcomes": [{"success": success}]}
+
+    book = memory.casebook("runs")
+    book.retain_many(run("Book a flight to Oslo", ["find user", "search", "book"], False) for _ in range(3))
+    book.retain_many(run(f"Compensate me for delayed flight {n}", ["find user", "refund"], True) for n in range(9))
+    plan = book.adapt("Book a flight to Oslo")
+    assert (actions(plan), plan.changes) == (["find user", "search", "book"], ())
+    assert plan.success < 0.1
+    assert any("Nothing has worked" in note and "3 cases" in note for note in plan.notes)
+    assert actions(book.adapt("Book a flight to Oslo", done=["find user"])) == ["search", "book"]
+
+    book.retain(run("Book a flight to Oslo", ["find user", "search", "check fare", "book"], True))
+    assert "check fare" in actions(book.adapt("Book a flight to Oslo"))
+
+
 @pytest.mark.parametrize("n_cases", [1, 2, 12])
 def test_params_that_belong_to_a_past_case_are_left_out(memory, n_cases):
     def refund(n):

@@ -133,3 +133,13 @@ def test_a_case_that_keeps_misleading_sinks(memory):
 
 def test_brief_says_when_a_filter_left_nothing(jobs):
     assert "filter left no case" in jobs.brief("leak under the sink", where={"meta.team": "none"})
+
+    assert "where left no case" in jobs.brief("leak under the sink", where={"meta.team": "none"})
+
+
+def test_a_result_that_only_unrelated_cases_have_is_not_called_typical(memory):
+    book = memory.casebook("runs")
+    book.retain({"problem": "Deploy the billing service", "solution": "Deployed", "outcomes": [{"success": True}]})
+    book.retain({"problem": "Round a cart total", "solution": "Done", "outcomes": [{"results": {"tokens": 135}}]})
+    assert "Typical tokens" not in book.brief("Deploy the search service")
+    assert "Typical tokens: 135" in book.brief("Round an invoice total")

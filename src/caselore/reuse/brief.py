@@ -112,7 +112,7 @@ def brief(view: View, max_chars: int) -> tuple[str, Array, list[Match]]:
     pitfalls_text, pitfalls = _format_pitfalls(pitfalls, int(room * _PITFALLS_SHARE) if precedents else room)
     footer = ""
     if precedents:
-        footer = _caveat(view, precedents) + _format_estimates(Calibrator(view), view.session.settings.results)
+        footer = _caveat(view, precedents) + _format_estimates(Calibrator(view), _results_of(view, precedents))
     body, included = _fit_budget(precedents, pitfalls_text, footer, room)
     if not body:
         return f"Similar past cases exist, but none fits in {max_chars} characters."[:max_chars], np.empty(0, int), []
@@ -315,6 +315,13 @@ def _caveat(view: View, precedents: Sequence[_Precedent]) -> str:
     if PROBLEM in view.query.parts and not any(part.similarity for part in text_parts):
         return _FEATURES_ONLY
     return _LOOSE if max(match.similarity for match in matches) < _LOOSE_SIMILARITY else ""
+
+
+def _results_of(view: View, precedents: Sequence[_Precedent]) -> list[str]:
+    """The results that some precedent has. Any other would be estimated from unrelated cases."""
+    outcomes = (outcome for precedent in precedents for outcome in precedent.candidate.match.outcomes)
+    reported = {name for outcome in outcomes for name in outcome.results}
+    return [name for name in view.session.settings.results if name in reported]
 
 
 def _format_estimates(calibrator: Calibrator, results: Sequence[str]) -> str:

@@ -50,6 +50,8 @@ def brief(call: Call) -> None:
 def lessons(call: Call) -> None:
     found = call.run()
     call.show(found, lambda: _show_lessons(found))
+    if len(found) == call.arguments["k"]:
+        warn(f"Note: There may be more lessons than these {len(found)}. Ask for more with -k.")
 
 
 def _show_lessons(found: Sequence[Lesson]) -> None:

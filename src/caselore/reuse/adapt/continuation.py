@@ -100,14 +100,14 @@ class PastPlans(NamedTuple):
 
     @classmethod
     def for_view(cls, view: View, library: PlanLibrary) -> "PastPlans":
-        def collect() -> PastPlans:
-            rows = library.voting_rows(view).nonzero()[0]
-            codes, first_rows, counts = np.unique(library.codes.data[rows], return_index=True, return_counts=True)
-            steps = library.steps(rows[first_rows])
-            actions = frozenset(np.unique(steps.actions).tolist())
-            return cls(codes, counts, _Points.of(steps.cases, steps.actions), actions)
+        return view.cached(("past plans", library), lambda: cls.of(library, library.voting_rows(view).nonzero()[0]))
 
-        return view.cached(("past plans", library), collect)
+    @classmethod
+    def of(cls, library: PlanLibrary, rows: Array) -> "PastPlans":
+        codes, first_rows, counts = np.unique(library.codes.data[rows], return_index=True, return_counts=True)
+        steps = library.steps(rows[first_rows])
+        actions = frozenset(np.unique(steps.actions).tolist())
+        return cls(codes, counts, _Points.of(steps.cases, steps.actions), actions)
 
     def endings(self, library: PlanLibrary, done: Actions, neighbours: Found) -> Counter[Actions]:
         """What may remain after `done`, each with its weight. `done` holds only `actions`, and at least one."""

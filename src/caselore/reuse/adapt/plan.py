@@ -11,6 +11,7 @@ import numpy as np
 from caselore.cases.errors import quote
 from caselore.cases.records import Step, Value
 from caselore.cases.results import Match
+from caselore.cases.schema import PROBLEM
 from caselore.cases.validation import token
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import CategoryColumn
@@ -18,7 +19,7 @@ from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import Found, View
 from caselore.reuse import notes
 from caselore.reuse.adapt.changes import Evidence, PlanChange, assign_agent, drop_if_failing, explain_differences
-from caselore.reuse.adapt.consensus import casebook_votes, edit_similarity, median_sequence, neighbour_votes
+from caselore.reuse.adapt.consensus import Votes, casebook_votes, edit_similarity, median_sequence, neighbour_votes
 from caselore.reuse.adapt.continuation import NextStep, PastPlans, likeliest_ending, next_steps
 from caselore.reuse.adapt.library import MAX_STEPS, TOO_LONG, Actions, PlanLibrary
 from caselore.reuse.adapt.params import agreed_params
@@ -37,6 +38,10 @@ _MAX_TIES = 1000
 _MIN_CASES_FOR_CHANGES = 3
 # A category decides the plan if this share of cases follow the commonest plan of their value.
 _DECISIVE_PURITY = 0.8
+# A case is of the query's task from this similarity, and of another task under this share of the nearest one's.
+_SAME_TASK_SIMILARITY, _OTHER_TASK_SHARE = 0.4, 0.5
+# Under this, a plan is "unlikely to work". From there to the pass mark it is a toss-up.
+_UNLIKELY_SUCCESS = 0.45
 # For the expected success: the kernel's power, over cases and over plans alike, and how many cases the prior counts as.
 _SUCCESS_POWER, _SUCCESS_PRIOR_STRENGTH = 4, 2
 
@@ -82,12 +87,25 @@ def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str], done
     # The neighbours vote for a sequence of actions.
     neighbours = _neighbours(view, planned, tuned)
     voters = neighbours if voting is planned else _neighbours(view, voting, tuned)
-    taken, unknown = _known_actions(view, library, done)
-    sentences += [f"No plan to go by has the action {quote(name)}, so it was passed over." for name in unknown]
+    if failed_tries := _failures_at_unsolved_task(view, neighbours, voters):
+        sentences.append(
+            "Nothing has worked on a task like this one, so these are the steps that were tried, in "
+            f"{notes.count_cases(len(failed_tries.rows))} that failed."
+        )
+    taken: Actions = ()
+    if done:
+        past = PastPlans.of(library, failed_tries.rows) if failed_tries else PastPlans.for_view(view, library)
+        taken, unknown = _known_actions(library, past, done)
+        sentences += [f"No plan to go by has the action {quote(name)}, so it was passed over." for name in unknown]
     if taken:
-        endings = PastPlans.for_view(view, library).endings(library, taken, voters)
+        endings = past.endings(library, taken, failed_tries or voters)
         # The typical plan is a whole one, so there is nothing to compare the rest with.
         typical = chosen = likeliest_ending(endings)
+    elif failed_tries:
+        votes = Votes.tally(library.codes.data[failed_tries.rows], failed_tries.similarities)
+        endings = Counter(dict(zip(votes.sequences(library), votes.shares.tolist(), strict=True)))
+        # The typical plan is another task's.
+        typical = chosen = median_sequence(library, votes)
     else:
         votes = neighbour_votes(view, library, voters, tuned) if len(voters.rows) else casebook_votes(view, library)
         endings = Counter(dict(zip(votes.sequences(library), votes.shares.tolist(), strict=True)))
@@ -115,7 +133,7 @@ def adapt(view: View, agents: Sequence[str] | None, without: Sequence[str], done
     if not len(precedents.rows):
         precedents = view.nearest(_MAX_PRECEDENTS, voting, tuned.weights)
     sentences += notes.query_notes(view, precedents.rows, tuned.weights)
-    if view.query.parts and not len(voters.rows):
+    if view.query.parts and not len(voters.rows) and not failed_tries:
         sentences.append(
             "No plan that worked has a case like this one, so this starts from the casebook's typical plan."
         )
@@ -154,6 +172,20 @@ def _neighbours(view: View, eligible: Array, tuned: Tuned) -> Found:
     return found.part(order[: tuned.k + _MAX_TIES])
 
 
+def _failures_at_unsolved_task(view: View, neighbours: Found, voters: Found) -> Found | None:
+    """The failed cases of the query's task, if whatever worked is so much further away that it did another task.
+
+    Only a problem's text names a task. Features describe circumstances, and what worked in others is worth trying.
+    """
+    nearest = neighbours.similarities.max(initial=0)
+    if PROBLEM not in view.query.parts or nearest < _SAME_TASK_SIMILARITY:
+        return None
+    floor = _OTHER_TASK_SHARE * nearest
+    if voters.similarities.max(initial=0) >= floor:
+        return None
+    return neighbours.part(neighbours.similarities >= floor)
+
+
 def _union(first: Found, second: Found) -> Found:
     extra = second.part(~np.isin(second.rows, first.rows))
     return Found(*map(np.concatenate, zip(first, extra, strict=True)))
@@ -170,9 +202,9 @@ def _dropped_actions(evidence: Evidence, actions: Actions, without: set[str]) ->
     return dropped
 
 
-def _known_actions(view: View, library: PlanLibrary, names: Sequence[str]) -> tuple[Actions, list[str]]:
-    """The codes of those of these actions that some voting plan has, and a few of the other names."""
-    known = PastPlans.for_view(view, library).actions if names else frozenset()
+def _known_actions(library: PlanLibrary, past: PastPlans, names: Sequence[str]) -> tuple[Actions, list[str]]:
+    """The codes of those of these actions that some past plan has, and a few of the other names."""
+    known = past.actions
     codes = [library.action_names.code(name) for name in names]
     unknown = dict.fromkeys(name for name, code in zip(names, codes, strict=True) if code not in known)
     return tuple(code for code in codes if code is not None and code in known), list(unknown)[: notes.MAX_LISTED]
@@ -229,8 +261,9 @@ def _low_success_notes(view: View, precedents: Found, success: float | None) -> 
     if success is None or success >= PASS_MARK:
         return []
     n_failed = np.count_nonzero(view.observed(SUCCESS)[precedents.rows] < PASS_MARK)
+    outlook = "is unlikely to work" if success < _UNLIKELY_SUCCESS else "may well fail"
     return [
-        f"This plan is unlikely to work: its expected success is {success:.0%}, "
+        f"This plan {outlook}: its expected success is {success:.0%}, "
         f"and {n_failed} of the {len(precedents.rows)} nearest cases failed."
     ]
 
