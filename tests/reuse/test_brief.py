@@ -134,8 +134,6 @@ def test_a_case_that_keeps_misleading_sinks(memory):
 def test_brief_says_when_a_filter_left_nothing(jobs):
     assert "filter left no case" in jobs.brief("leak under the sink", where={"meta.team": "none"})
 
-    assert "where left no case" in jobs.brief("leak under the sink", where={"meta.team": "none"})
-
 
 def test_a_result_that_only_unrelated_cases_have_is_not_called_typical(memory):
     book = memory.casebook("runs")
