@@ -15,7 +15,7 @@ from caselore.cli import main
 from caselore.garden.watcher import Watcher
 from caselore.http.access import Gate
 from caselore.http.app import create_app
-from caselore.mcp.server import bind
+from caselore.mcp.protocol import bind
 
 NOTE = """---
 id: GE-0001

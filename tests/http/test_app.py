@@ -20,7 +20,7 @@ JOBS = "/v1/casebooks/jobs"
 
 @pytest.mark.parametrize("words", [["--host", "0.0.0.0"], ["--host", ""], ["--allow-host", "lore.example"]])
 def test_it_will_not_be_reachable_from_elsewhere_without_a_token(words, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("caselore.mcp.server.bind", lambda *_: pytest.fail("It went on to listen."))
+    monkeypatch.setattr("caselore.mcp.protocol.bind", lambda *_: pytest.fail("It went on to listen."))
     assert main(["serve", "--db", str(tmp_path / "new.db"), *words]) == 1
     assert "caselore token create" in capsys.readouterr().err
     assert os.listdir(tmp_path) == []

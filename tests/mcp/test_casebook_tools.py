@@ -2,8 +2,8 @@ import pytest
 
 import caselore
 from caselore import Category, Number, Schema
-from caselore.mcp.server import Access
-from caselore.mcp.toolsets import create_server
+from caselore.mcp.protocol import Access
+from caselore.mcp.server import create_server
 
 
 @pytest.fixture

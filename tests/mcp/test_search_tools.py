@@ -8,8 +8,8 @@ from mcp import StdioServerParameters
 
 from caselore.garden import Garden
 from caselore.garden.watcher import Watcher
-from caselore.mcp.server import Access
-from caselore.mcp.toolsets import CORE_TOOLS, create_server
+from caselore.mcp.protocol import Access
+from caselore.mcp.server import CORE_TOOLS, create_server
 
 QUESTION = "connection pool exhausted under load"
 FILLER = "The service is deployed twice a day, and the dashboards show what it is doing. " * 60

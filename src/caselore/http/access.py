@@ -11,7 +11,7 @@ from caselore import Lore, admin
 from caselore.cases.errors import quote
 from caselore.http import errors, limits
 from caselore.http.errors import RefusedError, UnauthorizedError
-from caselore.mcp.server import Access
+from caselore.mcp.protocol import Access
 from caselore.tenants import DEFAULT_BUDGET_MB, Tenants
 
 COOKIE = "caselore_token"

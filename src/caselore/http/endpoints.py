@@ -18,7 +18,7 @@ from caselore import Casebook, InputError, Lore, NotFoundError, admin
 from caselore.cases.errors import did_you_mean, quote
 from caselore.http import errors
 from caselore.http.access import require_write
-from caselore.mcp.server import Access
+from caselore.mcp.protocol import Access
 from caselore.operations import Lane, docstring_sections, section_entries
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from caselore import CaseloreError, InputError, NotFoundError
 from caselore.cases.format import replace_surrogates
 from caselore.client.protocol import ERROR_HEADER, ERROR_TYPES
-from caselore.mcp.server import UNAVAILABLE, is_private
+from caselore.mcp.protocol import UNAVAILABLE, is_private
 
 _log = logging.getLogger("caselore.http")
 CODES = {

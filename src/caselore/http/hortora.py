@@ -12,7 +12,7 @@ from caselore.garden import Garden, hortora
 from caselore.garden.watcher import Watcher
 from caselore.http import limits
 from caselore.http.endpoints import Call, Endpoints, Strict
-from caselore.mcp.garden_tools import outcome_reply, plain_report
+from caselore.mcp.hortora_tools import outcome_reply, plain_report
 from caselore.mcp.scope import SYNC_WAIT_SECONDS
 
 

@@ -17,9 +17,9 @@ from caselore.http import limits
 from caselore.http.access import BODY, authorize
 from caselore.http.dispatch import Scheduler
 from caselore.http.errors import RefusedError
+from caselore.mcp.protocol import Access
 from caselore.mcp.scope import WatcherOf
-from caselore.mcp.server import Access
-from caselore.mcp.toolsets import create_server
+from caselore.mcp.server import create_server
 from caselore.operations import Lane
 
 _ACCESS = "caselore.access"

@@ -17,9 +17,9 @@ from pydantic import Field, WithJsonSchema
 from caselore import Casebook, Entry, InputError, Match
 from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.parser import Parser, stored_name
+from caselore.mcp.protocol import Access, Server
 from caselore.mcp.replies import ANSWER_CHARS, REPLY_CHARS, reply
 from caselore.mcp.scope import CasebookName, Scope
-from caselore.mcp.server import Access, Server
 from caselore.operations import OPERATIONS, Operation, Parameter
 
 # How much of each list is worth a model's context window.

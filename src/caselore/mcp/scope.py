@@ -11,7 +11,7 @@ from caselore.cases.errors import closest_name, did_you_mean, quote
 from caselore.garden import Garden
 from caselore.garden.manifest import is_garden
 from caselore.garden.watcher import Watcher
-from caselore.mcp.server import Access
+from caselore.mcp.protocol import Access
 
 # How long a call waits for the folder to be read, which is well inside a client's patience.
 SYNC_WAIT_SECONDS = 10

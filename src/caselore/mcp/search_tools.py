@@ -14,10 +14,10 @@ from caselore.cases.format import pluralize
 from caselore.garden import GardenNote, Written
 from caselore.garden.index import on_topic
 from caselore.garden.search import best_passage
-from caselore.mcp.garden_tools import sync_caveat
+from caselore.mcp.hortora_tools import sync_caveat
+from caselore.mcp.protocol import Access, Server
 from caselore.mcp.replies import REPLY_CHARS, WARNING, fenced, line, reply
 from caselore.mcp.scope import CasebookName, Scope
-from caselore.mcp.server import Access, Server
 
 # About 1,000 tokens, for five entries. A longer list has shorter passages.
 _INDEX_CHARS = 3_600

@@ -56,8 +56,8 @@ def mcp(
         raise UsageError("With a server's URL, its own notes are served, over stdio. Leave out --garden and --http.")
     garden = _garden_folder(garden, embeddings)
     _require_extra("mcp", "mcp", "watchfiles")
-    from caselore.mcp.server import Access, listen, serve_http, serve_stdio
-    from caselore.mcp.toolsets import Relay, create_server
+    from caselore.mcp.protocol import Access, listen, serve_http, serve_stdio
+    from caselore.mcp.server import Relay, create_server
 
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     with ExitStack() as stack:
@@ -117,7 +117,7 @@ def serve(
         )
     from caselore.http.access import Gate
     from caselore.http.app import RequestLog, create_app, start_logging
-    from caselore.mcp.server import bind, serve_app
+    from caselore.mcp.protocol import bind, serve_app
 
     start_logging()
     # Once glibc has freed a block this large, it stops returning each query's arrays to the system to fault them back.

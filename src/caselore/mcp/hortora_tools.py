@@ -13,9 +13,9 @@ from caselore import Entry, Retrieval, StoreError
 from caselore.garden import Garden, GardenEntry, GardenMatch, hortora
 from caselore.garden.hortora import Flagged, Rated, Recorded
 from caselore.garden.watcher import Watcher
+from caselore.mcp.protocol import Access, Server
 from caselore.mcp.replies import REPLY_CHARS, WARNING, clipped, fenced, line
 from caselore.mcp.scope import SYNC_WAIT_SECONDS, Scope
-from caselore.mcp.server import Access, Server
 
 # The rest is for the sentences around the stored text.
 _ROOM = REPLY_CHARS - 1_500

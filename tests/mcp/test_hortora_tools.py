@@ -11,8 +11,8 @@ from caselore import snapshots
 from caselore.garden import locks
 from caselore.garden.watcher import Watcher
 from caselore.mcp import scope
-from caselore.mcp.server import Access
-from caselore.mcp.toolsets import create_server
+from caselore.mcp.protocol import Access
+from caselore.mcp.server import create_server
 
 QUESTION = "connection pool exhausted under load"
 NOTES = {
