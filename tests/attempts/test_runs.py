@@ -217,3 +217,13 @@ def test_credentials_are_masked_and_outputs_bounded_unless_masking_is_off(book):
             raise OSError(secret)
         entry = book.get(str(redact))
         assert (str(entry.to_dict()).count("hunter2"), len(entry.case.plan[0].output)) == (expected, 1000)
+
+
+def test_plan_that_worked_after_failed_tries_is_a_plan_that_worked(memory):
+    book = memory.casebook("exports")
+    tries = [{"agent": agent, "success": False, "passed_on": True} for agent in "ab"]
+    for number in range(6):
+        book.retain({"problem": f"Export {number} times out", "plan": ["stream"]}, [*tries, {"success": True}])
+    book.retain({"problem": "Export broke", "plan": ["restart"]}, [{"success": True}])
+    plan = book.adapt("Export times out")
+    assert ([step.action for step in plan.steps], plan.success) == (["stream"], 1)

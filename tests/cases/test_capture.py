@@ -44,6 +44,7 @@ def test_token_is_masked_once_and_for_all(template):
     [
         "postgres://app:{}@db:5432/shop",
         "PGPASSWORD={} psql",
+        "curl -u bob:{} https://example.com",
         "DB_PASS={}",
         '{{"password": "{}", "user": "ann"}}',
         '"{{\\"client_secret\\":\\"{}\\"}}"',
@@ -81,6 +82,20 @@ def test_ordinary_text_is_left_alone(text):
 @pytest.mark.parametrize("secret", ["password", "my.pass", "Tr0ub(4dor", "abc[9x", '"getpass()"'])
 def test_password_that_only_resembles_code_is_masked(secret):
     assert mask_credentials(f"DB_PASSWORD={secret}").replace('"', "") == f"DB_PASSWORD={MASK}"
+
+
+@pytest.mark.parametrize(
+    ("output", "is_error"),
+    [
+        ({"status": 403, "message": "Forbidden"}, True),
+        ({"statusCode": 503}, True),
+        ({"errors": [{"message": "No such field"}], "data": None}, True),
+        ({"status": 200, "errors": []}, False),
+        ({"files": 3, "errors": ["unused import"]}, False),
+    ],
+)
+def test_http_and_graphql_errors_are_failures(output, is_error):
+    assert reports_error(json.dumps(output)) == is_error
 
 
 def test_arguments_are_masked_by_their_names_at_any_depth():

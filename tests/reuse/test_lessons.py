@@ -135,7 +135,7 @@ def test_a_new_process_gives_the_same_lessons_from_the_saved_index(tmp_path):
 
 def test_a_reflection_is_the_text_until_its_fix_fails(memory):
     book = memory.casebook("runs")
-    run(book, shell("npm test", PNPM), shell("pnpm test"), meta={"lesson": "Always use pnpm here."})
+    run(book, shell("npm test", PNPM), shell("pnpm test"), meta={"reflection": "Always use pnpm here."})
     assert book.lessons()[0].text == "Always use pnpm here."
     assert "Always use pnpm here." in book.brief("Run the tests")
     run(book, shell("pnpm test", "pnpm: command not found"), success=False)

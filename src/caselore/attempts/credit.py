@@ -8,13 +8,12 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import blake2b
-from statistics import fmean
 
 from caselore.attempts.protocol import CasebookLike
-from caselore.attempts.runs import is_run_key, run_outcomes
+from caselore.attempts.runs import is_failed, is_run_key, run_outcomes
 from caselore.cases import tokenize, validation
 from caselore.cases.errors import CaseloreError, NotFoundError, quote
-from caselore.cases.records import Case, Outcome, solution_outcomes
+from caselore.cases.records import Case, mean_verdict, solution_outcomes
 from caselore.cases.results import Entry
 
 _NEUTRAL = 0.5
@@ -87,20 +86,14 @@ def _expected_success(book: CasebookLike, case_id: str) -> float:
     """The success rate of similar cases, weighted by similarity, with one imaginary even case as a prior."""
     total, weight = _NEUTRAL, 1.0
     for match in book.retrieve(like=case_id, k=_NEIGHBOURS, track=False).matches:
-        if (verdict := _mean_verdict(match.outcomes)) is not None:
+        if (verdict := mean_verdict(match.outcomes)) is not None:
             total += match.similarity * verdict
             weight += match.similarity
     return min(max(total / weight, _MIN_EXPECTED), _MAX_EXPECTED)
 
 
 def _is_warning(precedent: Entry) -> bool:
-    verdict = _mean_verdict(precedent.outcomes)
-    return verdict is not None and verdict < _NEUTRAL
-
-
-def _mean_verdict(outcomes: Sequence[Outcome]) -> float | None:
-    verdicts = [outcome.success for outcome in solution_outcomes(outcomes) if outcome.success is not None]
-    return fmean(verdicts) if verdicts else None
+    return is_failed(mean_verdict(precedent.outcomes))
 
 
 def _work_terms(case: Case) -> set[str]:

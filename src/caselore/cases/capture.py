@@ -57,6 +57,7 @@ _EXIT_CODE = re.compile(
     r"(?im)^\W{0,3}(?:(?:process|command) )?(?:exit(?:ed)?(?: with)?(?: (?:code|status))?|return ?code)[:= ]+(-?\d+)\b"
 )
 _EXIT_CODE_KEYS = ("exit_code", "exitCode", "returncode", "return_code")
+_HTTP_STATUS_KEYS, _HTTP_ERRORS = ("status", "status_code", "statusCode"), range(400, 600)
 _SEARCHED_CHARS = 300  # An exit code stands at the start or the end. One in the middle belongs to what was printed.
 
 
@@ -177,7 +178,15 @@ def reports_error(output: Any) -> bool:
         or any(output.get(key) for key in ("error", "is_error", "isError"))
         or any(output.get(key) is False for key in ("success", "ok"))
         or output.get("status") == "error"
+        or any(isinstance(output.get(key), int) and output[key] in _HTTP_ERRORS for key in _HTTP_STATUS_KEYS)
+        or _is_graphql_failure(output)
     )
+
+
+def _is_graphql_failure(output: Mapping[str, Any]) -> bool:
+    """Errors and nothing else. Beside other fields they may be a report's findings, or a partial result's."""
+    has_content = any(value for key, value in output.items() if key not in ("errors", "extensions"))
+    return isinstance(output.get("errors"), list) and bool(output["errors"]) and not has_content
 
 
 def fit_plan(steps: Iterable[Step]) -> tuple[Step, ...]:

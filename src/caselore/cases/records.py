@@ -284,6 +284,12 @@ def solution_outcomes(outcomes: Iterable[Outcome]) -> list[Outcome]:
     return [outcome for outcome in outcomes if not outcome.passed_on]
 
 
+def mean_verdict(outcomes: Iterable[Outcome]) -> float | None:
+    """How well a case's stored solution did, or None if it has not been judged."""
+    verdicts = [outcome.success for outcome in solution_outcomes(outcomes) if outcome.success is not None]
+    return sum(verdicts) / len(verdicts) if verdicts else None
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Feedback(Record):
     """Whether a case helped with another problem.

@@ -30,7 +30,7 @@ _AFTER_PREFIX = re.compile(
     | (?P<scheme> \b(?:[Bb]earer|Basic)[ ]+ ) (?=[\w.~+/=-]{0,200}[0-9=]|[A-Za-z]{20}) [\w.~+/=-]{8,}
     | (?P<header> \b(?i:authorization|(?:set-)?cookie):[ ]* (?:(?i:bearer|basic|token)[ ]+)? )
       (?!(?i:bearer|basic|token)[ ]) (?:[^\s"';=]{1,200}=[^\n"']+ | (?<=(?i:arer|asic|oken)[ ])[^\s"'$<{][^\s"']*)
-    | (?P<curl> \bcurl[ ][^\n]{0,300}?[ ](?:-u|--user)[ ]*["']?[^\s:"']{1,200}: ) [^\s"']+
+    | (?P<curl> \bcurl[ ](?:[^\n]{0,300}?[ ])?(?:-u|--user)[ ]*["']?[^\s:"']{1,200}: ) [^\s"']+
     | (?P<mysql> \b(?:mysql\w{0,5}[ ](?:[^\n]{0,300}?[ ])?-p | (?:sshpass|docker[ ]login)[^\n]{0,300}?[ ]-p[ ]*) ) \S+
     """
 )

@@ -211,20 +211,30 @@ class View:
 
     def observed(self, result: str | None, agent: str | None = None) -> Array:
         """For each row, its case's mean of a result, or with None of success. NaN if hidden or there is none."""
+        return self._means((result, agent), result, lambda lines: self.index.outcomes.by(agent, lines))
+
+    def solution_success(self) -> Array:
+        """As `observed` success, without the failed tries that were passed on. They judge no solution or plan."""
+        passed_on = self.index.outcomes.passed_on.data
+        if not self.cached("has tries", passed_on.any):
+            return self.observed(None)
+        return self._means("solution success", None, lambda lines: ~passed_on[lines])
+
+    def _means(self, key: Hashable, result: str | None, is_counted: Callable[[Array], Array | bool]) -> Array:
         log = self.index.outcomes
 
         def terms(lines: Array) -> list[Array]:
             amounts = log.amounts(result)[lines]
-            counted = ~np.isnan(amounts) & log.by(agent, lines)
+            counted = ~np.isnan(amounts) & is_counted(lines)
             return [np.where(counted, amounts, 0), counted]
 
         def averaged() -> Array:
             with np.errstate(invalid="ignore"):
-                means = np.divide(*self._totals((result, agent), terms)).take(self.index.places(self.index.slots.data))
+                means = np.divide(*self._totals(key, terms)).take(self.index.places(self.index.slots.data))
             means[~self.visible] = np.nan
             return np.asarray(means)
 
-        return self.cached(("observed", result, agent), averaged)
+        return self.cached(("observed", key), averaged)
 
     def tried_by(self, agent: str | None) -> Array:
         """Which visible rows have an outcome of this agent's, or with None of any named agent's."""

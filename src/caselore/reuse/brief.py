@@ -19,7 +19,7 @@ from caselore.retrieve.side_texts import ALL_TEXT
 from caselore.retrieve.view import View
 from caselore.reuse.calibrate import Calibrator, calibration_need
 from caselore.reuse.lessons import REFLECTION_KEY, Pitfall, find_pitfalls
-from caselore.reuse.neighbours import PASS_MARK, SUCCESS
+from caselore.reuse.neighbours import PASS_MARK
 from caselore.reuse.notes import filter_hint
 from caselore.reuse.precedents import Candidate, read_candidates, rerank
 
@@ -155,7 +155,7 @@ def _near_the_best(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 def _nearest_fix(view: View) -> Candidate | None:
     """The nearest case that worked, however many failures are nearer."""
-    found = view.nearest(_CANDIDATES, view.observed(SUCCESS) > 0, floor=_MIN_FIX_SIMILARITY)
+    found = view.nearest(_CANDIDATES, view.solution_success() > 0, floor=_MIN_FIX_SIMILARITY)
     return next((candidate for candidate in read_candidates(view, found) if candidate.worked), None)
 
 

@@ -11,7 +11,6 @@ from caselore.cases.results import Match
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import View
-from caselore.reuse.neighbours import SUCCESS
 from caselore.reuse.precedents import Candidate, read_candidates, rerank
 
 # How many cases are read beyond those to be shown. The best example is often not among the nearest few.
@@ -47,8 +46,7 @@ def examples(view: View, k: int, max_chars: int) -> tuple[list[dict[str, str]], 
 def _ranked_successes(view: View, k: int) -> list[Candidate]:
     if not view.query.parts:
         return []
-    # The index's mean also counts failed tries that were passed on, so the verdict is checked on the case itself.
-    found = view.nearest(k + _EXTRA_CANDIDATES, view.observed(SUCCESS) > 0)
+    found = view.nearest(k + _EXTRA_CANDIDATES, view.solution_success() > 0)
     candidates = [
         candidate
         for candidate in read_candidates(view, found.part(found.similarities > 0))

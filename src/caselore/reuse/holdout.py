@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
-from caselore.cases.records import Case, Outcome
+from caselore.cases.records import Case, Outcome, mean_verdict
 from caselore.cases.results import Retrieval
+from caselore.reuse.neighbours import PASS_MARK
 
 
 class PastCase(NamedTuple):
@@ -34,6 +35,11 @@ class PastCase(NamedTuple):
     def created_at(self) -> datetime:
         assert self.case.created_at, "a stored case has a time"
         return self.case.created_at
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether its solution or plan was judged, and mostly failed."""
+        return (verdict := mean_verdict(self.outcomes)) is not None and verdict < PASS_MARK
 
     def known_before(self, moment: datetime) -> "PastCase | None":
         """What was known of this case before `moment`, if anything."""

@@ -17,11 +17,11 @@ from caselore.retrieve.arrays import Array
 from caselore.retrieve.failure_columns import NO_FIX
 from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import View
-from caselore.reuse.neighbours import PASS_MARK, SUCCESS
+from caselore.reuse.neighbours import PASS_MARK
 
 LESSON_NEED = Need(pools=lambda settings: [Pool("plan")])
 # The key of a case's meta under which `reflect=` keeps what it wrote about the run.
-REFLECTION_KEY = "lesson"
+REFLECTION_KEY = "reflection"
 
 # Errors are rare, so it takes many neighbours to see those of a kind of task.
 _NEIGHBOURS = 50
@@ -184,7 +184,7 @@ class _FailureRecord(NamedTuple):
         steps = _oldest_first(view, columns.rows.data, view.visible[columns.rows.data])
         rows, kinds = columns.rows.data[steps], columns.codes.data[steps]
         # A step with no verdict of its own is known to have worked only if its run did.
-        has_worked = columns.is_confirmed.data[steps] | (view.observed(SUCCESS)[rows] >= PASS_MARK)
+        has_worked = columns.is_confirmed.data[steps] | (view.solution_success()[rows] >= PASS_MARK)
         was_fixed = (columns.fixes.data[steps] != NO_FIX) & has_worked
         is_fixed = was_fixed & ~_has_since_failed(view, steps)
         kinds_by_case = np.unique(rows.astype(np.int64) * n_kinds + kinds) % n_kinds
@@ -255,7 +255,7 @@ def _best_first(view: View, record: _FailureRecord, kind: int) -> Array:
     columns = view.index.failures
     places = (columns.codes.data[record.steps] == kind).nonzero()[0]
     rows = columns.rows.data[record.steps[places]]
-    run_failed = view.observed(SUCCESS)[rows] < PASS_MARK
+    run_failed = view.solution_success()[rows] < PASS_MARK
     # To one decimal, so that a newer fix is not passed over for a word more in common.
     nearness = view.scored(rows).similarities.round(1)
     return np.asarray(places[np.lexsort((-places, -nearness, run_failed, ~record.is_fixed[places]))])

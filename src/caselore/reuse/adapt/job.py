@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from statistics import fmean
 from typing import Any, ClassVar
 
 from caselore.cases.errors import InputError
@@ -15,7 +14,7 @@ from caselore.reuse.adapt.consensus import LandmarkEmbedding
 from caselore.reuse.adapt.library import PlanLibrary
 from caselore.reuse.adapt.plan import DEFAULTS, TUNING_KEY
 from caselore.reuse.holdout import NewBook, PastCase, Score, Split
-from caselore.reuse.neighbours import PASS_MARK, Tuned
+from caselore.reuse.neighbours import Tuned
 
 
 class AdaptJob:
@@ -52,18 +51,18 @@ class AdaptJob:
         return bool(past.case.plan)
 
     def prepare(self, history: Sequence[PastCase]) -> list[str]:
-        if all(map(_has_failed, history)):
+        if all(past.has_failed for past in history):
             raise InputError("Every plan failed, so there is none to compare with. Record some that worked.")
         return []
 
     def score(self, trained: Any, split: Split, new_book: NewBook) -> Iterator[Score]:
         from rapidfuzz.distance.OSA import normalized_similarity
 
-        voters = [past for past in split.train if not _has_failed(past)] or split.train
+        voters = [past for past in split.train if not past.has_failed] or split.train
         [(most_common, _)] = Counter(_actions(past.case.plan) for past in voters).most_common(1)
         for past in split.test:
             # Proposing a plan that failed is no merit.
-            if not _has_failed(past):
+            if not past.has_failed:
                 proposed = _actions(trained.adapt(past.case.problem, past.query_features, track=False).steps)
                 actual = _actions(past.case.plan)
                 plans = {"actual": list(actual), "predicted": list(proposed), "baseline": list(most_common)}
@@ -76,8 +75,3 @@ class AdaptJob:
 
 def _actions(steps: Iterable[Step]) -> tuple[str, ...]:
     return tuple(step.action for step in steps)
-
-
-def _has_failed(past: PastCase) -> bool:
-    verdicts = [outcome.success for outcome in past.outcomes if outcome.success is not None]
-    return bool(verdicts) and fmean(verdicts) < PASS_MARK

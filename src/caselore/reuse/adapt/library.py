@@ -6,7 +6,7 @@ import numpy as np
 
 from caselore.retrieve.arrays import Array, GrowableArray, Vocabulary
 from caselore.retrieve.view import View
-from caselore.reuse.neighbours import PASS_MARK, SUCCESS, restrict
+from caselore.reuse.neighbours import PASS_MARK, restrict
 
 # A plan's actions alone, as codes in the library's vocabulary.
 Actions = tuple[int, ...]
@@ -105,7 +105,7 @@ class PlanLibrary:
         """The mask of planned rows that succeeded or are unjudged; where there are none, all planned rows."""
 
         def select() -> Array:
-            not_failed = restrict(self.planned_rows(view), ~(view.observed(SUCCESS) < PASS_MARK))
+            not_failed = restrict(self.planned_rows(view), ~(view.solution_success() < PASS_MARK))
             return not_failed if not_failed.any() else self.planned_rows(view)
 
         return view.cached("voting rows", select)

@@ -23,7 +23,7 @@ from caselore.reuse.adapt.consensus import Votes, casebook_votes, edit_similarit
 from caselore.reuse.adapt.continuation import NextStep, PastPlans, likeliest_ending, next_steps
 from caselore.reuse.adapt.library import MAX_STEPS, TOO_LONG, Actions, PlanLibrary
 from caselore.reuse.adapt.params import agreed_params
-from caselore.reuse.neighbours import PASS_MARK, SUCCESS, Tuned, tuned_settings
+from caselore.reuse.neighbours import PASS_MARK, Tuned, tuned_settings
 
 TUNING_KEY = "adapt"
 # Plans vary a great deal, so a vote needs many neighbours. The kernel decides how many really count.
@@ -215,7 +215,7 @@ def _expected_success(view: View, evidence: Evidence, plan: Actions) -> float | 
 
     The plan was drawn from the cases that worked. So where it has a lone success among failures, those must count.
     """
-    successes = view.observed(SUCCESS)[evidence.rows]
+    successes = view.solution_success()[evidence.rows]
     closeness = evidence.closeness if evidence.closeness.any() else np.ones(len(successes))
     cases = (~np.isnan(successes) & (closeness > 0)).nonzero()[0]
     if not len(cases):
@@ -241,14 +241,14 @@ def _casebook_notes(view: View, library: PlanLibrary) -> list[str]:
         problem = "No case has a plan to go by." if view.visible.any() else "There are no cases to go by."
         # Dropping a filter would not help where no case at all has a plan.
         sentences.append(problem + (notes.filter_hint(view) if view.index.actions.vocabulary.tokens else ""))
-    elif (view.observed(SUCCESS)[planned] < PASS_MARK).all():
+    elif (view.solution_success()[planned] < PASS_MARK).all():
         sentences.append("Every case with a plan failed, so this plan is drawn from failures.")
     return sentences
 
 
 def _failed_plan_notes(view: View, evidence: Evidence, chosen: Actions) -> list[str]:
     """A note if this very sequence has mostly failed on such cases. The vote cannot tell, as failures have none."""
-    successes, library = view.observed(SUCCESS)[evidence.rows], evidence.library
+    successes, library = view.solution_success()[evidence.rows], evidence.library
     cases = ((library.codes.data[evidence.rows] == library.code(chosen)) & ~np.isnan(successes)).nonzero()[0]
     passed = successes[cases] >= PASS_MARK
     if passed.all():
@@ -260,7 +260,7 @@ def _failed_plan_notes(view: View, evidence: Evidence, chosen: Actions) -> list[
 def _low_success_notes(view: View, precedents: Found, success: float | None) -> list[str]:
     if success is None or success >= PASS_MARK:
         return []
-    n_failed = np.count_nonzero(view.observed(SUCCESS)[precedents.rows] < PASS_MARK)
+    n_failed = np.count_nonzero(view.solution_success()[precedents.rows] < PASS_MARK)
     outlook = "is unlikely to work" if success < _UNLIKELY_SUCCESS else "may well fail"
     return [
         f"This plan {outlook}: its expected success is {success:.0%}, "

@@ -17,7 +17,7 @@ from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.solutions import NO_SOLUTION
 from caselore.retrieve.view import View
-from caselore.reuse.neighbours import SUCCESS, Tuned, tuned_settings
+from caselore.reuse.neighbours import Tuned, tuned_settings
 from caselore.reuse.suggest.words import QueryText
 
 # How many distinct problems vote on which answers deserve a closer look.
@@ -82,7 +82,7 @@ def _solutions(view: View) -> Target:
     eligible = view.visible & (column.digests.data != NO_SOLUTION)
     if column.is_reused.data.any():
         # A reused answer would otherwise vouch for itself.
-        eligible &= ~column.is_reused.data | ~np.isnan(view.observed(SUCCESS))
+        eligible &= ~column.is_reused.data | ~np.isnan(view.solution_success())
     return Target(None, column.digests.data, eligible)
 
 

@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
 from typing import Any, ClassVar
 
 import numpy as np
 
 from caselore.cases.errors import quote
-from caselore.cases.records import REUSED_FROM, solution_outcomes
+from caselore.cases.records import REUSED_FROM, mean_verdict
 from caselore.retain.books import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut
@@ -16,7 +15,7 @@ from caselore.retrieve.solutions import NO_SOLUTION, solution_digest
 from caselore.retrieve.view import View
 from caselore.reuse.holdout import NewBook, PastCase, Score, Split
 from caselore.reuse.kernel import ensemble_weights, kernel_weights
-from caselore.reuse.neighbours import PASS_MARK, SUCCESS, Tuned
+from caselore.reuse.neighbours import PASS_MARK, Tuned
 from caselore.reuse.suggest.evidence import DEFAULTS, Target, check_category, tuning_key
 
 # The kernels whose votes tuning averages.
@@ -46,7 +45,7 @@ class SuggestJob:
 
     def eligible_rows(self, view: View) -> Array:
         eligible = Target.of(view, self.result).eligible
-        return eligible if self.result else np.asarray(eligible & ~(view.observed(SUCCESS) < PASS_MARK))
+        return eligible if self.result else np.asarray(eligible & ~(view.solution_success() < PASS_MARK))
 
     def loss_name(self, view: View) -> str:
         return "squared error of the neighbours' vote"
@@ -62,7 +61,8 @@ class SuggestJob:
         return np.asarray(labels[sample.neighbours] != labels[sample.probes, None], np.float64)
 
     def is_usable(self, past: PastCase) -> bool:
-        is_unchecked_copy = self.result is None and REUSED_FROM in past.case.meta and not _verdicts(past)
+        is_copy = self.result is None and REUSED_FROM in past.case.meta
+        is_unchecked_copy = is_copy and mean_verdict(past.outcomes) is None
         return self._label(past) != NO_SOLUTION and not is_unchecked_copy
 
     def prepare(self, history: Sequence[PastCase]) -> list[str]:
@@ -88,8 +88,4 @@ class SuggestJob:
         return solution_digest(past.case.solution if self.result is None else past.case.features.get(self.result))
 
     def _has_failed(self, past: PastCase) -> bool:
-        return self.result is None and bool(verdicts := _verdicts(past)) and fmean(verdicts) < PASS_MARK
-
-
-def _verdicts(past: PastCase) -> list[float]:
-    return [outcome.success for outcome in solution_outcomes(past.outcomes) if outcome.success is not None]
+        return self.result is None and past.has_failed
