@@ -14,6 +14,7 @@ from caselore_server import CaseloreServer
 
 import caselore
 from caselore.cli import main
+from caselore.files import read
 from caselore.hooks.handler import project_names
 
 TASK = "Run the unit tests of the billing service"
@@ -282,3 +283,60 @@ def test_input_that_never_ends_does_not_hold_the_agent_up():
         [sys.executable, "-m", "caselore", "hook"], stdin=subprocess.PIPE, stderr=subprocess.PIPE
     ) as waiting:
         assert (waiting.wait(60), b"no answer" in waiting.stderr.read()) == (0, True)
+
+
+def write_transcript(session, *turns):
+    """A Claude Code transcript of turns, each a prompt and whether its command failed, or None if it ran none."""
+    messages = []
+    for number, (prompt, failed) in enumerate(turns):
+        call = {"type": "tool_use", "id": f"t{number}", "name": "Bash", "input": {"command": "npm test"}}
+        result = {"type": "tool_result", "tool_use_id": f"t{number}", "content": "Output", "is_error": failed}
+        steps = [] if failed is None else [("assistant", [call]), ("user", [result])]
+        messages += [("user", prompt), *steps, ("assistant", f"The answer to request {number}")]
+    records = (
+        {
+            "type": role,
+            "sessionId": session,
+            "uuid": f"{session}{number}",
+            "message": {"role": role, "content": content},
+        }
+        for number, (role, content) in enumerate(messages)
+    )
+    Path("session.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def test_a_transcript_adds_only_the_runs_that_the_hooks_did_not_store(hook, capsys):
+    Client("claude-code", hook, "first").learn()
+    write_transcript("first", ("Write the release notes for the mobile service", False), (TASK, False))
+    for _ in range(2):
+        assert main(["import", "session.jsonl", "--book", "runs"]) == 0
+        assert "Left out 1 run that the hooks" in "".join(capsys.readouterr())
+        assert len(cases()) == 2
+    write_transcript("second", (TASK, False))
+    with caselore.open(os.environ["CASELORE_DB"]) as lore:
+        lore.casebook("runs").retain_many(read("session.jsonl"))
+    assert len(cases()) == 3
+
+
+def test_a_transcript_that_the_hooks_stored_whole_adds_nothing(hook):
+    Client("claude-code", hook, "first").learn()
+    write_transcript("first", (TASK, False))
+    assert main(["import", "session.jsonl", "--book", "runs"]) == 0
+    assert len(cases()) == 1
+
+
+def test_only_the_first_prompt_after_a_failure_joins_its_run(hook):
+    turns = [
+        (TASK, True),
+        ("Leave the tests alone for today", None),
+        ("Now add a changelog entry for the release", None),
+    ]
+    client = Client("claude-code", hook, "first")
+    for number, (prompt, failed) in enumerate(turns):
+        client.prompt(prompt)
+        if failed:
+            client.command("npm test", PNPM, 1)
+        client.end(f"The answer to request {number}")
+    write_transcript("first", *turns)
+    answers = ["The answer to request 1", "The answer to request 2"]
+    assert [case.solution for case in cases()] == [case["solution"] for case in read("session.jsonl")] == answers

@@ -58,7 +58,13 @@ def test_setup_keeps_other_settings_can_be_run_twice_and_is_removed_without_a_tr
     for database in ("first.db", "my lore.db"):
         assert main(["setup", client, *scope, "--db", database]) == 0
     assert set(servers(servers_file)) == {"other", "caselore"}
-    assert servers(servers_file)["caselore"]["args"][-3:] == ["mcp", "--db", str(Path("my lore.db").resolve())]
+    assert servers(servers_file)["caselore"]["args"][-5:] == [
+        "mcp",
+        "--tools",
+        "core",
+        "--db",
+        str(Path("my lore.db").resolve()),
+    ]
     kept, ours = json.loads(hooks_file.read_text())["hooks"][event]
     assert (kept, hooks_file.stat().st_mode & 0o777) == (theirs, 0o600)
     assert shlex.split(ours.get("hooks", [ours])[0]["command"])[-3:] == [

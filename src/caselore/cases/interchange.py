@@ -69,6 +69,8 @@ class Destination(Protocol):
 
     def __contains__(self, id: object, /) -> bool: ...
 
+    def scan(self, where: Mapping[str, Any] | None = None) -> Iterable[Any]: ...
+
 
 @runtime_checkable
 class Reimportable(Protocol):

@@ -34,7 +34,8 @@ def fit_to_casebook(
         options, stream = replace(options, known=book.schema), stream.afresh()
         source = read(stream, options)
     if source._numbered is None:
-        return source
+        # A format that is no table may have its own way to tell what the casebook holds.
+        return source.for_casebook(book)
     former: dict[int, str] = {}
     for earlier_stream, earlier_options in _earlier_readings(stream, options, source):
         # A reading that fails is one by which the table was never imported.

@@ -223,7 +223,9 @@ class _Journal:
         return bool(work) and "stored" in work[-1]
 
     def ends_in_failure(self) -> bool:
-        return (self.last("step") or {}).get("success") is False
+        """Whether the latest prompt has steps, of which the last failed."""
+        work = [line for line in self._lines() if "step" in line or "attempt" in line]
+        return bool(work) and work[-1].get("step", {}).get("success") is False
 
     def all(self, field: str) -> list[Any]:
         return [line[field] for line in self._lines() if field in line]

@@ -55,6 +55,7 @@ def setup(
     client: Annotated[str, Argument(help=f"One of: {', '.join(EVENTS)}.")],
     database: Database,
     scope: Scope,
+    all_tools: Annotated[bool, Option(help="Offer every MCP tool, Hortora's too, and not only the core.")] = False,
     user: Annotated[bool, Option(help="Change your own settings, and not this folder's.")] = False,
     remove: Annotated[bool, Option(help="Take out what setup added. Stored cases stay.")] = False,
     dry_run: Annotated[bool, Option(help="Show the changes without making them.")] = False,
@@ -66,7 +67,7 @@ def setup(
     client = _CLIENT_ALIASES.get(client.lower(), client.lower())
     if client not in EVENTS:
         raise UsageError(f"There is no client {quote(client)}. {did_you_mean(client, EVENTS)}")
-    commands = None if remove else Commands(*_command_lines(database, scope))
+    commands = None if remove else Commands(*_command_lines(database, scope, "all" if all_tools else "core"))
     edits = plan_edits(client, None if user else Path.cwd(), commands)
     for edit in edits:
         verb = "Create" if edit.before is None else "Delete" if edit.after is None else "Change"
@@ -92,7 +93,7 @@ def _confirm() -> bool:
         return False
 
 
-def _command_lines(database: Database, scope: Scope) -> tuple[list[str], list[str], list[str]]:
+def _command_lines(database: Database, scope: Scope, tools: str) -> tuple[list[str], list[str], list[str]]:
     """The server's and the hook's command lines, and the environment variables that they need."""
     # By its full path, since a client seldom has the virtual environment on its PATH.
     script = Path(sys.executable).with_name("caselore.exe" if os.name == "nt" else "caselore")
@@ -124,7 +125,7 @@ def _command_lines(database: Database, scope: Scope) -> tuple[list[str], list[st
         *(["--project", scope.project] if scope.project else []),
         *(["--all-projects"] if scope.all_projects else []),
     ]
-    return [*program, "mcp", *shared], [*program, "hook", *shared, *own], variables
+    return [*program, "mcp", "--tools", tools, *shared], [*program, "hook", *shared, *own], variables
 
 
 def _has_password(location: str) -> bool:

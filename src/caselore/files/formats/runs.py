@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from hashlib import blake2b
 from itertools import islice
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ _MAX_TEXT_CHARS, _MAX_META_CHARS, _MAX_META_KEYS = 20_000, 200, 50
 # These hold the conversation or its settings.
 _NOT_META = ("usage", "request", "response", "body", "input", "inputs", "output", "system", "instructions", "tools")
 _MAX_STEPS = 5_000
+# A prompt is known by this much of its end, which is kept wherever it is cut.
+_PROMPT_END_CHARS = 60
 _MAX_FIELD_DEPTH = 4
 _NO_IDS = Message(
     "Some runs have no id, so each is known by how it opens and by its place among those that open alike. "
@@ -162,6 +165,8 @@ class _Importer:
         self._db.execute("CREATE TABLE cases (id TEXT PRIMARY KEY, content BLOB)")
         # For each id in the logs, how many runs have had it, and the latest of them.
         self._seen: dict[str, tuple[int, _Version]] = {}
+        # By case id, the client, the session and the end of the prompt of each run that a hook may have stored.
+        self._prompts: dict[str, tuple[str, str, str]] = {}
         self._field_names: dict[str, None] = {}
         self._samples: dict[str, list[Any]] = {}
         self._is_verdict: dict[str, bool] = {}
@@ -187,6 +192,9 @@ class _Importer:
             upsert = "INSERT INTO cases VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET content = excluded.content"
             if case["id"] is not None:
                 self._db.execute(upsert, (case["id"], pickle.dumps((case, verdicts))))
+                if "client" in run.meta and isinstance(prompt := events[0], Utterance):
+                    end = self.capture.excerpt(prompt.text, _MAX_TEXT_CHARS)[-_PROMPT_END_CHARS:]
+                    self._prompts[case["id"]] = (run.meta["client"], str(run.meta["session"]), end)
             for name, value in verdicts.items():
                 self._is_verdict[name] = self._is_verdict.get(name, True) and _read_verdict(value) is not None
 
@@ -325,12 +333,37 @@ class _Importer:
             stream.note(Message("The runs have no verdict, so they count as not yet judged. ", advice))
         features = self._schema_features()
         stream.notes.insert(0, f"Read {pluralize(self.count, 'run')} of an agent, with tool calls as steps.")
-        return Source(
+        source = Source(
             schema=options.complete_schema(features, Schema()),
             count=self.count,
             columns=columns | {name: feature.kind for name, feature in features.items()},
             notes=tuple(stream.notes),
             _records=lambda: self._cases(verdict_field),
+        )
+        return replace(source, _fit=partial(self._without_hooked_runs, source)) if self._prompts else source
+
+    def _without_hooked_runs(self, source: Source, book: interchange.Destination) -> Source:
+        """`source` less the runs that `caselore hook` stored as they happened, under ids of its own."""
+        clients = sorted({client for client, _, _ in self._prompts.values()})
+        problems: dict[str, list[str]] = {}
+        for entry in book.scan({"meta.client": {"in": clients}}):
+            # A hook keeps the session as the thread.
+            if isinstance(session := entry.case.meta.get("thread"), str):
+                problems.setdefault(session, []).append(entry.case.problem or "")
+        hooked = {
+            case_id
+            for case_id, (_, session, end) in self._prompts.items()
+            if any(end in problem for problem in problems.get(session, ())) and case_id not in book
+        }
+        if not hooked:
+            return source
+        notes = (*source._messages, f"Left out {pluralize(len(hooked), 'run')} that the hooks have already stored.")
+        return replace(
+            source,
+            count=source.count - len(hooked),
+            notes=notes,
+            _messages=notes,
+            _records=lambda: (case for case in source if case["id"] not in hooked),
         )
 
     def _schema_features(self) -> dict[str, Feature]:

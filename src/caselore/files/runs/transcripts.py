@@ -75,23 +75,26 @@ class _Thread:
         self.run: Run | None = None
         self.count = 0
         self._requests: list[str] = []
+        self._calls_before_prompt = 0
 
     def add_prompt(self, text: str, line: int) -> Run | None:
         """Take in what the user typed, and give the new run if it starts one."""
         if self.run and self._continues(self.run, text):
+            self._calls_before_prompt = len(self.run.conversation.calls)
             self.run.conversation.say(USER, text)
             return None
+        self._calls_before_prompt = 0
         self._requests.append(text)
         del self._requests[_REMEMBERED_REQUESTS:-_REMEMBERED_REQUESTS]
         self.run, self.count = Run(line=line, problem=thread_problem(self._requests)), self.count + 1
         self.run.conversation.say(USER, text)
         return self.run
 
-    @staticmethod
-    def _continues(run: Run, text: str) -> bool:
+    def _continues(self, run: Run, text: str) -> bool:
         """Whether a prompt is a nod, or the user's help with a step that has just failed."""
         calls = run.conversation.calls
-        is_stuck = bool(calls) and (calls[-1].failed or (calls[-1].output and reports_error(calls[-1].output)))
+        has_new_calls = len(calls) > self._calls_before_prompt
+        is_stuck = has_new_calls and (calls[-1].failed or (calls[-1].output and reports_error(calls[-1].output)))
         has_task = count_words(run.problem or "") > 1 or bool(calls)
         return bool(is_stuck) or (has_task and count_words(text) < _MIN_REQUEST_WORDS and not text.startswith("/"))
 
