@@ -59,6 +59,7 @@ LAYOUTS = {
         ["Total", "", 600],
     ],
     "totals between rows": [HEADER, TAP, PIPE, ["Total", "", 400], [], TILE, ["Average", "", 200]],
+    "an average and a maximum": [*JOBS, ["Average", "", 200], ["Max", "", 300]],
     "a bare sum": [*JOBS, ["", "", 600]],
     "headings": [HEADER, TAP, PIPE, [], ["Outside work"], TILE],
     "a table below": [*JOBS, [], ["Rates"], ["trade", "hourly", "callout"], ["plumbing", 60, 40]],
@@ -302,3 +303,89 @@ def test_a_table_with_no_ids_imported_again_with_other_roles_is_updated_and_new_
     for _ in range(2):
         book.retain_many(read(file("what,fix\n" + "Tap drips,New washer\n" * 3 + "Leak,Seal\n"), problem="what"))
         assert [entry.case.problem for entry in book.scan()] == ["Tap drips"] * 3 + ["Leak"]
+
+
+@pytest.mark.parametrize(
+    ("foot", "count"),
+    [
+        ("Average,123.3,2\nMax,200,3\nMin,70,1", 3),
+        ("Max,200,3\nMedian,100,2", 3),
+        ("Average,150,2", 4),
+        ("Max,200,", 4),
+        ("Average,123,2\ndoor,10,1", 5),
+    ],
+)
+def test_a_statistic_at_the_foot_is_left_out_if_it_is_that_of_the_rows(foot, count, file):
+    assert read(file(f"job,cost,days\nroof,100,1\nwall,200,2\nsink,70,3\n{foot}\n")).count == count
+
+
+def test_a_subtotal_is_named_by_its_line(file):
+    assert any("first on line 4" in note for note in read(file(csv_of(LAYOUTS["Excel's subtotals"]))).notes)
+
+
+def test_a_cover_sheet_is_passed_over(workbook):
+    book = openpyxl.load_workbook(path := workbook(JOBS))
+    cover = book.create_sheet("Cover", 0)
+    for row in (["Quarterly report"], [], ["Prepared by", "Accounts"]):
+        cover.append(row)
+    book.save(path)
+    assert list(read(path)) == CASES
+
+
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in JOBS[1:]]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"count": 3, "next": None, "jobs": RECORDS},
+        {"meta": {"page": 1}, "data": {"jobs": RECORDS}},
+        {"data": {"firm": {"id": "F1", "jobs": {"totalCount": 3, "nodes": RECORDS}}}},
+        {"data": {"jobs": {"edges": [{"cursor": "c", "node": record} for record in RECORDS]}}},
+        {"took": 3, "hits": {"total": {"value": 3}, "hits": [{"_source": record} for record in RECORDS]}},
+    ],
+)
+def test_records_are_found_inside_the_reply_of_an_api(reply, file):
+    assert list(read(file(json.dumps(reply), "jobs.json"))) == CASES
+
+
+@pytest.mark.parametrize(
+    "record",
+    [{"trade": "roofing", "parts": RECORDS}, {"data": {"id": 7, "trade": "roofing", "parts": RECORDS}}],
+)
+def test_one_record_with_a_list_of_its_own_is_one_case(record, file):
+    assert read(file(json.dumps(record), "jobs.json")).count == 1
+
+
+def test_an_atlassian_document_is_the_description(file):
+    words = [{"type": "text", "text": "Ask "}, {"type": "mention", "attrs": {"text": "@ops"}}]
+    blocks = [
+        {"type": "paragraph", "content": words},
+        {"type": "codeBlock", "content": [{"type": "text", "text": "503"}]},
+    ]
+    fields = {"summary": "Login fails", "description": {"type": "doc", "version": 1, "content": blocks}}
+    (case,) = read(file(json.dumps({"issues": [{"key": "ENG-1", "fields": fields}]}), "jira.json"))
+    assert case["problem"] == "Login fails\n\nAsk @ops\n503"
+
+
+def test_the_index_of_a_shuffled_frame_has_no_weight(file):
+    features = read(file(",cost\n17,100\n3,300\n40,200\n")).schema.features
+    assert {name: feature.weight for name, feature in features.items()} == {"column 1": 0, "cost": 1}
+
+
+def test_lengths_of_time_in_words_are_hours_unless_they_share_a_unit(file):
+    source = read(file("duration,wait\n1 Day 3 Hours 30 Minutes,3 days\n45 Minutes,1 days\n2h 15m,2 days\n"))
+    assert [list(case["features"].values()) for case in source] == [[27.5, 3], [0.75, 1], [2.25, 2]]
+    assert source.units == {"duration": "h", "wait": "day"}
+    assert read(file("id,length\na,5m\nb,12M\n")).units.get("length") != "h"
+
+
+def test_coordinates_that_are_read_as_labels_get_a_note(file):
+    path = file('id,site\na,"52.52, 13.40"\nb,"48.85, 2.35"\n')
+    assert any("looks like coordinates" in note for note in read(path).notes)
+    assert not any("looks like coordinates" in note for note in read(path, types={"site": "location"}).notes)
+
+
+def test_a_stray_mark_is_not_the_separator_of_a_taxonomy(file):
+    path = file("id,kind\na,hardware/printer\nb,hardware/disk > 2 TB\nc,software/mail\n")
+    assert read(path, types={"kind": "taxonomy"}).schema.features["kind"].separator == "/"

@@ -273,15 +273,23 @@ def date_order_of(text: str) -> str | None:
 # Durations
 
 _DURATION = re.compile(r"(?:(\d{1,9}) days?,? )?(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,9})?))?", re.ASCII)
+# A bare "d" or "w" is left out, since Jira means working days and weeks by them.
+_SPELT_DURATION = re.compile(
+    "".join(
+        rf"(?:(\d{{1,9}}(?:\.\d{{1,2}})?) ?(?:{unit}),? ?)?"
+        for unit in ("days?", "hours?|hrs?|h", "minutes?|mins?|m", "seconds?|secs?|s")
+    ),
+    re.ASCII | re.IGNORECASE,
+)
 
 
 def read_hours(text: str) -> float | None:
-    """The hours in a length of time as spreadsheets, Python and pandas write one, if `text` is that.
+    """The hours in a length of time as spreadsheets, trackers, Python and pandas write one, if `text` is that.
 
-    >>> read_hours("1:30"), read_hours("1 day, 6:00:00")
-    (1.5, 30.0)
+    >>> read_hours("1:30"), read_hours("1 day, 6:00:00"), read_hours("2 Hours 15 Minutes")
+    (1.5, 30.0, 2.25)
     """
-    if not (match := _DURATION.fullmatch(text)):
+    if not text or not (match := _DURATION.fullmatch(text) or _SPELT_DURATION.fullmatch(text)):
         return None
     days, hours, minutes, seconds = map(float, match.groups("0"))
     return float(f"{24 * days + hours + minutes / 60 + seconds / 3600:.12g}")

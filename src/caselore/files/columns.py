@@ -21,6 +21,8 @@ _DATE_NAME = re.compile(r"^date\b|(?<!to )\bdate$|^created at$")
 _LIST_NAME = re.compile(r"(tags|labels|keywords|categories|skills|topics)$", re.IGNORECASE)
 _VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|release|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
 _VERSION = re.compile(r"v?\d{1,4}(?:\.\d{1,4}){0,3}")
+_COORDINATES = re.compile(r"-?\d{1,3}\.\d{2,}, ?-?\d{1,3}\.\d{2,}")
+_METRES_OR_MILLIONS = re.compile(r"[\d.]+ ?[mM]")
 _DURATION_NAME = re.compile(r"duration|elapsed|spent|taken|hours|effort|length|downtime|runtime", re.IGNORECASE)
 _REMARK_NAME = re.compile(r"^(comments?|attachments?|log work|work notes)$", re.IGNORECASE)
 _ABSENT = MISSING | PLACEHOLDERS
@@ -109,8 +111,22 @@ class Column:
         cells = [cell for cell in self.profile.sample if cell.lower() not in PLACEHOLDERS and cell[0] != TYPED]
         if not cells or any(literals.read_hours(cell) is None for cell in cells):
             return False
-        is_long = any("day" in cell or (literals.read_hours(cell) or 0) > 24 for cell in cells)
+        units = {literals.split_unit(cell)[1] for cell in cells}
+        if len(units) == 1 and all(units):
+            return False  # Numbers in one unit stay in it.
+        if all(map(_METRES_OR_MILLIONS.fullmatch, cells)):
+            return False
+        is_long = any("day" in cell.lower() or (literals.read_hours(cell) or 0) > 24 for cell in cells)
         return is_amount or is_long or bool(_DURATION_NAME.search(self.name))
+
+    def has_coordinates(self) -> bool:
+        """Whether its cells are pairs of degrees, written as text."""
+        return bool(self.profile.sample) and all(map(_COORDINATES.fullmatch, self.profile.sample))
+
+    def numbers_rows(self) -> bool:
+        """Whether its cells are whole numbers that never repeat."""
+        sample = self.profile.sample
+        return all(map(str.isdecimal, sample)) and len(set(sample)) == len(sample)
 
     def holds_records(self) -> bool:
         """Whether its cells are objects, or lists of objects or of paragraphs, which no feature type compares."""

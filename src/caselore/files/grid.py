@@ -2,6 +2,7 @@
 
 import math
 import re
+import statistics
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from itertools import groupby, islice
@@ -31,6 +32,15 @@ _SUMMARY += r"|gesamt\w*|ergebnis|zwischensumme|sous-total"
 _SUMMARY_LABEL = re.compile(
     rf"(?P<first>{_SUMMARY})(?:(?: for| of|:| -)? (?P<after>.+?))?:?|(?P<before>.+?)(?: -|:)? (?P<last>{_SUMMARY}):?"
 )
+# The labels of the figures that stand at the foot of a table, and how each is worked out from its column.
+_STATISTICS: dict[str, Callable[[list[float]], float]] = {
+    **dict.fromkeys(["average", "avg", "mean"], statistics.fmean),
+    **dict.fromkeys(["max", "maximum"], max),
+    **dict.fromkeys(["min", "minimum"], min),
+    **dict.fromkeys(["std", "stdev", "std dev", "sd", "standard deviation"], statistics.stdev),
+    "median": statistics.median,
+    "count": len,
+}
 _NUMBER_STARTS = frozenset(f"{TYPED}0123456789+-−(.£$€¥₹")
 
 
@@ -56,8 +66,11 @@ class Grid:
         self._span: slice | None = None
         # For each header, the positions that have it, if any two share one.
         self._groups: list[list[int]] | None = None
+        self._first_left_out: dict[str, int] = {}
         top = self._read_top()
         self._header_line, self._header = _find_header(top) if framed else top[0]
+        if framed and _is_indexed_column(top) and stream.use_newer_rule():
+            self._header_line, self._header = top[0]
         self.exported = framed and EXPORT_MARK in self._header
         self._is_laid_out = framed and not self.exported
         if self._is_laid_out and (span := _main_block(top, self._header_line)) and stream.use_newer_rule():
@@ -185,10 +198,13 @@ class Grid:
                 if set_apart and recent and self._starts_another_table(cells) and stream.use_newer_rule():
                     stream.note(f"Left out another table below this one, from line {held[0][0] if held else line}.")
                     return
-                if len(held) < _MAX_FOOTER_ROWS and self._is_footer(cells, set_apart):
+                if len(held) < _MAX_FOOTER_ROWS and (
+                    self._is_footer(cells, set_apart) or self._is_statistic(cells, recent, held)
+                ):
                     held.append((line, cells))
                     continue
                 if self._is_summary(cells, recent):
+                    self._note_left_out("totals", line)
                     continue
                 yield from self._release(held)
                 recent.append(cells)
@@ -203,10 +219,14 @@ class Grid:
             filled = list(filter(None, cells))
             is_heading = len(filled) == 1 and self._usual_filled >= 3 and not _count_values(filled)
             if (is_heading or _is_total(filled[0])) and self._stream.use_newer_rule():
-                self._stream.note(f"Left out the {'headings and remarks' if is_heading else 'totals'} among the rows.")
+                self._note_left_out("headings and remarks" if is_heading else "totals", line)
             else:
                 yield self._fit_to_header(line, cells)
         held.clear()
+
+    def _note_left_out(self, what: str, line: int) -> None:
+        first = self._first_left_out.setdefault(what, line)
+        self._stream.note(f"Left out the {what} among the rows, the first on line {first}.")
 
     def _is_footer(self, cells: list[str], set_apart: bool) -> bool:
         """Whether a row is a total, or a remark or a figure that is `set_apart` or marked as a comment."""
@@ -220,6 +240,25 @@ class Grid:
         is_pair = set_apart and len(rest) == 1 and (first.endswith(":") or self._usual_filled >= 4)
         return is_pair and not _count_values([first]) and self._stream.use_newer_rule()
 
+    def _is_statistic(self, cells: list[str], recent: deque[list[str]], held: list[Row]) -> bool:
+        """Whether a row is a figure such as "Average": it follows another, or is that of the rows above."""
+        if (statistic := _STATISTICS.get(_label(cells))) is None:
+            return False
+        amounts = {index: amount for index, cell in enumerate(cells) if (amount := _amount(cell)) is not None}
+        if not amounts or len(amounts) != sum(map(bool, cells)) - 1:
+            return False
+        if held and ((above := _label(held[-1][1])) in _STATISTICS or _is_total(above)):
+            return self._stream.use_newer_rule()
+        # Max may be a person who ties for the best score, and Average a grade that others have too.
+        if (statistic in (min, max) and len(amounts) == 1) or _label(cells) in map(_label, recent):
+            return False
+        for index, amount in amounts.items():
+            column = [value for row in recent if index < len(row) and (value := _amount(row[index])) is not None]
+            rounding = 0.5 * 10 ** -len(f"{amount:f}".rstrip("0").partition(".")[2])
+            if len(column) < 3 or not math.isclose(statistic(column), amount, rel_tol=1e-6, abs_tol=rounding):
+                return False
+        return self._stream.use_newer_rule()
+
     def _starts_another_table(self, cells: list[str]) -> bool:
         """Whether a row is a header: it has only words, and has one where the table has numbers or dates."""
         filled = list(filter(None, cells))
@@ -230,7 +269,7 @@ class Grid:
         return any(any(cells[index : index + 1]) for index in self._value_columns) or (is_narrow and repeats_a_name)
 
     def _is_summary(self, cells: list[str], recent: deque[list[str]]) -> bool:
-        """Whether a row sums up those above it, as "plumbing Total" does. If so, that is noted."""
+        """Whether a row sums up those above it, as "plumbing Total" does."""
         if not recent or ("" not in cells and self._width > 3 and len(cells) >= self._width):
             return False
         labels = [cell for cell in cells if (cell and cell[0] not in _NUMBER_STARTS) or cell.endswith("otal")]
@@ -251,10 +290,7 @@ class Grid:
                 is_summary = (
                     word.startswith(("sub", "grand")) or (has_gaps and len(labels) == 1) or _adds_up(cells, recent)
                 )
-        if is_summary and self._stream.use_newer_rule():
-            self._stream.note("Left out the totals among the rows.")
-            return True
-        return False
+        return is_summary and self._stream.use_newer_rule()
 
     def _fit_to_header(self, line: int, cells: list[str]) -> Row:
         width = self._width
@@ -272,6 +308,10 @@ class Grid:
 
 def _trim_exported(cell: str) -> str:
     return cell if cell.startswith("'") else cell.strip()
+
+
+def _label(cells: list[str]) -> str:
+    return next(filter(None, cells)).lower().rstrip(":.")
 
 
 def _amount(cell: str) -> float | None:
@@ -343,6 +383,13 @@ def _starts_with_units(rows: list[Row]) -> bool:
         )
         and sum(map(bool, rows[1][1])) > len(labels)
     )
+
+
+def _is_indexed_column(top: list[Row]) -> bool:
+    """Whether the rows are one named column beside an index with no name, whose header would pass for a title."""
+    (_, header), *rows = top
+    is_indexed = bool(rows) and all(len(cells) == 2 and cells[0].isdecimal() for _, cells in rows)
+    return is_indexed and len(header) == 2 and not header[0]
 
 
 def _find_header(top: list[Row]) -> Row:

@@ -1,5 +1,6 @@
 """Records from JSON, YAML or a frame: either cases in the interchange format, or the rows of a table."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -17,6 +18,7 @@ from caselore.files.grid import Grid, Row
 from caselore.files.options import Options, find_column, role_argument
 from caselore.files.source import Source
 from caselore.files.streams import FileError, Progress, Stream
+from caselore.files.trackers import with_plain_text
 from caselore.files.values import to_cell
 
 # Gives the records from the start, each with its line, each time that it is called.
@@ -28,6 +30,16 @@ _FIELDS = {*_NESTED, "id", "problem", "solution", "created_at"}
 _NAME_KEYS = ("login", "name", "displayName")
 # The keys under which APIs list their records, beside a count or a link to the next page.
 _LIST_KEYS = ("data", "items", "records", "results", "result", "rows", "issues", "tickets", "cases", "value", "values")
+# Further in, GraphQL, Elasticsearch and Solr list them under these.
+_INNER_LIST_KEYS = (*_LIST_KEYS, "nodes", "edges", "hits", "docs")
+# The keys of the objects that APIs wrap such a list in, and of the facts about the reply that stand beside it.
+_WRAPPER_KEYS = ("data", "result", "results", "response", "hits", "payload", "d", "_embedded")
+_REPLY_KEY = re.compile(
+    r"_?(?:(?:total|next|prev|page|pagin|has_?more|max)\w*|count|limit|offset|per_?page|cursor|meta|metadata|links|ok|success)",
+    re.IGNORECASE,
+)
+_RECORD_KEYS = ("id", "key", "number", "title", "problem")
+_MAX_WRAPPERS = 6
 _NO_IDS = (
     "With no id, each case gets its id from its content, so a row that is edited and imported again becomes a new "
     "case. To update rows in place, add an id."
@@ -85,7 +97,39 @@ def unwrap_records(document: dict[str, Any]) -> list[Any]:
         return [({} if str(key).isdecimal() else {"id": key}) | record for key, record in document.items()]
     if len(values) > 1 and all(type(value) is list and len(value) == len(values[0]) > 1 for value in values):
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if listed := _wrapped_list(document):
+        return list(map(_unwrap_item, listed))
     return [document]
+
+
+def _wrapped_list(document: dict[str, Any]) -> list[Any] | None:
+    """The outermost list of objects in an API's reply, or None if the document is more likely one record."""
+    if not document.keys().isdisjoint(_RECORD_KEYS):
+        return None
+    content = {key: value for key, value in document.items() if not _REPLY_KEY.fullmatch(str(key))}
+    level = [{key: value for key, value in content.items() if key in _WRAPPER_KEYS or len(content) == 1}]
+    for _ in range(_MAX_WRAPPERS):
+        lists = [
+            value
+            for wrapper in level
+            for key, value in wrapper.items()
+            if type(value) is list and value and type(value[0]) is dict
+            # A record's own list, such as its labels, is not the table.
+            if key in _INNER_LIST_KEYS or wrapper.keys().isdisjoint(_RECORD_KEYS)
+        ]
+        if lists:
+            return max(lists, key=len)
+        level = [value for wrapper in level for value in wrapper.values() if type(value) is dict]
+    return None
+
+
+def _unwrap_item(item: Any) -> Any:
+    """The record in a GraphQL edge or an Elasticsearch hit."""
+    if type(item) is dict and type(item.get("node")) is dict and item.keys() <= {"node", "cursor"}:
+        return item["node"]
+    if type(item) is dict and type(item.get("_source")) is dict:
+        return {"id": item.get("_id")} | item["_source"]
+    return item
 
 
 def _flat_grid(stream: Stream, objects: Objects, options: Options) -> Grid:
@@ -101,7 +145,8 @@ def _flat_grid(stream: Stream, objects: Objects, options: Options) -> Grid:
             return record
         # Filters use "case." for a case's own fields.
         renamed = {
-            "case fields" if key == "case" and type(value) is dict else key: value for key, value in record.items()
+            "case fields" if key == "case" and type(value) is dict else key: value
+            for key, value in with_plain_text(record).items()
         }
         return {name: value if name in whole else _names_in(value) for name, value in flatten(renamed, whole).items()}
 

@@ -12,7 +12,7 @@ from typing import Any
 from caselore.cases import interchange, limits, validation
 from caselore.cases.duplicate_ids import IdTable, clash_message
 from caselore.cases.errors import Argument, InputError, Message, quote
-from caselore.cases.features import Category, Date, Feature, Number, provisional
+from caselore.cases.features import Category, Date, Feature, Location, Number, provisional
 from caselore.cases.literals import AmbiguousValueError, name_key
 from caselore.cases.schema import PROBLEM, RESERVED_PREFIXES, Schema
 from caselore.cases.times import to_utc
@@ -190,7 +190,7 @@ class _Table:
                 convert, is_numeric = column.converter(feature), feature.traits.numeric
             else:
                 continue
-            if is_numeric and (unit := column.profile.unit):
+            if is_numeric and not column.is_duration and (unit := column.profile.unit):
                 self.units[column.name] = unit
                 self.stream.note(f"Read {quote(column.header)} as numbers, in {unit}.")
             if convert:
@@ -257,6 +257,14 @@ class _Table:
         if is_guess and (stated := self.grid.features.get(column.header)):
             feature, kind = stated if stated.allowed_labels else None, stated.kind
         feature = feature or self._infer(column, kind)
+        if is_guess and column is self.columns[0] and column.header in self.grid.unnamed and column.numbers_rows():
+            # pandas and R write the index so, and it is out of order once the frame has been sorted or sampled.
+            feature = replace(feature, weight=0.0)
+        if is_guess and feature.kind != Location.kind and column.has_coordinates():
+            advice = Message(" To compare by distance, pass ", Argument("types", {column.header: Location.kind}))
+            self.stream.note(
+                Message(f"{quote(column.header)} looks like coordinates, but is a {feature.kind}.", advice)
+            )
         try:
             feature = replace(feature, weight=self.weights[column.header]) if column.header in self.weights else feature
             return provisional(feature) if is_guess else feature

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from itertools import islice
 from operator import itemgetter
+from typing import Any
 
 from caselore.cases.errors import quote
 from caselore.cases.literals import MISSING, name_key
@@ -52,6 +53,31 @@ _CREATED = (
 # What only trackers have. Beside one of these, a column of plain whole numbers can be the key.
 _WORKFLOW = {"state", "status", "assignee", "assignees", "labels", "url", "resolution", "issue type", "assigned to"}
 _PREFIXED_KEY = re.compile(r"[A-Za-z#][\w./#-]{0,40}?\d{1,18}")
+# The nodes of an Atlassian document that stand within a line.
+_INLINE_NODES = ("text", "mention", "emoji", "status", "date", "inlineCard")
+
+
+def with_plain_text(record: dict[str, Any]) -> dict[str, Any]:
+    """An issue from Jira's API with its Atlassian documents, such as its description, as text."""
+    if type(fields := record.get("fields")) is not dict:
+        return record
+    documents = {name: value for name, value in fields.items() if type(value) is dict and value.get("type") == "doc"}
+    return record | {"fields": fields | {name: _document_text(value) for name, value in documents.items()}}
+
+
+def _document_text(document: dict[str, Any]) -> str:
+    parts: list[str] = []
+    pending = [document]
+    while pending:
+        node = pending.pop()
+        attributes = node["attrs"] if type(node.get("attrs")) is dict else {}
+        if node.get("type") in _INLINE_NODES:
+            parts.append(str(node.get("text") or attributes.get("text") or attributes.get("url") or ""))
+        elif parts and parts[-1] != "\n":
+            parts.append("\n")
+        if type(children := node.get("content")) is list:
+            pending += [child for child in reversed(children) if type(child) is dict]
+    return "".join(parts).strip()
 
 
 def derive_ticket_columns(grid: Grid, options: Options, stream: Stream) -> bool:

@@ -214,7 +214,8 @@ class Taxonomy(Feature):
 
     def _completed(self, sample: list[Any]) -> "Taxonomy":
         """With the separator that the sample's paths use."""
-        text = "\n".join(value for value in sample if type(value) is str)
-        return replace(
-            self, separator=next((mark for mark in (">", "::", "/", "\\", "|", ":", ".") if mark in text), "/")
-        )
+        paths = [value for value in sample if type(value) is str]
+        counts = {mark: sum(mark in path for path in paths) for mark in (">", "::", "/", "\\", "|", ":", ".")}
+        # The marks are in order of preference, but one that few paths have is part of a label.
+        common = (mark for mark, count in counts.items() if 2 * count > max(counts.values()))
+        return replace(self, separator=next(common, "/"))

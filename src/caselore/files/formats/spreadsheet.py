@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
+from itertools import islice
 from typing import IO, Any, NamedTuple
 
 from caselore.cases import limits
@@ -28,6 +29,8 @@ _CELL_ADDRESS = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,12})["']""")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _SAVED_VALUE = re.compile(rb"<(?:\w+:)?v(?: [^<>]*)?(?<!/)>([^<]+)")
 _SHEET = Argument("sheet")
+# How many rows of a sheet are looked at to tell whether it holds a table.
+_SAMPLED_ROWS = 200
 
 
 def _recognize(stream: Stream, options: Options) -> bool:
@@ -36,6 +39,14 @@ def _recognize(stream: Stream, options: Options) -> bool:
 
 def _read(stream: Stream, options: Options) -> Source:
     return read_grid(stream, Grid(stream, _Sheet(stream, options.sheet).rows), options)
+
+
+def _has_table(sheet: Any) -> bool:
+    """Whether two rows have two cells each, which a cover with a title and a line or two of text does not."""
+    if sheet.width < 2 or sheet.height < 2:
+        return False
+    rows = (row for row in sheet.iter_rows() if any(cell != "" for cell in row))
+    return sum(sum(cell != "" for cell in row) > 1 for row in islice(rows, _SAMPLED_ROWS)) > 1
 
 
 class _Sheet:
@@ -60,7 +71,7 @@ class _Sheet:
         names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
         best = None
         for sheet in map(book.get_sheet_by_name, names):
-            has_table = sheet.width > 1 and sheet.height > 1
+            has_table = _has_table(sheet)
             if best is None or sheet.height > best.height or has_table:
                 best = sheet
             if has_table:
