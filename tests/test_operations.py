@@ -113,7 +113,7 @@ def test_every_field_of_the_api_is_described(client):
         f"{name}.{field}"
         for name, schema in spec["components"]["schemas"].items()
         for field, described in schema["properties"].items()
-        if name.endswith("Request") and not described.get("description")
+        if not described.get("description")
     ]
     for methods in spec["paths"].values():
         for route in methods.values():

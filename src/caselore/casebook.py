@@ -860,10 +860,9 @@ class Casebook:
             return messages, matches
 
     def _read_table(self, table: Any) -> Iterable[Mapping[str, Any]]:
-        from caselore.cases.parser import Parser
-        from caselore.files import read
+        from caselore.files.queries import read_queries
 
-        return read(table, known=self.schema, spellings=Parser(self).spellings())
+        return read_queries(table, self)
 
     def _adopt(self, schema: Schema) -> None:
         """Take from a schema what cannot be stored."""

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
+import pandas
 import pytest
 from caselore_server import CaseloreServer
 
@@ -192,3 +193,11 @@ def test_two_processes_with_a_url_and_a_token_share_and_lose_nothing_across_a_re
             assert [(entry.outcome_count, entry.feedback_count) for entry in lore.casebook("shared").scan()] == [
                 (1, 1)
             ] * 3
+
+
+def test_a_batch_reads_a_frame_or_a_file_on_the_clients_side(books, tmp_path):
+    remote, local = books
+    frame = pandas.DataFrame({"trade": ["Wiring", None, "plumbing"], "rooms": [1, None, 3]})
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    for rows in (frame, tmp_path / "new.csv"):
+        assert remote.batch("calibrate", rows, coverage=0.9) == local.batch("calibrate", rows, coverage=0.9)

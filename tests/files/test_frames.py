@@ -155,5 +155,6 @@ def test_results_display_in_a_notebook_with_users_text_as_text(book):
         assert "table" in tags.seen
         assert "script" not in tags.seen
         assert "&lt;script&gt;" in html
-    assert "80% interval" in calibration._repr_html_()
+    assert "Interval" in calibration._repr_html_()
+    assert "80% interval" not in book.calibrate("tap", coverage=0.95)._repr_html_()
     assert book.get("j1").case._repr_html_() is None

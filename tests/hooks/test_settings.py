@@ -36,6 +36,12 @@ def servers(path):
     )
 
 
+def test_setup_keeps_half_of_an_emoji_that_the_client_wrote(home):
+    write(home / ".claude.json", {"history": ["Ship it \ud83d"]})
+    assert not main(["setup", "claude-code", "--user", "--yes"])
+    assert json.loads((home / ".claude.json").read_text())["history"] == ["Ship it \ud83d"]
+
+
 @pytest.mark.parametrize("scope", [[], ["--user"]], ids=["project", "user"])
 @pytest.mark.parametrize("client", CLIENTS)
 def test_setup_keeps_other_settings_can_be_run_twice_and_is_removed_without_a_trace(

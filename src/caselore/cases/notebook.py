@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-from caselore.cases.format import abbreviate, format_number, replace_surrogates
+from caselore.cases.format import abbreviate, format_number, replace_surrogates, round_to_interval
 
 _MAX_ROWS, _MAX_PARTS, _MAX_CHARS = 20, 8, 120
 _ACCENT, _FAINT = "#2f7ed8", "rgba(128,128,128,.25)"
@@ -67,14 +67,15 @@ def _calibration(calibration: Any) -> str:
         places = [(number - left) / (right - left) if right > left else 0.5 for number in (low, high, stat.estimate)]
         interval = "none" if stat.low is None else f"{format_number(low)} to {format_number(high)}"
         chart = f"<small>{format_number(left)}</small> {_interval(*places)} <small>{format_number(right)}</small>"
-        rows.append([_text(name), f"<b>{format_number(stat.estimate)}</b>", interval, chart, f"{stat.count:,}"])
+        estimate = format_number(round_to_interval(stat.estimate, stat.low, stat.high))
+        rows.append([_text(name), f"<b>{estimate}</b>", interval, chart, f"{stat.count:,}"])
     rate = (
         ""
         if calibration.success_rate is None
         else f" Similar cases succeeded {calibration.success_rate:.0%} of the time."
     )
     table = _table(
-        ["Result", "Estimate", "80% interval", "", "Cases"],
+        ["Result", "Estimate", "Interval", "", "Cases"],
         rows,
         f"The line is the estimate, and the shading its interval.{rate}",
     )

@@ -13,7 +13,7 @@ from caselore import admin
 from caselore.casebook import Casebook
 from caselore.cases.errors import InputError, NotFoundError, did_you_mean, quote
 from caselore.cases.features import built_in_kinds
-from caselore.cases.parser import Parser, name_key, recall_import, remember_import
+from caselore.cases.parser import name_key, remember_import
 from caselore.cli.commands import Option, UsageError, Verb
 from caselore.cli.syntax import parse_numbers, parse_pairs
 from caselore.cli.terminal import progress_bar, with_progress
@@ -161,13 +161,14 @@ class FileOptions:
     def read(self, path: str, into: Casebook | None = None) -> "Source":
         """Examine a file. If it is to go `into` a casebook, it takes that one's types, roles and spellings."""
         from caselore.files import read
+        from caselore.files.queries import known_arguments
 
         arguments: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
         arguments |= {"redact": not arguments.pop("no_redact"), "capture": not arguments.pop("no_capture")}
         arguments["types"] = parse_pairs(self.types, "--type")
         arguments["weights"] = parse_numbers(self.weights, "--weight")
         if into is not None:
-            arguments |= {"known": into.schema, "known_roles": known_roles(into), "spellings": Parser(into).spellings()}
+            arguments |= known_arguments(into)
         with progress_bar("Examining") as report:
             source = read(path, progress=report, **arguments)
             return source if into is None else source.for_casebook(into)
@@ -192,14 +193,6 @@ class FileOptions:
 def file_flags() -> dict[str, str]:
     """The flag for each argument of `caselore.files.read`."""
     return Verb(FileOptions).flags
-
-
-def known_roles(book: Casebook) -> dict[str, str]:
-    """The role that each column had in earlier imports."""
-    from caselore.files.options import ROLES
-
-    remembered = {column: role for column, role in recall_import(book, "roles").items() if role in ROLES}
-    return dict.fromkeys(book.results, "result") | remembered
 
 
 @contextmanager

@@ -24,6 +24,7 @@ from caselore.lore import Lore
 from caselore.operations import OPERATIONS, Operation
 from caselore.retain.books import MissingKeyError
 from caselore.retrieve.view import AttemptId
+from caselore.reuse.batch import as_cases
 
 _PAGE_ITEMS = 1_000
 
@@ -133,6 +134,10 @@ class RemoteCasebook(Casebook):
                 "transaction, so nothing was stored. Retain them in smaller batches, or use caselore import."
             )
         return self._import(batch)
+
+    def batch(self, job: str, rows: Iterable[Mapping[str, Any]], **options: Any) -> list[dict[str, Any]]:
+        # A frame or a file is read here, since the server takes only JSON.
+        return list(self._call(OPERATIONS["batch"], job, list(as_cases(rows, self._read_table)), **options))
 
     def values(self, feature: str) -> dict[Any, int]:
         return {item["value"]: item["count"] for item in self._pages(_request(self, OPERATIONS["values"], feature))}

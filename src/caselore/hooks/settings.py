@@ -143,6 +143,8 @@ def _edit_json(path: Path, text: str | None, change: Callable[[dict[str, Any]], 
         return None
     indent = re.search(r'\n([ \t]+)"', text or "")
     written = json.dumps(changed, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
+    # JavaScript writes half of an emoji, where it has cut a text short, as an escape. UTF-8 cannot hold it otherwise.
+    written = written.encode(errors="backslashreplace").decode()
     return written.replace("\n", "\r\n") if "\r\n" in (text or "") else written
 
 

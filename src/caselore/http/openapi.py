@@ -72,7 +72,7 @@ def page(spec: Json) -> str:
 
 
 class _Schemas:
-    """The JSON Schemas of some types. A record's fields are described by the "Attributes" of its docstring."""
+    """The JSON Schemas of some types. A record's fields are described by its docstring's "Attributes" or "Args"."""
 
     def __init__(self, types: Sequence[Any]) -> None:
         records = _record_types(types)
@@ -128,7 +128,8 @@ def _describe(definition: Json, record: type) -> None:
     if "description" in definition:
         definition["description"] = docstring_sections(record)[""]
     for base in record.__mro__:
-        for name, text in section_entries(docstring_sections(base).get("Attributes", "")).items():
+        sections = docstring_sections(base)
+        for name, text in section_entries(sections.get("Attributes") or sections.get("Args", "")).items():
             if name in definition["properties"]:
                 definition["properties"][name].setdefault("description", text)
 

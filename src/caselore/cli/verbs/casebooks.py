@@ -13,7 +13,7 @@ from caselore.cases.parser import check_units, name_key, stored_name
 from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import Argument, Option, UsageError, with_flags
 from caselore.cli.display import draw, note_lines, one_line, table, text
-from caselore.cli.sources import Database, FileOptions, book_name_for, check_cases, file_flags, known_roles
+from caselore.cli.sources import Database, FileOptions, book_name_for, check_cases, file_flags
 from caselore.cli.syntax import json_or_text
 from caselore.cli.terminal import Output, confirm, progress_bar, with_progress
 from caselore.cli.verbs.curation import Yes, show_removal
@@ -98,6 +98,8 @@ def _choose_casebook(file: str, file_options: FileOptions, database: Database) -
 
 def _fitting_casebooks(source: "Source", lore: Lore) -> list[str]:
     """The casebooks that have all of the file's features, if those are more than half of their own."""
+    from caselore.files.queries import known_roles
+
     in_file = set(map(name_key, source.schema.features))
     fitting = []
     for book in map(lore.casebook, lore.casebooks()):

@@ -12,7 +12,6 @@ from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import UsageError
 from caselore.cli.display import clipped, draw, format_pairs, interval_bar, note_lines, one_line, table, text
 from caselore.cli.precedents import AllParts, Show, precedent_blocks
-from caselore.cli.sources import FileOptions
 from caselore.cli.terminal import escape_controls, progress_bar, warn
 from caselore.cli.verbs.suggestions import show_questions, show_suggestion
 
@@ -136,7 +135,9 @@ def _estimate_row(name: str, calibration: Calibration) -> list[Any]:
 @presenter(positional=["job", "rows"])
 def batch(call: Call) -> None:
     """ROWS is a file, such as a CSV. The answers are printed as CSV, or with --json as JSON."""
-    cases = [case for path in call.typed["rows"] for case in FileOptions().read(path, into=call.book)]
+    from caselore.files.queries import read_queries
+
+    cases = [case for path in call.typed["rows"] for case in read_queries(path, call.book)]
     call.typed["rows"] = None
     with progress_bar("Answering") as report:
         answers = call.run(rows=cases, progress=report)

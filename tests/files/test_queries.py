@@ -1,0 +1,42 @@
+"""A batch answers a table row for row, reading it as the casebook's own was read."""
+
+import pandas as pd
+import pytest
+
+import caselore
+from caselore import InputError
+from caselore.cli import main
+
+
+@pytest.fixture
+def book(tmp_path):
+    rows = ("Tap drips,kitchen,ann,yes,New washer", "Roof leaks,attic,bob,yes,New tile")
+    (tmp_path / "jobs.csv").write_text("\n".join(["fault,room,fitter,success,solution", *rows]))
+    flags = ["--problem", "fault", "--agent", "fitter", "--db", str(tmp_path / "lore.db")]
+    assert not main(["import", str(tmp_path / "jobs.csv"), *flags])
+    with caselore.open(tmp_path / "lore.db") as lore:
+        yield lore.casebook("jobs")
+
+
+@pytest.mark.parametrize("shape", [list, pd.DataFrame])
+@pytest.mark.parametrize("job", ["suggest", "route"])
+def test_a_row_with_no_values_keeps_its_place(book, shape, job):
+    rooms = [None, "kitchen", None, "attic", None]
+    answers = book.batch(job, shape([{"room": room} for room in rooms]))
+    assert answers == book.batch(job, [{"features": {"room": room} if room else {}} for room in rooms])
+
+
+@pytest.mark.parametrize("agent", ["agent", "fitter"])
+def test_rows_that_share_an_id_are_each_answered(book, agent):
+    frame = pd.DataFrame({"id": [1, 1], agent: ["ann", "bob"], "room": ["attic", "attic"]})
+    assert len(book.batch("suggest", frame)) == 2
+
+
+def test_the_column_that_was_imported_as_the_problem_is_the_problem(book):
+    answers = book.batch("suggest", pd.DataFrame({"fault": ["Roof leaks", "Tap drips"]}))
+    assert [answer["value"] for answer in answers] == ["New tile", "New washer"]
+
+
+def test_a_table_with_nothing_to_go_by_is_refused(book):
+    with pytest.raises(InputError, match='Did you mean "room"'):
+        book.batch("suggest", [{"rooom": "attic"}])
