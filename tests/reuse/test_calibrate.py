@@ -147,3 +147,10 @@ def test_a_result_that_is_always_the_same_is_estimated_as_just_that(jobs, count,
         stat = jobs.calibrate(None, {"kind": kind, "size": 5.5}).stats["cost"]
         assert (stat.low, stat.estimate, stat.high) == (cost, cost, cost)
         assert jobs.route(None, {"kind": kind, "size": 5.5}).options[0].results["cost"] == cost
+
+
+def test_repeated_sizes_do_not_hide_the_trend(jobs):
+    jobs.retain_many(job(size, 10 * size) | {"id": f"{size} {n}"} for size in range(1, 21) for n in range(3))
+    for size in (10.5, 40):
+        stat = jobs.calibrate(None, {"size": size}).stats["cost"]
+        assert stat.estimate == pytest.approx(10 * size, rel=1e-3)

@@ -99,3 +99,17 @@ def test_a_log_of_escalations_shows_how_much_harder_a_failed_case_is(memory):
 def test_a_misspelt_candidate_is_pointed_out(memory):
     routing = tickets(memory, lambda *_: True).route("printer jam", candidates=["Printers", "desk"])
     assert 'No outcome names "Printers". Did you mean "printers"?' in routing.notes
+
+
+def test_with_nothing_similar_the_routing_says_so(memory):
+    assert "No case resembles the query" in tickets(memory, lambda *_: True).route("zebra").notes[0]
+
+
+def test_one_barely_similar_case_is_no_experience(memory):
+    book = memory.casebook("jobs")
+    work = [("dripping pipe", "plumber", n > 1) for n in range(4)] + [("roof is dripping again", "roofer", True)]
+    book.retain_many(
+        {"id": str(n), "problem": problem, "outcomes": [{"agent": agent, "success": success}]}
+        for n, (problem, agent, success) in enumerate(work)
+    )
+    assert book.route("dripping pipe", tries=2).order == ("plumber",)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from typing import Any
 
 from caselore.cases import validation
@@ -112,7 +113,7 @@ def answer_rows(
                     answers[key]["notes"] += view.caveats
             except InputError as error:
                 raise InputError(Message(f"Row {number}: ", error)) from None
-        rows.append(({} if case.get("id") is None else {"id": case["id"]}) | answers[key])
+        rows.append(({} if case.get("id") is None else {"id": case["id"]}) | deepcopy(answers[key]))
         if progress:
             progress(number, len(cases))
     return rows

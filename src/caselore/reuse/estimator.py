@@ -25,6 +25,8 @@ _PRIOR_QUANTILES = (np.arange(15) + 0.5) / 15
 # Texts that are written together share words and sizes, as a new one will not. So a probe's neighbours are not taken
 # from this share of the cases on either side of it (h-block cross-validation), unless they are as good as the same.
 _BLOCK_SHARE, _SAME_TEXT = 0.02, 0.95
+# A neighbour this similar is a twin, and an error this small is none, within single precision.
+_TWIN, _EXACT_ERROR = 1 - 1e-5, 1e-5
 # How many neighbours the trend, or the overall mean, counts as: none, a few, or many.
 _PRIOR_STRENGTHS = np.array([0.0, 2.0, 10.0])
 # Each end of the interval gets its own quantile once this many errors lie beyond it. Fewer are too noisy.
@@ -64,7 +66,18 @@ class EstimatorFit(NamedTuple):
     def train(cls, view: View, sample: LeaveOneOut, amounts: Array, shrinkage: float) -> "EstimatorFit":
         """Fit on a leave-one-out sample. `amounts` has the target for every row of the index."""
         if any(view.schema.parts[name].traits.text for name in sample.parts):
-            sample = _without_adjacent(sample)
+            is_adjacent = np.abs(sample.neighbours - sample.probes[:, None]) <= _BLOCK_SHARE * len(sample.pool)
+            sample = _without(sample, is_adjacent & (sample.similarities < _SAME_TEXT))
+        fit = cls._train(view, sample, amounts, shrinkage)
+        is_twin = sample.similarities > _TWIN
+        has_numbers = any(view.schema.parts[name].traits.ordered for name in sample.parts)
+        if has_numbers and is_twin[:, 0].mean() > 0.5 and np.median(np.abs(fit.errors)) < _EXACT_ERROR:
+            # Copying a twin is exact, but shows nothing of how to predict a number that no case has.
+            return cls._train(view, _without(sample, is_twin), amounts, shrinkage)
+        return fit
+
+    @classmethod
+    def _train(cls, view: View, sample: LeaveOneOut, amounts: Array, shrinkage: float) -> "EstimatorFit":
         pool, probes, trend = sample.pool, sample.probes, sample_trend(view, sample, amounts)
         targets = trend.scale.transform(amounts[pool])
         at_probes, at_neighbours = trend.predict_left_out(pool[probes], targets[probes], pool[sample.neighbours])
@@ -143,9 +156,8 @@ def _trend_share(weights: Array) -> float:
     return float(weights[: len(weights) // 2].sum())
 
 
-def _without_adjacent(sample: LeaveOneOut) -> LeaveOneOut:
-    is_adjacent = np.abs(sample.neighbours - sample.probes[:, None]) <= _BLOCK_SHARE * len(sample.pool)
-    similarities = np.where(is_adjacent & (sample.similarities < _SAME_TEXT), 0, sample.similarities)
+def _without(sample: LeaveOneOut, is_dropped: Array) -> LeaveOneOut:
+    similarities = np.where(is_dropped, 0, sample.similarities)
     order = np.argsort(-similarities, axis=1, kind="stable")
     neighbours, similarities = (np.take_along_axis(table, order, axis=1) for table in (sample.neighbours, similarities))
     return sample._replace(neighbours=neighbours, similarities=similarities)

@@ -34,7 +34,7 @@ T = TypeVar("T")
 Train = Callable[[View, Sequence[str], Array], T]
 
 # Raise this whenever a fit's fields or meaning change, so that stored ones are not read.
-_FORMAT = 2
+_FORMAT = 3
 # Up to this many cases and outcomes, one case does matter and a fit takes milliseconds, so each query gets its own.
 _MAX_EXACT_CASES, _MAX_EXACT_OUTCOMES = 100, 2000
 # A history that has changed by a tenth still fits much the same.

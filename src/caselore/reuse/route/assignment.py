@@ -16,6 +16,8 @@ from caselore.reuse.neighbours import NO_AGENT, Tuned
 _POWERS = (1, 2, 4, 8, 16, 32)
 # How many cases the agents' overall shares count as. The last stands for "work is handed out regardless of the case".
 _PRIOR_STRENGTHS = np.array([0.1, 1, 10, 1e9])
+# Evidence on similar cases is this much kernel weight: one case 70% as similar as the nearest, or four at half.
+_MIN_EVIDENCE, _EVIDENCE_POWER = 0.24, 4
 # Enough probes to choose among so few candidates, and enough agents to tell a kernel's worth.
 _MAX_PROBES, _MAX_AGENTS = 500, 30
 # Who takes a case is predictable if the neighbours beat the overall shares by this many standard errors.
@@ -30,7 +32,7 @@ class Shares(NamedTuple):
     Attributes:
         on_such_cases: Its share of cases like the query.
         overall: Its share of all cases.
-        has_similar: Whether it took any of the neighbours.
+        has_similar: Whether it took any case that is really similar.
         is_predictable: Whether who takes a case depends on the case.
         neighbours: The related cases that some agent took, the most similar first.
     """
@@ -60,10 +62,12 @@ def work_shares(view: View, tuned: Tuned, n_agents: int) -> Shares:
     found = view.nearest(tuned.k, assigned, tuned.weights)
     found = found.part(found.similarities > 0)
     cases, agents, portions = _portions(view, found.rows)
-    has_similar = np.bincount(agents, minlength=n_agents) > 0
+    took_any = np.bincount(agents, minlength=n_agents) > 0
+    weights = kernel_weights(found.similarities, _EVIDENCE_POWER)
+    has_similar = np.bincount(agents, weights[cases], n_agents) >= _MIN_EVIDENCE
     # Where the same agents took every neighbour, no kernel can tell them apart.
-    if len(agents) == len(found.rows) * np.count_nonzero(has_similar):
-        shares = has_similar / has_similar.sum() if len(agents) else overall
+    if len(agents) == len(found.rows) * np.count_nonzero(took_any):
+        shares = took_any / took_any.sum() if len(agents) else overall
         return Shares(shares, overall, has_similar, False, found)
     fit = fit_cache.fitted(view, ("assignment", tuned.cache_key), _AssignmentFit, _assigned_rows, train) or _UNFITTED
     votes = fit.kernel.neighbour_shares(found.similarities)

@@ -22,6 +22,11 @@ _FAMILIAR_SUPPORT, _UNFAMILIAR_RATIO = 5, 3
 _MIN_SUPPORT_FOR_EXPERIENCE = 0.5
 
 
+def no_precedent_notes(view: View, precedents: Array, forecasts: Forecasts) -> Iterator[str]:
+    if view.query.parts and forecasts and not len(precedents):
+        yield "No case resembles the query, so this goes by overall records. Name the candidates who can do the work."
+
+
 def choice_notes(names: Sequence[str], policy: Policy, order: Sequence[int]) -> Iterator[str]:
     (best, *others), worth, habit, eligible = policy.ranking, policy.worth, policy.habit, policy.eligible
     as_good = [other for other in others if eligible[other] and worth[other] >= worth[best] - policy.bonus[best]]

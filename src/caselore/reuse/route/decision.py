@@ -191,6 +191,7 @@ def route(view: View, request: Request) -> tuple[Routing, Array]:
         costs=costs,
         notes=(
             *notes.query_notes(view, precedents.rows, weights),
+            *caveats.no_precedent_notes(view, precedents.rows, forecasts),
             *caveats.choice_notes(names, policy, order),
             *caveats.cost_notes(view, forecasts, costs, ranked),
             *caveats.success_notes(view, forecasts.get(SUCCESS), ranked),

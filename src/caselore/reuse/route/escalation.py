@@ -73,10 +73,16 @@ class AfterFailure(NamedTuple):
         times_next = followed.sum(axis=1)
         achieved, expected = (times_next * np.nan_to_num(verdicts)).sum(), (times_next @ success).sum()
         discount = min(1, (achieved + _DISCOUNT_STRENGTH * _PRIOR_DISCOUNT) / (expected + _DISCOUNT_STRENGTH))
-        later_results = {
-            name: shrunk_means(_by_case_and_agent(observed[name], codes, len(weights))[0], plain)[0]
-            for name, plain in results.items()
-        }
+        later_results = {}
+        for name, plain in results.items():
+            # A try that follows a failure also runs longer or costs more than the plain forecast.
+            values = _by_case_and_agent(observed[name], codes, len(weights))[0]
+            counted = times_next * ~np.isnan(values)
+            excess = (counted * np.nan_to_num(values - plain)).sum(axis=0)
+            prior = plain * (
+                1 + excess.sum() / ((counted @ np.abs(plain)).sum() + _DISCOUNT_STRENGTH * np.abs(plain).mean() + 1e-30)
+            )
+            later_results[name] = shrunk_means(values, prior)[0]
         return cls(*shrunk_means(verdicts, discount * success), later_results)
 
     def given(self, failed: Sequence[int]) -> tuple[Array, Array, dict[str, Array]]:

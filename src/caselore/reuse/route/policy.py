@@ -19,7 +19,7 @@ _THOMPSON_DRAWS = 2000
 # Drawing from half the true spread loses less work to poor agents, and still tries any with little evidence.
 _THOMPSON_SHARPENING = 4
 # An agent does such work if its share of it is at least this much of its overall share, and of the usual agent's.
-_MIN_SHARE_LIFT, _MIN_SHARE_OF_USUAL = 0.2, 0.02
+_MIN_SHARE_LIFT, _MIN_SHARE_OF_USUAL = 0.2, 0.1
 # This share of such work is ample evidence, however much else the agent does.
 _AMPLE_SHARE = 0.05
 # One agent is the usual one beside another if it takes this many times as much of such work.
