@@ -7,6 +7,7 @@ from datetime import timedelta
 import openpyxl
 import pytest
 
+import caselore
 from caselore import Category, InputError, Number, Schema
 from caselore.files import read
 
@@ -389,3 +390,31 @@ def test_coordinates_that_are_read_as_labels_get_a_note(file):
 def test_a_stray_mark_is_not_the_separator_of_a_taxonomy(file):
     path = file("id,kind\na,hardware/printer\nb,hardware/disk > 2 TB\nc,software/mail\n")
     assert read(path, types={"kind": "taxonomy"}).schema.features["kind"].separator == "/"
+
+
+def test_a_remark_below_a_table_of_two_columns_is_no_case(file):
+    assert read(file("job,cost\nroof,1\nwall,2\n\nSource: the office\n")).count == 2
+    assert read(file("job,cost\nroof,1\nwall,2\n\nsink,\n")).count == 3
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_cases_fitted_to_a_casebook_can_be_read_after_it_is_closed(name, file):
+    content, rows = RELEASED[name]
+    types = {column: Category() if isinstance(value, str) else Number() for column, value in rows[0].items()}
+    with caselore.open(":memory:") as lore:
+        book = lore.casebook("old", Schema(types))
+        book.retain_many({"features": features} for features in rows)
+        source = read(file(content)).for_casebook(book)
+    assert len(list(source)) == source.count
+
+
+def test_attempts_that_the_first_release_stored_as_cases_are_not_doubled(file, memory):
+    book, verdicts = memory.casebook("old"), {"small": False, "large": True}
+    features = {"Issue key": "ENG-1"}
+    book.retain_many(
+        {"problem": "Login fails", "features": features, "outcomes": [{"agent": agent, "success": success}]}
+        for agent, success in verdicts.items()
+    )
+    path = file("Issue key,Summary,agent,success\nENG-1,Login fails,small,no\nENG-1,Login fails,large,yes\n")
+    book.retain_many(read(path))
+    assert (len(book), read(path).count) == (2, 1)

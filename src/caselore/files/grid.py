@@ -27,6 +27,8 @@ _HEADER_SEARCH_ROWS, _MAX_FOOTER_ROWS = 50, 20
 _SUMMED_BYTES = 1_000_000
 _INVISIBLE = " \t\r\n\u00a0\u200b\u3000\ufeff"
 _is_total = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE).fullmatch
+# In a narrow table, one filled cell may well be a row of data, so a remark has to look like one.
+_is_remark = re.compile(r"[*†]|[^\W\d][\w ]{2,30}: ").match
 _SUMMARY = r"(?:(?:grand|overall|sub)[ -]?)?(?:totals?|sum|summe|average|avg|mean|count)"
 _SUMMARY += r"|gesamt\w*|ergebnis|zwischensumme|sous-total"
 _SUMMARY_LABEL = re.compile(
@@ -230,6 +232,8 @@ class Grid:
 
     def _is_footer(self, cells: list[str], set_apart: bool) -> bool:
         """Whether a row is a total, or a remark or a figure that is `set_apart` or marked as a comment."""
+        if self._width == 2 and set_apart and not any(cells[1:]) and _is_remark(cells[0]):
+            return self._stream.use_newer_rule()
         if self._width <= 2 or (not set_apart and all(cells[:2]) and cells[1:] and not _is_total(cells[0])):
             return False
         first, *rest = filter(None, cells)

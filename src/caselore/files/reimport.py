@@ -35,7 +35,7 @@ def fit_to_casebook(
         source = read(stream, options)
     if source._numbered is None:
         # A format that is no table may have its own way to tell what the casebook holds.
-        return source.for_casebook(book)
+        return _stored_as_rows(source, read, stream, options, book) or source.for_casebook(book)
     former: dict[int, str] = {}
     for earlier_stream, earlier_options in _earlier_readings(stream, options, source):
         # A reading that fails is one by which the table was never imported.
@@ -43,14 +43,32 @@ def fit_to_casebook(
             for line, case_id, _ in _identified(read(earlier_stream, earlier_options)):
                 if line not in former and case_id in book:
                     former[line] = case_id
+    # Decided now, since the casebook may be closed by the time that the records are read.
+    if former:
+        former = {
+            line: former[line] for line, case_id, _ in _identified(source) if line in former and case_id not in book
+        }
     if not former:
         return source
 
     def records() -> Iterator[dict[str, Any]]:
         for line, case_id, case in _identified(source):
-            yield case | {"id": case_id if line not in former or case_id in book else former[line]}
+            yield case | {"id": former.get(line, case_id)}
 
     return replace(source, _records=records, _numbered=None)
+
+
+def _stored_as_rows(
+    source: Source, read: Reader, stream: Stream, options: Options, book: interchange.Destination
+) -> Source | None:
+    """The first release's reading, if the casebook has a case for each of the rows that are now attempts at one."""
+    if not stream.used_newer_rule or "id" not in stream.derived_columns:
+        return None
+    with suppress(InputError):
+        earlier = read(stream.afresh(first_release=True), replace(options, progress=None))
+        if any(case_id in book for _, case_id, _ in _identified(earlier)):
+            return None if any(case.get("id") in book for case in source) else earlier
+    return None
 
 
 def _earlier_readings(stream: Stream, options: Options, source: Source) -> Iterator[tuple[Stream, Options]]:
