@@ -41,7 +41,8 @@ _MAX_EXACT_CASES, _MAX_EXACT_OUTCOMES = 100, 2000
 _STEP = 0.1
 # Steps alone never leave the fit in use this far behind, so there has been a bulk change, and the new fit is awaited.
 _STALE = 0.3
-# A query with no good fit waits this long for one. The first limit is CPU time, so that load does not change answers.
+# A query with no good fit waits this long for one, so that other programs' load seldom changes its answer.
+# The first limit is the whole process's CPU time, and the second the clock.
 _WAIT_CPU_SECONDS, _WAIT_SECONDS = 1.5, 3.0
 # A query waits this long, once, for a fit that is due but has not finished.
 _GRACE_SECONDS = 0.05
