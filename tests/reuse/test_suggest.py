@@ -342,3 +342,9 @@ def test_every_feature_type_can_decide(memory, name):
     assert all(answer in values for question in book.questions(skip=["side"]) for answer in question.answers)
     if name in ("ordinal", "taxonomy"):
         assert book.suggest(features={"side": 1}, feature=name).value == values[1]
+
+
+def test_a_rare_but_telling_number_is_among_the_answers(memory):
+    book = memory.casebook("answers", caselore.Schema({"rooms": caselore.Number()}))
+    book.retain_many({"id": str(n), "features": {"rooms": 1 if n else 7}, "solution": n > 0} for n in range(20))
+    assert book.questions()[0].answers == (1, 7)

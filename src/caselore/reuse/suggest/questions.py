@@ -148,12 +148,13 @@ def _number_answers(column: NumberColumn, rows: Array, weights: Array) -> _Answe
     if not len(order):
         return None
     reached = np.cumsum(weights[order])
-    # The middle of each range, and then the edges between them.
-    quantiles = numbers[order[reached.searchsorted(np.arange(1, 2 * _RANGES) / (2 * _RANGES) * reached[-1])]]
-    typical, edges = np.unique(quantiles[::2]), np.unique(quantiles[1::2])
+    edges = np.unique(numbers[order[reached.searchsorted(np.arange(1, _RANGES) / _RANGES * reached[-1])]])
     codes = np.where(np.isnan(numbers), -1, edges.searchsorted(numbers))
-    typical = typical[np.argsort(np.abs(typical - quantiles[_RANGES - 1]), kind="stable")]
-    values = map(column.value_at, typical.tolist())
+    # Each range is stood for by its median.
+    shares = np.bincount(codes[order], weights[order])
+    medians = numbers[order].take(reached.searchsorted(np.cumsum(shares) - shares / 2), mode="clip")
+    likeliest = np.argsort(-shares.round(9), kind="stable")[: np.count_nonzero(shares)]
+    values = map(column.value_at, medians[likeliest].tolist())
     return _Answers(codes, [int(each) if isinstance(each, float) and each.is_integer() else each for each in values])
 
 
