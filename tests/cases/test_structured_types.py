@@ -152,3 +152,17 @@ def test_flat_records_are_inferred_by_what_their_lists_mean(name, values, expect
     schema = Schema.infer({"id": "a", name: value, "request": {"ms": 1.5}} for value in values)
     assert list(schema.features) == [name, "request.ms"]
     assert type(schema.features[name]) is expected
+
+
+@pytest.mark.parametrize("name", ["lonlat", "lng_lat", "LongLat", "geometry.coordinates"])
+def test_a_name_that_puts_the_longitude_first_is_believed(name):
+    places = [[13.405, 52.52], [13.065, 52.391]]
+    feature = Schema.infer({"features": {name: place}} for place in places).features[name]
+    assert round(feature.distance(*places)) == 27
+
+
+def test_an_undirected_networkx_graph_matches_itself_whichever_way_its_edges_are_written():
+    def graph(source, target):
+        return {"directed": False, "nodes": [{"id": "a"}, {"id": "b"}], "edges": [{"source": source, "target": target}]}
+
+    assert Graph().similarity(graph("a", "b"), graph("b", "a")) == 1

@@ -36,6 +36,11 @@ def servers(path):
     )
 
 
+def test_setup_refuses_a_local_garden_beside_a_server_since_the_mcp_server_would_not_start(home):
+    assert main(["setup", "codex", "--user", "--yes", "--db", "http://127.0.0.1:8765", "--garden", str(home)]) == 2
+    assert not (home / ".codex").exists()
+
+
 def test_setup_keeps_half_of_an_emoji_that_the_client_wrote(home):
     write(home / ".claude.json", {"history": ["Ship it \ud83d"]})
     assert not main(["setup", "claude-code", "--user", "--yes"])

@@ -179,7 +179,7 @@ class Feature:
         """How well the type suits these values, from `UNSUITED` to `CERTAIN`."""
         return UNSUITED
 
-    def _completed(self, sample: list[Any]) -> "Feature":
+    def _completed(self, name: str, sample: list[Any]) -> "Feature":
         """This feature with the settings that are needed even to check these values, such as an ordinal's levels."""
         return self
 
@@ -277,7 +277,7 @@ def infer_feature(name: str, sample: Sequence[Any], kind: str | None = None) -> 
     values = [value for raw in sample if (value := validation.json_value(raw, what)) is not None]
     feature = feature_from_dict(kind or _best_kind(name, values))
     try:
-        feature = feature._completed(values)
+        feature = feature._completed(name, values)
         for value in values:
             feature.check(value)
     except ValueError as error:

@@ -35,7 +35,7 @@ class Graph(Feature):
     Args:
         weight: How much the feature counts beside the others.
         iterations: How many steps from each node its patterns reach. With 0, only the nodes' labels count.
-        directed: Whether an edge's direction counts.
+        directed: Whether an edge's direction counts. It never does in a value that says `"directed": false`.
 
     Examples:
         >>> chain = {"edges": [["fetch", "build"], ["build", "test"]]}
@@ -68,9 +68,11 @@ class Graph(Feature):
         """How often each subtree pattern occurs: a node's label, then that with its neighbours' labels, and so on."""
         labels, edges = _structure(value)
         neighbours: dict[str, list[tuple[str, str]]] = {node: [] for node in labels}
+        # NetworkX writes the edges of an undirected graph either way round.
+        is_directed = self.directed and value.get("directed") is not False
         for source, target, label in edges:
             neighbours[source].append((f">{label}", target))
-            neighbours[target].append((f"{'<' if self.directed else '>'}{label}", source))
+            neighbours[target].append((f"{'<' if is_directed else '>'}{label}", source))
         counts = Counter(f"0 {label}" for label in labels.values())
         for _ in range(self.iterations):
             labels = {

@@ -96,7 +96,7 @@ class Ordinal(Feature):
             raise InputError(f"has the level {quote(lost[0])}, which cases may hold, so it cannot be removed.")
         return self
 
-    def _completed(self, sample: list[Any]) -> "Ordinal":
+    def _completed(self, name: str, sample: list[Any]) -> "Ordinal":
         """With the sample's labels as levels, if their order is evident."""
         labels = list({token(value): value for value in sample if not isinstance(value, list | dict)}.values())
         for ranks in (_numeric_ranks(labels), *(_ranks_on_scale(labels, scale) for scale in _USUAL_SCALES)):
@@ -212,7 +212,7 @@ class Taxonomy(Feature):
             raise InputError(f"has {quote(moved[0])} in its tree, which cases may hold, so it cannot move or go.")
         return self
 
-    def _completed(self, sample: list[Any]) -> "Taxonomy":
+    def _completed(self, name: str, sample: list[Any]) -> "Taxonomy":
         """With the separator that the sample's paths use."""
         paths = [value for value in sample if type(value) is str]
         counts = {mark: sum(mark in path for path in paths) for mark in (">", "::", "/", "\\", "|", ":", ".")}

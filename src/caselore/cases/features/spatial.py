@@ -21,6 +21,8 @@ _CELL_SIZES = tuple(0.1 * 3**power for power in range(11))
 _COORDINATE = r"([-+]?\d{1,3}(?:\.\d+)?) ?°? ?([NSEW])?"
 _PAIR = re.compile(rf"(POINT ?)?[(\[]? ?{_COORDINATE}(?: ?[,;] ?| ){_COORDINATE} ?[)\]]?", re.IGNORECASE | re.ASCII)
 _PLACE_WORDS = {"location", "loc", "coordinates", "coords", "coord", "geo", "gps", "lat", "latlon", "latlng", "lonlat"}
+# Such as "lng_lat", or GeoJSON's "geometry.coordinates".
+_LON_FIRST_NAME = re.compile(r"(lon|long|lng|longitude)[\W_]*lat|geojson|geometry\.coordinates", re.IGNORECASE)
 _OTHER_WORDS = VECTOR_WORDS | {"xy", "size", "range", "scores"}
 
 
@@ -115,9 +117,10 @@ class Location(Feature):
         is_precise = max(map(abs, numbers)) > 1.5 and any(round(number, 1) != number for number in numbers)
         return CERTAIN if words & _PLACE_WORDS or (is_precise and not words & _OTHER_WORDS) else UNSUITED
 
-    def _completed(self, sample: list[Any]) -> "Location":
+    def _completed(self, name: str, sample: list[Any]) -> "Location":
         fits = [all(_is_place(value, order) for value in sample) for order in (False, True)]
-        return replace(self, lon_first=fits == [False, True])
+        is_named_so = bool(_LON_FIRST_NAME.search(name))
+        return replace(self, lon_first=fits[1] and (is_named_so or not fits[0]))
 
     def _fitted(self, sample: list[Any]) -> "Location":
         """With the median distance between the sample's places as the scale."""

@@ -101,6 +101,8 @@ def _command_lines(database: Database, scope: Scope, tools: str) -> tuple[list[s
     shared, variables = [], []
     location = database.location
     if location.startswith(("http://", "https://")):
+        if scope.garden is not None:
+            raise UsageError("With a server's URL, its own notes are served. Leave out --garden.")
         variables.append("CASELORE_TOKEN")
     for flag, variable, given, value in (
         ("--db", "CASELORE_DB", database.db, location if "://" in location else os.path.abspath(location)),
