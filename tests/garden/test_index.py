@@ -87,3 +87,11 @@ def test_hortoras_issue_may_be_a_key_or_a_number_as_text(plot):
     assert [rating.source for rating in plot.book.feedback("a")] == ["ENG-12", "acme/api#12"]
     (record,) = hortora.provenance(plot.garden, "acme/api", "ENG-12")
     assert record["geId"] == "a"
+
+
+def test_everyday_words_are_no_evidence_of_a_topic(plot):
+    plot.write("clock.md", "The best way is to freeze time.")
+    plot.write("pool.md", LEAK)
+    plot.sync()
+    assert plot.garden.lookup("What is the best way to cook rice?").hits == ()
+    assert [hit.id for hit in plot.garden.lookup("What is the best way to freeze time in tests?").hits] == ["clock"]

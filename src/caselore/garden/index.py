@@ -29,6 +29,19 @@ _EVIDENCE_PER_TENFOLD = 0.25
 _CLOSE_IN_MEANING = 0.25
 # A score this far above the similarity comes from having helped with such questions before.
 _RAISED_BY_RATINGS = 0.25
+# Words of conversation. They are rare in technical notes, so they score highly, yet say nothing about the topic.
+_EVERYDAY_TERMS = Text.terms(
+    """able actually ago almost already always answer anybody anyway ask away back bad become begin believe best
+    better big bit bring come correct currently day different easy else enough even ever every everyone
+    everything exactly example explain far feel find fine first get give go going gone good got great
+    guess happen hard hear hello help hey hi idea instead keep kind know last later least less let like
+    likely little long look lot made make maybe mean month need never new next nice nothing now often ok
+    okay old people perhaps person place please possible pretty probably problem put question quite real
+    really reason right said say see seem show small someone something sometimes soon still stuff sure
+    take talk tell thank thing think thought time today told tomorrow tonight try turn understand use
+    usually want way week wish wonder work wrong yeah year yes yesterday i'd i'll let's that's there's
+    what's you're"""
+)
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -132,11 +145,12 @@ def on_topic(
     def is_on_topic(match: M) -> bool:
         if match.score - match.similarity >= _RAISED_BY_RATINGS:
             return True
-        shared = len(terms & Text.terms(text_of(match)))
-        if shared == len(terms):
+        shared = terms & Text.terms(text_of(match))
+        if shared == terms:
             return True
         is_close = bool(book.schema.problem.embedder) and match.similarity >= _CLOSE_IN_MEANING
-        return match.similarity >= floor and (is_close or match.similarity * shared >= needed_evidence)
+        evidence = match.similarity * len(shared - _EVERYDAY_TERMS)
+        return match.similarity >= floor and (is_close or evidence >= needed_evidence)
 
     return list(filter(is_on_topic, matches))
 
