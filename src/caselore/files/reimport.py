@@ -6,13 +6,15 @@ release, and without the options that are given now. A row that is stored under 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from caselore.cases import interchange
 from caselore.cases.errors import InputError
+from caselore.cases.features import Category, Text
+from caselore.cases.literals import name_key, read_hours
 from caselore.files.options import Options
 from caselore.files.source import Source
 from caselore.files.streams import Stream
@@ -37,12 +39,16 @@ def fit_to_casebook(
         # A format that is no table may have its own way to tell what the casebook holds.
         return _stored_as_rows(source, read, stream, options, book) or source.for_casebook(book)
     former: dict[int, str] = {}
+    kept: dict[int, dict[str, Any]] = {}
+    columns = {name_key(header): read_as for header, read_as in source.columns.items()}
     for earlier_stream, earlier_options in _earlier_readings(stream, options, source):
         # A reading that fails is one by which the table was never imported.
         with suppress(InputError):
-            for line, case_id, _ in _identified(read(earlier_stream, earlier_options)):
+            for line, case_id, case in _identified(read(earlier_stream, earlier_options)):
                 if line not in former and case_id in book:
                     former[line] = case_id
+                    if values := _values_to_keep(case["features"], stored, columns):
+                        kept[line] = values
     # Decided now, since the casebook may be closed by the time that the records are read.
     if former:
         former = {
@@ -53,9 +59,22 @@ def fit_to_casebook(
 
     def records() -> Iterator[dict[str, Any]]:
         for line, case_id, case in _identified(source):
+            if line in former and line in kept:
+                case = case | {"features": case["features"] | kept[line]}
             yield case | {"id": former.get(line, case_id)}
 
     return replace(source, _records=records, _numbered=None)
+
+
+def _values_to_keep(earlier: Mapping[str, Any], stored: Container[str], columns: Mapping[str, str]) -> dict[str, Any]:
+    """The values of an earlier reading that programs may query, and that today's reading would drop or respell."""
+    kept = {}
+    for name, value in earlier.items():
+        read_as = columns.get(name_key(name))
+        is_duration_label = read_as in (Category.kind, Text.kind) and read_hours(str(value)) is not None
+        if name in stored and (read_as is None or is_duration_label):
+            kept[name] = value
+    return kept
 
 
 def _stored_as_rows(
