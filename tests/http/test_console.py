@@ -404,6 +404,51 @@ def test_neither_an_action_nor_its_undo_overrides_a_change_made_elsewhere(client
         assert jobs.get(case_id).superseded_by == "j03"
 
 
+def test_a_stale_form_overwrites_no_outcome(client, jobs):
+    jobs.retain({"id": "gate", "problem": "Squeaky gate"}, [{"agent": "acme", "key": "attempt-1"}])
+    send = form_for(page(client, "case", id="gate"), "outcome")
+    jobs.record_outcome("gate", False, note="Still squeaks")
+    assert send(client, success="no", note="Wrong oil").status_code == 409
+    assert [send(client, success=typed, agent="bolt").status_code for typed in ("yes", "yes", "no")] == [200, 200, 409]
+    assert verdicts(jobs, "gate") == [("acme", False), ("bolt", True)]
+    assert jobs.get("gate").outcomes[0].note == "Still squeaks"
+
+
+def test_neither_retracting_nor_its_undo_applies_to_a_rewritten_case(client, jobs):
+    outcomes = [{"success": True, "key": "a"}, {"success": True, "key": "b"}]
+    jobs.retain({"id": "gate", "problem": "Squeaky gate", "solution": "Oil it"}, outcomes)
+    shown = page(client, "case", id="gate")
+    undo = form_for(form_for(shown, "retract")(client), "restore")
+    jobs.retain({"id": "gate", "problem": "Squeaky gate", "solution": "Replace it"})
+    before = jobs.get("gate")
+    assert [send(client).status_code for send in (undo, form_for(shown, "retract", 1))] == [409, 409]
+    assert jobs.get("gate") == before
+
+
+def test_a_confirmation_loaded_again_as_another_tenant_offers_no_undo(client, location, lore, jobs):
+    sign_in(client, lore)
+    done = form_for(page(client, "case", id="j01"), "retire")(client)
+    assert "Undo" in words(done)
+    with caselore.open(location, tenant="acme") as other:
+        other.casebook("jobs").retain({"id": "j01", "problem": "Squeaky gate"})
+        other.casebook("jobs").retire("j01")
+        sign_in(client, lore, "acme")
+        assert "Undo" not in words(client.get(done.url))
+
+
+def test_a_choice_of_two_days_is_refused_and_not_answered_with_nothing(client, jobs):
+    response = page(client, "cases", field=["created_at"] * 2, op=["eq"] * 2, value=["2025-01-01", "2025-01-02"])
+    assert response.status_code == 422
+    assert "one of two days" in words(response)
+
+
+def test_search_ignores_accents_and_how_they_are_encoded(client, lore):
+    spellings = {"bare": "cafe", "composed": "caf\u00e9", "decomposed": "cafe\u0301"}
+    lore.casebook("jobs").retain_many({"id": id, "problem": f"Leak in the {word}"} for id, word in spellings.items())
+    for word in spellings.values():
+        assert sorted(listed(client, page(client, "cases", q=word))) == list(spellings)
+
+
 def test_retiring_twice_is_no_conflict(client, jobs):
     send = form_for(page(client, "case", id="j01"), "retire")
     assert [send(client, reason="Old").status_code for _ in range(2)] == [200, 200]

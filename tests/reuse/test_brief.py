@@ -22,6 +22,14 @@ def jobs(memory):
     return book
 
 
+def test_brief_gives_no_outcome_for_a_run_that_only_names_its_agent(memory):
+    book = memory.casebook("runs")
+    book.retain(Case(id="gate", problem="Squeaky gate", solution="Oil the hinge"), [Outcome(agent="claude-code")])
+    text = book.brief("squeaky gate")
+    assert "Oil the hinge" in text
+    assert "Outcome" not in text
+
+
 def test_brief_tells_what_was_done_and_how_it_went(jobs):
     text = jobs.brief("leak under the sink")
     for expected in (

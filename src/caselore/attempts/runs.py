@@ -15,10 +15,9 @@ from caselore.attempts.protocol import CasebookLike
 from caselore.cases import times
 from caselore.cases.capture import Capture, rejection_id
 from caselore.cases.errors import InputError, quote
-from caselore.cases.records import REUSED_FROM, Case, Outcome, Step, solution_outcomes
+from caselore.cases.records import PASS_MARK, REUSED_FROM, Case, Outcome, Step, solution_outcomes
 from caselore.cases.results import Entry
 from caselore.reuse.lessons import REFLECTION_KEY
-from caselore.reuse.neighbours import PASS_MARK
 
 # The key of a run's own outcome, numbered within its case. It is part of the stored format.
 _RUN_KEY = re.compile(r"attempt-([0-9]+)")

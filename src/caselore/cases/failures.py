@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from caselore.cases import tokenize
 from caselore.cases.format import as_text
+from caselore.cases.records import PASS_MARK
 
 StoredStep = Mapping[str, Any]
 
@@ -110,7 +111,7 @@ def _message_in(error: str) -> str:
 
 def has_failed(step: StoredStep) -> bool:
     """Whether the step was judged to have failed."""
-    return step.get("success") is not None and step["success"] < 0.5
+    return step.get("success") is not None and step["success"] < PASS_MARK
 
 
 def command_of(step: StoredStep) -> str | None:

@@ -11,6 +11,9 @@ from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.times import to_iso, to_utc
 
+# A verdict or rating runs from 0 to 1. From this mark up it counts as a success, or as helpful.
+PASS_MARK = 0.5
+
 field_names: Callable[[Any], tuple[str, ...]] = cache(lambda kind: tuple(item.name for item in fields(kind)))
 
 

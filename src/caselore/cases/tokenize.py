@@ -98,6 +98,13 @@ def wording(text: str) -> str:
     return " ".join(text.casefold().split()).rstrip(".?!。？！ ")
 
 
+def strip_accents(text: str) -> str:
+    """The text without accents or invisible marks, and with plain apostrophes, however it was encoded."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).replace("’", "'")
+
+
 def passages(text: str) -> list[Bag]:
     """The bags of a long text's passages. A short text has none."""
     terms = list(terms_in_order(text))
@@ -139,7 +146,7 @@ def _split_chunk(chunk: str) -> tuple[str, ...]:
                 _IDENTIFIER_MARK + word[:_MAX_TERM_CHARS],
             )
         return tuple(_split_words(chunk)) or (_STOP_MARK + chunk[:_MAX_TERM_CHARS],)
-    bare = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", chunk))).replace("’", "'")
+    bare = strip_accents(chunk)
     terms: list[str] = []
     for place, run in enumerate(_UNSPACED_RUN.split(bare)):
         terms += [*run, *map("".join, pairwise(run))] if place % 2 else _split_words(run)

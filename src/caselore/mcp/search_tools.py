@@ -11,6 +11,7 @@ from pydantic import Field
 from caselore import Casebook, InputError, Lesson, Match, NotFoundError, Text
 from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.format import pluralize
+from caselore.cases.records import PASS_MARK
 from caselore.garden import GardenNote, Written
 from caselore.garden.index import on_topic
 from caselore.garden.search import best_passage
@@ -193,7 +194,7 @@ def _case_hit(match: Match, kind: str, terms: frozenset[str]) -> _Hit:
     """A case in the index: its problem as the title, and what was done as the passage."""
     case = match.case
     judged = [outcome for outcome in match.outcomes if outcome.success is not None]
-    failures = [outcome for outcome in judged if (outcome.success or 0) < 0.5]
+    failures = [outcome for outcome in judged if (outcome.success or 0) < PASS_MARK]
     warnings = []
     if failures:
         how_often = "This failed" if len(failures) == len(judged) else f"Failed {len(failures)} of {len(judged)} times"

@@ -11,7 +11,7 @@ import numpy as np
 from caselore.cases import failures, tokenize, validation
 from caselore.cases.fence import escape_field
 from caselore.cases.format import abbreviate, as_text, format_number, round_to_interval
-from caselore.cases.records import Case, Outcome, Step
+from caselore.cases.records import PASS_MARK, Case, Outcome, Step
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
 from caselore.retrieve.arrays import Array
@@ -19,7 +19,6 @@ from caselore.retrieve.side_texts import ALL_TEXT
 from caselore.retrieve.view import View
 from caselore.reuse.calibrate import Calibrator, calibration_need
 from caselore.reuse.lessons import REFLECTION_KEY, Pitfall, find_pitfalls
-from caselore.reuse.neighbours import PASS_MARK
 from caselore.reuse.notes import filter_hint
 from caselore.reuse.precedents import Candidate, read_candidates, rerank
 
@@ -304,7 +303,9 @@ def _format_outcomes(outcomes: Sequence[Outcome]) -> str:
         is_implied = is_unanimous and success in _VERDICTS and not outcome.agent
         headline = None if is_implied else " ".join(filter(None, [outcome.agent, verdict]))
         amounts = [f"{name} {format_number(amount)}" for name, amount in outcome.results.items()]
-        descriptions.append(", ".join(filter(None, [headline, *amounts, outcome.note])))
+        # An agent's name alone says nothing of how the work went.
+        if verdict or amounts or outcome.note:
+            descriptions.append(", ".join(filter(None, [headline, *amounts, outcome.note])))
     return "; ".join(filter(None, descriptions))
 
 

@@ -11,13 +11,12 @@ from caselore.cases import failures
 from caselore.cases.failures import StoredStep
 from caselore.cases.fence import escape_field
 from caselore.cases.format import abbreviate
-from caselore.cases.records import Step, Value
+from caselore.cases.records import PASS_MARK, Step, Value
 from caselore.cases.results import Match
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.failure_columns import NO_FIX
 from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import View
-from caselore.reuse.neighbours import PASS_MARK
 
 LESSON_NEED = Need(pools=lambda settings: [Pool("plan")])
 # The key of a case's meta under which `reflect=` keeps what it wrote about the run.

@@ -15,13 +15,12 @@ import numpy as np
 
 from caselore.cases import tokenize
 from caselore.cases.format import as_text
-from caselore.cases.records import Case, solution_outcomes
+from caselore.cases.records import PASS_MARK, Case, solution_outcomes
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
 from caselore.retrieve import usefulness
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View
-from caselore.reuse.neighbours import PASS_MARK
 
 # A longer request is prose, in which word order is no guide.
 _MAX_PATTERN_CHARS = 400

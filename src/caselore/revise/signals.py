@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from caselore.cases import times, tokenize, validation
-from caselore.cases.records import Feedback, Value
+from caselore.cases.records import PASS_MARK, Feedback, Value
 from caselore.cases.schema import Schema
 from caselore.retain import activity, lookup, retrieval_log
 from caselore.retain.activity import Activity
@@ -22,7 +22,6 @@ from caselore.retrieve.arrays import Array
 _KINDS = ("NEVER_RETRIEVED", "HIGH_RETRIEVAL_LOW_QUALITY", "STALE", "NEVER_CITED", "NEAR_DUPLICATE")
 # A case is of low quality if it has enough ratings to tell, and most of them are low.
 _MIN_RATINGS = 3
-_LOW_RATING = 0.5
 _MIN_LOW_SHARE = 0.7
 # A case that was found fewer times than this may be uncited by chance.
 _MIN_RETRIEVALS_UNCITED = 10
@@ -164,7 +163,7 @@ def _low_quality_signal(session: Session, case: Activity) -> Signal | None:
     if case.feedback_count < _MIN_RATINGS:
         return None
     ratings = activity.ratings_of_current_content(session, case.slot)
-    low = sum(rating < _LOW_RATING for rating in ratings)
+    low = sum(rating < PASS_MARK for rating in ratings)
     if len(ratings) < _MIN_RATINGS or low / len(ratings) < _MIN_LOW_SHARE:
         return None
     evidence = {"retrievals": case.found, "ratings": len(ratings), "low_ratings": low, "usefulness": case.usefulness}

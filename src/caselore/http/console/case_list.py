@@ -11,6 +11,7 @@ from caselore import Casebook, Entry, InputError, NotFoundError, Text, admin
 from caselore.cases.format import format_value
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.parser import Parser
+from caselore.cases.tokenize import strip_accents
 from caselore.http.console import background, forms, notes
 from caselore.http.console.pages import PAGE_SIZE, Visit
 
@@ -93,9 +94,10 @@ def _list_by_scan(visit: Visit, status: str, search: str, where: dict[str, Any])
 def _search(entries: Iterable[Entry], search: str) -> tuple[list[str], bool]:
     """The ids of the cases that have the most of the words, the best first, and whether that is all of the words.
 
-    A word is found in any letter case and inside longer words. A match with the id counts most, and then the problem.
+    A word is found in any letter case, with or without accents, and inside longer words. A match with the id counts
+    most, and then one with the problem.
     """
-    whole, words = search.casefold(), _spellings(search)
+    whole, words = _fold(search), _spellings(search)
     most, found = min(len(words), 1), []
     for entry in entries:
         case_id, text = str(entry.case.id), _searched_text(entry) if words else ""
@@ -103,7 +105,7 @@ def _search(entries: Iterable[Entry], search: str) -> tuple[list[str], bool]:
             continue
         if count > most:
             most, found = count, []
-        folded_id, title = case_id.casefold(), (notes.title(entry.case) or "").casefold()
+        folded_id, title = _fold(case_id), _fold(notes.title(entry.case) or "")
         rank = folded_id != whole, whole not in folded_id, whole not in title, -_count_words(words, title)
         found.append((rank if words else (), case_id))
     found.sort(key=itemgetter(0))
@@ -112,7 +114,7 @@ def _search(entries: Iterable[Entry], search: str) -> tuple[list[str], bool]:
 
 def _spellings(search: str) -> list[set[str]]:
     """For each word of a search, itself and its stem, so that "creaking" finds "creaks"."""
-    words = [word.strip(_PUNCTUATION) or word for word in search.casefold().split()[:_MAX_SEARCH_WORDS]]
+    words = [word.strip(_PUNCTUATION) or word for word in _fold(search).split()[:_MAX_SEARCH_WORDS]]
     spellings = []
     for word in dict.fromkeys(words):
         # A stem may end in an i that stands for a y.
@@ -130,4 +132,8 @@ def _searched_text(entry: Entry) -> str:
     steps = (text for step in case.plan for text in (step.action, step.error))
     outcomes = (text for outcome in entry.outcomes for text in (outcome.agent, outcome.note))
     values = case.id, case.problem, case.solution, *case.features.values(), *steps, *outcomes
-    return "\n".join(map(format_value, values)).casefold()
+    return _fold("\n".join(map(format_value, values)))
+
+
+def _fold(text: str) -> str:
+    return strip_accents(text).casefold()

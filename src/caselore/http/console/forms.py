@@ -80,6 +80,7 @@ def filter_fields(book: Casebook) -> list[tuple[str, str]]:
 def parse_filters(filters: Sequence[Filter], schema: Schema, parser: Parser) -> dict[str, Any]:
     """Typed filters as the `where` of a query. All must hold, except that several "is" on one field offer a choice."""
     where: dict[str, dict[str, Any]] = {}
+    spanned: set[str] = set()
     for name, operator, text in filters:
         with _naming_field(name):
             value = parser.operand(name, operator, text.strip())
@@ -90,6 +91,13 @@ def parse_filters(filters: Sequence[Filter], schema: Schema, parser: Parser) -> 
                 raise InputError(f'{quote(name)} is a set. Use "is", for the cases that have these members.')
             conditions["all"] = [*conditions.get("all", ()), *value]
         elif span is not None:
+            if operator == "eq":
+                if name in spanned:
+                    raise InputError(
+                        f'{quote(name)} cannot be one of two days or figures. Remove one, or use "is at least" and '
+                        '"is at most".'
+                    )
+                spanned.add(name)
             _add_span(conditions, name, operator, *span)
         elif operator in ("eq", "ne"):
             conditions.setdefault("in" if operator == "eq" else "nin", []).append(value)

@@ -17,6 +17,7 @@ from caselore import Casebook, InputError, NotFoundError, admin
 from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.failures import command_of, headline
 from caselore.cases.format import abbreviate, format_number, format_value, pluralize, round_to_interval
+from caselore.cases.records import PASS_MARK
 from caselore.http import access, errors
 from caselore.http.console import charts, forms, notes
 from caselore.http.console.forms import Form
@@ -59,6 +60,7 @@ _templates = Environment(loader=PackageLoader(__package__), autoescape=True, tri
 _templates.filters |= _FILTERS
 _templates.globals |= {
     "root": ROOT,
+    "pass_mark": PASS_MARK,
     "operators": forms.OPERATORS,
     "filter_params": forms.filter_params,
     "nice_scale": charts.nice_scale,

@@ -15,12 +15,12 @@ import numpy as np
 from caselore.cases.errors import quote
 from caselore.cases.features import LabelMeasure, measure_of
 from caselore.cases.query import weight_shares
-from caselore.cases.records import Value
+from caselore.cases.records import PASS_MARK, Value
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import in_stored_order, sample_positions
 from caselore.retrieve.view import Found, View
 from caselore.reuse.adapt.library import Actions, PlanLibrary, Steps
-from caselore.reuse.neighbours import NO_AGENT, PASS_MARK
+from caselore.reuse.neighbours import NO_AGENT
 
 # Cases from the whole casebook to compare the neighbours with: enough for a rate within about five points.
 _BACKGROUND_CASES = 400

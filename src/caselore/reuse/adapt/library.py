@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from caselore.cases.records import PASS_MARK
 from caselore.retrieve.arrays import Array, GrowableArray, Vocabulary
 from caselore.retrieve.view import View
-from caselore.reuse.neighbours import PASS_MARK, restrict
+from caselore.reuse.neighbours import restrict
 
 # A plan's actions alone, as codes in the library's vocabulary.
 Actions = tuple[int, ...]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caselore.cases.errors import quote
-from caselore.cases.records import Step, Value
+from caselore.cases.records import PASS_MARK, Step, Value
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
 from caselore.cases.validation import token
@@ -23,7 +23,7 @@ from caselore.reuse.adapt.consensus import Votes, casebook_votes, edit_similarit
 from caselore.reuse.adapt.continuation import NextStep, PastPlans, likeliest_ending, next_steps
 from caselore.reuse.adapt.library import MAX_STEPS, TOO_LONG, Actions, PlanLibrary
 from caselore.reuse.adapt.params import agreed_params
-from caselore.reuse.neighbours import PASS_MARK, Tuned, tuned_settings
+from caselore.reuse.neighbours import Tuned, tuned_settings
 
 TUNING_KEY = "adapt"
 # Plans vary a great deal, so a vote needs many neighbours. The kernel decides how many really count.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from caselore.cases import filters, limits, validation
 from caselore.cases.errors import InputError, Message, did_you_mean, quote
 from caselore.cases.features import Number
-from caselore.cases.records import Feedback
+from caselore.cases.records import PASS_MARK, Feedback
 from caselore.cases.results import Entry
 from caselore.cases.schema import Schema
 from caselore.retain import lookup
@@ -32,7 +32,6 @@ _DEFAULT_MIN_SIMILARITY = 0.9
 _COUNTS = ("outcome_count", "successes", "failures", "failure_streak", "feedback_count", "helpful", "unhelpful")
 _RATES = ("success_rate", "confidence", "helpful_rate", "usefulness")
 _FIGURES = Schema(dict.fromkeys((*_COUNTS, *_RATES), Number()))
-_PASS_MARK = 0.5  # A verdict or rating from here up counts as a success, or as helpful.
 
 
 @dataclass
@@ -52,9 +51,9 @@ class CaseEvidence:
         """The value of each figure that `when` may test."""
         verdicts = [float(outcome.success) for outcome in self.entry.outcomes if outcome.success is not None]
         ratings = [float(feedback.helped) for feedback in self.feedback]
-        successes = sum(verdict >= _PASS_MARK for verdict in verdicts)
-        helpful = sum(rating >= _PASS_MARK for rating in ratings)
-        latest_failures = takewhile(lambda verdict: verdict < _PASS_MARK, reversed(verdicts))
+        successes = sum(verdict >= PASS_MARK for verdict in verdicts)
+        helpful = sum(rating >= PASS_MARK for rating in ratings)
+        latest_failures = takewhile(lambda verdict: verdict < PASS_MARK, reversed(verdicts))
         return {
             "outcome_count": len(verdicts),
             "successes": successes,
