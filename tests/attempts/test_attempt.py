@@ -147,7 +147,8 @@ def test_attempt_takes_every_option_of_brief_and_route():
     options = {
         name for query in ("brief", "route") for name in inspect.signature(getattr(caselore.Casebook, query)).parameters
     }
-    assert options - {"self"} <= inspect.signature(caselore.Attempt).parameters.keys()
+    # An attempt knows who has tried it, from `retry`.
+    assert options - {"self", "tried"} <= inspect.signature(caselore.Attempt).parameters.keys()
 
 
 @pytest.mark.parametrize(

@@ -190,9 +190,10 @@ def test_two_processes_with_a_url_and_a_token_share_and_lose_nothing_across_a_re
             say(second, "npm build fails\ngo")
             assert [second.stdout.readline() for _ in range(2)] == ["started\n", "False True\n"]
         with caselore.open(server.url, token=token) as lore:
-            assert [(entry.outcome_count, entry.feedback_count) for entry in lore.casebook("shared").scan()] == [
-                (1, 1)
-            ] * 3
+            entries = lore.casebook("shared").scan()
+            counts = {entry.case.problem: (entry.outcome_count, entry.feedback_count) for entry in entries}
+        # The first run was the last one's precedent, and was rated for that too.
+        assert counts == {"npm build fails with ENOSPC": (1, 2), "pip install hangs": (1, 1), "npm build fails": (1, 1)}
 
 
 def test_a_batch_reads_a_frame_or_a_file_on_the_clients_side(books, tmp_path):
