@@ -6,14 +6,12 @@ from datetime import datetime
 
 from caselore import Case, Casebook, Entry, Feedback, InputError
 from caselore.cases.errors import quote
-from caselore.cases.records import Value
+from caselore.cases.records import PASS_MARK, Value
 from caselore.garden.manifest import content_digest
 
 # The key of an issue in Jira, Linear and the like.
 TRACKER_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,49}-[0-9]{1,19}")
 _MAX_WORK_ITEM_CHARS = 400
-# A rating below this is a failure.
-_HELPED = 0.5
 # A failure is recent while it is among this many of a note's latest ratings.
 RECENT_RATINGS = 10
 
@@ -86,7 +84,7 @@ def recent_failures(book: Casebook, entry: Entry) -> list[Failure]:
             outdated=_is_outdated(rating, entry),
         )
         for rating in reversed(latest)
-        if rating.helped < _HELPED
+        if rating.helped < PASS_MARK
     ]
 
 

@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, NamedTuple, Protocol
 
-from caselore.cases.records import Case, Outcome, mean_verdict
+from caselore.cases.records import PASS_MARK, Case, Outcome, mean_verdict
 from caselore.cases.results import Retrieval
-from caselore.reuse.neighbours import PASS_MARK
 
 
 class PastCase(NamedTuple):

@@ -14,8 +14,6 @@ from caselore.retrieve.view import View
 # What outcomes measure: a result by its name, or success.
 Quantity = str | None
 SUCCESS: Quantity = None
-# Success runs from 0 to 1, and below this counts as failure.
-PASS_MARK = 0.5
 # The agent code of an outcome that names no agent.
 NO_AGENT = 0
 

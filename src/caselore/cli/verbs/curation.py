@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from caselore import RuleChange, Signal, Usage, admin
 from caselore.cases.errors import InputError
 from caselore.cases.format import format_value, pluralize
+from caselore.cases.records import PASS_MARK
 from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import Argument, Option, UsageError
 from caselore.cli.display import format_day, one_line, print_columns, print_list
@@ -56,7 +57,7 @@ def _format_evidence(kind: str, evidence: Mapping[str, Any]) -> str:
         return f"{pluralize(evidence['age_days'], 'day')} old"
     found = f"found {pluralize(evidence['retrievals'], 'time')}"
     if kind == "HIGH_RETRIEVAL_LOW_QUALITY":
-        return f"{found}; {evidence['low_ratings']:,} of {pluralize(evidence['ratings'], 'rating')} below 0.5"
+        return f"{found}; {evidence['low_ratings']:,} of {pluralize(evidence['ratings'], 'rating')} below {PASS_MARK}"
     return f"{found}, last on {format_day(evidence['last_retrieved'])}"
 
 

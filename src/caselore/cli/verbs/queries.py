@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from caselore import Calibration, Explanation, Lesson, Match, Option, Plan, Retrieval, Routing, Suggestion
 from caselore.cases.errors import quote
 from caselore.cases.format import format_number, format_value, pluralize, round_to_interval
+from caselore.cases.records import PASS_MARK
 from caselore.cases.schema import PROBLEM
 from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import UsageError
@@ -249,7 +250,7 @@ def show_plan(plan: Plan) -> None:
 
 def _plan_row(match: Match) -> list[object]:
     verdicts = [outcome.success for outcome in match.outcomes if outcome.success is not None]
-    verdict = "not judged" if not verdicts else "succeeded" if verdicts[-1] >= 0.5 else "failed"
+    verdict = "not judged" if not verdicts else "succeeded" if verdicts[-1] >= PASS_MARK else "failed"
     actions = clipped([step.action for step in match.case.plan], width=80)
     return [clipped(match.case.id, width=30), f"{match.similarity:.2f}", verdict, actions]
 

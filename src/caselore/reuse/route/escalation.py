@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from caselore.cases.records import PASS_MARK
 from caselore.retrieve.arrays import Array
-from caselore.reuse.neighbours import PASS_MARK, Observations
+from caselore.reuse.neighbours import Observations
 
 # Until cases show otherwise, an agent keeps this share of its chance once another has failed.
 _PRIOR_DISCOUNT = 0.7

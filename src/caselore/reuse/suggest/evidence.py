@@ -8,6 +8,7 @@ import numpy as np
 from caselore.cases import validation
 from caselore.cases.errors import InputError, did_you_mean, quote
 from caselore.cases.query import weight_shares
+from caselore.cases.records import PASS_MARK
 from caselore.cases.schema import Schema
 from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array
@@ -217,7 +218,7 @@ class Evidence:
         """The mask of cases whose solution has since failed on their problem, and been followed by another."""
         problems, rejected = self.problems[0], {}
         stands_since = self.view.index.since.data[self.rows]
-        has_worked = verdicts.values >= 0.5
+        has_worked = verdicts.values >= PASS_MARK
         np.maximum.at(stands_since, verdicts.cases[has_worked], verdicts.times[has_worked])
         failures = verdicts.cases[~has_worked]
         rejections = [*zip(failures, self.labels[failures], verdicts.times[~has_worked], strict=True), *replaced]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from caselore.cases.errors import quote
-from caselore.cases.records import REUSED_FROM, mean_verdict
+from caselore.cases.records import PASS_MARK, REUSED_FROM, mean_verdict
 from caselore.retain.books import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut
@@ -15,7 +15,7 @@ from caselore.retrieve.solutions import NO_SOLUTION, solution_digest
 from caselore.retrieve.view import View
 from caselore.reuse.holdout import NewBook, PastCase, Score, Split
 from caselore.reuse.kernel import ensemble_weights, kernel_weights
-from caselore.reuse.neighbours import PASS_MARK, Tuned
+from caselore.reuse.neighbours import Tuned
 from caselore.reuse.suggest.evidence import DEFAULTS, Target, check_category, tuning_key
 
 # The kernels whose votes tuning averages.
