@@ -65,7 +65,8 @@ class EstimatorFit(NamedTuple):
     @classmethod
     def train(cls, view: View, sample: LeaveOneOut, amounts: Array, shrinkage: float) -> "EstimatorFit":
         """Fit on a leave-one-out sample. `amounts` has the target for every row of the index."""
-        if any(view.schema.parts[name].traits.text for name in sample.parts):
+        # Only for text alone: a table is often sorted by a feature, and then adjacent rows are the evidence.
+        if all(view.schema.parts[name].traits.text for name in sample.parts):
             is_adjacent = np.abs(sample.neighbours - sample.probes[:, None]) <= _BLOCK_SHARE * len(sample.pool)
             sample = _without(sample, is_adjacent & (sample.similarities < _SAME_TEXT))
         fit = cls._train(view, sample, amounts, shrinkage)
