@@ -10,14 +10,15 @@ from caselore.cli.app import all_verbs
 
 VERBS = all_verbs()
 
-SERVERS = {"mcp", "serve"}
+# These speak a protocol of their own, or show a diff.
+WITHOUT_JSON = {"mcp", "serve", "hook", "setup"}
 
 PROGRAM = [sys.executable, "-m", "caselore"]
 
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_verb_has_help_and_json(cli, verb):
-    assert ("--json" in cli(verb, "--help")) == (verb not in SERVERS)
+    assert ("--json" in cli(verb, "--help")) == (verb not in WITHOUT_JSON)
 
 
 @pytest.mark.parametrize("line", ["--db a.db garden sync .", "garden --db a.db sync .", "garden sync . --db=a.db"])

@@ -32,7 +32,7 @@ def test_errors_hold_no_escapes(cli):
 
 def test_export_to_a_terminal_holds_no_escapes(cli, monkeypatch):
     cli("retain", HOSTILE)
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setattr(sys.stdout.buffer, "isatty", lambda: True)
     assert "\x1b" not in cli("export --format csv")
 
 

@@ -34,7 +34,13 @@ FIELDS = {
     "issueNumber": 1,
     "successRate": 1,
 }
-BODIES = {"declare": {"prior": 0.1}, "retain": {"problem": "x"}, "retain_many": [{"problem": "x"}], "put_state": 1}
+BODIES = {
+    "batch": {"job": "route", "rows": [{"problem": "x"}]},
+    "declare": {"prior": 0.1},
+    "retain": {"problem": "x"},
+    "retain_many": [{"problem": "x"}],
+    "put_state": 1,
+}
 
 
 def everything(api, decision="none"):

@@ -48,7 +48,9 @@ def test_answers_equal_the_librarys(api, repairs, verb, more):
 
 
 def test_upkeep_equals_the_librarys(api, repairs):
-    assert api.ok("POST", f"{JOBS}/evaluate", {"job": "route"}) == repairs.evaluate("route").to_dict()
+    evaluation = repairs.evaluate("route")
+    expected = evaluation.to_dict() | {"predictions": list(evaluation.predictions)}
+    assert api.ok("POST", f"{JOBS}/evaluate", {"job": "route"}) == expected
     assert api.ok("POST", f"{JOBS}/tune", {"job": "route"})["job"] == "route"
     api.ok("POST", f"{JOBS}/untune", {"job": "route"})
     assert repairs.untune("route") is False

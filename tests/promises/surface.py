@@ -62,6 +62,8 @@ def _members(kind):
                 names.add(node.attr)
     if dataclasses.is_dataclass(kind):
         names |= {each.name for each in dataclasses.fields(kind)}
+    # scikit-learn adds these to its estimators.
+    names -= {"set_fit_request", "set_score_request"}
     return sorted(name for name in names if not name.startswith("_") or name in COMMON)
 
 

@@ -73,12 +73,10 @@ def _verbs_by_task() -> dict[str, dict[str, str]]:
     tasks: dict[str, dict[str, str]] = {group: {} for group in Group}
     for name, operation in OPERATIONS.items():
         # At the command line, many cases come from a file, which is `import`.
-        if name != "retain_many":
-            tasks[operation.group][name.replace("_", "-")] = f"{_MODULES[operation.group]}.{name}"
+        verb = "import" if name == "retain_many" else name.replace("_", "-")
+        tasks[operation.group][verb] = f"{_MODULES[operation.group]}.{name}"
     for heading, verbs in _OTHER_VERBS.items():
-        operations = tasks.get(heading, {})
-        # They are listed before the operations, except for one that stands in for an operation.
-        tasks[heading] = {name: path for name, path in verbs.items() if name not in operations} | operations | verbs
+        tasks[heading] = tasks.get(heading, {}) | verbs
     return tasks
 
 

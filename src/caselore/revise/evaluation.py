@@ -65,7 +65,7 @@ class Evaluation(Value):
         coverage: The share of the 80% intervals of `calibrate` that held the truth, or None for other jobs.
         notes: What limits the conclusion.
         predictions: For each held-out case: its `id`, what was `predicted`, the `baseline`'s prediction, the `actual`
-            answer if there is one, both scores, and any interval. `to_frame` has them, and `to_dict` does not.
+            answer if there is one, both scores, and any interval. `to_dict` leaves them out.
     """
 
     job: str

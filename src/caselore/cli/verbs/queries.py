@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from caselore import Calibration, Explanation, Lesson, Match, Option, Plan, Retrieval, Routing, Suggestion
 from caselore.cases.errors import quote
-from caselore.cases.format import format_number, format_value, pluralize, round_to_interval
+from caselore.cases.format import escape_controls, format_number, format_value, pluralize, round_to_interval
 from caselore.cases.records import PASS_MARK
 from caselore.cases.schema import PROBLEM
 from caselore.cli.calls import Call, presenter
 from caselore.cli.commands import UsageError
 from caselore.cli.display import clipped, draw, format_pairs, interval_bar, note_lines, one_line, table, text
 from caselore.cli.precedents import AllParts, Show, precedent_blocks
-from caselore.cli.terminal import escape_controls, progress_bar, warn
+from caselore.cli.terminal import progress_bar, warn
 from caselore.cli.verbs.suggestions import show_questions, show_suggestion
 
 if TYPE_CHECKING:
@@ -151,7 +151,8 @@ def _print_csv(rows: Sequence[Mapping[str, Any]]) -> None:
     from caselore.files.formats.delimited import format_cell
 
     columns, writer = list(dict.fromkeys(name for row in rows for name in row)), csv.writer(sys.stdout)
-    for cells in (columns, *([row.get(name) for name in columns] for row in rows)):
+    lines: list[Sequence[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
+    for cells in lines:
         writer.writerow("" if cell is None else escape_controls(format_cell("solution", cell)) for cell in cells)
 
 

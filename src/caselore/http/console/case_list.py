@@ -98,7 +98,8 @@ def _search(entries: Iterable[Entry], search: str) -> tuple[list[str], bool]:
     most, and then one with the problem.
     """
     whole, words = _fold(search), _spellings(search)
-    most, found = min(len(words), 1), []
+    most = min(len(words), 1)
+    found: list[tuple[tuple[int, ...], str]] = []
     for entry in entries:
         case_id, text = str(entry.case.id), _searched_text(entry) if words else ""
         if (count := _count_words(words, text)) < most:

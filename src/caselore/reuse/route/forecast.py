@@ -210,7 +210,7 @@ class Forecaster:
 
 def _kernel_mix(fit: QuantityFit) -> Array:
     """The weight of each power, averaged over the two fitted kernels."""
-    return np.asarray(fit.interaction_kernel.weights.sum(axis=0) + fit.difficulty_kernel.weights.sum(axis=0)) / 2
+    return np.asarray((fit.interaction_kernel.weights.sum(axis=0) + fit.difficulty_kernel.weights.sum(axis=0)) / 2)
 
 
 def _with_fixed_results(expected: Array, observed: Observations, weights: Array) -> Array:
