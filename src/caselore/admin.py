@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, cast
 from caselore.attempts import credit
 from caselore.casebook import Casebook
 from caselore.cases import validation
-from caselore.cases.errors import NotFoundError, StoreError
+from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.records import Value
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.lore import Lore
@@ -30,6 +30,7 @@ from caselore.retain.tokens import Token
 from caselore.retrieve import index_file, value_counts
 from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.view import query_builder
+from caselore.reuse import explain
 from caselore.reuse.jobs import JOBS
 
 __all__ = [
@@ -316,6 +317,16 @@ def decisions(
     """The latest entries of the retrieval log, the newest first. `before` is the id that the last page ended on."""
     casebook._tracker.flush()
     return retrieval_log.latest(casebook._book, limit, kind, before)
+
+
+def decision_options(casebook: Casebook, decision_id: str) -> tuple[str, dict[str, Any]]:
+    """A logged decision's kind, and the options that it was asked with. A routing holds its own."""
+    waiting = casebook._tracker.waiting(decision_id)
+    with casebook._book.reading() as session:
+        decision = retrieval_log.read(session, decision_id, waiting)
+    if decision is None:
+        raise NotFoundError(f"{session.label} has no decision {quote(decision_id)}.")
+    return decision.kind, explain.logged_options(decision)
 
 
 @singledispatch

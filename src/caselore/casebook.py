@@ -234,7 +234,8 @@ class Casebook:
                 query=view.query.asked,
                 at=times.from_micros(view.at),
             )
-            return self._answer(nullcontext(view), lambda _: (retrieval, found.rows), track)
+            options = explain.changed_options(self.retrieve, k=k, min_similarity=floor, rank=rank, all_text=all_text)
+            return self._answer(nullcontext(view), lambda _: (retrieval, found.rows), track, options)
 
     @_query_method
     def brief(
@@ -346,7 +347,8 @@ class Casebook:
         agent = None if agent is None else validation.name(agent, "agent")
         coverage = validation.number(coverage, "coverage", 0.01, 0.999)
         opened = self._view(calibration_need(k, agent), problem, features, where, as_of, like)
-        return self._answer(opened, lambda view: Calibrator(view, k, agent, coverage).calibration(), track)
+        options = explain.changed_options(self.calibrate, k=k, agent=agent, coverage=coverage)
+        return self._answer(opened, lambda view: Calibrator(view, k, agent, coverage).calibration(), track, options)
 
     @_query_method
     def route(
@@ -407,7 +409,8 @@ class Casebook:
         left_out = validation.names(without, "An action")
         taken = [step.action for step in plan_steps([done] if isinstance(done, str) else done)]
         opened = self._view(PLAN_NEED, problem, features, where, as_of, like)
-        return self._answer(opened, lambda view: adapt(view, available, left_out, taken), track)
+        options = explain.changed_options(self.adapt, agents=available, without=tuple(left_out), done=tuple(taken))
+        return self._answer(opened, lambda view: adapt(view, available, left_out, taken), track, options)
 
     @_query_method
     def suggest(
@@ -432,7 +435,8 @@ class Casebook:
         feature = None if feature is None else validation.name(feature, "feature")
         precision = None if precision is None else validation.number(precision, "precision", 0, 1)
         opened = self._view(suggestion_need(feature), problem, features, where, as_of, like)
-        return self._answer(opened, lambda view: suggest(view, feature, precision), track)
+        options = explain.changed_options(self.suggest, feature=feature, precision=precision)
+        return self._answer(opened, lambda view: suggest(view, feature, precision), track, options)
 
     @_query_method
     def questions(
@@ -895,7 +899,11 @@ class Casebook:
             yield view.with_all_text() if all_text else view
 
     def _answer(
-        self, opened: AbstractContextManager[View], job: Callable[[View], tuple[Answer, Array]], track: bool
+        self,
+        opened: AbstractContextManager[View],
+        job: Callable[[View], tuple[Answer, Array]],
+        track: bool,
+        options: Named = None,
     ) -> Answer:
         """Run a job, which gives its answer and the rows of its precedents. Add the index's caveats, and log it."""
         with opened as view:
@@ -904,7 +912,7 @@ class Casebook:
                 answer = replace(answer, notes=answer.notes + view.caveats)
             if not track:
                 return answer
-            decision = explain.to_decision(view, answer, rows)
+            decision = explain.to_decision(view, answer, rows, options)
         if decision.kind == explain.ROUTING:
             with self._book.writing() as session:
                 retrieval_log.write(session, [decision])

@@ -493,6 +493,54 @@ def test_asking_again_asks_the_same_question(client, jobs):
     assert all(note in words(past) for note in routing.notes)
 
 
+@pytest.mark.parametrize(
+    ("method", "arguments", "typed"),
+    [
+        ("retrieve", {"k": 3, "min_similarity": 0.2}, {"k": "3", "min_similarity": "0.2"}),
+        ("retrieve", {"k": 80, "rank": "usefulness"}, {"k": "50", "rank": "usefulness"}),
+        ("retrieve", {"all_text": True}, {"all_text": "yes"}),
+        ("calibrate", {"agent": "acme", "k": 12}, {"agent": "acme", "neighbours": "12"}),
+        ("calibrate", {"coverage": 0.5}, {"coverage": "0.5"}),
+        ("suggest", {"feature": "trade", "precision": 0.9}, {"feature": "trade", "precision": "0.9"}),
+        ("adapt", {"done": ["visit"], "without": ["quote"]}, {"steps": "visit", "without": "quote"}),
+        ("adapt", {"agents": ["acme", "topslate"]}, {"agents": "acme, topslate"}),
+        ("route", {"tries": 2, "tried": ["acme"]}, {"tries": "2", "tried": "acme"}),
+    ],
+)
+def test_asking_again_repeats_every_option(client, jobs, method, arguments, typed):
+    decision = getattr(jobs, method)("Dripping pipe", **arguments)
+    jobs.signals()  # Writes out the log, which the server reads.
+    past = page(client, "decision", id=decision.id)
+    again = client.get(link(past, "Ask again today"))
+    assert again.status_code == 200
+    assert dict(re.findall(r'<input name="([^"]*)" value="([^"]+)"', again.text)) == typed
+
+
+def test_an_estimate_asked_again_is_for_the_same_agent_and_coverage(client, jobs):
+    calibration = jobs.calibrate("Dripping pipe", {"trade": "plumbing"}, agent="acme", k=12, coverage=0.5)
+    jobs.signals()
+    past = page(client, "decision", id=calibration.id)
+    assert "Past estimate" in words(past)
+    assert "Agent acme" in words(past)
+    pattern = r"Estimated cost 12 similar cases (\S+) (50% )?interval (\S+ to \S+)"
+    then, now = (re.search(pattern, words(each)) for each in (past, client.get(link(past, "Ask again today"))))
+    assert now.groups() == (then[1], "50% ", then[3])
+
+
+def test_a_query_shows_the_brief_and_leaves_out_cases_with_nothing_in_common(client, lore):
+    book = lore.casebook("jobs")
+    book.retain({"id": "gate", "problem": "Squeaky gate", "solution": "Oiled it"}, [{"success": True}])
+    book.retain({"id": "roof", "problem": "Loose tile"})
+    response = page(client, "query", problem="gate")
+    assert listed(client, response) == ["gate"]
+    assert book.brief("gate", track=False) in html.unescape(response.text)
+
+
+def test_an_unlikely_suggestion_comes_after_the_estimates_with_its_note(client, jobs):
+    shown = words(page(client, "query", problem="Dripping pipe under the sink"))
+    assert shown.index("Estimated cost") < shown.index("Route to") < shown.index("more likely wrong than right")
+
+
 def test_every_answer_links_to_its_precedents_and_gives_the_command_lines_figures(client, jobs):
     asked = ("Dripping pipe under the sink", {"trade": "plumbing", "rooms": 1})
     calibration, routing = jobs.calibrate(*asked), jobs.route(*asked)

@@ -1,6 +1,6 @@
 """Answers as the retrieval log keeps them, and back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +25,8 @@ RETRIEVAL, ROUTING = "retrieval", "routing"
 # The kinds of answer that `explain` gives back whole, by their name in the log and in `Explanation`.
 _ANSWER_TYPES: Mapping[str, type[Any]] = {"calibration": Calibration, "plan": Plan, "suggestion": Suggestion}
 _KINDS = {Retrieval: RETRIEVAL, Routing: ROUTING} | {answer_type: kind for kind, answer_type in _ANSWER_TYPES.items()}
+# The key of the options in a logged answer's content. A routing has its own as fields.
+_OPTIONS = "arguments"
 _ERASED_NOTE = "The answer is no longer kept, because a case that it may have drawn on has been erased."
 
 
@@ -51,14 +53,29 @@ class Explanation(Retrieval):
         return self.calibration or self.plan or self.suggestion
 
 
-def to_decision(view: View, answer: Any, rows: Array) -> Decision:
+def changed_options(method: Callable[..., Any], **options: Any) -> dict[str, Any]:
+    """Those of a query method's options that are not at their defaults, and so are worth logging."""
+    defaults = method.__kwdefaults__ or {}
+    return {name: value for name, value in options.items() if value != defaults[name]}
+
+
+def logged_options(decision: Decision) -> dict[str, Any]:
+    """The options that a decision was asked with, by argument. They are erased with its answer."""
+    content = validation.decode_json(decision.answer.get(CONTENT, "{}").encode())
+    return dict((content or {}).get(_OPTIONS, {}))
+
+
+def to_decision(view: View, answer: Any, rows: Array, options: Mapping[str, Any] | None = None) -> Decision:
     """The log entry from which `explain` can show a query's result again. `rows` are those of its precedents."""
     kind = _KINDS[type(answer)]
     decided: dict[str, Any] = {ROUTING: to_log(answer)} if kind == ROUTING else {}
+    content: dict[str, Any] = {_OPTIONS: options} if options else {}
     if kind in _ANSWER_TYPES:
-        decided[CONTENT] = validation.encode_json(replace(answer, precedents=()).to_dict()).decode()
+        content |= replace(answer, precedents=()).to_dict()
     elif answer.notes:
-        decided[CONTENT] = validation.encode_json({"notes": answer.notes}).decode()
+        content["notes"] = answer.notes
+    if content:
+        decided[CONTENT] = validation.encode_json(content).decode()
     return to_bare_decision(view, kind, rows, answer.matches if kind == RETRIEVAL else answer.precedents, **decided)
 
 

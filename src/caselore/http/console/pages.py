@@ -39,12 +39,21 @@ HEADERS = {
 _ONE_TIME_PARAMS = ("done", "retry", "typed", "refresh")
 _ERROR_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Unavailable"}
 _NO_VALUE = "–"
+
+
+def _percent(share: float | None) -> str:
+    if share is None:
+        return _NO_VALUE
+    text = f"{share:.0%}"
+    return "<1%" if share > 0 and text == "0%" else text
+
+
 _FILTERS: dict[str, Callable[..., Any]] = {
     "text": format_value,
     "abbreviate": abbreviate,
     "number": lambda number: format_number(number) or _NO_VALUE,
     "pluralize": pluralize,
-    "percent": lambda share: _NO_VALUE if share is None else f"{share:.0%}",
+    "percent": _percent,
     "score": "{:.2f}".format,
     "pretty_json": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
     "estimate": lambda stat: format_number(round_to_interval(stat.estimate, stat.low, stat.high)),

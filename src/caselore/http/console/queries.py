@@ -16,22 +16,24 @@ from caselore import (
     Match,
     NotFoundError,
     Plan,
+    Retrieval,
     Routing,
     Stat,
     Suggestion,
     admin,
 )
+from caselore.cases.errors import quote
 from caselore.cases.format import format_value
 from caselore.cases.parser import Parser
 from caselore.cases.schema import PROBLEM
 from caselore.cases.times import to_utc
-from caselore.http.console import background, forms
+from caselore.http.console import background, forms, options
 from caselore.http.console.case_list import current_entries
 from caselore.http.console.forms import Filter, Form
+from caselore.http.console.options import MAX_MATCHES, OPTIONS, Option
 from caselore.http.console.pages import PAGE_SIZE, Visit, error_context
-from caselore.reuse.route.decision import MAX_TRIES
+from caselore.reuse.calibrate import DEFAULT_COVERAGE
 
-_MAX_MATCHES = 50
 _DECISION_KINDS = {
     "routing": "Routing",
     "retrieval": "Retrieval",
@@ -41,18 +43,14 @@ _DECISION_KINDS = {
     "questions": "Questions",
 }
 # The fields that are folded away with the filters, unless one is filled in.
-_OPTIONS = ("as_of", "k", "candidates", "tries", "tried", "feature", "agent", "steps", "logged_filter")
+_FOLDED_FIELDS = ("as_of", "logged_filter", *(option.field for option in OPTIONS))
 
 
 class _Question(NamedTuple):
-    """A filled-in form: the query that all the answers share, and the options that only one of them takes."""
+    """A filled-in form: the query that all the answers share, and by kind of answer the arguments of its own."""
 
     query: dict[str, Any]
-    k: int
-    routing: dict[str, Any]
-    feature: str | None
-    agent: str | None
-    done: list[str]
+    arguments: dict[str, dict[str, Any]]
 
 
 class _Estimate(NamedTuple):
@@ -80,11 +78,12 @@ def query_page(visit: Visit) -> Response:
                 (name, feature.traits.hint, parser.choices(name)[: forms.MAX_CHOICES])
                 for name, feature in features.items()
             ],
+            options=OPTIONS,
             categories=[
                 name for name, feature in features.items() if feature.traits.labels and not feature.traits.listed
             ],
             costs=list(dict.fromkeys([*forms.filled_fields(form, "cost."), *book.results])),
-            has_options=any([*map(form.get, _OPTIONS), forms.filled_fields(form, "cost."), filters]),
+            has_options=any([*map(form.get, _FOLDED_FIELDS), forms.filled_fields(form, "cost."), filters]),
             **result,
         )
 
@@ -118,23 +117,8 @@ def _read_question(book: Casebook, form: Form, filters: Sequence[Filter], parser
     as_of = to_utc(fields["as_of"], '"As of"') if "as_of" in fields else None
     return _Question(
         query={"problem": problem, "features": features, "where": where, "as_of": as_of, "like": like, "track": False},
-        k=forms.parse_integer(fields.get("k", "5").strip(), '"Matches"', 1, _MAX_MATCHES),
-        routing=_routing_options(fields, parser),
-        feature=fields.get("feature", "").strip() or None,
-        agent=parser.agent(forms.parse_name(fields["agent"].strip(), "Agent")) if "agent" in fields else None,
-        done=[parser.action(name) for name in forms.parse_names(fields.get("steps", ""), "Steps done")],
+        arguments=options.parse(fields, parser),
     )
-
-
-def _routing_options(fields: Form, parser: Parser) -> dict[str, Any]:
-    """The arguments of `route` that are filled in."""
-    options = {
-        "candidates": parser.agents(forms.parse_names(fields.get("candidates", ""), "Candidates")),
-        "costs": forms.parse_costs(fields),
-        "tries": "tries" in fields and forms.parse_integer(fields["tries"].strip(), '"Tries"', 1, MAX_TRIES),
-        "tried": parser.agents(forms.parse_names(fields.get("tried", ""), "Already failed")),
-    }
-    return {name: value for name, value in options.items() if value}
 
 
 def _with_logged_filter(where: dict[str, Any], logged_json: str | None) -> dict[str, Any]:
@@ -150,45 +134,39 @@ def _with_logged_filter(where: dict[str, Any], logged_json: str | None) -> dict[
 
 def _answer(book: Casebook, question: _Question) -> dict[str, Any]:
     """Retrieve, suggest, estimate, route and plan, without logging any of it."""
-    query = question.query
-    retrieval, plan = book.retrieve(**query, k=question.k), book.adapt(**query, done=question.done)
-    calibration = book.calibrate(**query, agent=question.agent)
-    suggestion = book.suggest(**query, feature=question.feature)
+    query, arguments = question
+    retrieval = book.retrieve(**query, **arguments["retrieval"])
+    calibration = book.calibrate(**query, **arguments["calibration"])
+    suggestion = book.suggest(**query, **arguments["suggestion"])
+    plan = book.adapt(**query, **arguments["plan"])
     estimates = list(_estimates(book, calibration, retrieval.query))
-    # Each note is shown once, under the name of the answer that it is about. Those on the query itself have none.
-    notes, lacking, routing = {note: note for note in retrieval.notes}, [], None
-
-    def add_notes(answer_name: str, sentences: Sequence[str]) -> None:
-        notes.update({note: f"{answer_name}: {note}" for note in sentences if note not in notes})
-
-    if suggestion.options:
-        add_notes("Suggestion", suggestion.notes)
-    else:
+    lacking, routing = [], None
+    if not suggestion.options:
         lacking.append(" ".join(["There is no suggestion.", *suggestion.notes[:1]]))
-    if estimates:
-        add_notes("Estimates", calibration.notes)
-    else:
-        lacking.append("There is no estimate, since no case in scope has a number such as a cost.")
-    if plan.steps or plan.next:
-        add_notes("Plan", plan.notes)
-    else:
+    if not estimates:
+        by_agent = f" from {quote(agent)}" if (agent := arguments["calibration"].get("agent")) else ""
+        lacking.append(f"There is no estimate, since no case in scope has a number such as a cost{by_agent}.")
+    if not (plan.steps or plan.next):
         lacking.append("There is no plan, since no case in scope has steps to follow.")
     try:
-        routing = book.route(**query, **question.routing)
-        add_notes("Routing", routing.notes)
+        routing = book.route(**query, **arguments["routing"])
     except InputError as error:
-        if question.routing:
+        if arguments["routing"]:
             raise
         lacking.append(f"There is no routing. {forms.explain(error)}")
     return {
         "query": retrieval.query,
-        "matches": retrieval.matches,
+        # A case that has nothing in common with the query is no match. With a filter alone, nothing is scored.
+        "matches": [match for match in retrieval.matches if match.similarity or not match.breakdown],
+        "brief": book.brief(**query),
         "suggestion": suggestion,
-        "questions": book.questions(**query, feature=question.feature),
+        "questions": book.questions(**query, feature=arguments["suggestion"].get("feature")),
+        "calibration": calibration,
         "estimates": estimates,
+        "coverage": arguments["calibration"].get("coverage", DEFAULT_COVERAGE),
         "routing": routing,
         "plan": plan,
-        "notes": list(notes.values()),
+        "notes": retrieval.notes,
         "lacking": lacking,
     }
 
@@ -231,16 +209,19 @@ def decision_page(visit: Visit) -> Response:
     decision = book.explain(forms.parse_name(visit.required_param("id").strip(), "Open by id"))
     answer = decision.answer if isinstance(decision, Explanation) else decision
     matches = decision.precedents if isinstance(decision, Routing) else decision.matches
+    kind, typed_options = _logged_options(book, decision)
     return visit.render(
         "decision",
+        kind=_DECISION_KINDS.get(kind, kind).lower(),
+        options=typed_options,
         decision=decision,
         routing=answer if isinstance(answer, Routing) else None,
         suggestion=answer if isinstance(answer, Suggestion) else None,
         plan=answer if isinstance(answer, Plan) else None,
         estimates=list(_estimates(book, answer, decision.query)) if isinstance(answer, Calibration) else None,
         matches=matches,
-        changes=_changes_since(book, matches[:_MAX_MATCHES]),
-        limit=_MAX_MATCHES,
+        changes=_changes_since(book, matches[:MAX_MATCHES]),
+        limit=MAX_MATCHES,
     )
 
 
@@ -259,6 +240,14 @@ def _changes_since(book: Casebook, matches: Sequence[Match]) -> dict[str | None,
     return changes
 
 
+def _logged_options(book: Casebook, decision: Retrieval | Routing) -> tuple[str, dict[Option, str]]:
+    """A decision's kind, and its options as they would be typed."""
+    kind, arguments = admin.decision_options(book, decision.id)
+    if isinstance(decision, Routing):
+        arguments = options.routing_arguments(decision)
+    return kind, options.to_fields(kind, arguments)
+
+
 def _logged_form(book: Casebook, decision_id: str) -> dict[str, str]:
     """The query form as it would be filled in to ask a logged query again today."""
     decision = book.explain(decision_id)
@@ -273,9 +262,7 @@ def _logged_form(book: Casebook, decision_id: str) -> dict[str, str]:
         fields["logged_filter"] = json.dumps(query["where"], ensure_ascii=False)
     if isinstance(decision, Routing):
         fields |= {f"cost.{name}": repr(cost) for name, cost in decision.costs.items()}
-        fields["candidates"] = forms.format_names(decision.candidates or ())
-        fields |= {
-            "tries": str(decision.tries) if decision.tries > 1 else "",
-            "tried": forms.format_names(decision.tried),
-        }
+    fields |= {option.field: text for option, text in _logged_options(book, decision)[1].items()}
+    if "k" in fields:
+        fields["k"] = str(min(int(fields["k"]), MAX_MATCHES))
     return fields

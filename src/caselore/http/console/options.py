@@ -1,0 +1,117 @@
+"""The options of the query form: how each is typed, and which argument of which answer it sets."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from caselore import Number, Routing
+from caselore.cases import limits, validation
+from caselore.cases.errors import InputError, quote
+from caselore.cases.parser import Parser, parse_value
+from caselore.http.console import forms
+from caselore.http.console.forms import Form
+from caselore.reuse.route.decision import MAX_TRIES
+
+MAX_MATCHES = 50
+# Reads what was typed in the field with this label.
+_Reader = Callable[[str, str, Parser], Any]
+
+
+def _integer(high: int) -> _Reader:
+    return lambda text, label, _: forms.parse_integer(text, quote(label), 1, high)
+
+
+def _share(text: str, label: str, _: Parser) -> float:
+    try:
+        return validation.number(parse_value(text, Number()), label, 0, 1)
+    except InputError:
+        raise InputError(f"{quote(label)} must be a number from 0 to 1, not {quote(text)}.") from None
+
+
+def _choice(**values: Any) -> _Reader:
+    def read(text: str, label: str, _: Parser) -> Any:
+        if text.lower() not in values:
+            raise InputError(f"{quote(label)} must be {' or '.join(values)}, not {quote(text)}.")
+        return values[text.lower()]
+
+    return read
+
+
+_ranking = _choice(similarity="similarity", usefulness="usefulness")
+
+
+def _name(text: str, label: str, _: Parser) -> str:
+    return forms.parse_name(text, label)
+
+
+def _agent(text: str, label: str, parser: Parser) -> str:
+    return parser.agent(forms.parse_name(text, label))
+
+
+def _agents(text: str, label: str, parser: Parser) -> list[str] | None:
+    return parser.agents(forms.parse_names(text, label))
+
+
+def _actions(text: str, label: str, parser: Parser) -> list[str] | None:
+    return parser.actions(forms.parse_names(text, label))
+
+
+class Option(NamedTuple):
+    """A field of the form, which sets `argument` for the answer of this `kind`, as the retrieval log names it."""
+
+    field: str
+    label: str
+    hint: str
+    kind: str
+    argument: str
+    read: _Reader
+
+
+OPTIONS = (
+    Option("k", "Matches", f"1 to {MAX_MATCHES}", "retrieval", "k", _integer(MAX_MATCHES)),
+    Option("min_similarity", "Least similarity", "0 to 1", "retrieval", "min_similarity", _share),
+    Option("rank", "Rank by", "similarity or usefulness", "retrieval", "rank", _ranking),
+    Option("all_text", "Match any text", "yes or no", "retrieval", "all_text", _choice(yes=True, no=False)),
+    Option("agent", "Agent", "to estimate for", "calibration", "agent", _agent),
+    Option("neighbours", "Neighbours", "to estimate from", "calibration", "k", _integer(limits.K)),
+    Option("coverage", "Coverage", "of intervals, such as 0.9", "calibration", "coverage", _share),
+    Option("feature", "Suggest a value of", "a category; else the solution", "suggestion", "feature", _name),
+    Option("precision", "Precision", "to suggest at, such as 0.95", "suggestion", "precision", _share),
+    Option("steps", "Steps done", "actions, with commas", "plan", "done", _actions),
+    Option("without", "Plan without", "actions, with commas", "plan", "without", _actions),
+    Option("agents", "Plan for", "agents, with commas", "plan", "agents", _agents),
+    Option("candidates", "Candidates", "agents, with commas", "routing", "candidates", _agents),
+    Option("tries", "Tries", "agents in turn", "routing", "tries", _integer(MAX_TRIES)),
+    Option("tried", "Already failed", "agents, with commas", "routing", "tried", _agents),
+)
+
+
+def parse(form: Form, parser: Parser) -> dict[str, dict[str, Any]]:
+    """By kind of answer, the arguments that are filled in."""
+    fields = forms.filled_fields(form)
+    arguments: dict[str, dict[str, Any]] = {option.kind: {} for option in OPTIONS}
+    for option in OPTIONS:
+        if option.field in fields and (value := option.read(fields[option.field].strip(), option.label, parser)) != []:
+            arguments[option.kind][option.argument] = value
+    if costs := forms.parse_costs(fields):
+        arguments["routing"]["costs"] = costs
+    return arguments
+
+
+def routing_arguments(routing: Routing) -> dict[str, Any]:
+    """The arguments of `route` that were not left at their defaults."""
+    arguments = {"candidates": routing.candidates, "tries": routing.tries > 1 and routing.tries, "tried": routing.tried}
+    return {name: value for name, value in arguments.items() if value}
+
+
+def to_fields(kind: str, arguments: Mapping[str, Any]) -> dict[Option, str]:
+    """What to type in order to give these arguments to an answer of this kind."""
+    chosen = (option for option in OPTIONS if option.kind == kind and option.argument in arguments)
+    return {option: _format(arguments[option.argument]) for option in chosen}
+
+
+def _format(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return forms.format_names(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return str(value)
