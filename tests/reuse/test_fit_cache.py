@@ -71,11 +71,12 @@ def test_one_fit_serves_filters_like_gaps_and_a_few_writes(memory, fits):
     book.retire("5")
     book.retain_many(jobs(10, 300))
     book.route(problem, features)
-    assert fits == [300]
+    # One fit is of the outcomes, and one of who takes such work.
+    assert fits == [300, 300]
 
 
-@pytest.mark.parametrize("job", ["route", "calibrate"])
-def test_a_new_process_loads_the_fit_and_answers_alike(location, fits, job):
+@pytest.mark.parametrize(("job", "n_fits"), [("route", 2), ("calibrate", 1)])
+def test_a_new_process_loads_the_fit_and_answers_alike(location, fits, job, n_fits):
     def ask(count, start):
         with caselore.open(location) as lore:
             book = lore.casebook("work", WIDE)
@@ -84,7 +85,7 @@ def test_a_new_process_loads_the_fit_and_answers_alike(location, fits, job):
 
     assert ask(200, 0) == ask(0, 0)
     assert ask(25, 200) == ask(0, 0)
-    assert fits == [200, 225]
+    assert fits == [200] * n_fits + [225] * n_fits
 
 
 def test_erasing_a_case_discards_the_fit(lore, fits):

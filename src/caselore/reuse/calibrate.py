@@ -4,7 +4,6 @@ For each result and numeric feature it describes the nearest cases and gives an 
 interval is widened, or withheld, where the errors made on past cases are no guide to this one.
 """
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -259,12 +258,12 @@ class Calibrator:
         if (estimator := self._estimator(target, tuple(parts), eligible, tuned, trend)) is None:
             return None
         neighbours = self._nearest(eligible, tuned).part(slice(tuned.k))
-        estimate, *bounds = estimator.estimate(parts, neighbours, amounts, trend, self._coverage)
+        figures = estimator.estimate(parts, neighbours, amounts, trend, self._coverage)
+        estimate, *bounds = (_without_rounding_error(figure, amounts[described.rows]) for figure in figures)
         if (common := _common_value(amounts[described.rows], estimate, visible.trends)) is not None:
             # The next case is like n equal ones at least n times in n + 1, whatever the distribution.
             is_certain = len(described.rows) / (len(described.rows) + 1) >= self._coverage
-            wider = [end for end in bounds if not is_certain and not math.isclose(end, common, abs_tol=1e-9)]
-            estimate, bounds = common, [common, *wider]
+            estimate, bounds = common, [common] if is_certain else [common, *bounds]
         if leaked := [name for name in parts if name in visible.leaked_parts]:
             self._warnings.append(
                 f"A rule has set {', '.join(leaked)} from {target} in past cases, so they cannot show how far "
@@ -384,6 +383,12 @@ def _usable_probes(view: View, slots: Array, eligible: Array) -> Array:
         return is_visible
     active = view.index.slots.data[view.unfiltered(view.query.as_of).visible]
     return np.asarray(np.isin(slots, active) & (slots != view.left_out))
+
+
+def _without_rounding_error(figure: float, values: Array) -> float:
+    """The precedent's value that the figure is but for the way to a logarithm and back, if there is one."""
+    nearest = float(values[np.abs(values - figure).argmin()])
+    return nearest if abs(nearest - figure) <= 1e-9 * np.abs(values).max() else figure
 
 
 def _common_value(values: Array, estimate: float, trends: Trends) -> float | None:

@@ -34,6 +34,8 @@ _MIN_SCALE = 0.1
 _MIN_CONSTANT_OUTCOMES, _MIN_CLOSE_WEIGHT = 4, 0.02
 # and the forecast is off by no more than this share of the largest value on any neighbour.
 _SMOOTHING_ERROR = 0.02
+# The ridge's smallest penalty leaves an exact trend this far, relatively, from the values that it was fitted on.
+_PENALTY_ERROR = 1e-5
 
 
 class Forecast(NamedTuple):
@@ -215,6 +217,9 @@ def _kernel_mix(fit: QuantityFit) -> Array:
 
 def _with_fixed_results(expected: Array, observed: Observations, weights: Array) -> Array:
     """The forecasts, with the very value for each agent whose result is always the same on such cases."""
+    is_all_but_equal = np.abs(expected[observed.agents] - observed.values) <= _PENALTY_ERROR * np.abs(observed.values)
+    expected = expected.copy()
+    expected[observed.agents[is_all_but_equal]] = observed.values[is_all_but_equal]
     close = observed.take(weights >= _MIN_CLOSE_WEIGHT)
     lowest, highest = np.full(len(expected), np.inf), np.full(len(expected), -np.inf)
     np.minimum.at(lowest, close.agents, close.values)

@@ -91,6 +91,9 @@ class Policy:
         self.eligible, self.habit, self.bonus = self._is_candidate, np.zeros(len(codes)), np.zeros(len(codes))
         if is_open or _may_yield_to_usual(prospects, self._judged, codes, self._is_candidate, explore):
             self.shares = shares = work_shares(self._view, self._forecaster.tuned, self._forecaster.n_agents)
+            if self._judged and self._judged.has_changed[shares.on_such_cases.argmax()]:
+                # Habit is no guide once the usual agent has changed.
+                shares = shares._replace(is_predictable=False)
             if is_open:
                 self.eligible = _with_experience(shares, codes, self._is_candidate)
             self.habit = shares.on_such_cases[codes].round(6)
