@@ -46,9 +46,7 @@ def forget(session: Session, erased: dict[str, int], texts: set[str]) -> None:
     quoting: dict[str, tuple[dict[str, Any], set[str]]] = {}
     sql = (
         "SELECT r.id, q.id, r.answer FROM retrievals r "
-        "LEFT JOIN queries q ON q.book = r.book AND q.id = r.query WHERE r.book = ? "
-        # These are most of the log, and keep no content.
-        "AND r.kind NOT IN ('retrieval', 'routing')"
+        "LEFT JOIN queries q ON q.book = r.book AND q.id = r.query WHERE r.book = ?"
     )
     for decision_id, query_id, body in session.tx.stream(sql, (session.book,)):
         if CONTENT not in (answer := _readable(body)):
