@@ -34,8 +34,8 @@ _MIN_SCALE = 0.1
 _MIN_CONSTANT_OUTCOMES, _MIN_CLOSE_WEIGHT = 4, 0.02
 # and the forecast is off by no more than this share of the largest value on any neighbour.
 _SMOOTHING_ERROR = 0.02
-# The ridge's smallest penalty leaves an exact trend this far, relatively, from the values that it was fitted on.
-_PENALTY_ERROR = 1e-5
+# The ridge's smallest penalty leaves an exact trend up to this far, relatively, from its own values.
+_PENALTY_ERROR = 1e-4
 
 
 class Forecast(NamedTuple):
