@@ -6,7 +6,7 @@ import pytest
 import caselore
 from caselore import snapshots
 from caselore.cli import main
-from caselore.http.console import curation, routes
+from caselore.http.console import actions, routes
 from caselore.retain import books
 
 JOBS = "/v1/casebooks/jobs"
@@ -81,7 +81,7 @@ def console(api, decision):
             asked = {"book": "jobs", "id": decision if path == "/decision" else "j1", **more}
             response = api.get(f"/console{path}", params=asked, headers=headers)
             yield f"page {path}", response.status_code, response.text
-    for action in curation.ACTIONS:
+    for action in actions.ACTIONS:
         response = api.post(f"/console/{action}?book=jobs&id=j1&key=0", data=form, headers=headers)
         yield f"form {action}", response.status_code, response.text
 
@@ -142,7 +142,7 @@ def test_a_read_only_token_changes_nothing(start, notes, tokens, lore, repairs):
     assert rows(lore) == before
     assert {name: status for name, status, _ in answers if status not in (200, 403)} == {"get_profile": 404}
     refused = {name for name, status, _ in answers if status == 403}
-    assert {"declare", "drop", "tune", "revise", "reindex", *(f"form {each}" for each in curation.ACTIONS)} < refused
+    assert {"declare", "drop", "tune", "revise", "reindex", *(f"form {each}" for each in actions.ACTIONS)} < refused
 
 
 @pytest.mark.parametrize(("other", "has_own"), [("DEFAULT", False), ("def%", True), ("default-2", True)])

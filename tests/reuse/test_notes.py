@@ -102,9 +102,11 @@ def test_evaluate_counts_the_hidden_cases(models):
     assert "left out: 1 of 60" in said(models.evaluate("route"))
 
 
-@pytest.mark.parametrize("narrowing", [{"where": {"tokens": 1}}, {"as_of": "2001-01-01"}])
-def test_a_filter_that_leaves_nothing_is_blamed(models, narrowing):
-    blamed = f"{next(iter(narrowing))} left no case"
+@pytest.mark.parametrize(
+    ("narrowing", "cause"), [({"where": {"tokens": 1}}, "filter"), ({"as_of": "2001-01-01"}, "as-of time")]
+)
+def test_a_filter_that_leaves_nothing_is_blamed(models, narrowing, cause):
+    blamed = f"{cause} left no case"
     with pytest.raises(InputError, match=blamed):
         models.route(**narrowing)
     models.retain({"id": "planned", "problem": "Ask", "plan": [{"action": "ask"}]})
