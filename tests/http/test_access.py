@@ -148,6 +148,8 @@ def test_a_read_only_token_changes_nothing(start, notes, tokens, lore, repairs):
 @pytest.mark.parametrize(("other", "has_own"), [("DEFAULT", False), ("def%", True), ("default-2", True)])
 def test_no_route_tool_or_page_reaches_another_tenant(start, notes, tokens, location, lore, repairs, other, has_own):
     repairs.state["kept"] = "zenith"
+    # The overview shows no case's text, but it does show a lesson's.
+    repairs.retain({"problem": "Stuck valve", "plan": [{"action": "turn", "error": "No room under the sink"}]})
     lore.casebook("zenith")
     lore.casebook("spare")
     decision = repairs.route("Leak under the sink").id
