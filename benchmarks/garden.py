@@ -107,7 +107,7 @@ def with_ruamel(content, yaml=YAML(typ="safe")):  # noqa: B008
 
 def one_round(folder, questions):
     # A first sync in a new process has no word remembered.
-    tokenize._cache.clear()
+    tokenize.clear_caches()
     with tempfile.TemporaryDirectory() as scratch, caselore.open(f"{scratch}/lore.db") as lore:
         peer, load = timed(fts5.load, folder, f"{scratch}/fts.db", with_our_reader)
         garden = Garden(folder, lore)

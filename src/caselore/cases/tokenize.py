@@ -1,10 +1,11 @@
 """Text to words, in any script. A code identifier gives its parts and also itself, whole."""
 
 import re
+import string
 import threading
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
@@ -35,16 +36,22 @@ _ACCENTS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u200b-\u20
 _WORD = re.compile(rf"{_LETTER}+(?:'{_LETTER}+)*(?:\+\+(?![^\W\d])|#(?!\w))?")
 _IDENTIFIER = re.compile(r"@?\w+(?:(?:\.|::|-|/)\w+)*")
 _SEGMENT = re.compile(r"\w+")
-_CAMEL_CASE_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z][a-zA-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
-_CODE_LIKE = re.compile(r"@|[^\W_]_+[^\W_]|[^\W\d]{2}(?:\.|::)[^\W\d]{2}")
-_LOWER_CODE = re.compile(r"[a-z]{2,}(?:\.[a-z]{2,})+|[a-z]+(?:_[a-z]+)+")
-_PUNCTUATION = '.,;:!?()[]{}<>*`"'
+# Before the capital in "fooBar", "utf8Encoder" and "HTTPServer". Looking ahead first rules out most places quickly.
+_CAMEL_CASE_BREAK = re.compile(r"(?=[A-Z][a-zA-Z])(?:(?<=[a-z0-9])|(?<=[A-Z]{2})(?=.[a-z]{2}))")
+# As in "os.path" and "std::move", but not "e.g" or "3.14". It starts at the mark, which a search skips to quickly.
+_QUALIFIED_NAME = re.compile(r"\.(?<=[^\W\d]{2}\.)[^\W\d]{2}|::(?<=[^\W\d]{2}::)[^\W\d]{2}")
+# Characters that change no term when they stand at either end of a chunk. Left out: @ as in @Inject, + and # as in C++.
+_PUNCTUATION = "".join(sorted(set(string.punctuation) - set("@+#_")))
+# Turns every ASCII character that is not a letter or a digit into a space.
+_KEEP_ALPHANUMERIC = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
+# Without one of these, the words of an ASCII chunk are just its runs of letters and digits.
+_WORD_MARK = re.compile(r"['+#]")
 # A longer word or identifier is cut to this.
 _MAX_TERM_CHARS = 120
 # In terms: the size of a passage, and of the longest text that has none.
 PASSAGE, _MAX_WITHOUT_PASSAGES = 200, 600
-
-_stemmer = threading.local()
+# A longer chunk seldom recurs, so its terms are not cached.
+_MAX_CACHED_CHARS = 40
 
 
 class Bag(NamedTuple):
@@ -56,22 +63,6 @@ class Bag(NamedTuple):
     def telling(self) -> dict[str, int]:
         """The terms to search by. Common words and symbols are searched only when there is nothing else."""
         return {term: count for term, count in self.counts.items() if term[0] != _STOP_MARK} or self.counts
-
-
-class _TermCache(dict[str, tuple[str, ...]]):
-    """Remembers the terms of each space-separated chunk, since most recur."""
-
-    def __missing__(self, chunk: str) -> tuple[str, ...]:
-        terms = _split_chunk(chunk)
-        if len(chunk) <= 40:
-            if len(self) > 200_000:
-                self.clear()
-            self[chunk] = terms
-        return terms
-
-
-_cache = _TermCache()
-terms_of = _cache.__getitem__
 
 
 def bag_of_words(text: str) -> Bag:
@@ -134,44 +125,107 @@ def _to_bag(terms: Iterable[str]) -> Bag:
 
 
 def _split_chunk(chunk: str) -> tuple[str, ...]:
-    """The terms of a run of text that has no spaces in it."""
-    if chunk.isascii():
-        # Shortcuts for the usual new chunks: a word with a capital or punctuation, and a.b or a_b.
-        word = chunk.strip(_PUNCTUATION)
-        if word.isalpha() and word[1:].islower():
-            return (_stem(chunk),) if word.lower() == chunk else _cache[word.lower()]
-        if _LOWER_CODE.fullmatch(word):
-            return (
-                *terms_in_order(word.replace(".", " ").replace("_", " ")),
-                _IDENTIFIER_MARK + word[:_MAX_TERM_CHARS],
-            )
-        return tuple(_split_words(chunk)) or (_STOP_MARK + chunk[:_MAX_TERM_CHARS],)
-    bare = strip_accents(chunk)
+    """The terms of a run of text that has no spaces in it. One with no words is a symbol, kept as a stop term."""
+    if not chunk.isascii():
+        return _split_any_script(strip_accents(chunk))
+    bare = chunk.strip(_PUNCTUATION)
+    if bare.isalnum():
+        # One word, as most chunks are. Only a capital after its first letter can make it an identifier.
+        if bare.islower() or bare.isdigit() or bare[1:].islower():
+            return (_stem(bare),) if bare == chunk else _words[bare]
+        return _words[bare] + _identifiers[bare]
+    if _WORD_MARK.search(bare):
+        words = _WORD.findall(bare)
+    else:
+        words = bare.encode().translate(_KEEP_ALPHANUMERIC).decode().split()
+    return tuple(_terms_of_words(words, bare)) or (_STOP_MARK + chunk[:_MAX_TERM_CHARS],)
+
+
+def _split_any_script(chunk: str) -> tuple[str, ...]:
     terms: list[str] = []
-    for place, run in enumerate(_UNSPACED_RUN.split(bare)):
-        terms += [*run, *map("".join, pairwise(run))] if place % 2 else _split_words(run)
-    return tuple(terms) or (_STOP_MARK + bare[:_MAX_TERM_CHARS],)
+    # The runs alternate between scripts that are written with spaces and those that are not.
+    for place, run in enumerate(_UNSPACED_RUN.split(chunk)):
+        terms += [*run, *map("".join, pairwise(run))] if place % 2 else _terms_of_words(_WORD.findall(run), run)
+    return tuple(terms) or (_STOP_MARK + chunk[:_MAX_TERM_CHARS],)
 
 
-def _split_words(chunk: str) -> list[str]:
-    """The terms of a chunk in a script that is written with spaces: its words, then its identifiers."""
-    if chunk.isalpha() and chunk.islower():
-        return [_stem(chunk)]
-    terms = [_stem(word) for word in _WORD.findall(_CAMEL_CASE_BREAK.sub(" ", chunk))]
+def _terms_of_words(words: list[str], chunk: str) -> list[str]:
+    """The terms of a chunk's words, then those of its identifiers."""
+    terms: list[str] = []
+    for word in words:
+        terms += _words[word]
     for identifier in _IDENTIFIER.findall(chunk):
-        for piece in dict.fromkeys([identifier, *_SEGMENT.findall(identifier)]):
-            if _CODE_LIKE.search(piece):
-                terms.append(_IDENTIFIER_MARK + piece.casefold()[:_MAX_TERM_CHARS])
-            elif _CAMEL_CASE_BREAK.search(piece) and piece.isalnum():
-                # A plain word too, so that "javascript" finds "JavaScript".
-                terms.append(_stem(piece))
+        if not (identifier.isalnum() and (identifier.islower() or identifier.isdigit())):
+            terms += _identifiers[identifier]
     return terms
+
+
+def _split_word(word: str) -> tuple[str, ...]:
+    """The stem of a word, or of each of its parts if it is in camel case."""
+    if word.islower() or word[1:].islower() or word.isdigit():
+        return (_stem(word),)
+    return tuple(map(_stem, _CAMEL_CASE_BREAK.split(word)))
+
+
+def _split_identifier(identifier: str) -> tuple[str, ...]:
+    """The terms that stand for an identifier as a whole, then for each segment of one such as `os.path_like`."""
+    is_code = identifier[0] == "@" or _QUALIFIED_NAME.search(identifier)
+    terms = []
+    for segment in dict.fromkeys(_SEGMENT.findall(identifier)):
+        if "_" in segment.strip("_"):
+            is_code = True
+            if segment != identifier:
+                terms.append(_whole(segment))
+        elif not segment.islower() and segment.isalnum() and _CAMEL_CASE_BREAK.search(segment):
+            # A plain word too, so that "javascript" finds "JavaScript".
+            terms.append(_stem(segment))
+    return (_whole(identifier), *terms) if is_code else tuple(terms)
+
+
+def _whole(identifier: str) -> str:
+    return _IDENTIFIER_MARK + identifier.casefold()[:_MAX_TERM_CHARS]
 
 
 def _stem(word: str) -> str:
     word = word.casefold()[:_MAX_TERM_CHARS]
     if word in _STOP_WORDS:
         return _STOP_MARK + word
-    if not hasattr(_stemmer, "stem"):
-        _stemmer.stem = Stemmer.Stemmer("english", 0).stemWord
-    return _stemmer.stem(word) or word
+    # The stemmer only ever changes an ending of letters.
+    return word if word[-1].isdigit() else _stemmer.stem(word) or word
+
+
+class _Stemmer(threading.local):
+    """A Snowball stemmer for each thread, since one cannot be shared."""
+
+    def __init__(self) -> None:
+        self.stem: Callable[[str], str] = Stemmer.Stemmer("english", 0).stemWord
+
+
+class _TermCache(dict[str, tuple[str, ...]]):
+    """Remembers what `split` gives for up to `size` texts. It is quicker than `functools.cache`, and bounded."""
+
+    def __init__(self, split: Callable[[str], tuple[str, ...]], size: int) -> None:
+        self._split, self._size = split, size
+
+    def __missing__(self, text: str) -> tuple[str, ...]:
+        terms = self._split(text)
+        if len(text) <= _MAX_CACHED_CHARS:
+            if len(self) >= self._size:
+                self.clear()
+            self[text] = terms
+        return terms
+
+
+def clear_caches() -> None:
+    """Forget every chunk and word, as in a new process."""
+    for cache in (_chunks, _words, _identifiers):
+        cache.clear()
+
+
+_stemmer = _Stemmer()
+# Most chunks recur, and most of the new ones are made of known words and identifiers.
+_chunks = _TermCache(_split_chunk, 150_000)
+_words = _TermCache(_split_word, 50_000)
+_identifiers = _TermCache(_split_identifier, 30_000)
+# The terms of one space-separated chunk.
+terms_of = _chunks.__getitem__
