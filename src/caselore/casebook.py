@@ -3,7 +3,7 @@
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import date, datetime
 from functools import partial
@@ -18,7 +18,7 @@ from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import cases, erasure, logs, lookup, retrieval_log
 from caselore.retain.books import Book, State
-from caselore.retain.retrieval_log import LogBuffer
+from caselore.retain.retrieval_log import Decision, LogBuffer
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retrieve import embeddings, usefulness
 from caselore.retrieve.arrays import Array
@@ -31,7 +31,8 @@ from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
 from caselore.reuse.batch import answer_rows, as_cases
 from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
 from caselore.reuse.examples import examples, examples_need
-from caselore.reuse.explain import Explanation
+from caselore.reuse.explain import RETRIEVAL, ROUTING, Answer, Explanation
+from caselore.reuse.fit_cache import run_job
 from caselore.reuse.jobs import JOBS, find_job
 from caselore.reuse.lessons import LESSON_NEED, Lesson, lessons
 from caselore.reuse.route.decision import Request, Routing, route
@@ -48,9 +49,9 @@ from caselore.revise.tuning import Tuning
 
 Named = Mapping[str, Any] | None
 Time = datetime | date | str | None
-_APPROXIMATE = "\nThe search was approximate."
+OpenView = Callable[[], AbstractContextManager[View]]
 
-Answer = TypeVar("Answer", Retrieval, Calibration, Routing, Plan, Suggestion)
+T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., object])
 _QUERY_ARGS = """\
 problem: The new problem, as text.
@@ -235,7 +236,9 @@ class Casebook:
                 at=times.from_micros(view.at),
             )
             options = explain.changed_options(self.retrieve, k=k, min_similarity=floor, rank=rank, all_text=all_text)
-            return self._answer(nullcontext(view), lambda _: (retrieval, found.rows), track, options)
+            retrieval, decision = explain.conclude(view, retrieval, found.rows, track, options)
+        self._log(decision)
+        return retrieval
 
     @_query_method
     def brief(
@@ -288,10 +291,8 @@ class Casebook:
         k = validation.integer(k, "k", 1, limits.K)
         action = None if action is None else validation.name(action, "action")
         error = None if error is None else validation.text(error, "error")
-        with self._view(LESSON_NEED, problem, features, where, as_of, like, all_text=True) as view:
-            found, rows, matches = lessons(view, action, error, k)
-            self._track(view, "retrieval", rows, matches, track)
-            return found
+        open_view = partial(self._view, LESSON_NEED, problem, features, where, as_of, like, all_text=True)
+        return self._cite(open_view, lambda view: lessons(view, action, error, k), track)[0]
 
     @_query_method
     def examples(
@@ -346,9 +347,9 @@ class Casebook:
         k = None if k is None else validation.integer(k, "k", 1, limits.K)
         agent = None if agent is None else validation.name(agent, "agent")
         coverage = validation.number(coverage, "coverage", 0.01, 0.999)
-        opened = self._view(calibration_need(k, agent), problem, features, where, as_of, like)
+        open_view = partial(self._view, calibration_need(k, agent), problem, features, where, as_of, like)
         options = explain.changed_options(self.calibrate, k=k, agent=agent, coverage=coverage)
-        return self._answer(opened, lambda view: Calibrator(view, k, agent, coverage).calibration(), track, options)
+        return self._answer(open_view, lambda view: Calibrator(view, k, agent, coverage).calibration(), track, options)
 
     @_query_method
     def route(
@@ -380,8 +381,8 @@ class Casebook:
             tried: The agents who have just failed at this work. They are left out, and it counts as harder.
         """
         request = Request.checked(candidates, costs, explore, seed, tries, tried)
-        opened = self._view(request.need, problem, features, where, as_of, like)
-        return self._answer(opened, lambda view: route(view, request), track)
+        open_view = partial(self._view, request.need, problem, features, where, as_of, like)
+        return self._answer(open_view, lambda view: route(view, request), track)
 
     @_query_method
     def adapt(
@@ -408,9 +409,9 @@ class Casebook:
         available = None if agents is None else validation.names(agents, "An agent")
         left_out = validation.names(without, "An action")
         taken = [step.action for step in plan_steps([done] if isinstance(done, str) else done)]
-        opened = self._view(PLAN_NEED, problem, features, where, as_of, like)
+        open_view = partial(self._view, PLAN_NEED, problem, features, where, as_of, like)
         options = explain.changed_options(self.adapt, agents=available, without=tuple(left_out), done=tuple(taken))
-        return self._answer(opened, lambda view: adapt(view, available, left_out, taken), track, options)
+        return self._answer(open_view, lambda view: adapt(view, available, left_out, taken), track, options)
 
     @_query_method
     def suggest(
@@ -434,9 +435,9 @@ class Casebook:
         """
         feature = None if feature is None else validation.name(feature, "feature")
         precision = None if precision is None else validation.number(precision, "precision", 0, 1)
-        opened = self._view(suggestion_need(feature), problem, features, where, as_of, like)
+        open_view = partial(self._view, suggestion_need(feature), problem, features, where, as_of, like)
         options = explain.changed_options(self.suggest, feature=feature, precision=precision)
-        return self._answer(opened, lambda view: suggest(view, feature, precision), track, options)
+        return self._answer(open_view, lambda view: suggest(view, feature, precision), track, options)
 
     @_query_method
     def questions(
@@ -462,10 +463,8 @@ class Casebook:
         """
         feature = None if feature is None else validation.name(feature, "feature")
         skipped, k = validation.names(skip, "A feature"), validation.integer(k, "k", 1, limits.K)
-        with self._view(suggestion_need(feature), problem, features, where, as_of, like) as view:
-            found, rows = best_questions(view, feature, skipped, k)
-            self._track(view, "questions", rows, found[0].precedents if found else (), track)
-            return found
+        open_view = partial(self._view, suggestion_need(feature), problem, features, where, as_of, like)
+        return self._cite(open_view, lambda view: best_questions(view, feature, skipped, k), track, "questions")[0]
 
     def batch(
         self,
@@ -837,12 +836,9 @@ class Casebook:
         like: str | None,
         track: bool,
         max_chars: int,
-    ) -> tuple[str, list[Match]]:
-        with self._view(brief.BRIEF_NEED, problem, features, where, as_of, like) as view:
-            ending = _APPROXIMATE if view.caveats and max_chars > 4 * len(_APPROXIMATE) else ""
-            text, rows, matches = brief.brief(view, max_chars - len(ending))
-            self._track(view, "retrieval", rows, matches, track)
-            return text + ending, matches
+    ) -> tuple[str, Sequence[Match]]:
+        open_view = partial(self._view, brief.BRIEF_NEED, problem, features, where, as_of, like)
+        return self._cite(open_view, lambda view: brief.brief(view, max_chars), track)
 
     def _examples(
         self,
@@ -855,13 +851,11 @@ class Casebook:
         track: bool,
         k: int,
         max_chars: int,
-    ) -> tuple[list[dict[str, str]], list[Match]]:
+    ) -> tuple[list[dict[str, str]], Sequence[Match]]:
         k = validation.integer(k, "k", 1, limits.K)
         max_chars = validation.integer(max_chars, "max_chars", 1, limits.TEXT_CHARS)
-        with self._view(examples_need(k), problem, features, where, as_of, like) as view:
-            messages, rows, matches = examples(view, k, max_chars)
-            self._track(view, "retrieval", rows, matches, track)
-            return messages, matches
+        open_view = partial(self._view, examples_need(k), problem, features, where, as_of, like)
+        return self._cite(open_view, lambda view: examples(view, k, max_chars), track)
 
     def _read_table(self, table: Any) -> Iterable[Mapping[str, Any]]:
         from caselore.files.queries import read_queries
@@ -899,31 +893,37 @@ class Casebook:
             yield view.with_all_text() if all_text else view
 
     def _answer(
-        self,
-        opened: AbstractContextManager[View],
-        job: Callable[[View], tuple[Answer, Array]],
-        track: bool,
-        options: Named = None,
+        self, open_view: OpenView, job: Callable[[View], tuple[Answer, Array]], track: bool, options: Named = None
     ) -> Answer:
-        """Run a job, which gives its answer and the rows of its precedents. Add the index's caveats, and log it."""
-        with opened as view:
-            answer, rows = job(view)
-            if view.caveats:
-                answer = replace(answer, notes=answer.notes + view.caveats)
-            if not track:
-                return answer
-            decision = explain.to_decision(view, answer, rows, options)
-        if decision.kind == explain.ROUTING:
-            with self._book.writing() as session:
-                retrieval_log.write(session, [decision])
-        else:
-            self._tracker.add(decision)
+        """Run and log a job that gives a result with an id, and the rows of its precedents."""
+        answer, decision = run_job(open_view, lambda view: explain.conclude(view, *job(view), track, options))
+        self._log(decision)
         return answer
 
-    def _track(self, view: View, kind: str, rows: Array, matches: Sequence[Match], track: bool) -> None:
-        """Log a query whose answer is a text or a list, with the cases behind it."""
-        if track:
-            self._tracker.add(explain.to_bare_decision(view, kind, rows, matches))
+    def _cite(
+        self,
+        open_view: OpenView,
+        job: Callable[[View], tuple[T, Array, Sequence[Match]]],
+        track: bool,
+        kind: str = RETRIEVAL,
+    ) -> tuple[T, Sequence[Match]]:
+        """Run a job that gives a text or a list, with the rows and matches behind it. Only those cases are logged."""
+
+        def run(view: View) -> tuple[T, Sequence[Match], Decision | None]:
+            answer, rows, matches = job(view)
+            return answer, matches, explain.to_bare_decision(view, kind, rows, matches) if track else None
+
+        answer, matches, decision = run_job(open_view, run)
+        self._log(decision)
+        return answer, matches
+
+    def _log(self, decision: Decision | None) -> None:
+        """A routing is stored at once, since work is handed out by it. Other queries may wait in a buffer."""
+        if decision and decision.kind == ROUTING:
+            with self._book.writing() as session:
+                retrieval_log.write(session, [decision])
+        elif decision:
+            self._tracker.add(decision)
 
     def _close(self) -> None:
         self._tracker.close()

@@ -2,6 +2,8 @@
 
 import random
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -9,6 +11,7 @@ import pytest
 
 import caselore
 from caselore import Category, InputError, Number, Schema
+from caselore.attempts import advice
 from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import query_builder
 from caselore.reuse import fit_cache
@@ -162,6 +165,45 @@ def test_with_no_fit_ready_defaults_answer_with_a_note(lore, held, monkeypatch):
         if thread.name == "caselore fit":
             thread.join()
     assert book.calibrate(*query(1000)).stats["cost"].low is not None
+
+
+@pytest.mark.parametrize("as_of", [None, "2025-05-15"])
+def test_other_queries_go_on_while_one_waits_for_the_first_fit(lore, held, monkeypatch, as_of):
+    monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 60)
+    book, start = lore.casebook("work", WIDE), datetime(2025, 1, 1, tzinfo=UTC)
+    book.retain_many(case | {"created_at": start + timedelta(days=n)} for n, case in enumerate(jobs(150)))
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(book.calibrate, *query(1000), as_of=as_of)
+        while not any(thread.name == "caselore fit" for thread in threading.enumerate()):
+            time.sleep(0.001)
+        assert threads.submit(book.retrieve, *query(1000)).result(30).matches
+        assert not waiting.done()
+        held.set()
+        assert not any("still being fitted" in note for note in waiting.result().notes)
+        assert waiting.result().stats["cost"].low is not None
+
+
+def test_an_attempt_is_routed_by_defaults_rather_than_miss_its_timeout(lore, held, monkeypatch):
+    monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 60)
+    monkeypatch.setattr(advice, "_FIT_SHARE_OF_TIMEOUT", 0.001)
+    book = lore.casebook("work", WIDE)
+    book.retain_many(jobs(150))
+    with book.attempt(*query(1000), candidates=["A", "B"], timeout=30) as attempt:
+        assert "still being fitted" in attempt.routing.notes[0]
+        assert "<precedents>" in attempt.brief
+        assert not attempt.degraded
+    held.set()
+
+
+def test_a_negative_amount_that_a_filter_hides_does_not_change_the_scale(memory):
+    def stat(name, refund):
+        book, cases = memory.casebook(name, WIDE), list(jobs(200))
+        book.retain_many([*cases, *refund])
+        return book.calibrate(*query(1000), where={"id": {"ne": "refund"}}).stats["cost"]
+
+    refund = {"id": "refund", "features": {"kind": "p"}, "outcomes": [{"results": {"cost": -500}}]}
+    with_refund, without = stat("with", [refund]), stat("without", [])
+    assert (with_refund.low, with_refund.high) == pytest.approx((without.low, without.high), rel=0.01)
 
 
 def test_background_fits_give_the_answers_of_fits_made_at_once(tmp_path, monkeypatch):

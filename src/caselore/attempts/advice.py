@@ -12,12 +12,15 @@ from caselore.cases.capture import thread_problem, without_small_talk
 from caselore.cases.errors import InputError
 from caselore.retrieve.view import AttemptId
 from caselore.reuse.calibrate import Calibration
+from caselore.reuse.fit_cache import waiting_at_most
 from caselore.reuse.lessons import REFLECTION_KEY, format_lessons
 from caselore.reuse.route.decision import Routing
 from caselore.reuse.suggest.suggestion import Suggestion
 
 # A lesson is added for each failed call, so it gets much less room than the brief.
 _LESSON_CHARS = 1200
+# Later than this, advice from default settings is better than advice that misses the timeout.
+_FIT_SHARE_OF_TIMEOUT = 0.6
 
 
 class Guidance(NamedTuple):
@@ -57,9 +60,14 @@ class Adviser:
     tries: int
     route_options: Mapping[str, Any]
     reuse: ReusePolicy
+    timeout: float
 
     def ask(self, book: CasebookLike, state: RunState, advice: Advice) -> None:
         """Fill in `advice` for the run that `state` describes."""
+        with waiting_at_most(_FIT_SHARE_OF_TIMEOUT * self.timeout):
+            self._ask(book, state, advice)
+
+    def _ask(self, book: CasebookLike, state: RunState, advice: Advice) -> None:
         problem, features = advice.case
         where = self.where
         if self.like is not None:

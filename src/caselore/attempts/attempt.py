@@ -147,6 +147,7 @@ class Attempt:
             tries=validation.integer(tries, "tries", 1, limits.K),
             route_options={"costs": costs, "explore": explore, "seed": seed},
             reuse=ReusePolicy(reuse, reuse_tools, audit),
+            timeout=self._timeout,
         )
         if tries > 1 and candidates is None:
             raise InputError("tries passes the work from one agent to the next, so it needs candidates.")

@@ -1,14 +1,15 @@
 """Running fits on a thread, against a snapshot of the index, so that they hold no lock that a query needs."""
 
+import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from caselore.retain import fits, forks
+from caselore.retain import forks
 from caselore.retain.books import Book
-from caselore.retain.feed import Checkpoint
 from caselore.retrieve.arrays import GrowableArray, LruCache, Persistent, Postings, Strings
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import Column
@@ -16,10 +17,31 @@ from caselore.retrieve.topk import TieBreaker
 
 T = TypeVar("T")
 
-# Closing waits this long for a fit, so that the next process finds it stored.
+# Closing waits this long for the fits, so that the next process finds them stored.
 _CLOSING_SECONDS = 10
 # Smaller arrays are always copied. They cost nothing, and some of them do change in place.
 _MIN_SHARED_BYTES = 1 << 16
+_log = logging.getLogger("caselore")
+
+
+class PendingFit(NamedTuple):
+    """A fit that a query would have used, had it been ready.
+
+    Attributes:
+        future: The fit.
+        patience: How many seconds it is worth waiting for.
+        has_fallback: Whether an older fit stood in for it, and not the defaults.
+    """
+
+    future: "Future[Any]"
+    patience: float
+    has_fallback: bool
+
+
+class _Task(NamedTuple):
+    fit: Callable[[], Any]
+    save: Callable[[Any], object] | None
+    future: "Future[Any]"
 
 
 class Fitter(forks.Locking):
@@ -27,53 +49,77 @@ class Fitter(forks.Locking):
 
     Attributes:
         book: The casebook.
-        in_background: False for a database in memory. It has one connection, which the query holds.
+        in_background: False for a database in memory, which has one connection and fits on the spot.
+        is_overdue: Whether a query has given up waiting. No other waits until the queue is empty again.
     """
 
     def __init__(self, book: Book) -> None:
-        self.book, self.in_background = book, book.store.place is not None
-        self._running: dict[threading.Thread, Future[Any]] = {}
+        self.book, self.in_background, self.is_overdue = book, book.store.place is not None, False
+        self._queue: deque[_Task] = deque()
+        self._thread: threading.Thread | None = None
+        self._running: _Task | None = None
         super().__init__()
 
     def after_fork(self, child: bool) -> None:
         super().after_fork(child)
         if child:
-            for future in self._running.values():
-                future.cancel()
-            self._running = {}
+            for task in filter(None, [self._running, *self._queue]):
+                task.future.cancel()
+            self._queue, self._thread, self._running, self.is_overdue = deque(), None, None, False
 
-    def start(self, fit: Callable[[], T], key: str, encode: Callable[[T], bytes], made_at: Checkpoint) -> "Future[T]":
-        """Run `fit`, and store its result under `key`. The future is cancelled in a forked child."""
-        future: Future[T] = Future()
-        if not self.in_background:
-            future.set_result(fit())
-            return future
+    def start(self, fit: Callable[[], T], save: Callable[[T], object] | None = None) -> "Future[T]":
+        """Queue `fit`, and then `save` its result. The future is cancelled in a forked child."""
+        task = _Task(fit, save, Future())
+        if not (self.in_background and self._enqueue(task)):
+            task.future.set_result(fit())
+        return task.future
 
-        def run() -> None:
-            try:
-                with self._lock:
-                    result = fit()
-            except Exception as error:
-                future.set_exception(error)
-            else:
-                future.set_result(result)
-                fits.save(self.book, key, encode(result), made_at)
-            finally:
-                self._running.pop(thread, None)
+    def hurry(self, future: "Future[Any]") -> None:
+        """Move a fit that a query waits for ahead of those that are only being kept up to date."""
+        with self._lock:
+            self._queue = deque(sorted(self._queue, key=lambda task: task.future is not future))
 
-        thread = threading.Thread(target=run, name="caselore fit", daemon=True)
-        self._running[thread] = future
-        try:
-            thread.start()
-        except RuntimeError:
-            # No thread can start while the interpreter shuts down.
-            del self._running[thread]
-            future.set_result(fit())
-        return future
+    def give_up_waiting(self) -> None:
+        with self._lock:
+            self.is_overdue = self._thread is not None
 
     def close(self) -> None:
-        for thread in list(self._running):
+        if thread := self._thread:
             thread.join(_CLOSING_SECONDS)
+
+    def _enqueue(self, task: _Task) -> bool:
+        with self._lock:
+            if self._thread is None:
+                thread = threading.Thread(target=self._work, name="caselore fit", daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError:
+                    # No thread can start while the interpreter shuts down.
+                    return False
+                self._thread = thread
+            self._queue.append(task)
+        return True
+
+    def _work(self) -> None:
+        while task := self._next_task():
+            try:
+                result = task.fit()
+            except Exception as error:
+                task.future.set_exception(error)
+                continue
+            task.future.set_result(result)
+            if task.save:
+                try:
+                    task.save(result)
+                except Exception:
+                    _log.exception("A fit could not be stored")
+
+    def _next_task(self) -> _Task | None:
+        with self._lock:
+            self._running = self._queue.popleft() if self._queue else None
+            if self._running is None:
+                self._thread, self.is_overdue = None, False
+            return self._running
 
 
 def snapshot(index: ColumnarIndex) -> ColumnarIndex:

@@ -24,7 +24,7 @@ from caselore.retrieve.arrays import Array, GrowableArray
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import Scores, numbers
 from caselore.retrieve.columns.base import dense_scores
-from caselore.retrieve.fitter import Fitter, snapshot
+from caselore.retrieve.fitter import Fitter, PendingFit, snapshot
 from caselore.retrieve.log_columns import LogColumns, LogPosition
 from caselore.retrieve.side_texts import ALL_TEXT, ALL_TEXT_SHARE
 
@@ -61,13 +61,10 @@ class View:
         caveats: Why answers from this view are approximate, if they are.
         settings: The casebook's settings.
         fitter: Runs fits in the background. None if the index holds only this query's candidates.
-        is_fit_pending: Whether the answer uses default settings, because a fit is not ready.
-        waiting_since: The wall and CPU clocks when the query began to wait for a fit, if it has.
+        pending_fits: The fits that the answer would have used, had they been ready.
     """
 
     caveats: tuple[str, ...] = ()
-    is_fit_pending = False
-    waiting_since: tuple[float, float] | None = None
 
     def __init__(
         self,
@@ -80,6 +77,7 @@ class View:
         self.index, self.session, self.query, self.fitter = index, session, query, fitter
         self._reading, self._write = reading, (session.seq, session.stamp)
         self.settings, self.schema = session.settings, session.settings.schema
+        self.pending_fits: list[PendingFit] = []
         self.at = times.now()
         self.id = retrieval_log.new_id(self.at)
         # An attempt leaves out a case that seldom exists yet, and then it sees what any other query does.

@@ -153,6 +153,7 @@ class _VisibleTarget(NamedTuple):
 
     trends: Trends
     leaked_parts: set[str]
+    is_always_zero: bool
 
     @classmethod
     def of(cls, view: View, target: str, agent: str | None, eligible: Array, amounts: Array) -> "_VisibleTarget":
@@ -161,7 +162,11 @@ class _VisibleTarget(NamedTuple):
 
         def make() -> _VisibleTarget:
             leaked = _parts_set_by_rules(view, target, rows) if target in view.settings.results else set()
-            return cls(Trends(rows, scale.transform(amounts[rows]), scale), leaked)
+            return cls(
+                Trends(rows, scale.transform(amounts[rows]), scale),
+                leaked,
+                not (scale.is_log or amounts[eligible].any()),
+            )
 
         return fit_cache.cached_by_content(view, (target, agent), (rows, amounts[rows], np.array(scale)), make)
 
@@ -254,6 +259,8 @@ class Calibrator:
         visible = view.cached(
             ("target", target, self._agent), lambda: _VisibleTarget.of(view, target, self._agent, eligible, amounts)
         )
+        if visible.is_always_zero:
+            return 0.0, 0.0, 0.0
         trend = visible.trends.on(view, parts)
         if (estimator := self._estimator(target, tuple(parts), eligible, tuned, trend)) is None:
             return None
@@ -331,22 +338,21 @@ class Calibrator:
         self, target: str, parts: tuple[str, ...], eligible: Array, tuned: Tuned, trend: Trend
     ) -> Estimator | None:
         view, agent, is_result = self._view, self._agent, target in self._view.settings.results
+        is_log = trend.scale.is_log
 
         def cases(view: View) -> Array:
             visible = view.visible if agent is None else view.tried_by(agent)
-            return np.asarray(visible & ~np.isnan(target_amounts(view, target, agent)))
+            # Another case may be negative where none that this query sees is, and then it has no logarithm.
+            return np.asarray(visible & (target_amounts(view, target, agent) >= (0 if is_log else -np.inf)))
 
         def train(view: View, parts: Sequence[str], pool: Array) -> EstimatorFit:
             n_probes = MAX_PROBES if is_result else _FEATURE_PROBES
             sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights, n_probes)
             return EstimatorFit.train(view, sample, target_amounts(view, target, agent), tuned.shrinkage)
 
-        key = ("estimator", target, agent, tuned.cache_key)
+        key = ("estimator", target, agent, tuned.cache_key, is_log)
         shared = [name for name in fit_cache.shared_parts(view, parts, all_features=not is_result) if name != target]
         fit = fit_cache.fitted(view, key, EstimatorFit, cases, train, parts, shared, prepare_for_like=is_result)
-        if fit is not None and fit.is_log != trend.scale.is_log:
-            # Some case that this query may not see has put the errors on another scale.
-            fit = fit_cache.exact_fit(view, key, cases, train, parts)
         if fit is None:
             return None
         # Each holds its fit, so that no other fit can take that id.

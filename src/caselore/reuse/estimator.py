@@ -47,7 +47,6 @@ class EstimatorFit(NamedTuple):
     Attributes:
         weights: Each candidate's weight. The first half use the trend.
         shrinkage: Multiplies the prior strengths.
-        is_log: Whether the errors are on a log scale.
         parts: The parts that the cases were compared on.
         slots: The cases that were predicted from the others. The arrays below go by these.
         errors: Each one's leave-one-out error.
@@ -56,7 +55,6 @@ class EstimatorFit(NamedTuple):
 
     weights: Array
     shrinkage: float
-    is_log: bool
     parts: tuple[str, ...]
     slots: Array
     errors: Array
@@ -89,7 +87,7 @@ class EstimatorFit(NamedTuple):
         weights = ensemble_weights(losses, len(probes), temperature=1.0)
         slots, errors = view.index.slots.data[pool[probes]], targets[probes] - weights @ predictions
         dispersions = _dispersions(near, _trend_share(weights))
-        return cls(weights, shrinkage, trend.scale.is_log, tuple(sample.parts), slots, errors, dispersions)
+        return cls(weights, shrinkage, tuple(sample.parts), slots, errors, dispersions)
 
     @property
     def trend_share(self) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -20,6 +20,8 @@ from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.route.decision import Routing, from_log, to_log
 from caselore.reuse.suggest.suggestion import Suggestion
+
+Answer = TypeVar("Answer", Retrieval, Calibration, Routing, Plan, Suggestion)
 
 RETRIEVAL, ROUTING = "retrieval", "routing"
 # The kinds of answer that `explain` gives back whole, by their name in the log and in `Explanation`.
@@ -65,7 +67,16 @@ def logged_options(decision: Decision) -> dict[str, Any]:
     return dict((content or {}).get(_OPTIONS, {}))
 
 
-def to_decision(view: View, answer: Any, rows: Array, options: Mapping[str, Any] | None = None) -> Decision:
+def conclude(
+    view: View, answer: Answer, rows: Array, track: bool, options: Mapping[str, Any] | None
+) -> tuple[Answer, Decision | None]:
+    """The answer with the index's caveats among its notes, and with `track` its log entry."""
+    if view.caveats:
+        answer = replace(answer, notes=answer.notes + view.caveats)
+    return answer, _to_decision(view, answer, rows, options) if track else None
+
+
+def _to_decision(view: View, answer: Any, rows: Array, options: Mapping[str, Any] | None) -> Decision:
     """The log entry from which `explain` can show a query's result again. `rows` are those of its precedents."""
     kind = _KINDS[type(answer)]
     decided: dict[str, Any] = {ROUTING: to_log(answer)} if kind == ROUTING else {}

@@ -7,13 +7,19 @@ depend on single cases, such as neighbours, trends and agents' records, a job ta
 Each time the history has changed by a step, a new fit starts in the background, and the one that was started a step
 earlier comes into use. So the answers depend on the order of the calls and not on how fast a thread ran. Fits are
 stored, for other processes to load.
+
+A job never waits: it answers from the last fit, or from defaults. Where a better fit is on its way, `run_job` waits
+for it with no lock or transaction held, and runs the job again.
 """
 
 import hashlib
 import logging
+import math
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -21,10 +27,11 @@ import numpy as np
 
 from caselore.cases.features import Unregistered
 from caselore.cases.schema import PROBLEM
+from caselore.retain import fits
 from caselore.retain.feed import Checkpoint
 from caselore.retrieve.arrays import Array, LruCache
 from caselore.retrieve.columns.texts import TextColumn
-from caselore.retrieve.fitter import Fitter
+from caselore.retrieve.fitter import Fitter, PendingFit
 from caselore.retrieve.leave_one_out import in_stored_order
 from caselore.retrieve.view import View
 from caselore.reuse.kernel import MIN_CASES_TO_FIT
@@ -34,23 +41,65 @@ T = TypeVar("T")
 Train = Callable[[View, Sequence[str], Array], T]
 
 # Raise this whenever a fit's fields or meaning change, so that stored ones are not read.
-_FORMAT = 3
+_FORMAT = 4
 # Up to this many cases and outcomes, one case does matter and a fit takes milliseconds, so each query gets its own.
 _MAX_EXACT_CASES, _MAX_EXACT_OUTCOMES = 100, 2000
 # A history that has changed by a tenth still fits much the same.
 _STEP = 0.1
 # Steps alone never leave the fit in use this far behind, so there has been a bulk change, and the new fit is awaited.
 _STALE = 0.3
-# A query with no good fit waits this long for one, so that other programs' load seldom changes its answer.
-# The first limit is the whole process's CPU time, and the second the clock.
-_WAIT_CPU_SECONDS, _WAIT_SECONDS = 1.5, 3.0
-# A query waits this long, once, for a fit that is due but has not finished.
+# A query with no good fit waits this many seconds for one, so that a busy machine seldom changes its answer,
+_WAIT_SECONDS = 3.0
+# and one whose fit is merely due to be replaced waits this many.
 _GRACE_SECONDS = 0.05
 # A query with at most this many features, and a third of all, is another kind of question and not a row with gaps.
 _MAX_OWN_FEATURES, _MAX_OWN_SHARE = 3, 1 / 3
 # Enough for every pattern of gaps in a table, and for a few filters that are used in turn.
 _MAX_EXACT_FITS, _RECENT_CONTENTS = 512, 4
 _log = logging.getLogger("caselore")
+# The monotonic time past which no query waits, for a caller that has a timeout of its own.
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+def run_job(open_view: Callable[[], AbstractContextManager[View]], job: Callable[[View], T]) -> T:
+    """Run a job on a view, and again if a fit that it lacked is ready in time. So it must have no side effects."""
+    started: float | None = None
+    while True:
+        with open_view() as view:
+            answer = job(view)
+        started = started or time.monotonic()
+        if not view.pending_fits or not _await_fits(view, started):
+            return answer
+
+
+@contextmanager
+def waiting_at_most(seconds: float) -> Iterator[None]:
+    """Limit the time in which the queries in this block may wait for fits, all together."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def _await_fits(view: View, started: float) -> bool:
+    """Wait for the view's pending fits, and say whether any has arrived."""
+    assert view.fitter is not None
+    pending = {fit.future: fit for fit in view.pending_fits}
+    for future in reversed(pending):
+        view.fitter.hurry(future)
+    has_arrived = False
+    for future, patience, has_fallback in pending.values():
+        seconds_left = min(started + patience, _deadline.get()) - time.monotonic()
+        if seconds_left <= 0 or view.fitter.is_overdue:
+            continue
+        if not wait([future], seconds_left).done:
+            view.fitter.give_up_waiting()
+        elif (error := future.exception()) is None:
+            has_arrived = True
+        elif not has_fallback:
+            raise error
+    return has_arrived
 
 
 def fitted(
@@ -77,22 +126,22 @@ def fitted(
         prepare_for_like: Also keep a fit on all the parts that cases have, which is what `like` asks by.
 
     Returns:
-        None if there are too few cases, or if no fit is ready. In that case `view.is_fit_pending` is set.
+        None if there are too few cases, or if no fit is ready. That one is then among `view.pending_fits`.
     """
     parts = tuple(view.query.parts if parts is None else parts)
     if view.fitter is None:
-        return exact_fit(view, key, eligible, train, parts)
+        return _exact_fit(view, key, eligible, train, parts)
     whole = view.unfiltered(view.query.as_of if _cuts_history(view) else None)
     known: LruCache = whole.cached("sizes and names of fits", lambda: LruCache(_MAX_EXACT_FITS))
     size = known.get_or_make(key, lambda: _HistorySize.of(whole, eligible(whole)))
     if size.cases <= _MAX_EXACT_CASES and len(view.index.outcomes.slots.data) <= _MAX_EXACT_OUTCOMES:
-        return exact_fit(view, key, eligible, train, parts)
+        return _exact_fit(view, key, eligible, train, parts)
     parts = shared_parts(view, parts) if shared is None else tuple(shared)
-    if whole.query.as_of is not None:
-        return _past_fit(whole, key, eligible, train, parts)
     if size.cases < MIN_CASES_TO_FIT:
         return None
     fitter = view.fitter
+    if whole.query.as_of is not None:
+        return _past_fit(whole, fitter, key, eligible, train, parts)
 
     def up_to_date(parts: tuple[str, ...]) -> _Versions[T]:
         name = known.get_or_make((key, parts), lambda: _stored_name(view, key, parts))
@@ -100,24 +149,24 @@ def fitted(
         versions.update(whole, fitter, size, lambda frozen, pool: train(frozen, parts, pool), eligible)
         return versions
 
-    if (fit := up_to_date(parts).choose(view, size)) is None:
-        view.is_fit_pending = True
+    fit = up_to_date(parts).choose(view, size)
     if prepare_for_like and fitter.in_background:
         up_to_date(known.get_or_make("stored parts", lambda: _stored_parts(view)))
     return fit
 
 
-def exact_fit(
+def _exact_fit(
     view: View, key: Hashable, eligible: Callable[[View], Array], train: Train[T], parts: Sequence[str]
 ) -> T | None:
     """A fit on just what the query may see, made at once and kept until the next write."""
 
-    def fit() -> T | None:
-        pool = in_stored_order(view, eligible(view))
-        return train(view, parts, pool) if len(pool) >= MIN_CASES_TO_FIT else None
+    exact_fits: LruCache = view.cached("exact fits", lambda: LruCache(_MAX_EXACT_FITS))
+    return exact_fits.get_or_make((key, tuple(parts)), lambda: _train_if_enough(view, eligible, train, parts))
 
-    fits: LruCache = view.cached("exact fits", lambda: LruCache(_MAX_EXACT_FITS))
-    return fits.get_or_make((key, tuple(parts)), fit)
+
+def _train_if_enough(view: View, eligible: Callable[[View], Array], train: Train[T], parts: Sequence[str]) -> T | None:
+    pool = in_stored_order(view, eligible(view))
+    return train(view, parts, pool) if len(pool) >= MIN_CASES_TO_FIT else None
 
 
 def cached_by_content(view: View, key: Hashable, inputs: Sequence[Array], make: Callable[[], T]) -> T:
@@ -176,7 +225,6 @@ class _Versions(Generic[T]):
     def __init__(self, name: str, kind: type[T]) -> None:
         self._name, self._kind = name, kind
         self._versions: list[tuple[_HistorySize, Future[T]]] = []
-        self._given_up_on: Future[T] | None = None
 
     def update(
         self,
@@ -195,27 +243,25 @@ class _Versions(Generic[T]):
             return
         previous = [(made_on, future.result()) for made_on, future in self._versions[-1:]]
         pool = in_stored_order(whole, eligible(whole))
-        frozen = whole.cached("frozen", whole.frozen) if fitter.in_background else whole
+        frozen, checkpoint = _for_fitter(whole, fitter), Checkpoint.of(whole.session)
 
-        def encode(fit: T) -> bytes:
-            return msgspec.msgpack.encode([*previous, (size, fit)], enc_hook=_encode_array)
+        def save(fit: T) -> None:
+            body = msgspec.msgpack.encode([*previous, (size, fit)], enc_hook=_encode_array)
+            fits.save(fitter.book, self._name, body, checkpoint)
 
-        future = fitter.start(lambda: train(frozen, pool), self._name, encode, Checkpoint.of(whole.session))
-        self._versions = [*self._versions[-1:], (size, future)]
+        self._versions = [*self._versions[-1:], (size, fitter.start(lambda: train(frozen, pool), save))]
 
     def choose(self, view: View, size: _HistorySize) -> T | None:
+        """The version to answer with. If that one is not ready, it is noted as pending, and the older stands in."""
         (older_size, older), (newest_size, newest) = self._versions[0], self._versions[-1]
-        if older is newest or older_size.drift(size) >= _STALE:
-            patience = _WAIT_SECONDS
-        elif newest_size.drift(size) >= _STEP:
-            patience = _GRACE_SECONDS
-        else:
+        is_older_usable = older is not newest and older_size.drift(size) < _STALE
+        if is_older_usable and newest_size.drift(size) < _STEP:
             return older.result()
-        if newest is not self._given_up_on and not _await(view, newest, patience):
-            self._given_up_on = newest
-        if older is newest:
-            return newest.result() if newest.done() else None
-        return (newest if newest.done() and not newest.exception() else older).result()
+        if _has_succeeded(newest):
+            return newest.result()
+        patience = _GRACE_SECONDS if is_older_usable else _WAIT_SECONDS
+        view.pending_fits.append(PendingFit(newest, patience, has_fallback=older is not newest))
+        return None if older is newest else older.result()
 
     def _is_current(self, size: _HistorySize) -> bool:
         return bool(self._versions) and self._versions[-1][0].drift(size) < _STEP
@@ -232,15 +278,12 @@ class _Versions(Generic[T]):
         return [(made_on, _finished(fit)) for made_on, fit in stored]
 
 
-def _await(view: View, future: "Future[Any]", seconds: float) -> bool:
-    """Wait for a fit, and say whether it finished. The limits hold for all the fits of one query together."""
-    if not future.done():
-        view.waiting_since = view.waiting_since or (time.monotonic(), time.process_time())
-        started, cpu_started = view.waiting_since
-        while time.monotonic() - started < seconds and time.process_time() - cpu_started < _WAIT_CPU_SECONDS:
-            if wait([future], _GRACE_SECONDS).done:
-                break
-    return future.done()
+def _for_fitter(view: View, fitter: Fitter) -> View:
+    return view.cached("frozen", view.frozen) if fitter.in_background else view
+
+
+def _has_succeeded(future: "Future[Any]") -> bool:
+    return future.done() and not future.cancelled() and future.exception() is None
 
 
 def _has_failed(future: "Future[Any]") -> bool:
@@ -287,7 +330,9 @@ def _logs(view: View) -> tuple[Any, Any]:
     return view.index, view.index.outcomes
 
 
-def _past_fit(whole: View, key: Hashable, eligible: Callable[[View], Array], train: Train[T], parts: Any) -> T | None:
+def _past_fit(
+    whole: View, fitter: Fitter, key: Hashable, eligible: Callable[[View], Array], train: Train[T], parts: Sequence[str]
+) -> T | None:
     """A fit that knows nothing after `as_of`. It is made a little earlier, for a walk through time to share."""
     times = np.concatenate([log.since.data for log in _logs(whole)])
     times = times[times <= whole.query.as_of]
@@ -297,6 +342,15 @@ def _past_fit(whole: View, key: Hashable, eligible: Callable[[View], Array], tra
     moment = int(np.partition(times, rank)[rank])
     # What is known of that moment can still change, by a correction or by the import of older cases.
     known = [int(np.count_nonzero(column.data <= moment)) for log in _logs(whole) for column in (log.since, log.until)]
-    earlier = whole.unfiltered(moment)
     entry = ("past fit", key, parts, moment, *known)
-    return whole.index.fits.get_or_make(entry, lambda: exact_fit(earlier, key, eligible, train, parts))
+    if entry in whole.index.fits and _has_failed(whole.index.fits[entry]):
+        del whole.index.fits[entry]
+
+    def start() -> Future[T | None]:
+        earlier = _for_fitter(whole.unfiltered(moment), fitter)
+        return fitter.start(lambda: _train_if_enough(earlier, eligible, train, parts))
+
+    if _has_succeeded(future := whole.index.fits.get_or_make(entry, start)):
+        return future.result()
+    whole.pending_fits.append(PendingFit(future, _WAIT_SECONDS, has_fallback=False))
+    return None

@@ -68,8 +68,10 @@ class _Answers(NamedTuple):
     likely: list[Any]
 
 
-def best_questions(view: View, feature: str | None, skip: Collection[str], k: int) -> tuple[list[Question], Array]:
-    """The `k` most telling questions, and the rows of their precedents.
+def best_questions(
+    view: View, feature: str | None, skip: Collection[str], k: int
+) -> tuple[list[Question], Array, tuple[Match, ...]]:
+    """The `k` most telling questions, with the rows and the matches of their precedents.
 
     Args:
         view: The query's view.
@@ -84,7 +86,7 @@ def best_questions(view: View, feature: str | None, skip: Collection[str], k: in
     weights = _fit(evidence)
     places = (weights > _NEGLIGIBLE * weights.max(initial=0)).nonzero()[0]
     if len(places) < 2:
-        return [], places[:0]
+        return [], places[:0], ()
     rows, weights = evidence.rows[places], weights[places] / weights[places].sum()
     labels = np.unique(evidence.labels[places], return_inverse=True)[1]
     found = sorted(_gains(view, rows, weights, labels, {*skip, *view.query.parts, feature}), key=lambda each: -each[1])
@@ -98,7 +100,7 @@ def best_questions(view: View, feature: str | None, skip: Collection[str], k: in
         Question(feature=name, gain=gain, answers=tuple(likely[:_MAX_ANSWERS]), **shared)
         for name, gain, likely in found[:k]
     ]
-    return questions, cited if questions else cited[:0]
+    return (questions, cited, precedents) if questions else ([], cited[:0], ())
 
 
 def _fit(evidence: Evidence) -> Array:
