@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from caselore.attempts import Attempt, Savings, answers, credit, runs
 from caselore.cases import interchange, limits, times, validation
 from caselore.cases.errors import NotFoundError, StoreError, quote
+from caselore.cases.frames import Scan
 from caselore.cases.interchange import Status, records_for
 from caselore.cases.records import Case, Citation, Feedback, Outcome, Step, as_records, plan_steps
 from caselore.cases.results import Entry, Match, Retrieval
@@ -42,7 +43,6 @@ from caselore.reuse.suggest.suggestion import Suggestion, suggest
 from caselore.revise import evaluation, signals, tuning
 from caselore.revise import rules as _rules
 from caselore.revise.evaluation import Evaluation
-from caselore.revise.leaks import leak_notes
 from caselore.revise.rules import RuleChange
 from caselore.revise.signals import Cited, Signal, Usage
 from caselore.revise.tuning import Tuning
@@ -154,16 +154,16 @@ class Casebook:
         with self._book.reading() as session:
             return lookup.entries(session, [session.slot(validation.name(id, "id"))])[0]
 
-    def scan(self, where: Named = None, order_by: str | None = None) -> Iterator[Entry]:
+    def scan(self, where: Named = None, order_by: str | None = None) -> Scan[Entry]:
         """List every case that passes a filter, hidden ones too.
 
-        The iterator is lazy and has no cap. Cases added while it runs are left out.
+        The iterator is lazy and has no cap. Cases added while it runs are left out. `to_frame` makes it a frame.
 
         Args:
             where: A filter: feature names, `meta.KEY` or built-in fields, each with a value or a test.
             order_by: The field to sort by, or `-field` for descending. The default is the order of storing.
         """
-        return iter(lookup.Scan(self._book, where, order_by))
+        return Scan(lookup.Scan(self._book, where, order_by), lambda: self.schema)
 
     def values(self, feature: str) -> dict[Any, int]:
         """Count the active cases that have each value of a feature. The members of a set count one by one.
@@ -505,7 +505,7 @@ class Casebook:
         options: dict[str, Any] = {"result": result, "agent": agent, "coverage": coverage, "precision": precision}
         options |= {"candidates": candidates, "costs": costs, "tries": tries}
         open_view = partial(self._view, where=where, as_of=as_of, like=None)
-        return answer_rows(open_view, self.schema, job, as_cases(rows, self._read_table), options, progress)
+        return answer_rows(open_view, self.schema, job, as_cases(rows, self), options, progress)
 
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
         """Wrap one piece of work in `with` or `async with`: it is advised at the start and retained at the end.
@@ -572,10 +572,10 @@ class Casebook:
             method: "replay" predicts each case from earlier ones, and "folds" cross-validates. The default is
                 replay, if the cases' times allow it.
         """
-        with self._view(calibration_need(), None, None, None, None, None) as view:
-            chosen = find_job(view.settings, job, result, costs)
-            tuned, leaks = chosen.tuning_key in view.settings.tuning, leak_notes(view, chosen)
-        return evaluation.evaluate(self, _scratch, chosen, costs, method, tuned, leaks)
+        with self._book.reading() as session:
+            chosen = find_job(session.settings, job, result, costs)
+            is_tuned = chosen.tuning_key in session.settings.tuning
+        return evaluation.evaluate(self, _scratch, chosen, costs, method, is_tuned)
 
     def revise(self, rules: Iterable[Mapping[str, Any]] | None = None, dry_run: bool = False) -> list[RuleChange]:
         """Retire, supersede or correct cases by rules about their outcomes and feedback.
@@ -857,10 +857,10 @@ class Casebook:
         open_view = partial(self._view, examples_need(k), problem, features, where, as_of, like)
         return self._cite(open_view, lambda view: examples(view, k, max_chars), track)
 
-    def _read_table(self, table: Any) -> Iterable[Mapping[str, Any]]:
-        from caselore.files.queries import read_queries
-
-        return read_queries(table, self)
+    def _stored_ids(self, ids: list[str]) -> list[str]:
+        """Those of these ids that a case has."""
+        with self._book.reading() as session:
+            return list(session.find(ids))
 
     def _adopt(self, schema: Schema) -> None:
         """Take from a schema what cannot be stored."""

@@ -21,6 +21,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from caselore.casebook import Casebook
 from caselore.cases import limits
+from caselore.cases.frames import Scan
 from caselore.lore import Lore
 from caselore.reuse.batch import BATCH_JOBS
 from caselore.reuse.jobs import JOBS
@@ -207,7 +208,7 @@ class Operation:
     @property
     def is_paged(self) -> bool:
         """Whether its result comes in pages over HTTP."""
-        return self.http_method == "GET" and get_origin(self.result) in (list, dict, abc.Iterator)
+        return self.http_method == "GET" and get_origin(self.result) in (list, dict, abc.Iterator, Scan)
 
     def writes_with(self, arguments: Mapping[str, Any]) -> bool:
         """Whether a call with these arguments changes what is stored. A dry run does not."""

@@ -158,3 +158,18 @@ def test_results_display_in_a_notebook_with_users_text_as_text(book):
     assert "Interval" in calibration._repr_html_()
     assert "80% interval" not in book.calibrate("tap", coverage=0.95)._repr_html_()
     assert book.get("j1").case._repr_html_() is None
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_a_scan_has_to_frame_and_an_empty_result_keeps_its_columns(book, library):
+    def names(result):
+        return pa.table(result.to_frame(library)).column_names
+
+    nothing = {"rooms": 99}
+    assert len(book.scan({"rooms": {"lt": 3}}).to_frame(library)) == 3
+    assert len(book.scan(nothing).to_frame(library)) == 0
+    assert names(book.scan(nothing)) == [name for name in names(book.scan()) if name != "result.cost"]
+    assert {"id", "similarity", "rooms", "solution"} <= set(names(book.retrieve("tap", {"rooms": 1}, where=nothing)))
+    assert names(book.calibrate("tap", where=nothing)) == names(book.calibrate("tap"))
+    assert names(book.suggest("tap"))[:2] == ["value", "probability"]
+    assert names(book.adapt("tap", where=nothing)) == names(book.adapt("tap"))

@@ -383,8 +383,8 @@ def test_lengths_of_time_in_words_are_hours_unless_they_share_a_unit(file):
 
 def test_coordinates_that_are_read_as_labels_get_a_note(file):
     path = file('id,site\na,"52.52, 13.40"\nb,"48.85, 2.35"\n')
-    assert any("looks like coordinates" in note for note in read(path).notes)
-    assert not any("looks like coordinates" in note for note in read(path, types={"site": "location"}).notes)
+    assert any("looks like a location" in note for note in read(path).notes)
+    assert not any("looks like a location" in note for note in read(path, types={"site": "location"}).notes)
 
 
 def test_a_stray_mark_is_not_the_separator_of_a_taxonomy(file):

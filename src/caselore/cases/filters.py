@@ -92,6 +92,7 @@ def resolve_field(name: Any, schema: Schema, owner: str) -> Field:
         if feature.traits.ordered:
             return Field("feature", name, "number", feature.as_number)
         return Field("feature", name, "set" if feature.traits.members else "other")
+    name = schema.aliases.get(name, name)
     if name.startswith(META_PREFIX):
         return Field("meta", name.removeprefix(META_PREFIX))
     if (own := name.removeprefix(CASE_PREFIX)) in _BUILT_IN:
@@ -113,7 +114,7 @@ def parse(where: Any, schema: Schema, owner: str) -> tuple[Condition, ...]:
                 raise InputError("give a value or an operator.")
             for kind, operand in test.items() if isinstance(test, Mapping) else [("eq", test)]:
                 value = validation.json_value(operand, "the value")
-                if target.source == "feature" and kind not in ORDERINGS:
+                if target.source == "feature":
                     as_stored = schema.features[target.name].as_stored
                     value = (
                         list(map(as_stored, value))

@@ -1,15 +1,42 @@
 """Results, scans and other records as data frames."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, did_you_mean, quote, requires_extra
+from caselore.cases.records import Case, unchecked_record
+from caselore.cases.results import Entry
+from caselore.cases.schema import Schema
 
 _LIBRARIES = ("pandas", "polars", "pyarrow")
 # The field of a result that has its rows. A result with none of these is one row.
 _ROW_FIELDS = ("matches", "options", "stats", "predictions", "steps")
+# The fields whose keys become columns, each with the prefix of those.
+_SPREAD_FIELDS = {"results": "result.", "features": "", "meta": "meta."}
+_TRACK_RECORD = ("status", "confidence", "outcome_count", "usefulness")
+
+Item = TypeVar("Item")
+
+
+class Scan(Iterator[Item]):
+    """The iterator that `Casebook.scan` gives, which can also become a data frame."""
+
+    def __init__(self, items: Iterable[Item], read_schema: Callable[[], Schema]) -> None:
+        self._items, self._read_schema = iter(items), read_schema
+
+    def __next__(self) -> Item:
+        return next(self._items)
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """The cases that remain as a data frame, as `caselore.to_frame` describes.
+
+        Args:
+            library: "pandas", "polars" or "pyarrow".
+        """
+        return to_frame(self, library)
 
 
 def to_frame(results: Any, library: str = "pandas") -> Any:
@@ -25,7 +52,8 @@ def to_frame(results: Any, library: str = "pandas") -> Any:
         library: "pandas", "polars" or "pyarrow".
 
     Returns:
-        That library's frame. A column whose values are not of one type holds them as JSON text.
+        That library's frame. A column whose values are not of one type holds them as JSON text. A result or a scan
+        with no rows still has its columns.
 
     Raises:
         MissingExtraError: If the `frames` extra or the library is not installed.
@@ -40,11 +68,12 @@ def to_frame(results: Any, library: str = "pandas") -> Any:
             for number, result in enumerate(validation.iterable(results, "results"))
             for row in _rows_of(result)
         ]
+    columns = to_columns(rows) if rows else {name: [] for name in _column_names(results)}
     with requires_extra(f"A {library} frame", "frames"):
         import narwhals
 
         backend = __import__(library)
-    return narwhals.from_dict(to_columns(rows), backend=backend).to_native()
+    return narwhals.from_dict(columns, backend=backend).to_native()
 
 
 def to_columns(rows: Iterable[Mapping[str, Any]]) -> dict[str, list[Any]]:
@@ -80,6 +109,27 @@ def _row_field(result: Any) -> str | None:
     return next((name for name in _ROW_FIELDS if name in getattr(result, "__dataclass_fields__", ())), None)
 
 
+def _column_names(results: Any) -> list[str]:
+    """The columns of a result or a scan that has no rows, as far as they can be known."""
+    if isinstance(results, Scan):
+        return _entry_columns(Entry, results._read_schema().features)
+    if (name := _row_field(results)) is None:
+        return []
+    # The field is a tuple of rows, or a mapping from each result's name to its row.
+    first, *rest = get_args(get_type_hints(type(results))[name])
+    key, row_type = (["result"], rest[0]) if first is str else ([], first)
+    fields = getattr(row_type, "__dataclass_fields__", ())
+    if "case" in fields:
+        return _entry_columns(row_type, results.query.get("features", ()))
+    return [*key, *(name for name in fields if name not in _SPREAD_FIELDS and not name.startswith("_"))]
+
+
+def _entry_columns(entry_type: Any, features: Iterable[str]) -> list[str]:
+    blank = dict.fromkeys(entry_type.__dataclass_fields__) | {"outcomes": (), "breakdown": {}}
+    case = unchecked_record(Case, None, None, dict.fromkeys(features), None, (), {}, None)
+    return list(_entry_row(SimpleNamespace(**blank | {"case": case})))
+
+
 def _rows_of(result: Any) -> list[dict[str, Any]]:
     if (name := _row_field(result)) is None:
         return [_row(result)]
@@ -97,9 +147,8 @@ def _row(item: Any) -> dict[str, Any]:
     fields = item if isinstance(item, Mapping) else {name: getattr(item, name) for name in item.__dataclass_fields__}
     row: dict[str, Any] = {}
     for name, value in fields.items():
-        if isinstance(value, Mapping) and name in ("results", "features", "meta"):
-            prefix = {"results": "result.", "features": "", "meta": "meta."}[name]
-            row |= {prefix + key: inner for key, inner in value.items()}
+        if isinstance(value, Mapping) and name in _SPREAD_FIELDS:
+            row |= {_SPREAD_FIELDS[name] + key: inner for key, inner in value.items()}
         elif not name.startswith("_"):
             row[name] = _cell(value)
     return row
@@ -119,7 +168,7 @@ def _entry_row(entry: Any) -> dict[str, Any]:
     last |= {"agent": latest and latest.agent, "success": latest and latest.success}
     last |= {f"result.{name}": amount for name, amount in (latest.results if latest else {}).items()}
     last |= {f"meta.{name}": value for name, value in case.meta.items()}
-    last |= {name: getattr(entry, name) for name in ("status", "confidence", "outcome_count", "usefulness")}
+    last |= {name: getattr(entry, name) for name in _TRACK_RECORD}
     last |= {f"similarity.{name}": part.similarity for name, part in getattr(entry, "breakdown", {}).items()}
     features = {
         f"feature.{name}" if name in first or name in last else name: value for name, value in case.features.items()

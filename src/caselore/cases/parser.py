@@ -59,11 +59,14 @@ class Parser:
     """
 
     def __init__(self, book: Book) -> None:
-        self._book, self._features = book, book.schema.features
+        schema = book.schema
+        self._book, self._features, self._aliases = book, schema.features, schema.aliases
         self._labels: dict[str, list[Any]] = {}
 
     def value(self, name: str, text: str) -> Any:
         """The value of the feature `name` that `text` means, or None for a missing one."""
+        if name in self._aliases:
+            return text
         feature = self._features[name]
         if feature.traits.numeric:
             text = self._strip_unit(name, text)
@@ -73,6 +76,7 @@ class Parser:
         """The value that `text` means in a filter on a feature, on `meta.<key>` or on a case's own field."""
         if name in self._features:
             return self.value(name, text)
+        name = self._aliases.get(name, name)
         if name.startswith(META_PREFIX):
             if operator in ORDERINGS and not is_code(text) and (number := read_number(text, ".")) is not None:
                 return number

@@ -8,8 +8,15 @@ from typing import Any
 
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, closest_name, did_you_mean, quote
-from caselore.cases.features import Feature, Text, Unregistered, feature_from_dict, infer_feature, redeclare
-from caselore.cases.features.graphs import looks_like_graph
+from caselore.cases.features import (
+    Feature,
+    Text,
+    Unregistered,
+    feature_from_dict,
+    infer_feature,
+    is_feature_value,
+    redeclare,
+)
 from caselore.cases.records import Case, field_names
 
 PROBLEM = "problem"
@@ -30,6 +37,9 @@ class Schema:
         problem: How the problem text is compared, and how much it counts.
         prior: Where a case's `confidence` and `usefulness` start, from 0 to 1.
         learning_rate: How far each outcome or piece of feedback moves them toward itself, from 0 to 1.
+        aliases: Other names for a meta key or a case's own field, such as `{"outcome": "meta.outcome"}`. Filters may
+            use them, and a query that gives one as a feature gets a note instead of an error. `files.read` lists here
+            the columns that it does not make features. A feature of the same name wins.
     """
 
     features: Mapping[str, Feature] = field(default_factory=dict)
@@ -37,6 +47,7 @@ class Schema:
     problem: Text = field(default_factory=Text)
     prior: float = 0.5
     learning_rate: float = 0.2
+    aliases: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", dict(validation.mapping(self.features, "features")))
@@ -57,6 +68,12 @@ class Schema:
             raise InputError(f"problem must be a Text(), not {quote(self.problem)}.")
         for name in ("prior", "learning_rate"):
             object.__setattr__(self, name, validation.number(getattr(self, name), name, 0, 1))
+        aliases = validation.mapping(self.aliases, "aliases")
+        for name, target in aliases.items():
+            alias = f"The alias {quote(validation.name(name, 'An alias'))}"
+            if not validation.text(target, alias).startswith(RESERVED_PREFIXES):
+                raise InputError(f'{alias} must stand for "meta.KEY" or "case.FIELD", not {quote(target)}.')
+        object.__setattr__(self, "aliases", {name: aliases[name] for name in aliases if name not in self.features})
 
     @classmethod
     def infer(cls, records: Iterable[Any]) -> "Schema":
@@ -100,7 +117,7 @@ class Schema:
         features = dict(self.features)
         for name, feature in newer.features.items():
             features[name] = redeclare(name, features.get(name, feature), feature)
-        return replace(newer, features=features)
+        return replace(newer, features=features, aliases={**self.aliases, **newer.aliases})
 
     def to_dict(self) -> dict[str, Any]:
         """The schema as JSON types, as it is stored and as a schema file holds it."""
@@ -109,6 +126,7 @@ class Schema:
             "problem": self.problem.to_dict(),
             "prior": self.prior,
             "learning_rate": self.learning_rate,
+            **({"aliases": dict(self.aliases)} if self.aliases else {}),
         }
 
     @classmethod
@@ -116,8 +134,8 @@ class Schema:
         """The schema that `to_dict` described.
 
         Args:
-            stored: A mapping with any of "features", "problem", "prior" and "learning_rate". A feature is a mapping
-                of its "type" and settings, or only the name of its type.
+            stored: A mapping with any of "features", "problem", "prior", "learning_rate" and "aliases". A feature is
+                a mapping of its "type" and settings, or only the name of its type.
 
         Raises:
             InputError: If a type or a setting is unknown, or a setting's value is not valid.
@@ -139,7 +157,7 @@ def stored_schema(stored: Any) -> Schema:
 
 def _settings(stored: Any, *, lenient: bool) -> dict[str, Any]:
     settings = dict(validation.mapping(stored, "A schema"))
-    known = ("features", "problem", "prior", "learning_rate")
+    known = ("features", "problem", "prior", "learning_rate", "aliases")
     for name in settings:
         if name not in known:
             raise InputError(f"A schema has no setting {quote(name)}. {did_you_mean(name, known)}")
@@ -186,7 +204,8 @@ def _features_of(record: Case | Mapping[str, Any]) -> Mapping[str, Any]:
 def flatten(record: Mapping[str, Any], keep_whole: Container[str] = (), prefix: str = "") -> dict[str, Any]:
     """A record with the fields of its nested records under dotted names, such as "request.method".
 
-    A graph stays whole, and so does a record that is nested deeply or whose name is in `keep_whole`.
+    A value of some feature type, such as a graph, stays whole. So does a record that is nested deeply or whose name
+    is in `keep_whole`.
     """
     flat: dict[str, Any] = {}
     for key, value in record.items():
@@ -195,7 +214,7 @@ def flatten(record: Mapping[str, Any], keep_whole: Container[str] = (), prefix: 
             type(value) is dict
             and name not in keep_whole
             and name.count(".") < _MAX_DOTS
-            and not looks_like_graph(value)
+            and not is_feature_value(value)
         ):
             flat |= flatten(value, keep_whole, f"{name}.")
         else:

@@ -54,7 +54,8 @@ class WordReader:
     def __init__(self, book: Casebook, *, hidden: bool = False) -> None:
         self.parser = Parser(_WithHiddenCases(book) if hidden else book)
         self._book = book
-        self._features = book.schema.features
+        schema = book.schema
+        self._features, self._names = schema.features, [*schema.features, *schema.aliases]
 
     def problem_and_features(
         self, words: Iterable[str] | None, *, allow_new: bool = False
@@ -65,7 +66,7 @@ class WordReader:
         for word in words or ():
             typed, equals, value = word.partition("=")
             typed = typed.strip()
-            name = stored_name(typed.removeprefix(_NEW_FEATURE), self._features) if equals else None
+            name = stored_name(typed.removeprefix(_NEW_FEATURE), self._names) if equals else None
             if equals and name is None:
                 self._refuse_result(typed)
             if equals and typed.lower() == PROBLEM:
@@ -90,7 +91,7 @@ class WordReader:
 
     def feature_name(self, typed: str) -> str:
         """The stored name of a feature, or `typed` itself if there is none."""
-        return stored_name(typed, self._features) or typed
+        return stored_name(typed, self._names) or typed
 
     def where(self, tests: Iterable[str] | None) -> dict[str, Any]:
         """The library's filter for tests that must all hold, each such as `rooms>=2` or in JSON."""

@@ -54,6 +54,7 @@ def problems(casebook: Casebook, ids: list[str]) -> dict[str, str | None]:
 _INTERNAL: list[Any] = [
     Casebook._brief,
     Casebook._examples,
+    Casebook._stored_ids,
     admin.has_problem_text,
     admin.is_blank,
     values_with_hidden,

@@ -14,8 +14,10 @@ from caselore.casebook import Casebook
 from caselore.cases import interchange, validation
 from caselore.cases.errors import InputError, NotFoundError, StoreError, quote
 from caselore.cases.features import Text
+from caselore.cases.frames import Scan
 from caselore.cases.interchange import records_for
 from caselore.cases.records import Case, Outcome
+from caselore.cases.results import Entry
 from caselore.cases.schema import Schema, stored_schema
 from caselore.client.codec import decoder, encode_argument, encode_record
 from caselore.client.protocol import ATTEMPT_HEADER, INTERNAL_OPERATIONS
@@ -137,7 +139,10 @@ class RemoteCasebook(Casebook):
 
     def batch(self, job: str, rows: Iterable[Mapping[str, Any]], **options: Any) -> list[dict[str, Any]]:
         # A frame or a file is read here, since the server takes only JSON.
-        return list(self._call(OPERATIONS["batch"], job, list(as_cases(rows, self._read_table)), **options))
+        return list(self._call(OPERATIONS["batch"], job, list(as_cases(rows, self)), **options))
+
+    def scan(self, where: Mapping[str, Any] | None = None, order_by: str | None = None) -> Scan[Entry]:
+        return Scan(self._call(OPERATIONS["scan"], where, order_by), lambda: self.schema)
 
     def values(self, feature: str) -> dict[Any, int]:
         return {item["value"]: item["count"] for item in self._pages(_request(self, OPERATIONS["values"], feature))}

@@ -9,8 +9,16 @@ from typing import Any
 
 from caselore.cases import literals
 from caselore.cases.errors import InputError
-from caselore.cases.features import Category, Date, Feature, Number, Set, feature_from_dict, infer_feature
-from caselore.cases.features.graphs import looks_like_graph
+from caselore.cases.features import (
+    Category,
+    Date,
+    Feature,
+    Number,
+    Set,
+    feature_from_dict,
+    infer_feature,
+    is_feature_value,
+)
 from caselore.cases.literals import BOOLEANS, MISSING, Notation, fold, name_key
 from caselore.files.values import MAX_LABEL_CHARS, PLACEHOLDERS, TYPED, Profile, classify, json_in, to_members, to_text
 
@@ -21,7 +29,6 @@ _DATE_NAME = re.compile(r"^date\b|(?<!to )\bdate$|^created at$")
 _LIST_NAME = re.compile(r"(tags|labels|keywords|categories|skills|topics)$", re.IGNORECASE)
 _VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|release|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
 _VERSION = re.compile(r"v?\d{1,4}(?:\.\d{1,4}){0,3}")
-_COORDINATES = re.compile(r"-?\d{1,3}\.\d{2,}, ?-?\d{1,3}\.\d{2,}")
 _METRES_OR_MILLIONS = re.compile(r"[\d.]+ ?[mM]")
 _DURATION_NAME = re.compile(r"duration|elapsed|spent|taken|hours|effort|length|downtime|runtime", re.IGNORECASE)
 _REMARK_NAME = re.compile(r"^(comments?|attachments?|log work|work notes)$", re.IGNORECASE)
@@ -119,10 +126,6 @@ class Column:
         is_long = any("day" in cell.lower() or (literals.read_hours(cell) or 0) > 24 for cell in cells)
         return is_amount or is_long or bool(_DURATION_NAME.search(self.name))
 
-    def has_coordinates(self) -> bool:
-        """Whether its cells are pairs of degrees, written as text."""
-        return bool(self.profile.sample) and all(map(_COORDINATES.fullmatch, self.profile.sample))
-
     def numbers_rows(self) -> bool:
         """Whether its cells are whole numbers that never repeat."""
         sample = self.profile.sample
@@ -136,7 +139,7 @@ class Column:
         is_remarks = (
             self.is_lenient and bool(items) and (5 * paragraphs > len(items) or bool(_REMARK_NAME.search(self.name)))
         )
-        has_objects = any(isinstance(value, dict) and not looks_like_graph(value) for value in values)
+        has_objects = any(isinstance(value, dict) and not is_feature_value(value) for value in values)
         return is_remarks or has_objects or any(isinstance(item, list | dict) for item in items)
 
     def _evident_kind(self) -> str | None:

@@ -12,7 +12,7 @@ from typing import Any
 from caselore.cases import interchange, limits, validation
 from caselore.cases.duplicate_ids import IdTable, clash_message
 from caselore.cases.errors import Argument, InputError, Message, quote
-from caselore.cases.features import Category, Date, Feature, Location, Number, provisional
+from caselore.cases.features import Category, Date, Feature, Number, likely_kind, provisional
 from caselore.cases.literals import AmbiguousValueError, name_key
 from caselore.cases.schema import PROBLEM, RESERVED_PREFIXES, Schema
 from caselore.cases.times import to_utc
@@ -260,11 +260,9 @@ class _Table:
         if is_guess and column is self.columns[0] and column.header in self.grid.unnamed and column.numbers_rows():
             # pandas and R write the index so, and it is out of order once the frame has been sorted or sampled.
             feature = replace(feature, weight=0.0)
-        if is_guess and feature.kind != Location.kind and column.has_coordinates():
-            advice = Message(" To compare by distance, pass ", Argument("types", {column.header: Location.kind}))
-            self.stream.note(
-                Message(f"{quote(column.header)} looks like coordinates, but is a {feature.kind}.", advice)
-            )
+        if is_guess and (likely := likely_kind(column.profile.sample)) not in (None, feature.kind):
+            reason = f"{quote(column.header)} looks like a {likely}, but was read as a {feature.kind}."
+            self.stream.note(Message(reason, " To change that, pass ", Argument("types", {column.header: likely})))
         try:
             feature = replace(feature, weight=self.weights[column.header]) if column.header in self.weights else feature
             return provisional(feature) if is_guess else feature

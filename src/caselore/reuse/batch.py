@@ -119,11 +119,13 @@ def answer_rows(
     return rows
 
 
-def as_cases(rows: Any, read: Callable[[Any], Iterable[Mapping[str, Any]]]) -> Iterable[Mapping[str, Any]]:
-    """The rows as cases. Those that already are pass as they are, and any other table goes to `read`."""
+def as_cases(rows: Any, book: Any) -> Iterable[Mapping[str, Any]]:
+    """The rows as cases. Those that already are pass as they are, and any other table is read for this casebook."""
+    from caselore.files.queries import read_queries
+
     is_table = isinstance(rows, str) or not isinstance(rows, Iterable) or hasattr(rows, "read")
     if is_table or hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "iloc"):
-        return read(rows)
+        return read_queries(rows, book)
     records = [validation.mapping(row, "A row") for row in rows]
     is_case = ("features" in record or record.keys() <= _CASE_FIELDS for record in records)
-    return records if all(is_case) else read(records)
+    return records if all(is_case) else read_queries(records, book)

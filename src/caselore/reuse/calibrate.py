@@ -531,6 +531,9 @@ class CalibrateJob:
     def is_usable(self, past: PastCase) -> bool:
         return bool(self._reported(past))
 
+    def targets(self, past: PastCase) -> Mapping[str, float | str]:
+        return {quote(self.target): fmean(reported)} if (reported := self._reported(past)) else {}
+
     def prepare(self, history: Sequence[PastCase]) -> list[str]:
         self._scale = Scale.for_values(np.array([fmean(self._reported(past)) for past in history]))
         self.metric = _error_name(self._scale)

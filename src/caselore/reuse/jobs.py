@@ -70,6 +70,9 @@ class Job(Protocol):
     def is_usable(self, past: PastCase) -> bool:
         """Whether the case has something to teach this job."""
 
+    def targets(self, past: PastCase) -> Mapping[str, float | str]:
+        """What the job predicts of this case, as amounts or labels by their names in words. No feature may leak it."""
+
     def prepare(self, history: Sequence[PastCase]) -> list[str]:
         """Settle how answers will be scored and return notes on it, or raise `InputError` if they cannot be."""
 

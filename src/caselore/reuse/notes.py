@@ -25,6 +25,8 @@ _FIT_PENDING = "This casebook is still being fitted, so default settings were us
 def query_notes(view: View, rows: Array, weights: Weights = None) -> list[str]:
     """What a reader of the precedents at `rows` should know about the query's parts."""
     notes = [] if all(fit.has_fallback for fit in view.pending_fits) else [_FIT_PENDING]
+    if ignored := list_names(list(map(quote, view.query.ignored))):
+        notes.append(f"Ignored what the import did not make a feature: {ignored}.")
     for name, share in weight_shares(view.query.parts, view.schema, weights).items() if len(rows) else ():
         if share:
             notes += filter(None, [_part_note(view, name, rows)])

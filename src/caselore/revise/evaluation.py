@@ -26,6 +26,7 @@ from caselore.cases.schema import Schema
 from caselore.reuse.holdout import PastCase, Score, ScratchBook, Split
 from caselore.reuse.jobs import Job
 from caselore.reuse.notes import list_names
+from caselore.revise.leaks import leak_notes
 from caselore.revise.repeats import group_repeats
 from caselore.revise.rules import RuleChange
 
@@ -119,7 +120,6 @@ def evaluate(
     costs: Mapping[str, float] | None,
     method: str | None,
     is_tuned: bool,
-    warnings: Sequence[str] = (),
 ) -> Evaluation:
     """Score `job` and its baseline on the history of `book`.
 
@@ -130,7 +130,6 @@ def evaluate(
         costs: The costs that the job was given, to tune with.
         method: "replay" or "folds", or None for a replay if the cases have distinct times.
         is_tuned: Whether the job is tuned. If so, it is tuned afresh on each training part.
-        warnings: Notes to put first.
 
     Raises:
         InputError: If there is no such method, or too little history.
@@ -143,7 +142,7 @@ def evaluate(
             f"Evaluating {quote(job.name)} needs {_MIN_CASES} active cases with {job.requirement}, "
             f"and this casebook has {n_active}. Record more first."
         )
-    notes = [*warnings, *job.prepare(history)]
+    notes = [*leak_notes(history, book.schema, job), *job.prepare(history)]
     if n_hidden:
         notes.append(
             f"Retired and superseded cases were left out: {n_hidden:,} of {n_hidden + n_active:,}. "

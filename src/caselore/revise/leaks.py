@@ -1,66 +1,132 @@
-"""Target leakage: features that predict a result so well that they were probably filled in from it."""
+"""Target leakage: features that predict a job's answer so well that they were probably filled in from it."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from caselore.cases.errors import quote
+from caselore.cases.features import Feature
+from caselore.cases.literals import fold
+from caselore.cases.schema import Schema
+from caselore.cases.times import DAY, to_micros
+from caselore.cases.validation import token
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.columns import CategoryColumn
-from caselore.retrieve.leave_one_out import in_stored_order, sample_positions
-from caselore.retrieve.view import View
-from caselore.reuse.calibrate import target_amounts
-from caselore.reuse.fit_cache import comparable_parts
+from caselore.retrieve.leave_one_out import sample_positions
+from caselore.reuse.holdout import PastCase
 from caselore.reuse.jobs import Job
-from caselore.reuse.neighbours import SUCCESS, group_means
+from caselore.reuse.neighbours import group_means
 from caselore.reuse.notes import MAX_LISTED
 
 # Fewer cases can agree by chance, and more would add nothing.
-_MIN_CASES, _MAX_CASES = 20, 2000
+_MIN_CASES, MAX_CASES = 20, 2000
 # Honest features, such as a size or a person's own estimate, seldom explain this share of the variance in ranks.
 _MIN_EXPLAINED = 0.85
+# Nor do they avoid this share of the mistakes that always giving the commonest label would make.
+_MIN_AVOIDED = 0.9
+# A text gives a label away if it has it in this share of the cases. A shorter label would be found in any text.
+_MIN_QUOTED, _MIN_LABEL_CHARS = 0.9, 3
 # A number is cut into at most this many bins, each with at least this many cases.
 _MAX_BINS, _MIN_BIN_CASES = 20, 5
 # A formula is suspect when it gives the result, to within this relative error, on this share of the cases.
 _TOLERANCE, _MIN_EXACT_SHARE = 1e-3, 0.5
-# Pairs of numbers are tried among this many, on this many cases, since their count grows with the square.
+# Pairs are tried among this many features, on this many cases, since their count grows with the square.
 _MAX_PAIRED, _MAX_PAIRED_CASES = 40, 300
 _ADVICE = "A feature that is known only afterwards makes the scores too good: make it a result, or give it weight 0."
 
 
-def leak_notes(view: View, job: Job) -> list[str]:
+def leak_notes(history: Sequence[PastCase], schema: Schema, job: Job) -> list[str]:
     """A note for each feature, or pair of them, that gives away what the job predicts."""
-    if "costs" in job.options:
-        name, target = "success", view.observed(SUCCESS)
-    elif job.result is not None and job.result not in view.schema.features:
-        name, target = quote(job.result), target_amounts(view, job.result)
-    elif job.result is not None and (amounts := view.index.columns[job.result].amounts()) is not None:
-        name, target = quote(job.result), amounts
-    else:
-        return []
-    rows = in_stored_order(view, view.visible & ~np.isnan(target))
-    rows = rows[sample_positions(len(rows), _MAX_CASES)]
-    if len(rows) < _MIN_CASES or not np.ptp(target := target[rows]):
-        return []
+    sample = [history[position] for position in sample_positions(len(history), MAX_CASES)]
+    targets = [job.targets(past) for past in sample]
+    features = {name: feature for name, feature in schema.features.items() if feature.weight and name != job.result}
+    findings: dict[str, str] = {}
+    for target in dict.fromkeys(name for case_targets in targets for name in case_targets):
+        known = [(past, values[target]) for past, values in zip(sample, targets, strict=True) if target in values]
+        cases, answers = zip(*known, strict=True)
+        if len(cases) >= _MIN_CASES and len(set(answers)) > 1:
+            find_leaks = _label_leaks if isinstance(answers[0], str) else _amount_leaks
+            for suspect, finding in find_leaks(_Table(cases, features), target, answers):
+                findings.setdefault(suspect, f"Possible leak: {suspect} {finding}.")
+    return [*list(findings.values())[:MAX_LISTED], _ADVICE] if findings else []
 
-    numbers, groups = {}, {}
-    for feature in comparable_parts(view):
-        column = view.index.columns[feature]
-        if feature != job.result and (amounts := column.amounts()) is not None:
-            numbers[feature], groups[feature] = amounts[rows], _bins(amounts[rows])
-        elif feature != job.result and isinstance(column, CategoryColumn):
-            groups[feature] = column.codes.data[rows].astype(np.int64)
 
-    notes, ranks = [], _ranks(target)
-    for feature, codes in groups.items():
-        if feature in numbers and (share := _exact_share(numbers[feature], target)) >= _MIN_EXACT_SHARE:
-            notes.append(f"{quote(feature)} equals {name} in {share:.0%} of the cases.")
-            del numbers[feature]
-        elif (explained := _explained_variance(codes, ranks)) >= _MIN_EXPLAINED:
-            notes.append(f"{quote(feature)} alone explains {explained:.0%} of how {name} ranks the cases.")
-    notes += (f"{formula} equals {name} in {share:.0%} of the cases." for formula, share in _formulas(numbers, target))
-    return [*(f"Possible leak: {note}" for note in notes[:MAX_LISTED]), _ADVICE] if notes else []
+class _Table:
+    """Some cases' features as columns, by quoted name.
+
+    Attributes:
+        numbers: The amounts, with NaN where a case has none.
+        days: The dates, and when each case arose, as days since 1970.
+        labels: The values of every feature as text, with "" where a case has none.
+    """
+
+    def __init__(self, cases: Sequence[PastCase], features: Mapping[str, Feature]) -> None:
+        self.numbers: dict[str, Array] = {}
+        self.days = {"created_at": np.array([to_micros(past.created_at) / DAY for past in cases])}
+        self.labels: dict[str, list[str]] = {}
+        rows = [past.query_features for past in cases]
+        for name, feature in features.items():
+            traits, values = feature.traits, [row.get(name) for row in rows]
+            if (traits.long and not traits.text) or values.count(None) == len(values):
+                continue
+            self.labels[quote(name)] = ["" if value is None else token(value) for value in values]
+            if traits.ordered and not traits.labels:
+                numbers = [np.nan if value is None else feature.as_number(value) for value in values]
+                (self.numbers if traits.numeric else self.days)[quote(name)] = np.array(numbers)
+
+    def groupings(self, name: str) -> list[Array]:
+        """The ways to group the cases by one feature: by equal values and, for a number, into bins."""
+        return [_codes(self.labels[name]), *([_bins(self.numbers[name])] if name in self.numbers else [])]
+
+
+def _amount_leaks(table: _Table, target: str, answers: Sequence[Any]) -> Iterator[tuple[str, str]]:
+    """Each suspect, with what it does to an amount."""
+    amounts = np.array(answers, float)
+    ranks, others = _ranks(amounts), dict(table.numbers)
+    for name in table.labels:
+        if name in others and (share := _exact_share(others[name], amounts)) >= _MIN_EXACT_SHARE:
+            del others[name]
+            yield name, f"equals {target} in {share:.0%} of the cases"
+        elif (explained := max(_explained(groups, ranks) for groups in table.groupings(name))) >= _MIN_EXPLAINED:
+            yield name, f"alone explains {explained:.0%} of how {target} ranks the cases"
+    for formula, share in _formulas(others, amounts):
+        yield formula, f"equals {target} in {share:.0%} of the cases"
+    # The unit of a duration is unknown, and it is often rounded or in working hours, so ranks are compared.
+    for (start, starts), (end, ends) in combinations(list(table.days.items())[:_MAX_PAIRED], 2):
+        explained = _explained(_bins(np.abs(ends - starts)), ranks)
+        # An amount that only grows with time follows the distance from any fixed date.
+        if explained >= _MIN_EXPLAINED > _explained(_bins(starts), ranks):
+            yield f"the time between {start} and {end}", f"explains {explained:.0%} of how {target} ranks the cases"
+
+
+def _label_leaks(table: _Table, target: str, answers: Sequence[Any]) -> Iterator[tuple[str, str]]:
+    """Each suspect, with what it does to a label."""
+    labels = _codes(answers)
+    # A constant would match the commonest label, so only the cases with another one count.
+    commonest = Counter(answers).most_common(1)[0][0]
+    rarer = [position for position, answer in enumerate(answers) if answer != commonest]
+    if len(rarer) < _MIN_CASES / 2:
+        return
+    for name, values in table.labels.items():
+        equal = np.array([value == answer for value, answer in zip(values, answers, strict=True)])
+        mistakes = min(_majority_mistakes(groups, labels) for groups in table.groupings(name))
+        if 1 - np.count_nonzero(~equal) / len(rarer) >= _MIN_AVOIDED:
+            yield name, f"equals {target} in {equal.mean():.0%} of the cases"
+        elif 1 - mistakes / len(rarer) >= _MIN_AVOIDED:
+            yield name, f"alone gives {target} in {1 - mistakes / len(labels):.0%} of the cases"
+        elif (share := _quoted_share(values, answers)) >= _MIN_QUOTED:
+            # A text that lists every label gives none away.
+            wrongly_quoted = _quoted_share([values[position] for position in rarer], [commonest] * len(rarer))
+            if wrongly_quoted < 1 - _MIN_QUOTED:
+                yield name, f"contains {target} in {share:.0%} of the cases"
+
+
+def _codes(labels: Sequence[str]) -> Array:
+    """A number from 0 that equal labels share."""
+    codes: dict[str, int] = {}
+    return np.array([codes.setdefault(label, len(codes)) for label in labels])
 
 
 def _ranks(values: Array) -> Array:
@@ -75,11 +141,31 @@ def _bins(numbers: Array) -> Array:
     return np.where(np.isnan(numbers), n_bins, (_ranks(numbers) * n_bins // len(numbers))).astype(np.int64)
 
 
-def _explained_variance(groups: Array, values: Array) -> float:
+def _explained(groups: Array, values: Array) -> float:
     """The leave-one-out R squared of predicting each value by the mean of its group."""
     sizes = np.bincount(groups)[groups]
     others = (group_means(groups, values)[groups] * sizes - values) / np.maximum(sizes - 1, 1)
     return float(1 - ((values - np.where(sizes > 1, others, values.mean())) ** 2).mean() / values.var())
+
+
+def _majority_mistakes(groups: Array, labels: Array) -> int:
+    """How many labels are missed by predicting each as the commonest among the other cases of its group."""
+    by_group: dict[int, list[int]] = {}
+    for (group, _), count in Counter(zip(groups.tolist(), labels.tolist(), strict=True)).items():
+        by_group.setdefault(group, []).append(count)
+    right = 0
+    for counts in by_group.values():
+        first, second, *_ = sorted([*counts, 0], reverse=True)
+        # With one of its own cases left out, the commonest label must still lead.
+        right += first if first - 1 > second else 0
+    return len(labels) - right
+
+
+def _quoted_share(texts: Sequence[str], labels: Sequence[str]) -> float:
+    """The share of the texts that contain their label."""
+    pairs = zip(texts, labels, strict=True)
+    is_quoted = [len(text) >= len(label) >= _MIN_LABEL_CHARS and fold(label) in fold(text) for text, label in pairs]
+    return sum(is_quoted) / len(texts)
 
 
 def _exact_share(predicted: Array, target: Array) -> float:
@@ -94,7 +180,7 @@ def _exact_share(predicted: Array, target: Array) -> float:
 def _formulas(numbers: Mapping[str, Array], target: Array) -> Iterator[tuple[str, float]]:
     """The sums, differences, products and ratios of two features that give the target, with how often."""
     cases = sample_positions(len(target), _MAX_PAIRED_CASES)
-    columns = [(quote(name), values[cases]) for name, values in list(numbers.items())[:_MAX_PAIRED]]
+    columns = [(name, values[cases]) for name, values in list(numbers.items())[:_MAX_PAIRED]]
     for (first, a), (second, b) in combinations(columns, 2):
         with np.errstate(all="ignore"):
             formulas = {

@@ -11,16 +11,18 @@ from functools import partial
 import numpy as np
 
 from caselore.cases.records import Value
+from caselore.retain import lookup
 from caselore.retain.books import Book
 from caselore.retrieve import leave_one_out
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut, in_stored_order, sample_positions
 from caselore.retrieve.view import View
 from caselore.reuse.fit_cache import comparable_parts
+from caselore.reuse.holdout import PastCase
 from caselore.reuse.jobs import Job
 from caselore.reuse.kernel import MIN_LOG_WEIGHT
 from caselore.reuse.neighbours import Tuned, tuned_settings
-from caselore.revise.leaks import leak_notes
+from caselore.revise.leaks import MAX_CASES, leak_notes
 
 # With fewer cases, a fold has too few to learn weights from.
 _MIN_CASES = 40
@@ -90,8 +92,14 @@ def tune(view: View, job: Job) -> Tuning:
     best, before, after = _search(view, job, tables, current)
     kept = best != current
     note = "The new settings won, and were kept." if kept else "Nothing clearly won, so nothing changed."
-    note = " ".join([note, *leak_notes(view, job)])
+    note = " ".join([note, *leak_notes(_past_cases(view, rows), view.schema, job)])
     return report(kept=kept, before=before, after=after, cases=len(tables.pool), settings=best, note=note)
+
+
+def _past_cases(view: View, rows: Array) -> list[PastCase]:
+    """A sample of the cases at these rows, as large as the search for leaks takes."""
+    entries = lookup.entries(view.session, *view.stored(rows[sample_positions(len(rows), MAX_CASES)]))
+    return [PastCase(position, entry.case, entry.outcomes, {}) for position, entry in enumerate(entries)]
 
 
 def store(book: Book, key: str, settings: Tuned | None) -> bool:

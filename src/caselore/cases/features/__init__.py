@@ -10,7 +10,10 @@ from caselore.cases.features.base import (
     built_in_kinds,
     feature_from_dict,
     infer_feature,
+    is_feature_value,
+    likely_kind,
     measure_of,
+    ordered_feature,
     provisional,
     redeclare,
 )
@@ -58,7 +61,10 @@ __all__ = [
     "built_in_kinds",
     "feature_from_dict",
     "infer_feature",
+    "is_feature_value",
+    "likely_kind",
     "measure_of",
+    "ordered_feature",
     "provisional",
     "redeclare",
 ]

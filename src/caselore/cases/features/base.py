@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, ClassVar
 
 from caselore.cases import validation
@@ -179,6 +180,21 @@ class Feature:
         """How well the type suits these values, from `UNSUITED` to `CERTAIN`."""
         return UNSUITED
 
+    @classmethod
+    def _is_own_mapping(cls, value: dict[str, Any]) -> bool:
+        """Whether a mapping is one value of this type, and not a record whose fields are features."""
+        return False
+
+    @classmethod
+    def _is_own_text(cls, text: str) -> bool:
+        """Whether a text that is inferred to be a label looks like a value of this type, as users should be told."""
+        return False
+
+    @classmethod
+    def _from_levels(cls, levels: Sequence[Any]) -> "Feature | None":
+        """A feature for labels that are known to have this order, if the type can keep it."""
+        return None
+
     def _completed(self, name: str, sample: list[Any]) -> "Feature":
         """This feature with the settings that are needed even to check these values, such as an ordinal's levels."""
         return self
@@ -208,6 +224,28 @@ def _is_built_in(feature_type: type[Feature]) -> bool:
 def built_in_kinds() -> list[str]:
     """The names of the built-in types, in alphabetical order."""
     return sorted(kind for kind, feature_type in _registry.items() if _is_built_in(feature_type))
+
+
+@cache
+def _types_with(hook: str) -> list[type[Feature]]:
+    """The built-in types that define this hook."""
+    return [_registry[kind] for kind in built_in_kinds() if hook in vars(_registry[kind])]
+
+
+def is_feature_value(mapping: dict[str, Any]) -> bool:
+    """Whether a mapping is one value of a built-in type, such as a graph."""
+    return any(feature_type._is_own_mapping(mapping) for feature_type in _types_with("_is_own_mapping"))
+
+
+def likely_kind(texts: Sequence[str]) -> str | None:
+    """The built-in type that all these texts look like values of, though inference takes them as labels."""
+    candidates = _types_with("_is_own_text") if texts else ()
+    return next((candidate.kind for candidate in candidates if all(map(candidate._is_own_text, texts))), None)
+
+
+def ordered_feature(levels: Sequence[Any]) -> Feature | None:
+    """A feature that keeps the order of these labels, if a built-in type can."""
+    return next(filter(None, (feature_type._from_levels(levels) for feature_type in _types_with("_from_levels"))), None)
 
 
 def measure_of(feature: Feature) -> Measure | None:

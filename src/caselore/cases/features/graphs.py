@@ -99,18 +99,18 @@ class Graph(Feature):
 
     @classmethod
     def _suitability(cls, name: str, sample: list[Any]) -> int:
-        return CERTAIN if sample and all(map(looks_like_graph, sample)) else UNSUITED
+        return CERTAIN if sample and all(map(cls._is_own_mapping, sample)) else UNSUITED
+
+    @classmethod
+    def _is_own_mapping(cls, value: Any) -> bool:
+        """It has nodes and edges, or nothing but a list of pairs as its edges."""
+        if type(value) is not dict or type(edges := value.get("edges", value.get("links"))) is not list:
+            return False
+        return "nodes" in value or (len(value) == 1 and all(type(edge) is list for edge in edges))
 
 
 def squared_norm(counts: Mapping[str, int]) -> int:
     return sum(count * count for count in counts.values())
-
-
-def looks_like_graph(value: Any) -> bool:
-    """Whether a JSON value is meant as a graph: it has nodes and edges, or nothing but a list of pairs as its edges."""
-    if type(value) is not dict or type(edges := value.get("edges", value.get("links"))) is not list:
-        return False
-    return "nodes" in value or (len(value) == 1 and all(type(edge) is list for edge in edges))
 
 
 def _digest(pattern: Any) -> str:

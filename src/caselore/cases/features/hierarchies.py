@@ -96,6 +96,10 @@ class Ordinal(Feature):
             raise InputError(f"has the level {quote(lost[0])}, which cases may hold, so it cannot be removed.")
         return self
 
+    @classmethod
+    def _from_levels(cls, levels: Sequence[Any]) -> "Ordinal | None":
+        return cls(levels=levels) if 1 < len(levels) <= _MAX_LEVELS else None
+
     def _completed(self, name: str, sample: list[Any]) -> "Ordinal":
         """With the sample's labels as levels, if their order is evident."""
         labels = list({token(value): value for value in sample if not isinstance(value, list | dict)}.values())

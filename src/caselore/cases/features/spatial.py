@@ -20,6 +20,7 @@ EARTH_RADIUS = 6371.0088
 _CELL_SIZES = tuple(0.1 * 3**power for power in range(11))
 _COORDINATE = r"([-+]?\d{1,3}(?:\.\d+)?) ?°? ?([NSEW])?"
 _PAIR = re.compile(rf"(POINT ?)?[(\[]? ?{_COORDINATE}(?: ?[,;] ?| ){_COORDINATE} ?[)\]]?", re.IGNORECASE | re.ASCII)
+_PRECISE_PAIR = re.compile(r"-?\d{1,3}\.\d{2,}, ?-?\d{1,3}\.\d{2,}")
 _PLACE_WORDS = {"location", "loc", "coordinates", "coords", "coord", "geo", "gps", "lat", "latlon", "latlng", "lonlat"}
 # Such as "lng_lat", or GeoJSON's "geometry.coordinates".
 _LON_FIRST_NAME = re.compile(r"(lon|long|lng|longitude)[\W_]*lat|geojson|geometry\.coordinates", re.IGNORECASE)
@@ -116,6 +117,10 @@ class Location(Feature):
         words, numbers = name_words(name), [number for value in sample for number in value]
         is_precise = max(map(abs, numbers)) > 1.5 and any(round(number, 1) != number for number in numbers)
         return CERTAIN if words & _PLACE_WORDS or (is_precise and not words & _OTHER_WORDS) else UNSUITED
+
+    @classmethod
+    def _is_own_text(cls, text: str) -> bool:
+        return _PRECISE_PAIR.fullmatch(text) is not None
 
     def _completed(self, name: str, sample: list[Any]) -> "Location":
         fits = [all(_is_place(value, order) for value in sample) for order in (False, True)]

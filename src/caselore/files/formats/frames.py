@@ -12,7 +12,7 @@ import numpy as np
 
 from caselore.cases import limits
 from caselore.cases.errors import CaseloreError, InputError, quote, requires_extra
-from caselore.cases.features import Category, Feature, Ordinal
+from caselore.cases.features import Category, Feature, ordered_feature
 from caselore.cases.frames import to_columns
 from caselore.cases.times import to_iso
 from caselore.files.formats import Format
@@ -113,7 +113,7 @@ def _stated_features(table: Any) -> dict[str, Feature]:
     for name, dtype in table.schema.items():
         if dtype in (narwhals.Categorical, narwhals.Enum):
             levels = dtype.categories if dtype == narwhals.Enum else _ordered_levels(table.get_column(name))
-            features[name] = Ordinal(levels=list(map(_to_json, levels))) if 1 < len(levels) <= 1000 else Category()
+            features[name] = ordered_feature(list(map(_to_json, levels))) or Category()
     return features
 
 

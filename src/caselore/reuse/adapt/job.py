@@ -50,6 +50,10 @@ class AdaptJob:
     def is_usable(self, past: PastCase) -> bool:
         return bool(past.case.plan)
 
+    def targets(self, past: PastCase) -> Mapping[str, float | str]:
+        actions = _actions(past.case.plan)
+        return {"the number of steps": len(actions), "the last step": actions[-1], "the plan": "\n".join(actions)}
+
     def prepare(self, history: Sequence[PastCase]) -> list[str]:
         if all(past.has_failed for past in history):
             raise InputError("Every plan failed, so there is none to compare with. Record some that worked.")

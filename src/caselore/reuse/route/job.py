@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from caselore.cases.errors import InputError, quote
-from caselore.cases.records import Outcome
+from caselore.cases.records import Outcome, mean_verdict
 from caselore.retain.books import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut
@@ -95,6 +95,9 @@ class RouteJob:
 
     def is_usable(self, past: PastCase) -> bool:
         return any(map(self._reported, past.outcomes))
+
+    def targets(self, past: PastCase) -> Mapping[str, float | str]:
+        return {} if (verdict := mean_verdict(past.outcomes)) is None else {"success": verdict}
 
     def prepare(self, history: Sequence[PastCase]) -> list[str]:
         tries = self._tries(history)

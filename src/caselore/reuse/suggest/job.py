@@ -8,6 +8,7 @@ import numpy as np
 
 from caselore.cases.errors import quote
 from caselore.cases.records import PASS_MARK, REUSED_FROM, mean_verdict
+from caselore.cases.validation import token
 from caselore.retain.books import Settings
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut
@@ -64,6 +65,11 @@ class SuggestJob:
         is_copy = self.result is None and REUSED_FROM in past.case.meta
         is_unchecked_copy = is_copy and mean_verdict(past.outcomes) is None
         return self._label(past) != NO_SOLUTION and not is_unchecked_copy
+
+    def targets(self, past: PastCase) -> Mapping[str, float | str]:
+        if self.result is None:
+            return {"the solution": token(past.case.solution)}
+        return {quote(self.result): token(past.case.features.get(self.result))}
 
     def prepare(self, history: Sequence[PastCase]) -> list[str]:
         n_failed = sum(map(self._has_failed, history))
