@@ -18,7 +18,7 @@ from caselore.cases.errors import NotFoundError, StoreError, quote
 from caselore.cases.records import Value
 from caselore.cases.schema import PROBLEM, Schema
 from caselore.lore import Lore
-from caselore.retain import books, cases, integrity, logs, postgres_url, retrieval_log, snapshot_files, tokens
+from caselore.retain import books, cases, integrity, postgres_url, retrieval_log, snapshot_files, tokens
 from caselore.retain.books import Book, Settings
 from caselore.retain.copy import copy_database, require_contents
 from caselore.retain.intake import Intake
@@ -32,8 +32,12 @@ from caselore.retrieve.columns.texts import TextColumn
 from caselore.retrieve.view import query_builder
 from caselore.reuse import explain
 from caselore.reuse.jobs import JOBS
+from caselore.revise import signals
+from caselore.revise.edits import CaseEdit
+from caselore.revise.signals import Signal, Survey
 
 __all__ = [
+    "CaseEdit",
     "Checked",
     "CheckedBook",
     "Copied",
@@ -319,14 +323,27 @@ def decisions(
     return retrieval_log.latest(casebook._book, limit, kind, before)
 
 
-def decision_options(casebook: Casebook, decision_id: str) -> tuple[str, dict[str, Any]]:
-    """A logged decision's kind, and the options that it was asked with. A routing holds its own."""
+class DecisionDetails(NamedTuple):
+    """What the log holds of a decision, beyond what `Casebook.explain` gives.
+
+    Attributes:
+        kind: What kind of answer it was.
+        options: The arguments that were not left at their defaults. A routing holds its own.
+        questions: For a call of `questions`, the features that it said to ask about.
+    """
+
+    kind: str
+    options: dict[str, Any]
+    questions: list[str] | None
+
+
+def decision_details(casebook: Casebook, decision_id: str) -> DecisionDetails:
     waiting = casebook._tracker.waiting(decision_id)
     with casebook._book.reading() as session:
         decision = retrieval_log.read(session, decision_id, waiting)
     if decision is None:
         raise NotFoundError(f"{session.label} has no decision {quote(decision_id)}.")
-    return decision.kind, explain.logged_options(decision)
+    return DecisionDetails(decision.kind, explain.logged_options(decision), explain.logged_questions(decision))
 
 
 @singledispatch
@@ -342,11 +359,26 @@ def count(casebook: Casebook, where: Any) -> int:
         return int(view.visible.sum())
 
 
-def restore_line(casebook: Casebook, case_id: str, key: str, log: str) -> None:
-    """Undo `Casebook.retract` for one log, "outcomes" or "feedback"."""
+@contextmanager
+def editing(casebook: Casebook, case_id: str) -> Iterator[CaseEdit]:
+    """One transaction in which to check a case and change it. The block must not use the casebook itself."""
     with casebook._book.writing() as session:
-        logs.restore(session, validation.name(case_id, "case_id"), validation.name(key, "key"), logs.named_log(log))
-    credit.rate_after_verdict(casebook, casebook.get(case_id), key)
+        yield (edit := CaseEdit(session, case_id))
+        entry = edit.entry()
+    credit.rate_after_verdict(casebook, entry, edit.changed_outcome)
+
+
+def survey_signals(casebook: Casebook) -> Survey:
+    """Every curation signal, kept ones too. This reads every case."""
+    casebook._tracker.flush()
+    with casebook._book.reading() as session:
+        return signals.survey(session)
+
+
+def split_survey(casebook: Casebook, survey: Survey) -> tuple[dict[str, Signal], dict[str, Signal]]:
+    """A survey's open and kept signals by their ids, as they stand now. This reads only what has changed."""
+    with casebook._book.reading() as session:
+        return signals.split_survey(session, survey)
 
 
 class Import:

@@ -32,7 +32,7 @@ from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
 from caselore.reuse.batch import answer_rows, as_cases
 from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
 from caselore.reuse.examples import examples, examples_need
-from caselore.reuse.explain import RETRIEVAL, ROUTING, Answer, Explanation
+from caselore.reuse.explain import ROUTING, Answer, Explanation, cited_to_decision
 from caselore.reuse.fit_cache import run_job
 from caselore.reuse.jobs import JOBS, find_job
 from caselore.reuse.lessons import LESSON_NEED, Lesson, lessons
@@ -464,7 +464,9 @@ class Casebook:
         feature = None if feature is None else validation.name(feature, "feature")
         skipped, k = validation.names(skip, "A feature"), validation.integer(k, "k", 1, limits.K)
         open_view = partial(self._view, suggestion_need(feature), problem, features, where, as_of, like)
-        return self._cite(open_view, lambda view: best_questions(view, feature, skipped, k), track, "questions")[0]
+        options = explain.changed_options(self.questions, feature=feature, skip=tuple(skipped), k=k)
+        to_decision = explain.question_logger(options)
+        return self._cite(open_view, lambda view: best_questions(view, feature, skipped, k), track, to_decision)[0]
 
     def batch(
         self,
@@ -604,8 +606,10 @@ class Casebook:
         """
         return _rules.undo(self._book, ids)
 
-    def signals(self, *, min_days: float = 30, stale_days: float = 90) -> list[Signal]:
+    def signals(self, *, min_days: float = signals.MIN_DAYS, stale_days: float = signals.STALE_DAYS) -> list[Signal]:
         """List the cases that need attention: misleading, stale, never found or near-duplicates.
+
+        A signal that someone has answered with Keep, in the console, is left out.
 
         Args:
             min_days: A case younger than this is not reported for going unused.
@@ -905,13 +909,13 @@ class Casebook:
         open_view: OpenView,
         job: Callable[[View], tuple[T, Array, Sequence[Match]]],
         track: bool,
-        kind: str = RETRIEVAL,
+        to_decision: Callable[[View, T, Array, Sequence[Match]], Decision] = cited_to_decision,
     ) -> tuple[T, Sequence[Match]]:
-        """Run a job that gives a text or a list, with the rows and matches behind it. Only those cases are logged."""
+        """Run a job that gives a text or a list, with the rows and matches behind it. Log it with `to_decision`."""
 
         def run(view: View) -> tuple[T, Sequence[Match], Decision | None]:
             answer, rows, matches = job(view)
-            return answer, matches, explain.to_bare_decision(view, kind, rows, matches) if track else None
+            return answer, matches, to_decision(view, answer, rows, matches) if track else None
 
         answer, matches, decision = run_job(open_view, run)
         self._log(decision)

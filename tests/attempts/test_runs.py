@@ -118,6 +118,16 @@ def test_verdict_survives_an_unjudged_rerun_whatever_its_note_says(book, verdict
     assert held(book) == ("rotate", [("a", verdict)])
 
 
+def test_verdict_keeps_the_note_of_an_unjudged_run_but_not_that_of_a_verdict_it_overturns(book):
+    run(book, solution="rotate")
+    book.record_outcome("x", key="attempt-1", note="Ran on the spare host")
+    assert [book.record_outcome("x", verdict).outcomes[0].note for verdict in (False, False, True)] == [
+        "Ran on the spare host",
+        "Ran on the spare host",
+        None,
+    ]
+
+
 def test_verdict_on_a_crashed_run_survives_an_unjudged_rerun(book):
     run(book, solution="rotate", error=ValueError)
     book.record_outcome("x", False)

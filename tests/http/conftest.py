@@ -9,6 +9,7 @@ from functools import partial
 import httpx
 import pytest
 import uvicorn
+from console_site import client, jobs, own_client, shared_site, site  # noqa: F401
 
 import caselore
 from caselore.cli import main

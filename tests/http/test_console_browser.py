@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import pytest
 
 import caselore
-from caselore.http.console import background, queries
+from caselore.http.console import queries, routes
 from caselore.retain import tokens
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
@@ -36,14 +36,26 @@ def browser():
         yield driver.chromium.launch(executable_path=CHROMIUM, args=flags)
 
 
+@pytest.fixture(scope="module")
+def shared_tab(browser, shared_site):
+    """Starting a tab takes longer than most tests."""
+    with browser.new_context(base_url=shared_site.url, ignore_https_errors=True) as context:
+        tab, messages = context.new_page(), []
+        tab.on("console", lambda message: messages.append(message.text))
+        yield tab, messages
+
+
 @pytest.fixture
-def page(browser, api):
-    """A tab on a running server. Anything that the policy blocks fails the test."""
-    with browser.new_context(base_url=str(api.base_url)) as context:
-        tab, said = context.new_page(), []
-        tab.on("console", lambda message: said.append(message.text))
-        yield tab
-    assert [each for each in said if "Content Security Policy" in each] == []
+def page(shared_tab, site):
+    """A signed-out tab on a running server. Anything that the policy blocks fails the test."""
+    tab, messages = shared_tab
+    messages.clear()
+    tab.context.clear_cookies()
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    yield tab
+    # A page that reloads itself would go on to ask the next test's database.
+    tab.goto("/console/static/icon.svg")
+    assert [message for message in messages if "Content Security Policy" in message] == []
 
 
 def tab_to(page, target):
@@ -148,9 +160,10 @@ def test_a_double_click_records_one_outcome(page, lore):
     book.retain({"id": "j1", "problem": "Leak"}, [{"agent": "acme"}])
     page.goto("/console/case?book=jobs&id=j1")
     page.locator("summary", has_text="Record an outcome").click()
+    page.get_by_label("Verdict").select_option("Succeeded")
     page.get_by_role("button", name="Record outcome").dblclick()
     expect(page.get_by_role("status")).to_be_visible()
-    assert [outcome.success for outcome in book.get("j1").outcomes] == [None, True]
+    assert [(outcome.agent, outcome.success) for outcome in book.get("j1").outcomes] == [("acme", True)]
 
 
 def test_an_action_far_down_the_queue_comes_back_to_its_place(page, lore):
@@ -181,7 +194,7 @@ def test_many_features_stay_folded_and_no_column_is_lost_on_a_phone(page, lore):
 def test_a_slow_query_says_so_until_its_answer_comes(page, lore, monkeypatch):
     lore.casebook("jobs").retain({"id": "j1", "problem": "Leak"})
     release, answer = threading.Event(), queries._answer
-    monkeypatch.setattr(background, "_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(routes, "_PATIENCE_SECONDS", 0.01)
     monkeypatch.setattr(queries, "_answer", lambda *arguments: release.wait(30) and answer(*arguments))
     page.goto("/console/query?book=jobs&problem=Leak", wait_until="commit")
     expect(page.get_by_text("Working on your query")).to_be_visible()
@@ -190,18 +203,18 @@ def test_a_slow_query_says_so_until_its_answer_comes(page, lore, monkeypatch):
     expect(page.get_by_text("Working on your query")).to_be_hidden()
 
 
-@pytest.fixture
-def tls_proxy(api, tmp_path):
+@pytest.fixture(scope="module")
+def tls_proxy(shared_site, tmp_path_factory):
     """The address of a proxy that ends TLS. Like a bare nginx, it rewrites Host and says nothing of the scheme."""
     if shutil.which("openssl") is None:
         pytest.skip("needs openssl on PATH")
-    pem = str(tmp_path / "proxy.pem")
+    pem = str(tmp_path_factory.mktemp("proxy") / "proxy.pem")
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=localhost"
     subprocess.run(["openssl", *options.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
 
     class Proxy(BaseHTTPRequestHandler):
         def do_GET(self):
-            upstream = HTTPConnection(api.base_url.host, api.base_url.port)
+            upstream = HTTPConnection(shared_site.url.removeprefix("http://"))
             headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
             upstream.request(
                 self.command, self.path, self.rfile.read(int(self.headers.get("content-length", 0))), headers
@@ -219,23 +232,52 @@ def tls_proxy(api, tmp_path):
     context.load_cert_chain(pem)
     with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         proxy.socket = context.wrap_socket(proxy.socket, server_side=True, do_handshake_on_connect=False)
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
         yield f"https://127.0.0.1:{proxy.server_port}"
         proxy.shutdown()
 
 
-def test_signing_in_and_changing_a_case_work_behind_a_tls_proxy(browser, tls_proxy, lore):
+def sign_in(page, lore, tenant="default"):
+    token, text = tokens.create(lore._store, tenant, may_write=True)
+    page.get_by_label("Token").fill(text)
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Sign out").wait_for()
+    return token
+
+
+def test_signing_in_again_and_changing_a_case_work_behind_a_tls_proxy(page, tls_proxy, lore):
     book = lore.casebook("jobs")
     book.retain({"id": "j1", "problem": "Leak"})
-    _, text = tokens.create(lore._store, "default", may_write=True)
-    with browser.new_context(ignore_https_errors=True) as context:
-        page = context.new_page()
-        page.goto(f"{tls_proxy}/console/case?book=jobs&id=j1")
-        page.get_by_label("Token").fill(text)
-        page.keyboard.press("Enter")
+    tokens.create(lore._store, "default", may_write=True)
+    page.goto(f"{tls_proxy}/console/case?book=jobs&id=j1")
+    token = sign_in(page, lore)
+    page.locator("summary", has_text="Retire").click()
+    page.get_by_role("textbox", name="Reason").fill("Private words")
+    tokens.revoke(lore._store, token.id)
+    page.get_by_role("button", name="Retire case").click()
+    page.get_by_role("heading", name="Sign in").wait_for()
+    assert "Private" not in page.url
+    sign_in(page, lore)
+    assert "Private" not in page.url
+    page.get_by_role("button", name="Retire case").click()
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    assert page.url.startswith(tls_proxy)
+    assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
+    assert (book.get("j1").status, book.get("j1").reason) == ("retired", "Private words")
+
+
+def test_signing_in_as_another_tenant_in_a_second_tab_disarms_the_first(page, api, location, lore):
+    with caselore.open(location, tenant="acme") as other, closing(page.context.new_page()) as second_tab:
+        books = [tenant.casebook("jobs") for tenant in (lore, other)]
+        for book in books:
+            book.retain({"id": "j1", "problem": "Leak"})
+        tokens.create(lore._store, "default", may_write=True)
+        page.goto(f"{api.base_url}/console/case?book=jobs&id=j1")
+        sign_in(page, lore)
+        second_tab.goto(f"{api.base_url}/console")
+        second_tab.get_by_role("button", name="Sign out").click()
+        sign_in(second_tab, lore, "acme")
         page.locator("summary", has_text="Retire").click()
         page.get_by_role("button", name="Retire case").click()
-        expect(page.get_by_role("button", name="Undo")).to_be_visible()
-        assert page.url.startswith(tls_proxy)
-        assert [cookie["secure"] for cookie in context.cookies()] == [True]
-    assert book.get("j1").status == "retired"
+        expect(page.get_by_text("signed in to another tenant")).to_be_visible()
+        assert [book.get("j1").status for book in books] == ["active", "active"]

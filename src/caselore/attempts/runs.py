@@ -299,15 +299,22 @@ def apply_late_verdict(report: Outcome, read_outcomes: Callable[[], Iterable[Out
         return report
     # A run that awaits its verdict comes before one that has had it.
     run = next((run for run in reversed(matching) if run.success is None), matching[-1])
-    success = run.success if report.success is None else report.success
+    return merge_outcome(run, report)
+
+
+def merge_outcome(stored: Outcome, report: Outcome) -> Outcome:
+    """A stored outcome with what a later report says of the same work. Whatever the report leaves out is kept."""
+    success = stored.success if report.success is None else report.success
+    # A note that came with a verdict explains it, and so goes when that verdict is overturned.
+    is_overturned = stored.success not in (None, success)
     return replace(
         report,
         success=success,
-        key=run.key,
-        agent=report.agent or run.agent,
-        results={**run.results, **report.results},
-        note=report.note or (run.note if success == run.success else None),
+        key=stored.key,
+        agent=report.agent or stored.agent,
+        results={**stored.results, **report.results},
+        note=report.note or (None if is_overturned else stored.note),
         # Once someone has judged the run, its outcome is their verdict, which an unjudged rerun must not replace.
-        exception=run.exception if report.success is None else None,
-        passed_on=run.passed_on,
+        exception=stored.exception if report.success is None else None,
+        passed_on=stored.passed_on,
     )

@@ -3,10 +3,14 @@
 import json
 import math
 import re
+from collections.abc import Container, Iterable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from caselore.cases.times import to_iso
+
+if TYPE_CHECKING:
+    from caselore.cases.features import Feature
 
 # Controls other than tab and newline, marks that reorder a line, and the surrogates of undecodable arguments.
 CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -41,6 +45,14 @@ def round_to_interval(estimate: float, low: float | None, high: float | None) ->
         return estimate
     # Adding zero turns -0.0 into 0.0.
     return round(estimate, max(0, 1 - math.floor(math.log10(margin)))) + 0.0
+
+
+def estimates_to_show(names: Iterable[str], in_query: Container[str], features: Mapping[str, "Feature"]) -> list[str]:
+    """Of the numbers that were estimated, those that tell a person something.
+
+    The estimate of a feature that the query gives is only that value again. One of weight 0 is usually a row number.
+    """
+    return [name for name in names if name not in features or (features[name].weight and name not in in_query)]
 
 
 def replace_surrogates(text: str) -> str:

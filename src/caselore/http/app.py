@@ -73,11 +73,7 @@ def create_app(gate: Gate, *, hosts: Iterable[str] = (), watcher: Watcher | None
         exception_handlers=dict.fromkeys((CaseloreError, HTTPException, Exception), _error_response),
         lifespan=lifespan,
     )
-    own_route_count = len(app.routes)
-    console.mount(app)
-    for page in app.routes[own_route_count:]:
-        if isinstance(page, Route):
-            page.app = scheduler.in_turns(page.app)
+    console.mount(app, scheduler)
     return app
 
 

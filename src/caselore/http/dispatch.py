@@ -2,12 +2,13 @@
 
 import asyncio
 import sys
+import threading
 from collections import Counter, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import anyio.to_thread
@@ -15,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Match, Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from caselore import CaseloreError
 from caselore.http import errors
@@ -24,6 +25,8 @@ from caselore.http.endpoints import Endpoint
 from caselore.operations import Lane
 
 T = TypeVar("T")
+# The console reads whole casebooks for some pages. That has a lane of its own, so a search waits for no evaluation.
+AnyLane = Lane | Literal["report"]
 
 
 class _Shares(NamedTuple):
@@ -43,10 +46,11 @@ class _Shares(NamedTuple):
 
 
 # Apart, so that reads never queue behind writers that wait for a lock, nor either behind an evaluation.
-_SHARES: dict[Lane, _Shares] = {
+_SHARES: dict[AnyLane, _Shares] = {
     "read": _Shares(server=32, only_tenant=8, tenant=2, casebook=8),
     "write": _Shares(server=16, only_tenant=8, tenant=4, casebook=2),
     "slow": _Shares(server=4, only_tenant=2, tenant=1, casebook=1),
+    "report": _Shares(server=4, only_tenant=2, tenant=1, casebook=2),
 }
 _TOKEN_THREADS = 4
 # How many requests may be waiting or under way: a casebook's writes or slow requests, and a tenant's in any lane.
@@ -72,7 +76,7 @@ class _Queue:
 class _Lane:
     """Starts waiting requests within their shares, taking the tenants in rotation. It runs on the event loop."""
 
-    def __init__(self, name: Lane) -> None:
+    def __init__(self, name: AnyLane) -> None:
         self._name, self._shares = name, _SHARES[name]
         self._queues: dict[str, _Queue] = {}
         self._running = 0
@@ -136,8 +140,9 @@ class Scheduler:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        # MCP tools, console pages and exports run on anyio's threads, which must not run out before the shares do.
+        # MCP tools and exports run on anyio's threads, which must not run out before the shares do.
         anyio.to_thread.current_default_thread_limiter().total_tokens += self._thread_count
+        self._loop = asyncio.get_running_loop()
         try:
             yield
         finally:
@@ -174,19 +179,27 @@ class Scheduler:
         check = partial(authorize, request, cookie=cookie)
         return (await asyncio.get_running_loop().run_in_executor(self._token_checkers, check)).lore.tenant
 
-    def in_turns(self, page: ASGIApp) -> ASGIApp:
-        """A console page that waits for its turn. A visitor who has not signed in has no work to wait for."""
+    async def in_turn(self, request: Request, work: Callable[[], T]) -> T:
+        """Make a console page in its turn. A visitor who has not signed in has no queue to wait in."""
+        try:
+            await self._tenant_of(request)
+        except CaseloreError:
+            return await anyio.to_thread.run_sync(work)
+        async with self.turn(request, "read" if request.method == "GET" else "write"):
+            return await self.on_thread(work)
 
-        async def scheduled(scope: Scope, receive: Receive, send: Send) -> None:
-            request = Request(scope)
+    def in_background(self, tenant: str, lane: AnyLane, casebook: str, work: Callable[[], T]) -> Future[T]:
+        """Queue work that outlasts the request that asks for it. Any thread may call this."""
+
+        async def run_in_turn() -> T:
+            started = self._lanes[lane].enter(tenant, casebook)
             try:
-                await self._tenant_of(request)
-            except CaseloreError:
-                return await page(scope, receive, send)
-            async with self.turn(request, "read" if request.method == "GET" else "write"):
-                return await page(scope, receive, send)
+                await asyncio.wait([started])
+                return await asyncio.wrap_future(_on_daemon_thread(work))
+            finally:
+                self._lanes[lane].leave(tenant, casebook, started)
 
-        return scheduled
+        return asyncio.run_coroutine_threadsafe(run_in_turn(), self._loop)
 
     async def _tenant_of(self, request: Request) -> str:
         """Whose queue a request joins. This is remembered, so it grants nothing."""
@@ -207,6 +220,21 @@ class Scheduler:
             lane.tenant_share = _SHARES[name].tenant
         self._usual_switch_seconds = sys.getswitchinterval()
         sys.setswitchinterval(_SHARED_SWITCH_SECONDS)
+
+
+def _on_daemon_thread(work: Callable[[], T]) -> Future[T]:
+    """Start work on a thread that a stopping server does not wait for, as it would for a pool's."""
+    result = Future[T]()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="caselore-background", daemon=True).start()
+    return result
 
 
 def _credentials(request: Request) -> int:

@@ -19,11 +19,12 @@ from caselore.retrieve.view import View
 from caselore.reuse.adapt.plan import Plan
 from caselore.reuse.calibrate import Calibration
 from caselore.reuse.route.decision import Routing, from_log, to_log
+from caselore.reuse.suggest.questions import Question
 from caselore.reuse.suggest.suggestion import Suggestion
 
 Answer = TypeVar("Answer", Retrieval, Calibration, Routing, Plan, Suggestion)
 
-RETRIEVAL, ROUTING = "retrieval", "routing"
+RETRIEVAL, ROUTING, QUESTIONS = "retrieval", "routing", "questions"
 # The kinds of answer that `explain` gives back whole, by their name in the log and in `Explanation`.
 _ANSWER_TYPES: Mapping[str, type[Any]] = {"calibration": Calibration, "plan": Plan, "suggestion": Suggestion}
 _KINDS = {Retrieval: RETRIEVAL, Routing: ROUTING} | {answer_type: kind for kind, answer_type in _ANSWER_TYPES.items()}
@@ -67,6 +68,12 @@ def logged_options(decision: Decision) -> dict[str, Any]:
     return dict((content or {}).get(_OPTIONS, {}))
 
 
+def logged_questions(decision: Decision) -> list[str] | None:
+    """The features that a call of `questions` said to ask about, if the log has them."""
+    content = validation.decode_json(decision.answer.get(CONTENT, "{}").encode())
+    return (content or {}).get(QUESTIONS)
+
+
 def conclude(
     view: View, answer: Answer, rows: Array, track: bool, options: Mapping[str, Any] | None
 ) -> tuple[Answer, Decision | None]:
@@ -88,6 +95,21 @@ def _to_decision(view: View, answer: Any, rows: Array, options: Mapping[str, Any
     if content:
         decided[CONTENT] = validation.encode_json(content).decode()
     return to_bare_decision(view, kind, rows, answer.matches if kind == RETRIEVAL else answer.precedents, **decided)
+
+
+def cited_to_decision(view: View, _: object, rows: Array, matches: Sequence[Match]) -> Decision:
+    """The log entry for a brief, lessons or examples, which count as a retrieval of the cases behind them."""
+    return to_bare_decision(view, RETRIEVAL, rows, matches)
+
+
+def question_logger(options: Mapping[str, Any]) -> Callable[[View, list[Question], Array, Sequence[Match]], Decision]:
+    """What makes the log entry for a call of `questions`, with its options and the features that it chose."""
+
+    def to_decision(view: View, found: list[Question], rows: Array, matches: Sequence[Match]) -> Decision:
+        content = validation.encode_json({_OPTIONS: options, QUESTIONS: [question.feature for question in found]})
+        return to_bare_decision(view, QUESTIONS, rows, matches, **{CONTENT: content.decode()})
+
+    return to_decision
 
 
 def to_bare_decision(view: View, kind: str, rows: Array, matches: Sequence[Match], **decided: Any) -> Decision:

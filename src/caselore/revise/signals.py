@@ -1,18 +1,20 @@
 """Which cases need a maintainer's attention, and the usage reports behind that."""
 
+import hashlib
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from caselore.cases import times, tokenize, validation
+from caselore.cases.interchange import ACTIVE
 from caselore.cases.records import PASS_MARK, Feedback, Value
 from caselore.cases.schema import Schema
-from caselore.retain import activity, lookup, retrieval_log
+from caselore.retain import activity, books, feed, lookup, retrieval_log
 from caselore.retain.activity import Activity
 from caselore.retain.books import Book, Session
 from caselore.retain.logs import find_citations
@@ -20,6 +22,10 @@ from caselore.retrieve.arrays import Array
 
 # In the order that they are listed.
 _KINDS = ("NEVER_RETRIEVED", "HIGH_RETRIEVAL_LOW_QUALITY", "STALE", "NEVER_CITED", "NEAR_DUPLICATE")
+# By default, a case is reported for going unused from this age, and is stale when it has not been found for this long.
+MIN_DAYS, STALE_DAYS = 30, 90
+# How the key starts under which a casebook's state notes a signal that someone has decided to live with.
+_KEPT_PREFIX = "console.kept."
 # A case is of low quality if it has enough ratings to tell, and most of them are low.
 _MIN_RATINGS = 3
 _MIN_LOW_SHARE = 0.7
@@ -141,7 +147,59 @@ def compact(book: Book, keep_days: float) -> int:
 
 
 def find_signals(session: Session, min_days: float, stale_days: float) -> list[Signal]:
-    """Every signal, by kind and then id. A case has at most one about its use, and may also be a duplicate."""
+    """The signals that nobody has decided to live with, by kind and then id."""
+    found, kept = _all_signals(session, min_days, stale_days), _kept_ids(session)
+    return [signal for signal in found if _signal_id(signal) not in kept] if kept else found
+
+
+class Survey(NamedTuple):
+    """Every signal by its id, kept ones too, as they stood after the write numbered `seq`."""
+
+    signals: dict[str, Signal]
+    seq: int
+
+
+def survey(session: Session) -> Survey:
+    """Look at every case, with the default ages."""
+    found = _all_signals(session, MIN_DAYS, STALE_DAYS)
+    return Survey({_signal_id(signal): signal for signal in found}, session.seq)
+
+
+def split_survey(session: Session, earlier: Survey) -> tuple[dict[str, Signal], dict[str, Signal]]:
+    """A survey's open signals and its kept ones, without those about cases that have since been hidden or erased."""
+    sql = "SELECT id FROM cases WHERE book = ? AND seq > ? AND status <> ?"
+    gone = {case_id for (case_id,) in session.rows(sql, earlier.seq, ACTIVE)}
+    gone.update(feed.erased_ids(session, earlier.seq))
+    kept_ids = _kept_ids(session)
+    still_open, kept = dict[str, Signal](), dict[str, Signal]()
+    for signal_id, signal in earlier.signals.items():
+        if signal.case_id not in gone and signal.evidence.get("of") not in gone:
+            (kept if signal_id in kept_ids else still_open)[signal_id] = signal
+    return still_open, kept
+
+
+def set_kept(session: Session, signal_id: str, is_kept: bool) -> None:
+    """Leave a signal out of `find_signals`, or put it back."""
+    key = validation.name(_KEPT_PREFIX + signal_id, "A signal's id")
+    if is_kept:
+        books.fill_state(session, {key: True})
+    else:
+        session.tx.execute("DELETE FROM state WHERE book = ? AND key = ?", (session.book, key))
+
+
+def _kept_ids(session: Session) -> set[str]:
+    rows = session.rows("SELECT key FROM state WHERE book = ? AND key LIKE ?", f"{_KEPT_PREFIX}%")
+    return {key.removeprefix(_KEPT_PREFIX) for (key,) in rows}
+
+
+def _signal_id(signal: Signal) -> str:
+    """Stands for a case and the reason to look at it. It is a hash, so that the id of an erased case is not kept."""
+    reason = signal.case_id, signal.kind, signal.evidence.get("of"), signal.evidence.get("low_ratings")
+    return hashlib.sha256(validation.encode_json(reason)).hexdigest()[:16]
+
+
+def _all_signals(session: Session, min_days: float, stale_days: float) -> list[Signal]:
+    """A case has at most one signal about its use, and may also be a duplicate."""
     min_days = validation.number(min_days, "min_days", 0)
     stale_days = validation.number(stale_days, "stale_days", 0)
     now = times.now()

@@ -4,9 +4,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from caselore import Calibration, Explanation, Lesson, Match, Option, Plan, Retrieval, Routing, Suggestion
+from caselore import Calibration, Explanation, Lesson, Match, Option, Plan, Retrieval, Routing, Schema, Suggestion
 from caselore.cases.errors import quote
-from caselore.cases.format import escape_controls, format_number, format_value, pluralize, round_to_interval
+from caselore.cases.format import (
+    escape_controls,
+    estimates_to_show,
+    format_number,
+    format_value,
+    pluralize,
+    round_to_interval,
+)
 from caselore.cases.records import PASS_MARK
 from caselore.cases.schema import PROBLEM
 from caselore.cli.calls import Call, presenter
@@ -85,9 +92,7 @@ def calibrate(call: Call, show: Show = _FEW, all_parts: AllParts = False) -> Non
             query_features[name] = None
     calibration = call.run()
     query = call.query_parts()
-    # The estimate of a feature that the query gives is only that value again. One of weight 0 is usually a row number.
-    dull = {*query, *(name for name, feature in schema.features.items() if not feature.weight)}
-    names = wanted or [name for name in calibration.stats if name not in dull]
+    names = wanted or estimates_to_show(calibration.stats, query, schema.features)
     interval = f"{call.arguments['coverage'] * 100:g}% interval"
     call.show(calibration, lambda: _show_calibration(calibration, query, names, interval, show, all_parts))
 
@@ -275,18 +280,18 @@ def explain(call: Call, all_parts: AllParts = False) -> None:
     if isinstance(answer, Routing):
         call.show(answer, lambda: _show_routing(answer, query, None, all_parts, is_logged=True))
     elif isinstance(answer, Explanation) and answer.answer is not None:
-        call.show(answer, lambda: _show_explanation(answer, query, all_parts))
+        call.show(answer, lambda: _show_explanation(answer, query, call.book.schema, all_parts))
     else:
         call.show(answer, lambda: _show_retrieval(answer, query, all_parts, is_logged=True))
 
 
-def _show_explanation(explanation: Explanation, query: Mapping[str, Any], all_parts: bool) -> None:
+def _show_explanation(explanation: Explanation, query: Mapping[str, Any], schema: Schema, all_parts: bool) -> None:
     match answer := explanation.answer:
         case Suggestion():
             show_suggestion(answer, query, None, all_parts)
         case Plan():
             show_plan(answer)
         case Calibration():
-            names = [name for name in answer.stats if name not in query]
+            names = estimates_to_show(answer.stats, query, schema.features)
             _show_calibration(answer, query, names, "interval", None, all_parts)
     draw("", text(f"{type(answer).__name__} {explanation.id} at {format_value(explanation.at)}", "dim"))

@@ -1,17 +1,19 @@
-"""Running slow work on a background thread, so that a page either comes quickly or says that it is coming."""
+"""Reports that read a whole casebook. A large one's are made in the background, in the tenant's turn, and kept."""
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from caselore import Casebook
+from caselore.http.console.pages import Visit
+from caselore.http.dispatch import AnyLane
 
 T = TypeVar("T")
 # A topic, followed by whatever else the work depends on.
@@ -20,14 +22,11 @@ Key = tuple[Hashable, ...]
 # A casebook with fewer cases is read afresh for each page.
 LARGE_CASEBOOK = 5_000
 # How long a page waits for its report before it says that the work is under way.
-_WAIT_SECONDS = 0.5
-_CACHE_SECONDS = 300
+_WAIT_SECONDS = 1.0
+_CACHE_MINUTES = 5
 _MAX_CACHED_REPORTS = 16
-_MAX_THREADS = 2
 # How often a page that waits for a report loads itself again.
-_RELOAD_SECONDS = 2
-# How long a query may take before its page says that it is under way.
-_PATIENCE_SECONDS = 1.0
+_RELOAD_SECONDS = 1
 # The topic of the reports that list cases. A change to a case makes them out of date.
 SCAN_TOPIC = "scanned cases"
 
@@ -41,10 +40,17 @@ class PendingError(Exception):
 
 @dataclass(frozen=True)
 class Report(Generic[T]):
-    """The result of some work. `at` is when the work began, if the result is cached and so may be out of date."""
+    """The result of some work.
+
+    Attributes:
+        value: The result.
+        at: When the work began, if the result is kept and so may be out of date.
+        minutes_kept: For how long such a result is kept.
+    """
 
     value: T
     at: datetime | None = None
+    minutes_kept: int = _CACHE_MINUTES
 
 
 class _Cached(NamedTuple):
@@ -53,31 +59,34 @@ class _Cached(NamedTuple):
 
 
 _jobs: WeakKeyDictionary[Casebook, dict[Key, Future[_Cached]]] = WeakKeyDictionary()
-_changed: WeakKeyDictionary[Casebook, dict[str, float]] = WeakKeyDictionary()
 _jobs_lock = threading.Lock()
-_free_threads = threading.BoundedSemaphore(_MAX_THREADS)
 
 
-def compute(book: Casebook, key: Key, work: Callable[[], T], *, always: bool = False) -> Report[T]:
-    """The result of `work`, which for a large casebook, or `always`, runs in the background and is cached under `key`.
+def compute(visit: Visit, key: Key, work: Callable[[], T], *, slow: bool = False) -> Report[T]:
+    """The result of `work`, which for a large casebook runs in the background and is kept under `key`.
+
+    Args:
+        visit: The request, which says whose turn the work takes.
+        key: Names the work, among the casebook's reports.
+        work: Makes the report.
+        slow: Whether it takes seconds at any size, as an evaluation does. It then queues with the API's slow requests.
 
     Raises:
-        PendingError: The work is still running, or waiting for a thread. Ask again later.
+        PendingError: The work is still running, or waiting for its turn. Ask again later.
     """
-    if len(book) < LARGE_CASEBOOK and not always:
+    book = visit.book
+    if len(book) < LARGE_CASEBOOK and not slow:
         return Report(work())
     with _jobs_lock:
         jobs = _jobs.setdefault(book, {})
         job = jobs.get(key)
         if job is None or _has_expired(job):
-            if not _free_threads.acquire(blocking=False):
-                raise PendingError
             jobs.pop(key, None)
-            job = jobs[key] = Future()
-            # A daemon, so that stopping the server does not wait for it.
-            threading.Thread(target=_run, args=(job, work), daemon=True).start()
-            if len(jobs) > _MAX_CACHED_REPORTS:
-                del jobs[next(iter(jobs))]
+            # The oldest go. Those under way stay, or asking for one again would queue it twice.
+            for old_key in [old_key for old_key, old in jobs.items() if old.done()][: 1 - _MAX_CACHED_REPORTS]:
+                del jobs[old_key]
+            lane: AnyLane = "slow" if slow else "report"
+            job = jobs[key] = visit.scheduler.in_background(visit.lore.tenant, lane, book.name, lambda: _run(work))
     if not wait([job], _WAIT_SECONDS).done:
         raise PendingError
     if job.exception():
@@ -93,33 +102,6 @@ def reloading(response: Response) -> Response:
     return response
 
 
-def with_progress(make_page: Callable[[], Response], notice: Callable[[], Response]) -> Response:
-    """The page, if it is made quickly. Otherwise the `notice` is sent at once, and the page's body follows it.
-
-    `make_page` should show its own errors, since by then the status may have been sent.
-    """
-    page = Future[Response]()
-
-    def run() -> None:
-        try:
-            page.set_result(make_page())
-        except Exception as error:
-            page.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    if wait([page], _PATIENCE_SECONDS).done:
-        return page.result()
-    start = notice()
-
-    def parts() -> Iterator[bytes]:
-        yield bytes(start.body)
-        yield bytes(page.result().body).partition(b"<body>")[2]
-
-    headers = {name: value for name, value in start.headers.items() if name != "content-length"}
-    # The last header asks a proxy not to hold the notice back.
-    return StreamingResponse(parts(), headers=headers | {"X-Accel-Buffering": "no"})
-
-
 def invalidate(book: Casebook, topic: str | None = None) -> None:
     """Drop a casebook's finished reports, or all those whose keys start with `topic`."""
     with _jobs_lock:
@@ -128,32 +110,10 @@ def invalidate(book: Casebook, topic: str | None = None) -> None:
             del jobs[key]
 
 
-def note_change(book: Casebook, case_id: str) -> None:
-    """Say that a case has been changed, which the reports that are kept may not know."""
-    invalidate(book, SCAN_TOPIC)
-    with _jobs_lock:
-        # Twice as long as a report is kept, since one that was under way may also have missed it.
-        now = time.monotonic()
-        recent = {changed: until for changed, until in _changed.get(book, {}).items() if until > now}
-        _changed[book] = recent | {case_id: now + 2 * _CACHE_SECONDS}
-
-
-def changed_cases(book: Casebook) -> set[str]:
-    """The ids of the cases that this server's console has changed lately."""
-    with _jobs_lock:
-        return set(_changed.get(book, ()))
-
-
 def _has_expired(job: Future[_Cached]) -> bool:
     return job.done() and not job.exception() and job.result().expires < time.monotonic()
 
 
-def _run(job: Future[_Cached], work: Callable[[], Any]) -> None:
+def _run(work: Callable[[], Any]) -> _Cached:
     started_at = datetime.now(UTC)
-    try:
-        report = Report(work(), started_at)
-        job.set_result(_Cached(report, expires=time.monotonic() + _CACHE_SECONDS))
-    except Exception as error:
-        job.set_exception(error)
-    finally:
-        _free_threads.release()
+    return _Cached(Report(work(), started_at), expires=time.monotonic() + 60 * _CACHE_MINUTES)

@@ -80,7 +80,7 @@ def _list_by_scan(visit: Visit, status: str, search: str, where: dict[str, Any])
     end = start + PAGE_SIZE
     scan = book.scan(where | {"case.status": status})
     report = background.compute(
-        book, (background.SCAN_TOPIC, status, search, repr(where)), lambda: _search(scan, search)
+        visit, (background.SCAN_TOPIC, status, search, repr(where)), lambda: _search(scan, search)
     )
     ids, has_every_word = report.value
     entries = [entry for entry in current_entries(book, ids[start:end]) if entry.status == status]

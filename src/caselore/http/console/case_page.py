@@ -7,12 +7,16 @@ from starlette.responses import Response
 from caselore import Case, InputError, NotFoundError
 from caselore.cases import failures
 from caselore.http import access
-from caselore.http.console import actions, charts, forms, notes
+from caselore.http.console import actions, charts, forms, login, notes
 from caselore.http.console.pages import Visit
 from caselore.http.errors import RefusedError
 
 # The most outcomes, feedback or citations that the page lists.
 _MAX_LOG_ROWS = 100
+_OTHER_CASEBOOK = (
+    "Nothing was changed. That page showed another casebook of this name: you have since signed in to another tenant, "
+    "or the casebook was replaced. Open the case again."
+)
 
 
 def case_page(visit: Visit, **refusal: Any) -> Response:
@@ -30,7 +34,7 @@ def case_page(visit: Visit, **refusal: Any) -> Response:
         usefulness=charts.timeline([(rating.at, rating.helped) for rating in feedback], book.schema),
         limit=_MAX_LOG_ROWS,
         **actions.action_context(visit, visit.params.get("back")),
-        **(refusal or _interrupted_action(visit)),
+        **refusal,
     )
 
 
@@ -39,11 +43,7 @@ def post_action(visit: Visit) -> Response:
     access.require_write(visit.access)
     name = visit.request.url.path.rpartition("/")[2]
     if not visit.is_same_casebook():
-        raise RefusedError(
-            409,
-            "Nothing was changed. That page showed another casebook of this name: you have since signed in to another "
-            "tenant, or the casebook was replaced. Open the case again.",
-        )
+        raise RefusedError(409, _OTHER_CASEBOOK)
     try:
         return actions.apply(visit, name)
     except (InputError, NotFoundError) as error:
@@ -53,13 +53,13 @@ def post_action(visit: Visit) -> Response:
         )
 
 
-def _interrupted_action(visit: Visit) -> dict[str, Any]:
-    """The template variables that fill in again a form that was sent while signed out."""
-    name = visit.params.get("retry")
-    if name not in actions.ACTIONS or not visit.is_same_casebook():
-        return {"typed": {}}
+def resume_action(visit: Visit) -> Response:
+    """After signing in again: the case's page, with the form that had been sent filled in as it was."""
+    if not visit.is_same_casebook():
+        raise RefusedError(409, _OTHER_CASEBOOK)
     error = "Nothing was changed, because you had been signed out. Check the case, and then try again."
-    return {"error": error, "failed": name, "typed": forms.filled_fields(visit.params, "typed.")}
+    typed = forms.filled_fields(visit.form, login.TYPED_PREFIX)
+    return case_page(visit, error=error, failed=visit.params.get("retry"), typed=typed)
 
 
 def _fixes(case: Case) -> dict[int, int | None]:

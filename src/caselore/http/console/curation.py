@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from caselore import Casebook, Entry, Signal
+from caselore import Casebook, Entry, Signal, admin
 from caselore.cases.interchange import ACTIVE
 from caselore.http.console import background
-from caselore.http.console.actions import KEPT_PREFIX, action_context
+from caselore.http.console.actions import action_context
 from caselore.http.console.case_list import current_entries
-from caselore.http.console.pages import PAGE_SIZE, Visit, digest
+from caselore.http.console.pages import PAGE_SIZE, Visit
+from caselore.revise.signals import MIN_DAYS, STALE_DAYS
 
 _KEPT = "KEPT"
 
@@ -26,7 +27,7 @@ class _SignalKind(NamedTuple):
 _SIGNAL_KINDS = {
     "HIGH_RETRIEVAL_LOW_QUALITY": _SignalKind("Misleading", "Most feedback says that these did not help."),
     "NEAR_DUPLICATE": _SignalKind("Near duplicates", "Each nearly repeats an older case, which can supersede it."),
-    "STALE": _SignalKind("Stale", "No query has found these for 90 days. They may be out of date."),
+    "STALE": _SignalKind("Stale", f"No query has found these for {STALE_DAYS} days. They may be out of date."),
     "NEVER_CITED": _SignalKind("Never cited", "Queries often find these, and nobody uses them."),
     "NEVER_RETRIEVED": _SignalKind(
         "Never found",
@@ -38,10 +39,10 @@ _SIGNAL_KINDS = {
 
 
 class _QueueItem(NamedTuple):
-    """A signal with its name, its case and, for a near duplicate, the case that it repeats."""
+    """A signal with its id, its case and, for a near duplicate, the case that it repeats."""
 
     signal: Signal
-    name: str
+    signal_id: str
     entry: Entry
     original: Entry | None
 
@@ -49,8 +50,12 @@ class _QueueItem(NamedTuple):
 def queue_page(visit: Visit) -> Response:
     """The casebook's curation signals, one kind at a time."""
     book, start = visit.book, visit.offset()
-    report = background.compute(book, ("signals",), lambda: {_name(signal): signal for signal in book.signals()})
-    by_kind = _open_signals(book, report.value)
+    report = background.compute(visit, ("signals",), lambda: admin.survey_signals(book))
+    # Even a survey that was kept follows what anyone has since retired, superseded or kept.
+    still_open, kept = admin.split_survey(book, report.value)
+    by_kind: dict[str, list[tuple[str, Signal]]] = defaultdict(list, {_KEPT: list(kept.items())} if kept else {})
+    for signal_id, signal in still_open.items():
+        by_kind[signal.kind].append((signal_id, signal))
     counts = {kind: len(by_kind[kind]) for kind in _SIGNAL_KINDS if kind in by_kind}
     first_kind = next((name for name in counts if name != _KEPT), "")
     kind = visit.params.get("kind") or first_kind
@@ -66,32 +71,16 @@ def queue_page(visit: Visit) -> Response:
         kinds=_SIGNAL_KINDS,
         counts=counts,
         kind=kind,
+        min_days=MIN_DAYS,
         items=list(_with_cases(book, islice(signals, start, start + PAGE_SIZE))),
         **visit.page_links(start, has_more=len(signals) > start + PAGE_SIZE),
         **action_context(visit, visit.current_url(kind=kind)),
     )
 
 
-def _name(signal: Signal) -> str:
-    """Stands for a case and the reason to look at it. It is a hash, so that the id of an erased case is not kept."""
-    return digest(signal.case_id, signal.kind, signal.evidence.get("of"), signal.evidence.get("low_ratings"))
-
-
-def _open_signals(book: Casebook, signals: dict[str, Signal]) -> dict[str, list[Signal]]:
-    """The signals by kind, with those that were kept apart, and without those whose case was hidden meanwhile."""
-    kept = {key.removeprefix(KEPT_PREFIX) for key in book.state if key.startswith(KEPT_PREFIX)}
-    changed = background.changed_cases(book) & {signal.case_id for signal in signals.values()}
-    hidden = changed - {entry.case.id for entry in current_entries(book, changed) if entry.status == ACTIVE}
-    by_kind = defaultdict(list)
-    for name, signal in signals.items():
-        if signal.case_id not in hidden:
-            by_kind[_KEPT if name in kept else signal.kind].append(signal)
-    return dict(by_kind)
-
-
-def _with_cases(book: Casebook, signals: Iterable[Signal]) -> Iterator[_QueueItem]:
-    for signal in signals:
+def _with_cases(book: Casebook, signals: Iterable[tuple[str, Signal]]) -> Iterator[_QueueItem]:
+    for signal_id, signal in signals:
         for entry in current_entries(book, [signal.case_id]):
             if entry.status == ACTIVE:
                 originals = current_entries(book, [signal.evidence["of"]] if "of" in signal.evidence else [])
-                yield _QueueItem(signal, _name(signal), entry, next(originals, None))
+                yield _QueueItem(signal, signal_id, entry, next(originals, None))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
 from typing import Any, NamedTuple
@@ -73,7 +73,9 @@ def filter_fields(book: Casebook) -> list[tuple[str, str]]:
     """What a casebook can be filtered by, as the value and label of each option."""
     features = [name for name, feature in book.schema.features.items() if feature.traits.filterable]
     commonest_keys = list(book.values("case.meta"))[:MAX_CHOICES]
-    meta = [f"meta.{key}" for key in sorted(commonest_keys) if key not in NOTE_KEYS]
+    # A note's front matter is kept in its meta, and so repeats the features that were drawn from it.
+    repeated = features if NOTE_KEYS[0] in commonest_keys else ()
+    meta = [f"meta.{key}" for key in sorted(commonest_keys) if key not in (*NOTE_KEYS, *repeated)]
     return [(name, name) for name in dict.fromkeys([*features, *meta, "created_at", *TRACK_RECORD])]
 
 
@@ -193,6 +195,14 @@ def parse_integer(text: str, label: str, low: int, high: int) -> int:
     """A whole number from `low` to `high`. Errors call it `label`."""
     is_number = text.isascii() and text.isdigit() and len(text) < 20
     return validation.integer(int(text) if is_number else text, label, low, high)
+
+
+def choice(params: Form, param: str, known: Collection[str], noun: str, default: str = "") -> str:
+    """The name that an address chose from a list. If it is not `known`, the error calls it a `noun`."""
+    name = params.get(param) or default
+    if name and name not in known:
+        raise InputError(f"There is no {noun} {quote(name)}. {did_you_mean(name, known)}")
+    return name
 
 
 def filled_fields(form: Form, prefix: str = "") -> dict[str, str]:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from caselore import Casebook, Feature, InputError, Schema
-from caselore.cases.errors import did_you_mean, quote
+from caselore import Casebook, Feature, Schema
 from caselore.cases.format import format_value
 from caselore.cases.parser import members
-from caselore.http.console import background
+from caselore.http.console import background, forms
 from caselore.http.console.forms import Filter
 from caselore.http.console.pages import PAGE_SIZE, Visit
 
@@ -73,14 +72,9 @@ class Grid(NamedTuple):
 def agents_page(visit: Visit) -> Response:
     book = visit.book
     groupable = _groupable_features(book.schema)
-    by, result = visit.params.get("by") or next(iter(groupable), ""), visit.params.get("result", "")
-    for name, known, what in ((by, groupable, "category, set or number"), (result, list(book.results), "result")):
-        if name and name not in known:
-            raise InputError(f"There is no {what} {quote(name)}. {did_you_mean(name, known)}")
-    report, start = (
-        background.compute(book, ("grid", by, result), lambda: _build_grid(book, by, result)),
-        visit.offset(),
-    )
+    by = forms.choice(visit.params, "by", groupable, "category, set or number", next(iter(groupable), ""))
+    result, start = forms.choice(visit.params, "result", book.results, "result"), visit.offset()
+    report = background.compute(visit, ("grid", by, result), lambda: _build_grid(book, by, result))
     rows, overall = report.value
     shown_rows = [*rows[start : start + PAGE_SIZE], overall]
     return visit.render(

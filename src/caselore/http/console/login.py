@@ -10,8 +10,10 @@ from caselore.http.console.forms import Form
 from caselore.http.console.pages import ROOT, Visit, page_url, redirect, render, safe_return_url
 from caselore.http.errors import UnauthorizedError
 
-# Proxies refuse a longer address, so a form with more in it is not carried through signing in.
-_MAX_URL_CHARS = 7000
+# The page that fills in again a form that was sent while signed out.
+RESUME = "resume"
+# How the names of that form's fields start while the sign-in form carries them. They are never put in an address.
+TYPED_PREFIX = "typed."
 
 
 def require_sign_in(page: Callable[[Visit], Response]) -> Callable[[Request, Form], Response]:
@@ -23,19 +25,25 @@ def require_sign_in(page: Callable[[Visit], Response]) -> Callable[[Request, For
         except UnauthorizedError:
             if request.method != "POST":
                 return redirect(page_url("sign-in", back=f"{request.url.path}?{request.url.query}"))
-            return redirect(_sign_in_and_retry(request, form))
+            return _sign_in_and_resume(request, form)
         return page(visit)
 
     return handler
 
 
-def _sign_in_and_retry(request: Request, form: Form) -> str:
-    """Where to sign in, so as to come back to a case's page with a form filled in as it was sent."""
-    case = {name: request.query_params.get(name) for name in ("book", "id", "mark", "back")}
-    case["retry"] = request.url.path.rpartition("/")[2]
-    typed = {f"typed.{name}": text for name, text in form.items()}
-    url = page_url("sign-in", back=page_url("case", **case, **typed))
-    return url if len(url) <= _MAX_URL_CHARS else page_url("sign-in", back=page_url("case", **case))
+def _sign_in_and_resume(request: Request, form: Form) -> Response:
+    """The sign-in form, carrying a form that has just been refused, and leading back to its case."""
+    params = {name: request.query_params.get(name) for name in ("book", "id", "casebook", "back", "retry")}
+    if (action := request.url.path.rpartition("/")[2]) == RESUME:
+        typed = _carried_fields(form)
+    else:
+        params["retry"], typed = action, {TYPED_PREFIX + name: text for name, text in form.items()}
+    refusal = "You have been signed out, so nothing was changed. Sign in to go back to the case, with what you typed."
+    return render("signin", 401, back=page_url(RESUME, **params), carried=typed, refusal=refusal)
+
+
+def _carried_fields(form: Form) -> dict[str, str]:
+    return {name: text for name, text in form.items() if name.startswith(TYPED_PREFIX)}
 
 
 def sign_in_page(request: Request, _: Form) -> Response:
@@ -50,12 +58,13 @@ def sign_in_page(request: Request, _: Form) -> Response:
 
 def sign_in(request: Request, form: Form) -> Response:
     """Check the posted token, and keep it in a cookie that scripts and other sites cannot use."""
-    token = form.get("token", "").strip()
+    token, back = form.get("token", "").strip(), _return_url(request)
     try:
         access.authorize_token(request, token)
     except UnauthorizedError as error:
-        return render("signin", 401, back=_return_url(request), refusal=str(error))
-    response = redirect(_return_url(request))
+        return render("signin", 401, back=back, carried=_carried_fields(form), refusal=str(error))
+    # With 307 the browser posts the same fields again, to the page that fills them in.
+    response = redirect(back, 307 if back.startswith(f"{ROOT}/{RESUME}?") else 303)
     # Behind a proxy that ends TLS, only the browser's Origin may say so.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     response.set_cookie(access.COOKIE, token, path=ROOT, secure=secure, httponly=True, samesite="strict")

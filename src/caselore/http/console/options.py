@@ -1,9 +1,10 @@
 """The options of the query form: how each is typed, and which argument of which answer it sets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from caselore import Number, Routing
+from caselore import Number, Retrieval, Routing
+from caselore.admin import DecisionDetails
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, quote
 from caselore.cases.parser import Parser, parse_value
@@ -14,6 +15,24 @@ from caselore.reuse.route.decision import MAX_TRIES
 MAX_MATCHES = 50
 # Reads what was typed in the field with this label.
 _Reader = Callable[[str, str, Parser], Any]
+
+
+class Kind(NamedTuple):
+    """A kind of answer: what pages call it, and the job that `evaluate` scores it as, if it can."""
+
+    title: str
+    job: str | None = None
+
+
+# By their names in the retrieval log.
+KINDS = {
+    "retrieval": Kind("Retrieval"),
+    "calibration": Kind("Estimate", "calibrate"),
+    "routing": Kind("Routing", "route"),
+    "suggestion": Kind("Suggestion", "suggest"),
+    "plan": Kind("Plan", "adapt"),
+    "questions": Kind("Questions"),
+}
 
 
 def _integer(high: int) -> _Reader:
@@ -37,10 +56,15 @@ def _choice(**values: Any) -> _Reader:
 
 
 _ranking = _choice(similarity="similarity", usefulness="usefulness")
+_yes_or_no = _choice(yes=True, no=False)
 
 
 def _name(text: str, label: str, _: Parser) -> str:
     return forms.parse_name(text, label)
+
+
+def _names(text: str, label: str, _: Parser) -> list[str]:
+    return forms.parse_names(text, label)
 
 
 def _agent(text: str, label: str, parser: Parser) -> str:
@@ -70,18 +94,21 @@ OPTIONS = (
     Option("k", "Matches", f"1 to {MAX_MATCHES}", "retrieval", "k", _integer(MAX_MATCHES)),
     Option("min_similarity", "Least similarity", "0 to 1", "retrieval", "min_similarity", _share),
     Option("rank", "Rank by", "similarity or usefulness", "retrieval", "rank", _ranking),
-    Option("all_text", "Match any text", "yes or no", "retrieval", "all_text", _choice(yes=True, no=False)),
+    Option("all_text", "Match any text", "yes or no", "retrieval", "all_text", _yes_or_no),
     Option("agent", "Agent", "to estimate for", "calibration", "agent", _agent),
     Option("neighbours", "Neighbours", "to estimate from", "calibration", "k", _integer(limits.K)),
     Option("coverage", "Coverage", "of intervals, such as 0.9", "calibration", "coverage", _share),
     Option("feature", "Suggest a value of", "a category; else the solution", "suggestion", "feature", _name),
     Option("precision", "Precision", "to suggest at, such as 0.95", "suggestion", "precision", _share),
+    Option("questions", "Questions", "how many to ask", "questions", "k", _integer(limits.K)),
+    Option("skip", "Do not ask about", "features, with commas", "questions", "skip", _names),
     Option("steps", "Steps done", "actions, with commas", "plan", "done", _actions),
     Option("without", "Plan without", "actions, with commas", "plan", "without", _actions),
     Option("agents", "Plan for", "agents, with commas", "plan", "agents", _agents),
     Option("candidates", "Candidates", "agents, with commas", "routing", "candidates", _agents),
     Option("tries", "Tries", "agents in turn", "routing", "tries", _integer(MAX_TRIES)),
     Option("tried", "Already failed", "agents, with commas", "routing", "tried", _agents),
+    Option("explore", "Explore", "yes or no", "routing", "explore", _yes_or_no),
 )
 
 
@@ -94,19 +121,25 @@ def parse(form: Form, parser: Parser) -> dict[str, dict[str, Any]]:
             arguments[option.kind][option.argument] = value
     if costs := forms.parse_costs(fields):
         arguments["routing"]["costs"] = costs
+    # Questions are asked in order to be surer of the suggestion.
+    arguments["questions"]["feature"] = arguments["suggestion"].get("feature")
     return arguments
 
 
-def routing_arguments(routing: Routing) -> dict[str, Any]:
+def logged_fields(decision: Retrieval | Routing, details: DecisionDetails) -> dict[Option, str]:
+    """What to type in order to give the options that a decision was asked with."""
+    arguments = _routing_arguments(decision) if isinstance(decision, Routing) else details.options
+    chosen = [option for option in OPTIONS if option.kind == details.kind]
+    if details.kind == "questions":
+        chosen += [option for option in OPTIONS if option.field == "feature"]
+    return {option: _format(arguments[option.argument]) for option in chosen if option.argument in arguments}
+
+
+def _routing_arguments(routing: Routing) -> dict[str, Any]:
     """The arguments of `route` that were not left at their defaults."""
-    arguments = {"candidates": routing.candidates, "tries": routing.tries > 1 and routing.tries, "tried": routing.tried}
+    arguments = {"candidates": routing.candidates, "tries": routing.tries > 1 and routing.tries}
+    arguments |= {"tried": routing.tried, "explore": routing.explore}
     return {name: value for name, value in arguments.items() if value}
-
-
-def to_fields(kind: str, arguments: Mapping[str, Any]) -> dict[Option, str]:
-    """What to type in order to give these arguments to an answer of this kind."""
-    chosen = (option for option in OPTIONS if option.kind == kind and option.argument in arguments)
-    return {option: _format(arguments[option.argument]) for option in chosen}
 
 
 def _format(value: Any) -> str:

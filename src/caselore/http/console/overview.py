@@ -10,18 +10,18 @@ from starlette.responses import Response
 
 from caselore import Casebook, Evaluation, InputError, Lesson
 from caselore.cases import failures
-from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.records import solution_outcomes
 from caselore.http.console import background, forms
 from caselore.http.console.charts import Period
 from caselore.http.console.forms import Filter
+from caselore.http.console.options import KINDS
 from caselore.http.console.pages import Visit
 
 _MAX_LESSONS = 8
 # The shortest unit of time is used in which the history has at most this many periods.
 _MAX_PERIODS = 30
-_JOB_TITLES = {"calibrate": "Estimates", "route": "Routing", "suggest": "Suggestions", "adapt": "Plans"}
+_JOB_TITLES = {kind.job: kind.title for kind in KINDS.values() if kind.job}
 
 
 class _Unit(NamedTuple):
@@ -50,17 +50,14 @@ class _History(NamedTuple):
 
 
 def overview_page(visit: Visit) -> Response:
-    book, job = visit.book, visit.params.get("job", "")
-    result = visit.params.get("result") or next(iter(book.results), "")
-    for name, known, what in ((job, _JOB_TITLES, "job"), (result, book.results, "result")):
-        if name and name not in known:
-            raise InputError(f"There is no {what} {quote(name)}. {did_you_mean(name, known)}")
-    report = background.compute(book, ("history", result), lambda: (_history(book, result), book.savings()))
+    book, job = visit.book, forms.choice(visit.params, "job", _JOB_TITLES, "job")
+    result = forms.choice(visit.params, "result", book.results, "result", next(iter(book.results), ""))
+    report = background.compute(visit, ("history", result), lambda: (_history(book, result), book.savings()))
     history, savings = report.value
     try:
         # An evaluation takes seconds even on a small casebook, so the rest of the page does not wait for it.
         key = ("evaluation", job, result)
-        verdict = background.compute(book, key, lambda: _evaluate(book, job, result), always=True)
+        verdict = background.compute(visit, key, lambda: _evaluate(book, job, result), slow=True)
     except background.PendingError:
         verdict = None
     response = visit.render(
@@ -104,18 +101,19 @@ def _periods(observations: list[tuple[date, float]], unit: _Unit) -> Iterator[Pe
         yield Period(start, fmean(values[start]), len(values[start]), forms.filter_params(filters))
 
 
-def _evaluate(book: Casebook, job: str, result: str) -> Evaluation | str:
-    """The evaluation of `job`, or with none of the first that the history allows. Failing that, the reason."""
-    reasons = []
+def _evaluate(book: Casebook, job: str, result: str) -> Evaluation | dict[str, str]:
+    """The evaluation of `job`, or with none of the first that the history allows. Failing that, why not, by job."""
+    reasons = {}
     for name in [job] if job else _JOB_TITLES:
         if name == "calibrate" and not result:
-            reasons.append("No outcome has a result, such as a cost, to estimate.")
+            reasons[name] = "No outcome has a result, such as a cost, to estimate."
             continue
         try:
             return book.evaluate(name, result if name == "calibrate" else None)
         except InputError as error:
-            reasons.append(forms.explain(error))
-    return reasons[0] if job else "There is too little history to judge by. It takes 20 cases with outcomes or plans."
+            # The page names the job beside its reason, in the console's word for it.
+            reasons[name] = forms.explain(error).replace(f'Evaluating "{name}"', "This")
+    return reasons
 
 
 def _search_words(lesson: Lesson) -> str:

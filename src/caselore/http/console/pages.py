@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 import shlex
 from collections.abc import Callable
@@ -10,10 +11,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from caselore import Casebook, InputError, NotFoundError, admin
+from caselore import Casebook, InputError, NotFoundError, Stat, admin
 from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.failures import command_of, headline
 from caselore.cases.format import abbreviate, format_number, format_value, pluralize, round_to_interval
@@ -21,9 +23,13 @@ from caselore.cases.records import PASS_MARK
 from caselore.http import access, errors
 from caselore.http.console import charts, forms, notes
 from caselore.http.console.forms import Form
+from caselore.http.dispatch import Scheduler
+from caselore.reuse.route.decision import COVERAGE as ROUTING_COVERAGE
 
 ROOT = "/console"
 PAGE_SIZE = 25
+# The key of the server's scheduler in a request's scope.
+SCHEDULER = "caselore.scheduler"
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
@@ -36,16 +42,26 @@ HEADERS = {
 }
 
 # What an address says of the last action, and not of the page.
-_ONE_TIME_PARAMS = ("done", "retry", "typed", "refresh")
+_ONE_TIME_PARAMS = ("done", "retry", "refresh")
 _ERROR_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Unavailable"}
 _NO_VALUE = "–"
+_AFTER_SEPARATOR = re.compile(r"(?<=[/_.])(?=\w)")
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     if share is None:
         return _NO_VALUE
     text = f"{share:.0%}"
     return "<1%" if share > 0 and text == "0%" else text
+
+
+def format_estimate(stat: Stat) -> str:
+    return format_number(round_to_interval(stat.estimate, stat.low, stat.high))
+
+
+def _breakable(name: str) -> Markup:
+    """A name such as "django/django" that may wrap at its separators, so that it need not in the middle of a word."""
+    return Markup("<wbr>").join(_AFTER_SEPARATOR.split(name))
 
 
 _FILTERS: dict[str, Callable[..., Any]] = {
@@ -53,10 +69,11 @@ _FILTERS: dict[str, Callable[..., Any]] = {
     "abbreviate": abbreviate,
     "number": lambda number: format_number(number) or _NO_VALUE,
     "pluralize": pluralize,
-    "percent": _percent,
+    "percent": percent,
     "score": "{:.2f}".format,
     "pretty_json": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
-    "estimate": lambda stat: format_number(round_to_interval(stat.estimate, stat.low, stat.high)),
+    "estimate": format_estimate,
+    "breakable": _breakable,
     "title_text": notes.title,
     "visible_features": notes.visible_features,
     "command": lambda step: command_of({"params": step.params}),
@@ -70,6 +87,7 @@ _templates.filters |= _FILTERS
 _templates.globals |= {
     "root": ROOT,
     "pass_mark": PASS_MARK,
+    "routing_coverage": ROUTING_COVERAGE,
     "operators": forms.OPERATORS,
     "filter_params": forms.filter_params,
     "nice_scale": charts.nice_scale,
@@ -89,6 +107,7 @@ class Visit:
         access: What its token allows.
         lore: The casebooks of the token's tenant.
         may_write: Whether the token allows changes.
+        scheduler: Shares the server's threads among tenants.
 
     Raises:
         UnauthorizedError: The server needs a token, and the request has no valid one.
@@ -101,6 +120,7 @@ class Visit:
         self.access = access.authorize(request, cookie=True)
         self.lore = self.access.lore
         self.may_write = self.access.may_write
+        self.scheduler: Scheduler = request.scope[SCHEDULER]
         self._book: Casebook | None = None
 
     @property
@@ -114,13 +134,13 @@ class Visit:
         return self._book
 
     @cached_property
-    def book_mark(self) -> str:
+    def casebook_id(self) -> str:
         """Stands for the casebook itself, since one of another tenant may have the same name. Forms carry it."""
         return digest(self.lore.tenant, admin.uid(self.book))
 
     def is_same_casebook(self) -> bool:
         """Whether the casebook is the one that the form or link was made for."""
-        return self.params.get("mark") in (None, self.book_mark)
+        return self.params.get("casebook") in (None, self.casebook_id)
 
     def required_param(self, name: str) -> str:
         if not (value := self.params.get(name)):
@@ -179,8 +199,8 @@ def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
-def redirect(url: str) -> Response:
-    return RedirectResponse(url, 303, HEADERS)
+def redirect(url: str, code: int = 303) -> Response:
+    return RedirectResponse(url, code, HEADERS)
 
 
 def page_url(page: str, /, **params: Any) -> str:

@@ -1,18 +1,32 @@
-"""The console's addresses, and the form parsing and error pages that all its requests share."""
+"""The console's addresses, and what all its requests share: their turn, forms, error pages and a sign of progress."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from importlib.resources import files
 
+from markupsafe import Markup
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
+from caselore.cases import limits
 from caselore.http import errors
-from caselore.http.console import actions, background, case_list, case_page, curation, grid, login, overview, queries
+from caselore.http.console import (
+    actions,
+    background,
+    case_list,
+    case_page,
+    curation,
+    decisions,
+    grid,
+    login,
+    overview,
+    queries,
+)
 from caselore.http.console.forms import Form
-from caselore.http.console.pages import HEADERS, ROOT, Visit, error_context, redirect, render
+from caselore.http.console.pages import HEADERS, ROOT, SCHEDULER, Visit, error_context, redirect, render
+from caselore.http.dispatch import Scheduler
 
 Handler = Callable[[Request, Form], Response]
 Page = Callable[[Visit], Response]
@@ -24,39 +38,83 @@ _PAGES: dict[str, Page] = {
     "/case": case_page.case_page,
     "/queue": curation.queue_page,
     "/query": queries.query_page,
-    "/decisions": queries.decisions_page,
-    "/decision": queries.decision_page,
+    "/decisions": decisions.decisions_page,
+    "/decision": decisions.decision_page,
     "/agents": grid.agents_page,
 }
+# The pages that may have to wait for an index: the title of each, and the heading of its notice.
+_PROGRESS_NOTICES = {
+    f"{ROOT}/query": ("Try a query", "Working on your query"),
+    f"{ROOT}/cases": ("Cases", "Finding the cases"),
+    f"{ROOT}/overview": ("Overview", "Preparing the overview"),
+}
+# How long such a page may take before it says that it is under way.
+_PATIENCE_SECONDS = 1.0
 _STATIC_FILES = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
-_MAX_FORM_FIELDS = 100
+# The outcome form has a field for each result, and a few others.
+_MAX_FORM_FIELDS = limits.FEATURES + 20
+# The event loop keeps only weak references to its tasks.
+_pages_under_way: set[asyncio.Task[Response]] = set()
 
 
-def mount(app: Starlette) -> None:
-    """Serve the console under /console, and redirect / there."""
-    app.router.routes += [
-        *(_route("GET", path, lambda *_: redirect(ROOT)) for path in ("/", f"{ROOT}/")),
-        *(_route("GET", f"{ROOT}/static/{name}", _static_file(name)) for name in _STATIC_FILES),
-        _route("GET", f"{ROOT}/sign-in", login.sign_in_page),
-        _route("POST", f"{ROOT}/sign-in", login.sign_in),
-        _route("POST", f"{ROOT}/sign-out", login.sign_out),
-        *(_route("GET", ROOT + path, _signed_in(page)) for path, page in _PAGES.items()),
-        *(_route("POST", f"{ROOT}/{action}", _signed_in(case_page.post_action)) for action in actions.ACTIONS),
-        _route("GET", ROOT + "/{unknown:path}", _signed_in(_not_found_page)),
+def mount(app: Starlette, scheduler: Scheduler) -> None:
+    """Serve the console under /console, and redirect / there. Its work takes turns with the rest of the server's."""
+    handlers: list[tuple[str, str, Handler]] = [
+        *(("GET", path, lambda *_: redirect(ROOT)) for path in ("/", f"{ROOT}/")),
+        ("GET", f"{ROOT}/sign-in", login.sign_in_page),
+        ("POST", f"{ROOT}/sign-in", login.sign_in),
+        ("POST", f"{ROOT}/sign-out", login.sign_out),
+        *(("GET", ROOT + path, _signed_in(page)) for path, page in _PAGES.items()),
+        *(("POST", f"{ROOT}/{action}", _signed_in(case_page.post_action)) for action in actions.ACTIONS),
+        *((method, f"{ROOT}/{login.RESUME}", _signed_in(case_page.resume_action)) for method in ("POST", "GET")),
+        ("GET", ROOT + "/{unknown:path}", _signed_in(_not_found_page)),
     ]
+    app.router.routes += [*map(_static_route, _STATIC_FILES), *(_route(scheduler, *handler) for handler in handlers)]
 
 
-def _route(method: str, path: str, handler: Handler) -> Route:
-    """A route that reads any posted form, and runs its handler on a thread."""
+def _route(scheduler: Scheduler, method: str, path: str, handler: Handler) -> Route:
+    """A route that reads any posted form, and runs its handler on a thread when its turn comes."""
 
-    async def endpoint(request: Request) -> Response:
+    async def respond(request: Request) -> Response:
         try:
             fields = await request.form(max_files=0, max_fields=_MAX_FORM_FIELDS) if method == "POST" else {}
-            return await run_in_threadpool(handler, request, {name: str(text) for name, text in fields.items()})
+            form = {name: str(text) for name, text in fields.items()}
+            return await scheduler.in_turn(request, lambda: handler(request, form))
         except Exception as error:
             return render("notice", **error_context(error))
 
+    async def endpoint(request: Request) -> Response:
+        request.scope[SCHEDULER] = scheduler
+        # Only a browser shows a notice. Any other client waits, and so gets the status of the page itself.
+        if path not in _PROGRESS_NOTICES or "text/html" not in request.headers.get("accept", ""):
+            return await respond(request)
+        # A task of its own, which keeps its turn until its thread is free even if the browser has left.
+        page = asyncio.create_task(respond(request))
+        _pages_under_way.add(page)
+        page.add_done_callback(_pages_under_way.discard)
+        await asyncio.wait([page], timeout=_PATIENCE_SECONDS)
+        return page.result() if page.done() else _notice_then(page, *_PROGRESS_NOTICES[path])
+
     return Route(path, endpoint, methods=[method], include_in_schema=False)
+
+
+def _notice_then(page: asyncio.Task[Response], title: str, heading: str) -> Response:
+    """A response that starts with a notice at once, and goes on with the page's body when that is ready."""
+
+    async def parts() -> AsyncIterator[bytes]:
+        yield bytes(render("progress", title=title, heading=heading).body)
+        late = await asyncio.shield(page)
+        # It is too late for headers, so those that a browser must act on go in the page.
+        if (
+            refresh := f"0; url={late.headers['location']}"
+            if "location" in late.headers
+            else late.headers.get("refresh")
+        ):
+            yield Markup('<meta http-equiv="refresh" content="{}">').format(refresh).encode()
+        yield bytes(late.body).partition(b"<body>")[2]
+
+    # The last header asks a proxy not to hold the notice back.
+    return StreamingResponse(parts(), media_type="text/html", headers=HEADERS | {"X-Accel-Buffering": "no"})
 
 
 def _signed_in(page: Page) -> Handler:
@@ -81,7 +139,12 @@ def _not_found_page(_: Visit) -> Response:
     raise errors.RefusedError(404, "The console has no page at this address.")
 
 
-def _static_file(name: str) -> Handler:
+def _static_route(name: str) -> Route:
+    """A file takes no turn, so that a notice is drawn while its tenant's turns are all taken."""
     body = (files(__package__) / "static" / name).read_bytes()
     headers = HEADERS | {"Cache-Control": "max-age=300"}
-    return lambda *_: Response(body, headers=headers, media_type=_STATIC_FILES[name])
+
+    async def endpoint(_: Request) -> Response:
+        return Response(body, headers=headers, media_type=_STATIC_FILES[name])
+
+    return Route(f"{ROOT}/static/{name}", endpoint, methods=["GET"], include_in_schema=False)

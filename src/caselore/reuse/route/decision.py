@@ -25,8 +25,8 @@ from caselore.reuse.route.policy import Policy, Prospects, round_figure, round_f
 
 # As many precedents as a person will read, for the routing and for each option.
 _MAX_PRECEDENTS = 5
-# The normal quantile for a two-sided 80% interval.
-_Z_80 = 1.2816
+# How often an option's interval should hold the truth, and the normal quantile for that.
+COVERAGE, _Z_80 = 0.8, 1.2816
 # With less support, a rate on similar cases would be that of barely related ones.
 _MIN_SUPPORT_FOR_RATE = 0.05
 # How many outcomes on such cases that agent's record on other work is then worth.
