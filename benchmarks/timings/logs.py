@@ -21,7 +21,7 @@ _LENGTHENING = (
     f.until, b.seq, f.value, f.body, b.lines + :lines + n, 0, 1, NULL, NULL
     FROM counting, books b CROSS JOIN feedback f
     WHERE f.book = b.book AND f.slot = 0 AND f.key = CASE n % 3 WHEN 0 THEN 'no' ELSE 'yes' END""",
-    """INSERT INTO retrievals SELECT book, printf('%021x', n), kind, at, origin, problem, query, answer
+    """INSERT INTO retrievals SELECT book, printf('%021x', n), kind, at, query, answer
     FROM counting, (SELECT * FROM retrievals LIMIT 1)""",
 )
 

@@ -19,7 +19,8 @@ from caselore.cases.results import Entry, Match, Retrieval
 from caselore.cases.schema import Schema
 from caselore.retain import cases, erasure, logs, lookup, retrieval_log
 from caselore.retain.books import Book, State
-from caselore.retain.retrieval_log import Decision, LogBuffer
+from caselore.retain.log_buffer import LogBuffer
+from caselore.retain.retrieval_log import Decision
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retrieve import embeddings, usefulness
 from caselore.retrieve.arrays import Array

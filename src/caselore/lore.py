@@ -16,7 +16,7 @@ from caselore.cases.errors import InputError, NotFoundError, StoreError, did_you
 from caselore.cases.schema import Schema
 from caselore.retain import books, cases, postgres_url
 from caselore.retain.books import Book
-from caselore.retain.retrieval_log import LogBuffer
+from caselore.retain.log_buffer import LogBuffer
 from caselore.retain.sqlite import SQLiteStore
 from caselore.retain.store import Store
 from caselore.retrieve import index_file

@@ -67,6 +67,19 @@ def repairs(lore):
     return {"dropped": dropped, "decisions": [*decisions, attempt.routing.id], "before": before}
 
 
+def crowded(lore):
+    """A routing that is large enough to be stored in two rows, and feedback that refers to its source's problem."""
+    chance, book = random.Random(1), lore.casebook("crowded")
+    agents = [f"agent-{chance.getrandbits(64):x}" for _ in range(60)]
+    problem = "The boiler loses pressure overnight, and the radiators on the top floor stay cold all morning. " * 2
+    for name in ("first", "second"):
+        outcomes = [{"agent": a, "success": chance.random(), "results": {"cost": chance.random()}} for a in agents]
+        book.retain({"id": name, "problem": f"{problem}The {name} visit."}, outcomes)
+    book.record_feedback("first", True, context=book.get("second").case.problem, source="second", key="rated")
+    routing = book.route("The first boiler", costs={"cost": 0.1})
+    return book.explain(routing.id).to_dict()
+
+
 def tuned(lore):
     chance = random.Random(1)
     book = lore.casebook("tuned", Schema({"size": Number(scale=2), "noise": Category(weight=5)}))
@@ -109,6 +122,7 @@ def holdings(lore, before):
 def make(folder):
     with caselore.open(folder / "lore.db") as lore, caselore.open(folder / "lore.db", tenant="acme") as other:
         facts = repairs(lore)
+        facts["large routing"] = crowded(lore)
         tuned(lore)
         applications(lore, folder / "notes")
         lore.casebook("meanings", Schema({}, problem=Text(embedder=embedder))).retain_many(

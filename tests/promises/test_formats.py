@@ -55,6 +55,8 @@ def assert_whole(location, folder, facts):
         assert_kept(facts["holdings"]["default"], sample.holdings(lore, facts["before"]))
         jobs = lore.casebook("jobs")
         assert_kept(facts["decisions"], {id: jobs.explain(id).to_dict() for id in facts["decisions"]})
+        if large := facts.get("large routing"):
+            assert_kept(large, lore.casebook("crowded").explain(large["id"]).to_dict())
         with pytest.raises(NotFoundError, match="compact dropped"):
             jobs.explain(facts["dropped"])
         sink = jobs.get("sink").case

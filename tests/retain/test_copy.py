@@ -28,6 +28,7 @@ def source():
         book.record_feedback("j1", True, retrieval=book.retrieve("leak").id)
         book.compact(0)
         book.route("leak", candidates=["acme"])
+        book.route("leak", candidates=[f"{number**20:x}" for number in range(200, 350)])
         book.cite("j1", "acme/api#1")
         book.erase("j2")
         book.state["cursor"] = 7

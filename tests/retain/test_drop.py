@@ -63,7 +63,7 @@ def test_a_dropped_casebook_is_in_none_of_the_files(tmp_path):
 
 def test_another_process_cannot_reach_the_casebook_that_takes_its_place(lore, book, location, spawn):
     code = """
-        caselore.retain.retrieval_log._DELAY = 600
+        caselore.retain.log_buffer._DELAY = 600
         print(book.retrieve("leak").id)
         input()
         for call in (lambda: book.retain({"id": "late", "problem": "late"}), lambda: book.retrieve("leak")):

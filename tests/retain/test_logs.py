@@ -107,7 +107,7 @@ def test_feedback_takes_its_context_and_revision_from_a_retrieval_not_yet_flushe
 
 def test_feedback_may_name_a_retrieval_that_another_process_has_not_flushed(book, location, spawn):
     code = """
-        caselore.retain.retrieval_log._DELAY = 600
+        caselore.retain.log_buffer._DELAY = 600
         print(book.retrieve("dripping sink").id)
         input()
     """

@@ -11,7 +11,7 @@ from postgres_server import Pooler, Server, new_schema
 
 import caselore
 from caselore import NotFoundError, StoreError, admin
-from caselore.retain import feed, fits, retrieval_log
+from caselore.retain import feed, fits, log_buffer
 
 
 def test_schemas_that_share_a_poolers_sessions_keep_their_cases_apart(postgres):
@@ -89,7 +89,7 @@ def test_promoting_a_synchronous_standby_under_load_loses_no_acknowledged_write(
 
 
 def test_after_a_lagging_standby_is_promoted_nothing_answers_from_the_lost_writes(tmp_path, monkeypatch):
-    monkeypatch.setattr(retrieval_log, "_DELAY", 600)
+    monkeypatch.setattr(log_buffer, "_DELAY", 600)
     with Server() as primary:
         with caselore.open(primary.url()) as lore:
             lore.casebook("jobs").retain({"id": "kept", "problem": "leak"}, [{"agent": "acme", "success": False}])

@@ -10,14 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import caselore
-from caselore.retain import compression, retrieval_log
+from caselore import admin
+from caselore.retain import compression, log_buffer
 
 SECRET = "Leak at Quillfeather Lane"
 
 
 @pytest.fixture
 def unhurried(monkeypatch):
-    monkeypatch.setattr(retrieval_log, "_DELAY", 600)
+    monkeypatch.setattr(log_buffer, "_DELAY", 600)
 
 
 def stored(book, table, column):
@@ -53,6 +54,59 @@ def test_a_routing_among_many_agents_is_small_and_is_explained_exactly(memory):
     assert len(stored(book, "retrievals", "answer")[0]) < 3000
 
 
+def among_sixty(book, tried_each):
+    """Fill a casebook with cases that so many of 60 agents have tried."""
+    chance = random.Random(1)
+    agents = [f"vendor-{number % 7}/model-{chance.getrandbits(24):x}" for number in range(60)]
+    book.retain_many(
+        {
+            "problem": " ".join(f"w{chance.randrange(40)}" for _ in range(8)),
+            "outcomes": [
+                {"agent": agent, "success": chance.random() < 0.5, "results": {"cost": chance.random()}}
+                for agent in chance.sample(agents, tried_each)
+            ],
+        }
+        for _ in range(min(400, 2400 // tried_each))
+    )
+
+
+@pytest.mark.parametrize("tried_each", [1, 8, 60])
+def test_a_routing_among_sixty_agents_takes_at_most_three_kilobytes_of_the_file(memory, tried_each):
+    book, count = memory.casebook("jobs"), 40
+    among_sixty(book, tried_each)
+
+    def file_bytes():
+        with book._book.reading() as session:
+            ((pages,),), ((size,),) = map(session.tx.execute, ("PRAGMA page_count", "PRAGMA page_size"))
+        return pages * size
+
+    book.route("w0", track=False)
+    before = file_bytes()
+    routings = [book.route(f"w{number} w{number // 2}", costs={"cost": 0.1}) for number in range(count)]
+    assert file_bytes() - before <= 3000 * count
+    assert [book.explain(routing.id) for routing in routings] == routings
+
+
+def test_a_large_routing_names_the_same_precedents_after_erasing_and_compacting(book, lore):
+    among_sixty(book, 8)
+    routing = book.route("w1 w2", costs={"cost": 0.1})
+    assert stored(book, "answer_tails", "id") == [routing.id]
+    book.erase({option.precedents[0] for option in routing.options})
+    book.compact(0)
+    assert book.explain(routing.id).options == routing.options
+    assert admin.check(lore).ok
+
+
+def test_compacting_removes_all_of_a_large_answer(book):
+    among_sixty(book, 8)
+    retrieval = book.retrieve("w1 w2 w3 w4 w5", k=170)
+    book._tracker.flush()
+    assert stored(book, "answer_tails", "id") == [retrieval.id]
+    assert book.explain(retrieval.id).matches == retrieval.matches
+    assert book.compact(0) == 1
+    assert stored(book, "answer_tails", "id") == []
+
+
 _NAMES = st.sampled_from(["a", "b", "cost"])
 _JSON = st.recursive(
     st.none() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=300),
@@ -65,9 +119,15 @@ _JSON = st.recursive(
 
 @given(_JSON)
 def test_any_answer_survives_compression(value):
-    assert (
-        compression.from_columns(compression.decompress(compression.compress(compression.to_columns(value)))) == value
-    )
+    assert compression.decompress(compression.compress(value)) == value
+    packed = compression.compress_numbers(compression.to_columns(value))
+    assert compression.from_columns(compression.decompress(packed)) == value
+
+
+@given(st.lists(st.none() | st.builds(round, st.floats(-2e6, 2e6), st.integers(0, 14)), min_size=4, max_size=8))
+def test_any_column_of_rounded_numbers_survives_packing(column):
+    records = [{"a": number} for number in column]
+    assert compression.from_columns(compression.to_columns(records)) == records
 
 
 def test_compacting_keeps_a_shared_query_until_its_last_retrieval_goes(book):

@@ -24,6 +24,7 @@ TABLES = {
     "citations": "slot, source",
     "queries": "id",
     "retrievals": "id",
+    "answer_tails": "id",
     "tallies": "slot",
     "compactions": "book",
     "state": "key",

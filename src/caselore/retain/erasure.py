@@ -1,10 +1,11 @@
 """Removing cases for good, with the logged queries about them, including those that are not logged yet."""
 
 from collections.abc import Collection
+from itertools import islice
 
 from caselore.cases import times, validation
 from caselore.cases.capture import rejection_id
-from caselore.retain import fits, logged_answers
+from caselore.retain import contexts, fits, logged_answers
 from caselore.retain.books import Session
 from caselore.retain.store import select_in
 from caselore.retain.vectors import digest
@@ -16,6 +17,7 @@ TABLES = ("cases", "history", "outcomes", "feedback", "citations", "tallies", "c
 _MARK_BITS = 16
 # How long those marks are needed. A query that waited longer to be logged is left out after any erasure.
 _MARK_LIFE = times.DAY
+_BATCH_ROWS = 500
 
 
 def erase(session: Session, ids: Collection[str]) -> None:
@@ -117,14 +119,14 @@ def _forget_contexts(session: Session, problems: set[str], gone: set[str], spare
         "SELECT f.seq, f.line, r.query, f.asked, f.body FROM feedback f "
         "LEFT JOIN retrievals r ON r.book = f.book AND r.id = f.retrieval WHERE f.book = ?"
     )
-    for seq, line, query, asked, body in session.tx.stream(sql, (session.book,)):
-        forgotten = query in gone or (asked is not None and asked.decode() in problems and query not in spared)
-        kept = (None if forgotten else asked, _without_context(body, problems))
-        if kept != (asked, body):
-            changes.append((*kept, session.book, seq, line))
+    rows = iter(session.tx.stream(sql, (session.book,)))
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        expanded = contexts.expand(session, [row[-1] for row in batch])
+        for (seq, line, query, asked, body), whole_body in zip(batch, expanded, strict=True):
+            forgotten = query in gone or (asked is not None and asked.decode() in problems and query not in spared)
+            content = validation.decode_json(whole_body)
+            # A reference to an erased case expands to no context, and so can stay.
+            kept_body = validation.encode_json(content) if content.pop("context", "") in problems else body
+            if (kept := (None if forgotten else asked, kept_body)) != (asked, body):
+                changes.append((*kept, session.book, seq, line))
     session.tx.executemany("UPDATE feedback SET asked = ?, body = ? WHERE book = ? AND seq = ? AND line = ?", changes)
-
-
-def _without_context(body: bytes, problems: set[str]) -> bytes:
-    content = validation.decode_json(body)
-    return validation.encode_json(content) if content.pop("context", "") in problems else body

@@ -9,6 +9,7 @@ from caselore.cases import validation
 from caselore.cases.filters import TRACK_RECORD, Field
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.times import FOREVER
+from caselore.retain import contexts
 from caselore.retain.books import Session
 from caselore.retain.store import Row, select_in
 
@@ -108,7 +109,13 @@ def outcomes(session: Session, after: int) -> Iterator[list[LogRow]]:
 
 
 def feedback(session: Session, after: int) -> Iterator[list[LogRow]]:
-    return _batches(LogRow, session, f"{_FEEDBACK} AND seq > ? ORDER BY seq, line", after)
+    for batch in _batches(LogRow, session, f"{_FEEDBACK} AND seq > ? ORDER BY seq, line", after):
+        yield _with_contexts(session, batch)
+
+
+def _with_contexts(session: Session, rows: list[LogRow]) -> list[LogRow]:
+    bodies = contexts.expand(session, [row.body for row in rows])
+    return [row if body is row.body else row._replace(body=body) for row, body in zip(rows, bodies, strict=True)]
 
 
 def vectors(session: Session, after: int) -> Iterator[list[VectorRow]]:
@@ -176,7 +183,8 @@ def outcomes_of(session: Session, slots: Sequence[int]) -> list[LogRow]:
 
 def feedback_of(session: Session, slots: Sequence[int]) -> list[LogRow]:
     """In the order that it was written."""
-    return sorted(starmap(LogRow, _of(session, f"{_FEEDBACK} AND slot", slots)), key=attrgetter("line"))
+    rows = sorted(starmap(LogRow, _of(session, f"{_FEEDBACK} AND slot", slots)), key=attrgetter("line"))
+    return _with_contexts(session, rows)
 
 
 def embeddings_of(session: Session, slots: Sequence[int]) -> dict[tuple[str, int], bytes]:

@@ -9,7 +9,7 @@ from caselore.cases import validation
 from caselore.cases.errors import quote
 from caselore.cases.interchange import decode_case
 from caselore.cases.times import FOREVER, from_micros
-from caselore.retain import books, compression, erasure, lookup, vectors
+from caselore.retain import answer_rows, books, compression, erasure, lookup, vectors
 from caselore.retain.books import Session
 from caselore.retain.store import Row, Store
 
@@ -36,7 +36,6 @@ _BODIES: tuple[tuple[str, str, str, Callable[[bytes], object]], ...] = (
     ("outcomes", "key", "body", _mapping),
     ("feedback", "key", "body", _mapping),
     ("queries", "id", "body", _compressed_mapping),
-    ("retrievals", "id", "answer", _compressed_mapping),
     ("changes", "id", "body", validation.decode_json),
     ("state", "key", "body", validation.decode_json),
     ("vectors", "slot", "body", vectors.decode),
@@ -91,11 +90,14 @@ def _check_bodies(session: Session) -> Iterator[str]:
     for table, name, column, read in _BODIES:
         rows = _streamed(session, f"SELECT {name}, {column} FROM {table} WHERE book = ?")
         yield from _finding(f"Rows of {table} cannot be decoded", name, (row for row in rows if _fails(read, row[1])))
+    answers = f"SELECT r.id, {answer_rows.COLUMNS} FROM retrievals r {answer_rows.JOIN} WHERE r.book = ?"
+    damaged = (row for row in _streamed(session, answers) if _fails(answer_rows.decode, *row[1:]))
+    yield from _finding("Rows of retrievals cannot be decoded", "id", damaged)
 
 
-def _fails(read: Callable[[bytes], object], body: Any) -> bool:
+def _fails(read: Callable[..., object], *columns: Any) -> bool:
     try:
-        read(body)
+        read(*columns)
     except Exception:
         # Damaged bytes can fail in any way.
         return True

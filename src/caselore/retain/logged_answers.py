@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from caselore.cases import validation
+from caselore.retain import answer_rows
 from caselore.retain.books import Session
-from caselore.retain.compression import compress, decompress
 from caselore.retain.store import select_in
 
 # The key, in a logged decision, of the answer and its notes as JSON text. Nothing else there holds a case's content.
@@ -45,11 +45,11 @@ def forget(session: Session, erased: dict[str, int], texts: set[str]) -> None:
     doomed: dict[str, dict[str, Any]] = {}
     quoting: dict[str, tuple[dict[str, Any], set[str]]] = {}
     sql = (
-        "SELECT r.id, q.id, r.answer FROM retrievals r "
+        f"SELECT r.id, q.id, {answer_rows.COLUMNS} FROM retrievals r {answer_rows.JOIN} "
         "LEFT JOIN queries q ON q.book = r.book AND q.id = r.query WHERE r.book = ?"
     )
-    for decision_id, query_id, body in session.tx.stream(sql, (session.book,)):
-        if CONTENT not in (answer := _readable(body)):
+    for decision_id, query_id, head, tail in session.tx.stream(sql, (session.book,)):
+        if CONTENT not in (answer := _readable(head, tail)):
             continue
         held = set(_texts(validation.decode_json(answer[CONTENT].encode())))
         is_cited = any(case[0] in slots for case in answer["cases"]) or not held.isdisjoint(erased)
@@ -59,8 +59,7 @@ def forget(session: Session, erased: dict[str, int], texts: set[str]) -> None:
             quoting[decision_id] = without_content(answer), found
     gone = _held_by_no_case(session, {text for _, found in quoting.values() for text in found})
     doomed |= {decision_id: answer for decision_id, (answer, found) in quoting.items() if not found.isdisjoint(gone)}
-    changes = [(compress(answer), session.book, decision_id) for decision_id, answer in doomed.items()]
-    session.tx.executemany("UPDATE retrievals SET answer = ? WHERE book = ? AND id = ?", changes)
+    answer_rows.replace(session.tx, session.book, doomed)
 
 
 def without_content(answer: dict[str, Any]) -> dict[str, Any]:
@@ -97,10 +96,10 @@ def _held_by_no_case(session: Session, texts: set[str]) -> set[str]:
     return texts
 
 
-def _readable(body: bytes) -> dict[str, Any]:
+def _readable(head: bytes, tail: bytes | None) -> dict[str, Any]:
     """A damaged entry, which `caselore check` reports, must not stop an erasure."""
     try:
-        return dict(decompress(body))
+        return answer_rows.decode(head, tail)
     except Exception:
         return {}
 

@@ -9,6 +9,7 @@ from caselore.cases.confidence import effective_window, moving_average
 from caselore.cases.errors import InputError, NotFoundError, did_you_mean, quote
 from caselore.cases.records import Citation, Feedback, Outcome, unchecked_record
 from caselore.cases.times import FOREVER, from_micros, to_micros
+from caselore.retain import contexts
 from caselore.retain.books import Session
 from caselore.retain.store import Row, first_row, insert, select_in
 
@@ -55,7 +56,11 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *,
 
     `arrived` marks a line that came inside its case's record, as from a file, rather than by a call of its own.
     """
-    if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and is_retry(new, *last):
+
+    def repeats(at: int, body: bytes) -> bool:
+        return is_retry(new, at, contexts.expand(session, [body])[0] if log is FEEDBACK else body)
+
+    if arrived and (last := _last_arrived(session, log, slot, new.key, "at, body")) and repeats(*last):
         return False
     under_key = f"FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
     old = first_row(
@@ -69,14 +74,15 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *,
         old_at, old_since, _, old_body, old_place = old
         # A correction keeps its turn in the log, so that mending a cost cannot move the confidence.
         at, place = old_at if new.at is None else new.at, old_place
-        if is_retry(new, old_at, old_body):
+        if repeats(old_at, old_body):
             if arrived:
                 _mark_arrived(session, log, slot, new.key)
             return False
         # What was believed before a correction stays visible to `as_of`, unless the correction is dated later anyway.
         since = at if at > old_since else max(at, session.now)
         _close(session, log, slot, new.key, since)
-    row = (session.book, session.lines, slot, new.key, at, since, FOREVER, session.seq, new.value, new.body, place)
+    body = contexts.shorten(session, new.body) if log is FEEDBACK else new.body
+    row = (session.book, session.lines, slot, new.key, at, since, FOREVER, session.seq, new.value, body, place)
     session.change(
         f"INSERT INTO {log.table} ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, int(arrived)
     )
@@ -119,7 +125,9 @@ def _has_context_from_retrieval(session: Session, slot: int, key: str, context: 
     """Whether the feedback under `key` got this context from its retrieval."""
     sql = "SELECT asked, body FROM feedback WHERE book = ? AND slot = ? AND key = ? AND until = ?"
     old = _last_arrived(session, FEEDBACK, slot, key, "asked, body") or first_row(session.rows(sql, slot, key, FOREVER))
-    return old is not None and old[0] == context.encode() and "context" not in validation.decode_json(old[1])
+    if old is None or old[0] != context.encode():
+        return False
+    return "context" not in validation.decode_json(contexts.expand(session, [old[1]])[0])
 
 
 def append_feedback(

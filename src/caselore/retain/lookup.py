@@ -15,7 +15,7 @@ from caselore.cases.interchange import decode_case
 from caselore.cases.records import Case, Feedback, Outcome, unchecked_record
 from caselore.cases.results import Entry
 from caselore.cases.times import FOREVER, from_micros
-from caselore.retain import books, logs, migrations
+from caselore.retain import books, contexts, logs, migrations
 from caselore.retain.books import Book, Session
 from caselore.retain.logs import FEEDBACK, OUTCOMES, Log
 from caselore.retain.store import Row, select_in
@@ -110,8 +110,9 @@ def standings(session: Session, slots: Sequence[int], when: Moment) -> list[tupl
 
 
 def feedback(session: Session, slots: Sequence[int]) -> dict[int, list[Feedback]]:
-    found = _lines(session, FEEDBACK, "key, at, body, revision, asked", slots, NOW)
-    return {slot: [_feedback(*row) for row in found.get(slot, ())] for slot in slots}
+    found = _lines(session, FEEDBACK, "body, key, at, revision, asked", slots, NOW)
+    bodies = iter(contexts.expand(session, [row[0] for slot in slots for row in found.get(slot, ())]))
+    return {slot: [_feedback(next(bodies), *row[1:]) for row in found.get(slot, ())] for slot in slots}
 
 
 def _lines(session: Session, log: Log, columns: str, slots: Sequence[int], when: Moment) -> dict[int, list[Row]]:
@@ -140,7 +141,7 @@ def _outcome(key: str, at: int, body: bytes) -> Outcome:
     )
 
 
-def _feedback(key: str, at: int, body: bytes, revision: int, asked: bytes | None) -> Feedback:
+def _feedback(body: bytes, key: str, at: int, revision: int, asked: bytes | None) -> Feedback:
     get = validation.decode_json(body).get
     context = get("context", asked.decode() if asked else None)
     return unchecked_record(

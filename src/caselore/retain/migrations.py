@@ -13,6 +13,7 @@ from itertools import islice
 
 from caselore.cases import validation
 from caselore.cases.errors import StoreError
+from caselore.retain import answer_rows
 from caselore.retain.retrieval_log import Decision, insert_decisions
 from caselore.retain.store import Transaction, insert
 
@@ -127,6 +128,7 @@ def _split_retrievals(tx: Transaction) -> None:
             for decision_id, kind, at, query, answer in batch:
                 try:
                     asked, found = (dict(validation.decode_json(body)) for body in (query, answer))
+                    answer_rows.check(found)
                     decisions.append(Decision(decision_id, kind, at, asked, found))
                 except Exception:
                     # Kept without its query, for `caselore check` to report.
@@ -141,6 +143,8 @@ _FORMAT_2: tuple[Statement, ...] = (
     # `query` is an id in `queries`. If that has no row, the query was about a case that has been erased.
     """CREATE TABLE retrievals (book BIGINT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL, at BIGINT NOT NULL,
     query TEXT NOT NULL, answer BLOB NOT NULL, PRIMARY KEY (book, id))""",
+    # The end of an answer that would otherwise take a page to itself.
+    "CREATE TABLE answer_tails (book BIGINT NOT NULL, id TEXT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (book, id))",
     # `problem` is a digest of the problem text, for erasing. `digest` is one of a long body, for storing it once.
     """CREATE TABLE queries (book BIGINT NOT NULL, id TEXT NOT NULL, origin TEXT, problem BIGINT, digest BIGINT,
     body BLOB NOT NULL, PRIMARY KEY (book, id))""",

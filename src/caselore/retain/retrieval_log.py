@@ -1,45 +1,36 @@
-"""The retrieval log: what was asked and what was answered, and the buffer that writes it.
+"""The retrieval log: what was asked and what was answered.
 
 Answers and queries are compressed, and a long query is stored once however many retrievals ask it.
 """
 
-import logging
 import os
 import re
-import threading
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from caselore.cases import validation
-from caselore.cases.errors import NotFoundError, StoreError, quote
+from caselore.cases.errors import NotFoundError, quote
 from caselore.cases.records import Feedback
 from caselore.cases.times import FOREVER, from_micros, to_iso
-from caselore.retain import erasure, forks, logged_answers, logs
-from caselore.retain.books import Book, CasebookGoneError, Session
-from caselore.retain.compression import compress, decompress, from_columns, to_columns
-from caselore.retain.store import Store, Transaction, insert, select_in
+from caselore.retain import answer_rows, erasure, logged_answers, logs
+from caselore.retain.books import Book, Session
+from caselore.retain.compression import compress, decompress
+from caselore.retain.store import Transaction, first_row, insert, select_in
 from caselore.retain.vectors import digest
 
 # Stands for a query that was about an erased case.
 _ERASED_QUERY = {"erased": True}
 # A shorter query takes less room than the index entry that would find it again.
 _SHARED_BYTES = 100
-_SELECT = """SELECT r.id, r.kind, r.at, q.body, r.answer FROM retrievals r
+_SELECT = f"""SELECT r.id, r.kind, r.at, q.body, {answer_rows.COLUMNS} FROM retrievals r {answer_rows.JOIN}
     LEFT JOIN queries q ON q.book = r.book AND q.id = r.query WHERE r.book = ?"""
 # A query about a case stays while feedback names it: that is how erasing the case finds the feedback's copy of it.
 _COMPACTABLE = """FROM retrievals WHERE book = ? AND at < ? AND kind <> 'routing' AND NOT EXISTS
     (SELECT 1 FROM feedback f, queries q WHERE f.book = retrievals.book AND f.retrieval = retrievals.id
     AND q.book = retrievals.book AND q.id = retrievals.query AND q.origin IS NOT NULL)"""
-# Seconds between a retrieval and the write that logs it, with any others of that time.
-_DELAY = 0.5
-_MOST_WAITING = 20_000
-_log = logging.getLogger("caselore")
 
 
 class Decision(NamedTuple):
@@ -68,120 +59,6 @@ def new_id(at: int) -> str:
     return f"{at // 1000:011x}{os.urandom(5).hex()}"
 
 
-class LogBuffer:
-    """Holds a casebook's retrievals for a moment, so that a query returns without waiting for a write.
-
-    It does its best: while the database is busy or read-only they stay here, and past a limit the oldest are dropped.
-    """
-
-    def __init__(self, book: Book) -> None:
-        self._book = book
-        self._flusher = _flushers.get(book.store) or _flushers.setdefault(book.store, _Flusher())
-        self._closed = False
-        self.after_fork(child=True)
-        forks.watch(self)
-
-    def before_fork(self) -> None:
-        pass
-
-    def after_fork(self, child: bool) -> None:
-        if child:
-            self._waiting: dict[str, Decision] = {}
-            self._lock, self._flushing = threading.Lock(), threading.Lock()
-
-    def add(self, decision: Decision) -> None:
-        with self._lock:
-            if len(self._waiting) >= _MOST_WAITING:
-                del self._waiting[next(iter(self._waiting))]
-            self._waiting[decision.id] = decision
-        if not self._closed:
-            self._flusher.schedule(self)
-
-    def waiting(self, decision_id: str) -> Decision | None:
-        return self._waiting.get(decision_id)
-
-    def flush(self, wait: float | None = 0.25) -> bool:
-        """Write what is waiting, and say whether that worked. `wait` is in seconds, and None is the store's timeout."""
-        with self._flushing:
-            with self._lock:
-                batch = list(self._waiting.values())
-            try:
-                if batch:
-                    with self._book.writing(wait, durable=False) as session:
-                        write(session, batch)
-            except CasebookGoneError:
-                _log.debug("%d retrievals of a casebook that is gone are dropped.", len(batch))
-            except StoreError as error:
-                _log.debug("%d retrievals are not logged yet: %s", len(batch), error)
-                return False
-            except Exception:
-                # Trying again would fail again, and keep every later retrieval out of the log.
-                _log.warning("%d retrievals cannot be logged, and are dropped.", len(batch), exc_info=True)
-            with self._lock:
-                for decision in batch:
-                    self._waiting.pop(decision.id, None)
-            return True
-
-    def flush_or_retry(self) -> None:
-        if not self.flush() and not self._closed:
-            self._flusher.schedule(self)
-
-    def close(self) -> None:
-        self._closed = True
-        self._flusher.cancel(self)
-        self.flush()
-
-
-class _Flusher:
-    """One thread that flushes all of a database's buffers, however many casebooks are open. It ends when none waits."""
-
-    def __init__(self) -> None:
-        self.after_fork(child=True)
-        forks.watch(self)
-
-    def before_fork(self) -> None:
-        pass
-
-    def after_fork(self, child: bool) -> None:
-        if child:
-            # When each buffer is due, the earliest first.
-            self._due: dict[LogBuffer, float] = {}
-            self._lock, self._is_running = threading.Lock(), False
-
-    def schedule(self, buffer: LogBuffer) -> None:
-        with self._lock:
-            self._due.setdefault(buffer, time.monotonic() + _DELAY)
-            if not self._is_running:
-                # No thread can start while the interpreter shuts down; closing flushes instead.
-                with suppress(RuntimeError):
-                    threading.Thread(target=self._run, name="caselore-log", daemon=True).start()
-                    self._is_running = True
-
-    def cancel(self, buffer: LogBuffer) -> None:
-        with self._lock:
-            self._due.pop(buffer, None)
-
-    def _run(self) -> None:
-        while (seconds := self._flush_next()) is not None:
-            time.sleep(seconds)
-
-    def _flush_next(self) -> float | None:
-        """Flush the first buffer if it is due. Returns how long to sleep, or None if no buffer waits."""
-        with self._lock:
-            if not self._due:
-                self._is_running = False
-                return None
-            buffer, due = next(iter(self._due.items()))
-            if (seconds := due - time.monotonic()) > 0:
-                return seconds
-            del self._due[buffer]
-        buffer.flush_or_retry()
-        return 0
-
-
-_flushers: WeakKeyDictionary[Store, _Flusher] = WeakKeyDictionary()
-
-
 def write(session: Session, decisions: Sequence[Decision]) -> None:
     """Log these decisions, leaving out the query of any that is about a case which has been erased meanwhile."""
     # A commit whose answer was lost may have stored some of them already.
@@ -199,7 +76,7 @@ def insert_decisions(tx: Transaction, book: int, decisions: Sequence[Decision]) 
     digests = {body: digest(body) for body in bodies.values() if len(body) >= _SHARED_BYTES}
     sql = "SELECT body, id FROM queries WHERE book = ? AND digest IN ({})"
     query_ids: dict[bytes, str] = dict(select_in(tx, sql, (book,), list(digests.values())))
-    queries, retrievals = [], []
+    queries, answers = [], []
     for decision in decisions:
         query_id = decision.id
         if (body := bodies.get(decision.id)) is not None:
@@ -207,10 +84,9 @@ def insert_decisions(tx: Transaction, book: int, decisions: Sequence[Decision]) 
             if query_id == decision.id:
                 origin, problem = decision.query.get("like"), decision.query.get("problem")
                 queries.append((book, query_id, origin, digest(problem) if problem else None, digests.get(body), body))
-        answer = compress(to_columns(decision.answer))
-        retrievals.append((book, decision.id, decision.kind, decision.at, query_id, answer))
+        answers.append(((decision.id, decision.kind, decision.at, query_id), decision.answer))
     insert(tx, "queries", queries)
-    insert(tx, "retrievals", retrievals)
+    answer_rows.add(tx, book, answers)
 
 
 def _still_valid(session: Session, decisions: Sequence[Decision]) -> Sequence[Decision]:
@@ -311,12 +187,16 @@ def read(session: Session, decision_id: str, waiting: Decision | None = None) ->
 def _find(session: Session, decision_id: str, waiting: Decision | None) -> Decision | None:
     if waiting is not None:
         return next(iter(_still_valid(session, [waiting])), None)
-    return next((_decode(*row) for row in session.rows(f"{_SELECT} AND r.id = ?", decision_id)), None)
+    if (row := first_row(session.rows(f"{_SELECT} AND r.id = ?", decision_id))) is None:
+        return None
+    decision = _decode(*row)
+    return decision._replace(answer=answer_rows.unpack(session.tx, session.book, decision.answer))
 
 
-def _decode(decision_id: str, kind: str, at: int, query: bytes | None, answer: bytes) -> Decision:
+def _decode(decision_id: str, kind: str, at: int, query: bytes | None, head: bytes, tail: bytes | None) -> Decision:
+    """A row of `_SELECT`, with its answer still packed."""
     asked = dict(_ERASED_QUERY) if query is None else decompress(query)
-    return Decision(decision_id, kind, at, asked, from_columns(decompress(answer)))
+    return Decision(decision_id, kind, at, asked, answer_rows.decode(head, tail))
 
 
 class DecisionSummary(NamedTuple):
@@ -350,6 +230,8 @@ def compact(session: Session, before: int) -> int:
     count: int = session.rows(f"SELECT COUNT(*) {_COMPACTABLE}", before)[0][0]
     if count:
         # Not a `change`, since no index follows this log.
+        tails = f"DELETE FROM answer_tails WHERE book = ? AND id IN (SELECT id {_COMPACTABLE})"
+        session.tx.execute(tails, (session.book, session.book, before))
         session.tx.execute(f"DELETE {_COMPACTABLE}", (session.book, before))
         _delete_unused_queries(session)
         session.tx.execute(
