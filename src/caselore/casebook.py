@@ -31,13 +31,14 @@ from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, explain, notes
 from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
 from caselore.reuse.batch import answer_rows, as_cases
-from caselore.reuse.calibrate import Calibration, Calibrator, calibration_need
+from caselore.reuse.calibrate.calibration import Calibration, calibrate, calibration_need
 from caselore.reuse.examples import examples, examples_need
 from caselore.reuse.explain import ROUTING, Answer, Explanation, cited_to_decision
 from caselore.reuse.fit_cache import run_job
 from caselore.reuse.jobs import JOBS, find_job
 from caselore.reuse.lessons import LESSON_NEED, Lesson, lessons
-from caselore.reuse.route.decision import Request, Routing, route
+from caselore.reuse.route.decision import Request, Routing
+from caselore.reuse.route.router import route
 from caselore.reuse.suggest.evidence import suggestion_need
 from caselore.reuse.suggest.questions import Question, best_questions
 from caselore.reuse.suggest.suggestion import Suggestion, suggest
@@ -350,7 +351,7 @@ class Casebook:
         coverage = validation.number(coverage, "coverage", 0.01, 0.999)
         open_view = partial(self._view, calibration_need(k, agent), problem, features, where, as_of, like)
         options = explain.changed_options(self.calibrate, k=k, agent=agent, coverage=coverage)
-        return self._answer(open_view, lambda view: Calibrator(view, k, agent, coverage).calibration(), track, options)
+        return self._answer(open_view, lambda view: calibrate(view, k, agent, coverage), track, options)
 
     @_query_method
     def route(

@@ -17,6 +17,7 @@ from caselore.cases.errors import InputError, did_you_mean, quote, requires_extr
 from caselore.cases.features import Feature
 from caselore.cases.schema import Schema
 from caselore.files.formats.frames import frame_features, frame_rows
+from caselore.retrieve.block import QueryBlock
 from caselore.reuse.calibrate import DEFAULT_COVERAGE, Calibrator, Stat, calibration_need
 
 with requires_extra("caselore.sklearn", "sklearn"):
@@ -229,7 +230,7 @@ class CaseRegressor(RegressorMixin, _CaseEstimator):  # type: ignore[misc]
         for query in self._queries(X):
             # `calibrate` would also fit and estimate every numeric column that a row lacks.
             with self._cases.book._view(calibration_need(), None, query, None, None, None) as view:
-                stats.append(Calibrator(view, coverage=coverage).stats([_TARGET])[_TARGET])
+                stats.append(Calibrator(QueryBlock([view]), coverage=coverage).estimates([_TARGET])[0].stats[_TARGET])
         return stats
 
 

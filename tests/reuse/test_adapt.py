@@ -155,6 +155,13 @@ def test_a_step_that_passes_on_retry_is_kept_with_each_turns_params(memory):
     assert [step.params for step in found.steps[3:]] == [{"to": "staging"}, {"to": "live"}]
 
 
+def test_a_step_that_fails_and_is_then_taken_again_unjudged_is_kept(memory):
+    plan = [{"action": "bash", "error": "Use pnpm"}, {"action": "bash"}, {"action": "bash"}]
+    book = memory.casebook("runs")
+    book.retain_many({"problem": f"fix test {n}", "plan": plan, "outcomes": [{"success": n > 0}]} for n in range(4))
+    assert set(actions(book.adapt("fix test"))) == {"bash"}
+
+
 def test_a_different_order_is_explained(memory):
     cases = [case(f"w{n}", "abc") for n in range(8)] + [case(f"g{n}", "cab", material="glass") for n in range(4)]
     plan = filled(memory, cases).adapt(features={"material": "glass"})

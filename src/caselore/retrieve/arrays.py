@@ -2,8 +2,8 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from itertools import islice, repeat
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +14,11 @@ Array = NDArray[Any]
 T = TypeVar("T")
 # The size of a long container is estimated from this many of its items.
 _SIZE_SAMPLE = 300
+
+
+def ranges(starts: Array, lengths: Array) -> Array:
+    """The ranges of whole numbers with these starts and lengths, end to end."""
+    return np.asarray(np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths))
 
 
 class Persistent:
@@ -91,6 +96,10 @@ class Vocabulary(Persistent):
 
     def code(self, token: str) -> int | None:
         return self._codes.get(token)
+
+    def codes(self, tokens: Collection[str]) -> Array:
+        """Each token's code. Those that are unknown get the next free one, which nothing has."""
+        return np.fromiter(map(self._codes.get, tokens, repeat(len(self.tokens))), np.int64, len(tokens))
 
     def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
         yield (
@@ -209,13 +218,15 @@ class Postings(Persistent):
             values = np.concatenate([values, self.new_values.data[new]]) if self._valued else values
         return rows, values
 
-    def of_each(self, codes: Array) -> tuple[Array, Array, Array]:
-        """The entries of several distinct codes: for each, its code's place in `codes`, its row and its value."""
+    def of_each(self, codes: Array, *, in_order: bool = False) -> tuple[Array, Array, Array]:
+        """The entries of several distinct codes: for each, its code's place in `codes`, its row and its value.
+
+        The newest entries come last, unless they are wanted `in_order` of their codes' places.
+        """
         self._merge_if_long()
         starts, ends = self.starts.data.take(codes, mode="clip"), self.starts.data.take(codes + 1, mode="clip")
         counts = ends - starts
-        owners = np.repeat(np.arange(len(codes)), counts)
-        places = np.arange(len(owners)) + (starts - np.cumsum(counts) + counts)[owners]
+        owners, places = np.arange(len(codes)).repeat(counts), ranges(starts, counts)
         rows, values = self.rows.data[places], self.values.data[places if self._valued else slice(0)]
         if len(self.new_codes.data) and len(codes):
             order = np.argsort(codes)
@@ -223,6 +234,9 @@ class Postings(Persistent):
             new = (codes[nearest] == self.new_codes.data).nonzero()[0]
             owners, rows = np.concatenate([owners, nearest[new]]), np.concatenate([rows, self.new_rows.data[new]])
             values = np.concatenate([values, self.new_values.data[new]]) if self._valued else values
+            if in_order and len(new):
+                order = np.argsort(owners, kind="stable")
+                return owners[order], rows[order], values[order] if self._valued else values
         return owners, rows, values
 
     def everything(self) -> tuple[Array, Array]:

@@ -23,6 +23,8 @@ _FEW = 3000
 _SLACK = 2e-5
 # Each part rounds its bound up, so with more parts than this a byte would be too coarse.
 _PARTS_IN_A_BYTE = 12
+# The last bits of a sum depend on the order in which it was added up.
+_NOISE_BITS = 9
 
 
 def top_k(
@@ -45,6 +47,14 @@ def top_k(
     rows, sums = rows[near], _rounded(sums[near])
     kept = sums >= max(floor - 1e-12, _rounded(last))
     return rows[kept], sums[kept]
+
+
+def ranked_top_k(sums: Array, tie_ranks: Array, k: int) -> tuple[Array, Array]:
+    """The places and values of the `k` highest of these similarities, in order. The lower rank wins a tie."""
+    places = (sums >= _kth_largest(sums, k) - 1e-12).nonzero()[0]
+    rounded = _rounded(sums[places])
+    best = np.lexsort((tie_ranks[places], -rounded))[:k]
+    return places[best], rounded[best]
 
 
 class _Bounds(NamedTuple):
@@ -156,9 +166,11 @@ def _kth_largest(sums: Array, k: int) -> float:
 
 
 def _rounded(sums: Array | float) -> Array:
-    """Round just enough that sums which are equal on paper tie."""
-    fractions, exponents = np.frexp(sums)
-    return np.asarray(np.minimum(np.ldexp(np.rint(fractions * 2.0**44), exponents - 44), 1))
+    """Round just enough that sums which are equal on paper tie, and to at most 1."""
+    bits = np.array(sums, np.float64).view(np.int64)
+    bits += 1 << (_NOISE_BITS - 1)
+    bits &= -1 << _NOISE_BITS
+    return np.asarray(np.minimum(bits.view(np.float64), 1))
 
 
 class TieBreaker:
@@ -167,6 +179,13 @@ class TieBreaker:
     def __init__(self, created: GrowableArray, ids: Strings) -> None:
         self._created, self._ids = created, ids
         self._favoured: tuple[Array, int] = (np.zeros(0, np.int64), 0)
+        self._ranks = np.zeros(0, np.int64)
+
+    def ranks(self) -> Array:
+        """Each row's place in the order of ties."""
+        if len(self._ranks) != (size := len(self._created.data)):
+            self._ranks = np.argsort(self.ranked(np.arange(size), np.zeros(size, np.int8), size))
+        return self._ranks
 
     def ranked(self, rows: Array, scores: Array, k: int) -> Array:
         """The places of the `k` highest scores, in order."""
@@ -180,14 +199,15 @@ class TieBreaker:
                 places, k = places[keys_left == cut], k - len(chosen[-1])
             places = np.concatenate([*chosen, places[self._ids.lowest(rows[places], k)]])
             k = len(places)
-        keys = zip(
-            (-scores[places]).tolist(),
-            (-created[places]).tolist(),
-            self._ids.get(rows[places]),
-            places.tolist(),
-            strict=True,
-        )
-        return np.array([key[-1] for key in sorted(keys)[:k]], np.int64)
+        places = places[np.lexsort((-created[places], -scores[places]))]
+        is_tied = (np.diff(scores[places]) == 0) & (np.diff(created[places]) == 0)
+        if is_tied.any():
+            # Ids are slow to unpack, so only those that decide something are.
+            in_a_tie = (np.append(is_tied, False) | np.append(False, is_tied)).nonzero()[0]
+            groups = np.append(0, (~is_tied).cumsum())[in_a_tie].tolist()
+            keys = zip(groups, self._ids.get(rows[places[in_a_tie]]), places[in_a_tie].tolist(), strict=True)
+            places[in_a_tie] = [key[-1] for key in sorted(keys)]
+        return np.asarray(places[:k])
 
     def favoured(self) -> tuple[Array, int]:
         """The rows that win ties, in order, and how many rows there were. This is redone only after many new rows."""

@@ -46,6 +46,17 @@ class Found(NamedTuple):
         return Found(self.rows[which], self.similarities[which])
 
 
+class _ScoresByPart(dict[str, Scores]):
+    """Scores a part when it is first asked for."""
+
+    def __init__(self, index: ColumnarIndex, parts: Mapping[str, Any]) -> None:
+        self._index, self._parts = index, parts
+
+    def __missing__(self, name: str) -> Scores:
+        scores = self[name] = self._index.columns[name].scores(self._parts[name])
+        return scores
+
+
 class View:
     """All that a job sees of a casebook while it answers one query. Cases are rows of `index`.
 
@@ -105,14 +116,21 @@ class View:
     @cached_property
     def scores(self) -> dict[str, Scores]:
         """By part of the query, its similarity to the rows."""
-        return {name: self.index.columns[name].scores(value) for name, value in self.query.parts.items()}
+        return _ScoresByPart(self.index, self.query.parts)
+
+    def with_parts(self, parts: Mapping[str, Any]) -> "View":
+        """This view, for a query that compares other values. It has the same `id`, so only one may be logged."""
+        sibling = copy(self)
+        sibling.query, sibling.scores = replace(self.query, parts=parts), _ScoresByPart(self.index, parts)
+        return sibling
 
     def with_all_text(self) -> "View":
         """This view, with the problem also compared with solutions, steps' errors and notes, as the part `ALL_TEXT`."""
         if PROBLEM not in self.query.parts or (best := best_side_text(self.index, self.query)) is None:
             return self
-        wider = copy(self)
-        wider.scores = {**self.scores, ALL_TEXT: dense_scores(np.maximum(best, self.scores[PROBLEM].at(slice(None))))}
+        all_text = dense_scores(np.maximum(best, self.scores[PROBLEM].at(slice(None))))
+        wider = self.with_parts(self.query.parts)
+        wider.scores |= {**self.scores, ALL_TEXT: all_text}
         return wider
 
     def _shares(self, weights: Weights) -> dict[str, float]:

@@ -1,23 +1,37 @@
-"""Answering every row of a table with one job, as flat rows that become a frame or a file."""
+"""Answering every row of a table with one job, as flat rows that become a frame or a file.
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+Rows that give the same parts are answered in blocks. A single query is a block of one, so the answers are a loop's.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from copy import deepcopy
-from typing import Any
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, Message, did_you_mean, quote
+from caselore.cases.query import Query
 from caselore.cases.schema import Schema
+from caselore.retain.books import Session
+from caselore.retrieve.block import QueryBlock, block_size
 from caselore.retrieve.index import Need
-from caselore.retrieve.view import View
-from caselore.reuse.calibrate import DEFAULT_COVERAGE, CalibrateJob, Calibrator, calibration_need
-from caselore.reuse.route.decision import Request, route
-from caselore.reuse.suggest.evidence import suggestion_need
-from caselore.reuse.suggest.suggestion import suggest
+from caselore.retrieve.view import View, query_builder
+from caselore.reuse.calibrate.calibration import DEFAULT_COVERAGE, Calibrator, calibration_need
+from caselore.reuse.calibrate.job import CalibrateJob
+from caselore.reuse.fit_cache import run_job
+from caselore.reuse.route.decision import Request
+from caselore.reuse.route.router import Router
+from caselore.reuse.suggest.evidence import Evidence, suggestion_need
+from caselore.reuse.suggest.suggestion import suggest_from
 
 Row = dict[str, Any]
-# What a job reads from the index, and how it answers one query.
-Answerer = tuple[Need, Callable[[View], Row]]
+# What a job reads from the index, and how it answers a block of queries.
+Answerer = tuple[Need, Callable[[QueryBlock], Iterable[Row]]]
+# Opens a view for a need, a problem and its features.
+OpenView = Callable[[Need, Any, Any], AbstractContextManager[View]]
 # A mapping with no other keys is a case, and not a row whose keys are columns.
 _CASE_FIELDS = {"id", "problem", "solution", "plan", "meta", "created_at", "outcomes"}
 
@@ -26,16 +40,19 @@ def _calibrate(result: str | None = None, agent: str | None = None, coverage: fl
     agent = None if agent is None else validation.name(agent, "agent")
     coverage = validation.number(coverage, "coverage", 0.01, 0.999)
 
-    def answer(view: View) -> Row:
-        targets = view.settings.results if result is None else [CalibrateJob(view.settings, result, None).target]
+    def answer(block: QueryBlock) -> Iterator[Row]:
+        settings = block.view.settings
+        targets = settings.results if result is None else [CalibrateJob(settings, result, None).target]
         if not targets:
             raise InputError("No outcome has a result to estimate. Name a numeric feature as the result.")
-        stats, notes = Calibrator(view, None, agent, coverage).stats_with_notes(targets)
-        row: Row = {}
-        for name in targets:
-            figures = (stat.estimate, stat.low, stat.high) if (stat := stats.get(name)) else (None, None, None)
-            row |= zip((name, f"{name}.low", f"{name}.high"), figures, strict=True)
-        return row | {"precedents": next((list(stat.precedents) for stat in stats.values()), []), "notes": notes}
+        calibrator = Calibrator(block, None, agent, coverage)
+        estimates = calibrator.estimates(targets)
+        for stats, notes in zip((own.stats for own in estimates), calibrator.notes(estimates), strict=True):
+            row: Row = {}
+            for name in targets:
+                figures = (stat.estimate, stat.low, stat.high) if (stat := stats.get(name)) else (None, None, None)
+                row |= zip((name, f"{name}.low", f"{name}.high"), figures, strict=True)
+            yield row | {"precedents": next((list(stat.precedents) for stat in stats.values()), []), "notes": notes}
 
     return calibration_need(None, agent), answer
 
@@ -44,10 +61,15 @@ def _suggest(result: str | None = None, precision: float | None = None) -> Answe
     feature = None if result is None else validation.name(result, "result")
     precision = None if precision is None else validation.number(precision, "precision", 0, 1)
 
-    def answer(view: View) -> Row:
-        found, rows = suggest(view, feature, precision)
-        figures = {"value": found.value, "probability": found.probability}
-        return figures | {"precedents": view.ids(rows), "notes": list(found.notes)}
+    def answer(block: QueryBlock) -> Iterator[Row]:
+        # Each query has a regression of its own, so there is no arithmetic to share.
+        for found, precedents in (suggest_from(Evidence(view, feature), precision) for view in block.views):
+            options = [
+                {"value": option.value, "probability": option.probability, "precedents": list(option.precedents)}
+                for option in found.options
+            ]
+            row = {"value": found.value, "probability": found.probability, "options": options}
+            yield row | {"precedents": block.view.ids(precedents), "notes": list(found.notes)}
 
     return suggestion_need(feature), answer
 
@@ -55,13 +77,14 @@ def _suggest(result: str | None = None, precision: float | None = None) -> Answe
 def _route(candidates: Any = None, costs: Any = None, tries: int = 1) -> Answerer:
     request = Request.checked(candidates, costs, False, None, tries, ())
 
-    def answer(view: View) -> Row:
-        found, rows = route(view, request)
-        best = found.options[0]
-        row: Row = {"agent": found.agent, "order": list(found.order), "success": best.success, "low": best.low}
-        row |= {"high": best.high, "utility": best.utility}
-        row |= {f"result.{name}": amount for name, amount in best.results.items()}
-        return row | {"precedents": view.ids(rows), "notes": list(found.notes)}
+    def answer(block: QueryBlock) -> Iterator[Row]:
+        router = Router(block, request)
+        for choice in map(router.choose, range(len(block))):
+            best, order = router.option(choice, choice.order[0]), [router.names[agent] for agent in choice.order]
+            row: Row = {"agent": best.agent, "order": order, "success": best.success, "low": best.low}
+            row |= {"high": best.high, "utility": best.utility}
+            row |= {f"result.{name}": amount for name, amount in best.results.items()}
+            yield row | {"precedents": block.view.ids(choice.precedents.rows), "notes": choice.notes}
 
     return request.need, answer
 
@@ -75,7 +98,7 @@ BATCH_JOBS = tuple(_ANSWERERS)
 
 
 def answer_rows(
-    open_view: Callable[[Need, Any, Any], AbstractContextManager[View]],
+    open_view: OpenView,
     schema: Schema,
     job: str,
     cases: Iterable[Mapping[str, Any]],
@@ -99,23 +122,79 @@ def answer_rows(
     if unexpected := [name for name in given if name not in accepted]:
         raise InputError(f"The job {quote(job)} takes no {unexpected[0]}. Its options are {', '.join(accepted)}.")
     need, answer = make(**given)
+    cases = list(cases)
     # What is being predicted must not be given away.
-    compared = schema.features.keys() - {given.get("result")}
+    questions = _distinct_questions(cases, schema.features.keys() - {given.get("result")})
+    rows: list[Row] = [{} if case.get("id") is None else {"id": case["id"]} for case in cases]
+    n_done = 0
+    for alike in questions:
+        start = 0
+        while start < len(alike):
+            open_first = partial(_open_for, open_view, need, alike[start])
+            for answered in run_job(open_first, partial(_answer_block, answer, alike, start)):
+                first, *repeats = alike[start].places
+                for place in repeats:
+                    rows[place] |= deepcopy(answered)
+                rows[first] |= answered
+                start, n_done = start + 1, n_done + 1 + len(repeats)
+            if progress:
+                progress(n_done, len(cases))
+    return rows
 
-    cases, rows, answers = list(cases), [], dict[bytes, Row]()
-    for number, case in enumerate(cases, 1):
-        features = validation.mapping(case.get("features"), "features")
-        query = case.get("problem") or None, {name: value for name, value in features.items() if name in compared}
-        if (key := repr(query).encode()) not in answers:
-            try:
-                with open_view(need, *query) as view:
-                    answers[key] = answer(view)
-                    answers[key]["notes"] += view.caveats
-            except InputError as error:
-                raise InputError(Message(f"Row {number}: ", error)) from None
-        rows.append(({} if case.get("id") is None else {"id": case["id"]}) | deepcopy(answers[key]))
-        if progress:
-            progress(number, len(cases))
+
+class _Question(NamedTuple):
+    """A problem and its features, with the places of the rows that ask it."""
+
+    problem: Any
+    features: Mapping[str, Any]
+    places: list[int]
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name the first of those rows in an `InputError`."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(Message(f"Row {self.places[0] + 1}: ", error)) from None
+
+    def query(self, session: Session) -> Query:
+        with self.blamed():
+            return query_builder(self.problem, self.features)(session)
+
+
+def _distinct_questions(cases: Sequence[Mapping[str, Any]], compared: set[str]) -> list[list[_Question]]:
+    """The questions that the rows ask, in groups that give the same parts."""
+    groups = defaultdict[frozenset[str | None], dict[str, _Question]](dict)
+    for place, case in enumerate(cases):
+        features = validation.mapping(case.get("features"), f"Row {place + 1}: features")
+        features = {name: value for name, value in features.items() if name in compared and _is_given(value)}
+        problem = case.get("problem") if _is_given(case.get("problem")) else None
+        group = groups[frozenset(features if problem is None else [None, *features])]
+        group.setdefault(repr((problem, features)), _Question(problem, features, [])).places.append(place)
+    return [list(group.values()) for group in groups.values()]
+
+
+def _is_given(value: Any) -> bool:
+    return value is not None and not (isinstance(value, str) and not value.strip())
+
+
+@contextmanager
+def _open_for(open_view: OpenView, need: Need, question: _Question) -> Iterator[View]:
+    with ExitStack() as stack:
+        with question.blamed():
+            view = stack.enter_context(open_view(need, question.problem, question.features))
+        yield view
+
+
+def _answer_block(
+    answer: Callable[[QueryBlock], Iterable[Row]], questions: Sequence[_Question], start: int, view: View
+) -> list[Row]:
+    """The answers to as many of the questions from `start` on as make a block. `view` is that of the first."""
+    queries = (question.query(view.session) for question in questions[start + 1 : start + block_size(view)])
+    alike = takewhile(lambda query: query.parts.keys() == view.query.parts.keys(), queries)
+    rows = list(answer(QueryBlock([view, *(view.with_parts(query.parts) for query in alike)])))
+    for row in rows:
+        row["notes"] += view.caveats
     return rows
 
 

@@ -1,6 +1,6 @@
 """The brief: what worked on similar problems, their pitfalls and what failed, as text for a prompt."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -15,6 +15,7 @@ from caselore.cases.records import PASS_MARK, Case, Outcome, Step
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.block import QueryBlock
 from caselore.retrieve.side_texts import ALL_TEXT
 from caselore.retrieve.view import View
 from caselore.reuse.calibrate import Calibrator, calibration_need
@@ -34,6 +35,7 @@ _LOOSE_SIMILARITY = 0.3  # If the best match is below this, the brief says so.
 _MAX_LEADS, _MAX_PRECEDENTS = 4, 6  # More would lengthen the prompt with ever weaker matches.
 _MAX_PITFALLS = 8  # Each takes only a line or two.
 _DUPLICATE_OVERLAP = 0.8  # The Jaccard index of two cases' words above which the second adds nothing.
+_MANY_WORDS, _MIN_WORD_OVERLAP = 20, 0.4  # Texts so long that share fewer words, unstemmed, cannot reach that.
 _COMPARED_CHARS = 5000  # The start of a text is enough to tell a duplicate, and bounds the cost.
 
 # Fitting them into the budget: the characters that one field may take, tried in turn.
@@ -65,8 +67,8 @@ class _Precedent:
     """A case to show, and how many near-duplicates it stands for."""
 
     candidate: Candidate
-    problem_terms: set[str]
-    solution_terms: set[str]
+    problem: "_Wording"
+    solution: "_Wording"
     duplicates: int = 0
 
     def fields(self, width: int) -> dict[str, str]:
@@ -86,8 +88,8 @@ class _Precedent:
     def resembles(self, other: "_Precedent") -> bool:
         return (
             self.candidate.worked == other.candidate.worked
-            and _overlaps(self.problem_terms, other.problem_terms)
-            and _overlaps(self.solution_terms, other.solution_terms)
+            and self.problem.resembles(other.problem)
+            and self.solution.resembles(other.solution)
         )
 
 
@@ -118,7 +120,7 @@ def _write_brief(view: View, max_chars: int) -> tuple[str, Array, list[Match]]:
     pitfalls_text, pitfalls = _format_pitfalls(pitfalls, int(room * _PITFALLS_SHARE) if precedents else room)
     footer = ""
     if precedents:
-        footer = _caveat(view, precedents) + _format_estimates(Calibrator(view), _results_of(view, precedents))
+        footer = _caveat(view, precedents) + _format_estimates(view, _results_of(view, precedents))
     body, included = _fit_budget(precedents, pitfalls_text, footer, room)
     if not body:
         return f"Similar past cases exist, but none fits in {max_chars} characters."[:max_chars], np.empty(0, int), []
@@ -177,7 +179,7 @@ def _fold_duplicates(candidates: Sequence[Candidate], count: int) -> list[_Prece
     kept: list[_Precedent] = []
     for candidate in candidates:
         case = candidate.match.case
-        precedent = _Precedent(candidate, _problem_terms(case), _solution_terms(case))
+        precedent = _Precedent(candidate, _problem_wording(case), _solution_wording(case))
         if original := next(filter(precedent.resembles, kept), None):
             original.duplicates += 1
         elif len(kept) < count:
@@ -185,19 +187,36 @@ def _fold_duplicates(candidates: Sequence[Candidate], count: int) -> list[_Prece
     return kept
 
 
-def _problem_terms(case: Case) -> set[str]:
-    words = set(tokenize.bag_of_words((case.problem or "")[:_COMPARED_CHARS]).counts)
-    return words or {f"{name}={validation.token(value)}" for name, value in case.features.items()}
+class _Wording:
+    """A text to tell duplicates by. Splitting a long one into terms is slow, and its plain words seldom leave doubt."""
+
+    def __init__(self, text: str, fallback: Iterable[str] = ()) -> None:
+        self._text, self._fallback = text[:_COMPARED_CHARS], fallback
+        self._words = set(self._text.casefold().split())
+
+    @cached_property
+    def _terms(self) -> set[str]:
+        return set(tokenize.terms_in_order(self._text)) or set(self._fallback)
+
+    def resembles(self, other: "_Wording") -> bool:
+        if min(len(self._words), len(other._words)) >= _MANY_WORDS and not _overlaps(
+            self._words, other._words, _MIN_WORD_OVERLAP
+        ):
+            return False
+        return _overlaps(self._terms, other._terms, _DUPLICATE_OVERLAP)
 
 
-def _solution_terms(case: Case) -> set[str]:
-    solution = as_text(case.solution or "")[:_COMPARED_CHARS]
-    actions = " ".join(step.action for step in case.plan)
-    return set(tokenize.bag_of_words(f"{solution} {actions}").counts)
+def _problem_wording(case: Case) -> _Wording:
+    return _Wording(case.problem or "", (f"{name}={validation.token(value)}" for name, value in case.features.items()))
 
 
-def _overlaps(first: set[str], second: set[str]) -> bool:
-    return len(first & second) >= _DUPLICATE_OVERLAP * len(first | second)
+def _solution_wording(case: Case) -> _Wording:
+    return _Wording(" ".join([*(step.action for step in case.plan), as_text(case.solution or "")]))
+
+
+def _overlaps(first: set[str], second: set[str], jaccard_index: float) -> bool:
+    n_shared = len(first & second)
+    return n_shared >= jaccard_index * (len(first) + len(second) - n_shared)
 
 
 # Writing.
@@ -332,10 +351,10 @@ def _results_of(view: View, precedents: Sequence[_Precedent]) -> list[str]:
     return [name for name in view.session.settings.results if name in reported]
 
 
-def _format_estimates(calibrator: Calibrator, results: Sequence[str]) -> str:
+def _format_estimates(view: View, results: Sequence[str]) -> str:
     """What similar cases say to expect: each result, and the success rate."""
-    lines = []
-    for name, stat in calibrator.stats(list(results[:_MAX_RESULTS])).items():
+    calibrator, lines = Calibrator(QueryBlock([view])), []
+    for name, stat in calibrator.estimates(results[:_MAX_RESULTS])[0].stats.items():
         label = _escape(name, _RESULT_NAME_CHARS)
         line = f"Typical {label}: {format_number(stat.median)} (median of {stat.count})"
         if stat.low is not None and stat.high is not None:
@@ -343,6 +362,6 @@ def _format_estimates(calibrator: Calibrator, results: Sequence[str]) -> str:
             line += f"; expect about {estimate}, likely {format_number(stat.low)} to {format_number(stat.high)}"
         lines.append(line + "\n")
     # Alone, a good rate would tell a model nothing.
-    if (rate := calibrator.success_rate()) is not None and (lines or rate < PASS_MARK):
+    if (rate := calibrator.success_rates()[0]) is not None and (lines or rate < PASS_MARK):
         lines.append(f"Success rate of similar cases: {rate:.0%}\n")
     return "".join(lines)

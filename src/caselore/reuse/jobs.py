@@ -14,7 +14,7 @@ from caselore.retrieve.arrays import Array
 from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import View
 from caselore.reuse.adapt.job import AdaptJob
-from caselore.reuse.calibrate import CalibrateJob
+from caselore.reuse.calibrate.job import CalibrateJob
 from caselore.reuse.holdout import NewBook, PastCase, Score, Split
 from caselore.reuse.neighbours import Tuned
 from caselore.reuse.route.job import RouteJob

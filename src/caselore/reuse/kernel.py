@@ -33,6 +33,11 @@ def kernel_weights(similarities: Array, powers: Sequence[int] | int) -> Array:
     return np.asarray(np.exp(np.maximum(log_weights, MIN_LOG_WEIGHT)) * (similarities > 0))
 
 
+def weighted_sum(weights: Array, terms: Array) -> Array:
+    """`weights @ terms` over the first axis. Unlike a matrix product, it rounds a query alike in any block."""
+    return np.asarray(np.add.accumulate((terms.T * weights).T, axis=0)[-1])
+
+
 def ensemble_weights(losses: Array, n_cases: int, temperature: float, prior: Array | float = 1.0) -> Array:
     """Softmax weights for candidate models, from their leave-one-out losses. Averaging is steadier than picking.
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from caselore.cases.records import Value
 from caselore.retain.books import job_settings
-from caselore.retrieve.arrays import Array
-from caselore.retrieve.view import View
+from caselore.retrieve.arrays import Array, ranges
+from caselore.retrieve.view import Found, View
 
 # What outcomes measure: a result by its name, or success.
 Quantity = str | None
@@ -81,6 +81,14 @@ class Observations(NamedTuple):
         lines = lines[visible]
         return cls(cases[visible], log.agents.data[lines] + 1, values[visible], log.at.data[lines])
 
+    @classmethod
+    def on_neighbours(cls, view: View, rows: Array, quantity: Quantity) -> "Observations":
+        """`on_rows` in order, for the neighbours of several queries end to end, among which a row may recur."""
+        distinct, positions = np.unique(rows, return_inverse=True)
+        observed = cls.on_rows(view, distinct, quantity, in_order=True)
+        cases, entries = entries_of(observed.cases, positions)
+        return observed.take(entries)._replace(cases=cases)
+
     def take(self, which: Array) -> "Observations":
         return Observations(*(column[which] for column in self))
 
@@ -89,6 +97,38 @@ class Observations(NamedTuple):
         any_agent = np.zeros(n_cases, self.agents.dtype)
         any_agent[self.cases] = self.agents
         return np.bincount(self.cases, self.agents != any_agent[self.cases], n_cases) > 0
+
+
+def entries_of(cases: Array, wanted: Array) -> tuple[Array, Array]:
+    """For each of the `wanted` cases in turn, its entries in the ascending `cases`: whose each is, and where it is."""
+    counts = np.bincount(cases, minlength=wanted.max(initial=-1) + 1)
+    starts = counts.cumsum() - counts
+    return np.arange(len(wanted)).repeat(counts[wanted]), ranges(starts[wanted], counts[wanted])
+
+
+class Related(NamedTuple):
+    """The neighbours that have anything in common with their query, for a block of queries, end to end.
+
+    Attributes:
+        found: All the neighbours, of shape (queries, k).
+        mask: Which of those are related.
+        rows: The row of each related one.
+        queries: Its query's place in the block.
+    """
+
+    found: Found
+    mask: Array
+    rows: Array
+    queries: Array
+
+    @classmethod
+    def among(cls, found: Found) -> "Related":
+        mask = found.similarities > 0
+        return cls(found, mask, found.rows[mask], mask.nonzero()[0])
+
+    def of(self, place: int) -> Found:
+        """One query's, the most similar first."""
+        return self.found.part((place, self.mask[place]))
 
 
 def group_means(groups: Array, values: Array, n_groups: int = 0) -> Array:

@@ -5,13 +5,16 @@ loss keeps wild targets from bending the line. Leave-one-out errors come in clos
 statistic), so nothing is ever refitted.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from caselore.cases.validation import token
 from caselore.retrieve.arrays import Array, LruCache
+from caselore.retrieve.block import QueryBlock
 from caselore.retrieve.columns import CategoryColumn, NumberColumn
 from caselore.retrieve.leave_one_out import in_stored_order, sample_positions
 from caselore.retrieve.view import View
@@ -47,6 +50,8 @@ _LOG_REACH, _LINEAR_REACH = 1.0, 0.5
 _MAX_REACHES = 3
 # The exponential of much more overflows a float.
 _MAX_EXPONENT = 700
+# The code of a label that no case has: higher than any other.
+_UNSEEN = 2**31
 
 
 class Scale(NamedTuple):
@@ -71,24 +76,22 @@ class Scale(NamedTuple):
     def transform(self, numbers: Any) -> Any:
         return np.log(np.maximum(numbers + self.offset, 1e-300)) if self.is_log else numbers
 
-    def invert(self, scaled: float) -> float:
-        if not self.is_log:
-            return float(scaled)
-        return max(0.0, float(np.exp(min(scaled, _MAX_EXPONENT))) - self.offset)
+    def invert(self, scaled: Array) -> Array:
+        return np.maximum(np.exp(np.minimum(scaled, _MAX_EXPONENT)) - self.offset, 0) if self.is_log else scaled
 
 
 class Extrapolation(NamedTuple):
-    """How far a query lies outside the numbers that the trend was fitted on.
+    """How far each of some queries lies outside the numbers that the trend was fitted on.
 
     Attributes:
-        distance: 0 within their range, rising to 1 where the trend is no longer followed.
-        clipped: The features whose values lie further still.
+        distances: 0 within their range, rising to 1 where the trend is no longer followed.
+        clipped: By a query's place, the features whose values lie further still, if any do.
         omitted: What following those would have added to the trend.
     """
 
-    distance: float
-    clipped: list[str]
-    omitted: float
+    distances: Array
+    clipped: Mapping[int, list[str]]
+    omitted: Array
 
 
 class _NumberRegressor(NamedTuple):
@@ -188,6 +191,7 @@ class Trends:
 
     def __init__(self, rows: Array, targets: Array, scale: Scale, controls: Array | None = None) -> None:
         self.rows, self.targets, self.scale = rows, targets, scale
+        self.deviation = float(targets.std())
         self.controls = (
             np.empty((len(rows), 0)) if controls is None else _CONTROL_SCALE * (controls - controls.mean(axis=0))
         )
@@ -247,6 +251,7 @@ class Trend:
             coefficients, inverse_gram = _solve(design, centred, priors)
         self.sorted_targets = np.sort(data.targets) - self.mean
         self._coefficients, self._inverse_gram = coefficients[:n_columns], inverse_gram[:n_columns, :n_columns]
+        self._intercept, self._effects = -float(self._column_means @ self._coefficients), list(self._effects_by_code())
         projected, features = design @ inverse_gram, design[:, :n_columns]
         leverage = (projected * design).sum(axis=1) + 1 / self._n_cases
         left_out_residuals = (centred - design @ coefficients) / np.maximum(1 - leverage, 1e-9)
@@ -258,18 +263,38 @@ class Trend:
         return bool(len(self._coefficients))
 
     def predict_rows(self, rows: Array) -> Array:
-        return np.asarray(self._design(rows) @ self._coefficients)
+        """The trend at these rows of the index, which may be an array of any shape."""
+        distinct, positions = np.unique(rows, return_inverse=True)
+        numbers = [number.column.numbers.data[distinct] for number in self._numbers]
+        codes = [category.column.codes.data[distinct] for category in self._categories]
+        return np.asarray(self._predict(numbers, codes, len(distinct))[positions].reshape(rows.shape))
 
-    def predict_many_rows(self, rows: Array) -> Array:
-        """`predict_rows`, a block at a time, which keeps the design matrix small."""
-        blocks = np.array_split(rows, 1 + len(rows) // MAX_TREND_CASES)
-        return np.concatenate([self.predict_rows(block) for block in blocks])
+    def predict_queries(self, block: QueryBlock) -> tuple[Array, Extrapolation]:
+        """The trend at each query, and how far out that is."""
+        numbers = [np.array(list(map(number.column.number, block.values(number.name)))) for number in self._numbers]
+        codes = [
+            np.array([column.vocabulary.code(token(value)) or _UNSEEN for value in block.values(name)])
+            for name, column, _ in self._categories
+        ]
+        return self._predict(numbers, codes, len(block)), self._extrapolation(numbers, len(block))
 
-    def predict_query(self, parts: Mapping[str, Any]) -> float:
-        numbers = [[number.encode(number.column.number(parts[number.name]))] for number in self._numbers]
-        one_hots = [codes == column.vocabulary.code(token(parts[name])) for name, column, codes in self._categories]
-        encoded = np.concatenate([[], *numbers, *one_hots])
-        return float((encoded - self._column_means) @ self._coefficients)
+    def _predict(self, numbers: Sequence[Array], codes: Sequence[Array], count: int) -> Array:
+        """Added up a feature at a time, which needs no design matrix, and rounds a case alike in any company."""
+        total = np.full(count, self._intercept)
+        for number, values, coefficient in zip(self._numbers, numbers, self._coefficients, strict=False):
+            total += coefficient * number.encode(values)
+        for effects, own_codes in zip(self._effects, codes, strict=True):
+            total += effects.take(own_codes, mode="clip")
+        return total
+
+    def _effects_by_code(self) -> Iterator[Array]:
+        """For each category, what each code adds to the trend. The last element, 0, stands for all higher codes."""
+        start = len(self._numbers)
+        for category in self._categories:
+            effects = np.zeros(int(category.codes.max(initial=0)) + 2)
+            effects[category.codes] = self._coefficients[start : start + len(category.codes)]
+            start += len(category.codes)
+            yield effects
 
     def predict_left_out(self, rows: Array, targets: Array, neighbours: Array) -> tuple[Array, Array]:
         """Had each of `rows` been left out of the fit: the trend at that row, and at each of its `neighbours`.
@@ -293,17 +318,17 @@ class Trend:
         at_neighbours = (neighbour_design @ self._coefficients)[positions]
         return at_rows, at_neighbours - cross_leverage * left_out_residuals[:, None]
 
-    def extrapolation(self, parts: Mapping[str, Any]) -> Extrapolation:
-        distance, clipped, omitted = 0.0, [], 0.0
-        for number, coefficient in zip(self._numbers, self._coefficients, strict=False):
-            scaled = float(number.scale.transform(number.column.number(parts[number.name])))
-            past_limit = max(number.low - scaled, scaled - number.high)
-            distance = max(distance, min(1.0, 1 + past_limit / number.reach))
-            if excess := scaled - min(max(scaled, number.low), number.high):
-                clipped.append(number.name)
-                bound = _MAX_REACHES * number.reach
-                omitted += coefficient * min(max(excess, -bound), bound) / number.deviation
-        return Extrapolation(distance, clipped, float(omitted))
+    def _extrapolation(self, numbers: Sequence[Array], count: int) -> Extrapolation:
+        distances, clipped, omitted = np.zeros(count), defaultdict[int, list[str]](list), np.zeros(count)
+        for number, values, coefficient in zip(self._numbers, numbers, self._coefficients, strict=False):
+            scaled = number.scale.transform(values)
+            past_limit = np.maximum(number.low - scaled, scaled - number.high)
+            distances = np.maximum(distances, 1 + past_limit / number.reach)
+            for place in (past_limit > 0).nonzero()[0].tolist():
+                clipped[place].append(number.name)
+                excess = math.copysign(min(past_limit[place], _MAX_REACHES * number.reach), scaled[place] - number.low)
+                omitted[place] += coefficient * excess / number.deviation
+        return Extrapolation(np.minimum(distances, 1), clipped, omitted)
 
     def _design(self, rows: Array) -> Array:
         blocks = [number.encode_rows(rows) for number in self._numbers]

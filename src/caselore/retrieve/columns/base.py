@@ -62,6 +62,10 @@ class Column(Persistent):
         """The similarity of a query's value to each row."""
         raise NotImplementedError
 
+    def score_table(self, values: Sequence[Any], rows: Rows) -> Array | None:
+        """Exactly what `scores` gives these rows for each of the values, or None if there is no quicker way to it."""
+        return None
+
     def passing(self, condition: Condition) -> Array | None:
         """Which rows pass, or None if the column does not keep enough to tell."""
         return None

@@ -121,14 +121,22 @@ class CategoryColumn(PairwiseColumn):
 
         return Scores(at, add)
 
-    def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
+    def score_table(self, values: Sequence[Any], rows: Rows) -> Array | None:
+        if not self._is_exact():
+            return None
+        return np.asarray(self.vocabulary.codes(list(map(token, values)))[:, None] == self.codes.data[rows])
+
+    def _is_exact(self) -> bool:
+        """Whether a label resembles only itself."""
         measure = measure_of(self.feature)
-        if not (isinstance(measure, LabelMeasure) and measure.exact):
+        return isinstance(measure, LabelMeasure) and measure.exact
+
+    def between(self, ours: Array, theirs: Array, values: Callable[[], Sequence[Any]]) -> tuple[Array, Array]:
+        if not self._is_exact():
             return super().between(ours, theirs, values)
-        query_codes = self.codes.data[ours, None]
-        return ((query_codes == self.codes.data[theirs]) & (query_codes != MISSING)).astype(np.float32), query_codes[
-            :, 0
-        ] != MISSING
+        is_present = self.codes.data[ours] != MISSING
+        is_equal = self.codes.data[ours, None] == self.codes.data[theirs]
+        return (is_equal & is_present[:, None]).astype(np.float32), is_present
 
 
 class MetaColumn(Persistent):

@@ -143,6 +143,13 @@ class NumberColumn(Column):
 
         return Scores(lambda rows: _similarities(measure, query, positions[rows]), add)
 
+    def score_table(self, values: Sequence[Any], rows: Rows) -> Array | None:
+        measure = self.measure
+        if measure.scale is None or measure.curve == "ratio":
+            return None
+        queries = measure.position(np.array(list(map(self.number, values))))
+        return apply_curve(measure.curve, self._positions()[rows] - queries[:, None], measure.scale)
+
     def arrays(self, path: str = "") -> Iterator[tuple[str, Array]]:
         self.buckets.follow(self.numbers.data)
         return super().arrays(path)

@@ -1,6 +1,6 @@
 """Columns of text, scored by keywords (BM25) and optionally by embeddings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate, chain, groupby, pairwise
@@ -16,10 +16,9 @@ from caselore.cases.features.text import (
     passage_length,
     saturation,
     soft_cap,
-    term_weights,
 )
 from caselore.retain.vectors import digest
-from caselore.retrieve.arrays import Array, GrowableArray, Postings, Vocabulary
+from caselore.retrieve.arrays import Array, GrowableArray, Postings, Vocabulary, ranges
 from caselore.retrieve.columns.base import Population, Rows, Scores, dense_scores
 from caselore.retrieve.columns.sets import TokenColumn
 from caselore.retrieve.embedders import Embedder, same_model
@@ -28,6 +27,8 @@ from caselore.retrieve.embedders import Embedder, same_model
 _BATCH_CHARS = 1 << 23
 # With more terms than this, or fewer rows, scoring every row is quicker than looking some up in each term's list.
 _MAX_LOOKUP_TERMS, _MIN_LOOKUP_ROWS = 48, 20_000
+# A casebook that is never written to forgets the lists of earlier queries once it has this many.
+_MAX_KEPT_TERMS = 50_000
 # The score of a query against itself, less rounding.
 _FULL_SCORE = 1 - 1e-9
 # The embeddings' share of a blended score. Keywords have the rest.
@@ -42,16 +43,37 @@ _MAX_DENSE_CELLS, _SPARSE_BATCH = 1 << 23, 1 << 20
 _SINGLE_ROUNDING = 1e-5
 # How many terms from each end of a text are kept in order. A request comes before its details, or after a template.
 END_TERMS = 50
-# A term's rows, its credit in each, and its weight in the query.
-_Credit = tuple[Array, Array, float]
 
 
-def _scores_by_lookup(credits: list[_Credit], wanted: Array) -> Array:
+class _Credits(NamedTuple):
+    """One term's inverted list, ready to score by.
+
+    Attributes:
+        rows: The texts or passages that hold it, ascending.
+        credits: BM25's term-frequency factor in each.
+        holding: How many of the texts are live. It is 0 for passages.
+    """
+
+    rows: Array
+    credits: Array
+    holding: float
+
+
+def _scores_by_lookup(lists: Sequence[_Credits], weights: Array, wanted: Array) -> Array:
     scores = np.zeros(len(wanted))
-    for rows, credit, term_weight in credits:
-        places = rows.searchsorted(wanted)
-        scores += credit.take(places, mode="clip") * term_weight * (rows.take(places, mode="clip") == wanted)
+    for (rows, credits, _), weight in zip(lists, weights.tolist(), strict=True):
+        if len(rows):
+            places = rows.searchsorted(wanted)
+            scores += credits.take(places, mode="clip") * weight * (rows.take(places, mode="clip") == wanted)
     return scores
+
+
+def _scores_of_all(lists: Sequence[_Credits], weights: Array, size: int) -> Array:
+    if not lists:
+        return np.zeros(size)
+    rows, credits, _ = zip(*lists, strict=True)
+    weighted = np.concatenate(credits) * weights.repeat(list(map(len, rows)))
+    return np.bincount(np.concatenate(rows), weighted, size).astype(float, copy=False)
 
 
 class _Sparse(NamedTuple):
@@ -98,7 +120,7 @@ def _product(queries: _Sparse, documents: _Sparse, shape: tuple[int, int], n_ter
     for batch in np.array_split(np.arange(len(queries.terms)), 1 + int(pairs[is_sparse].sum()) // _SPARSE_BATCH):
         texts, terms, weights = queries.take(batch)
         counts = sizes[terms]
-        entries = np.arange(counts.sum()) + (starts[terms] - np.cumsum(counts) + counts).repeat(counts)
+        entries = ranges(starts[terms], counts)
         cells = (texts.astype(np.int64) * shape[1]).repeat(counts) + documents.texts[entries]
         np.add.at(table.reshape(-1), cells, weights.repeat(counts) * documents.values[entries])
     return table
@@ -160,7 +182,7 @@ class TextColumn(TokenColumn):
         self.adds_length.extend(list(map(tokenize.adds_length, self.vocabulary.tokens[len(self.adds_length.data) :])))
         at, widths = np.fromiter(places, np.int64), np.fromiter(map(len, terms), np.int64)
         ends = np.concatenate([[0], widths[at].cumsum()])
-        return codes[np.arange(ends[-1]) + (widths.cumsum()[at] - ends[1:]).repeat(widths[at])], ends[bounds]
+        return codes[ranges((widths.cumsum() - widths)[at], widths[at])], ends[bounds]
 
     def _add_postings(self, postings: Postings, first: int, codes: Array, terms: Array) -> Array:
         """Add rows from `first` on, each with its next so many `terms` of `codes`, and give their lengths."""
@@ -184,46 +206,49 @@ class TextColumn(TokenColumn):
 
         return population.memo.get_or_make((self, "capped rarity"), compute) if len(self.owners.data) else plain
 
-    def _credits(
-        self, postings: Postings, lengths: Array, weights: dict[str, float], self_score: float
-    ) -> list[_Credit]:
-        # BM25's credit for a term in each row holds until the next write changes the lengths.
-        known: dict[str, tuple[Array, Array]] = self._population().memo.get_or_make((postings, "credit"), dict)
-        rarity = self.rarity()
-        for term in weights:
-            if term not in known:
-                rows, counts = postings.of(self.vocabulary.code(term))
-                if len(rows):
-                    known[term] = rows, saturation(counts.astype(float), lengths.take(rows), rarity)
-        return [(*known[term], weight / self_score) for term, weight in weights.items() if term in known]
+    def _credits(self, terms: Collection[str], *, in_passages: bool = False) -> list[_Credits]:
+        """The terms' inverted lists. They are kept until the next write, which changes the texts' mean length."""
+        population, rarity = self._population(), self.rarity()
+        known: dict[str, _Credits] = population.memo.get_or_make((self, "credits", in_passages), dict)
+        if new := [term for term in terms if term not in known]:
+            postings = self.passages if in_passages else self.postings
+            places, rows, counts = postings.of_each(self.vocabulary.codes(new), in_order=True)
+            # Indexing by NumPy's own integer type is twice as fast.
+            rows = rows.astype(np.intp)
+            lengths = passage_length(self.passage_sizes.data[rows], rarity) if in_passages else self.sizes.data[rows]
+            credits, bounds = (
+                saturation(counts.astype(float), lengths, rarity),
+                places.searchsorted(range(len(new) + 1)),
+            )
+            holding = np.zeros(len(new)) if in_passages else self._holding(new, places, rows)
+            if len(known) > _MAX_KEPT_TERMS:
+                known = {term: known[term] for term in terms if term in known}
+                population.memo[self, "credits", in_passages] = known
+            for term, (start, end), count in zip(new, pairwise(bounds.tolist()), holding.tolist(), strict=True):
+                known[term] = _Credits(rows[start:end], credits[start:end], count)
+        return list(map(known.__getitem__, terms))
 
-    def _raw_scores(self, postings: Postings, lengths: Array, weights: dict[str, float], self_score: float) -> Array:
-        if len(weights) > _MAX_LOOKUP_TERMS:
-            known = {
-                code: weight for term, weight in weights.items() if (code := self.vocabulary.code(term)) is not None
-            }
-            terms, rows, counts = postings.of_each(np.fromiter(known, np.int64))
-            credits = saturation(counts.astype(float), lengths.take(rows), self.rarity())
-            credits *= (np.fromiter(known.values(), float) / self_score)[terms]
-            return np.bincount(rows, credits, len(lengths)).astype(float, copy=False)
-        scores = np.zeros(len(lengths))
-        for rows, credit, term_weight in self._credits(postings, lengths, weights, self_score):
-            np.add.at(scores, rows, credit * term_weight)
-        return scores
+    def _weighted_terms(self, query: tokenize.Bag) -> tuple[list[_Credits], Array]:
+        """The lists of the terms that a query is searched by, and their weights over its score against itself."""
+        rarity, counts = self.rarity(), query.telling()
+        lists = self._credits(counts)
+        idf = rarity.of_count(np.array([credits.holding for credits in lists]))
+        weights, self_score = array_term_weights(idf, np.fromiter(counts.values(), float), query.length, rarity)
+        return lists, weights / (self_score or 1)
 
     def scores(self, value: Any) -> Scores:
         query, size = tokenize.bag_of_words(value), len(self.sizes.data)
         if len(self.owners.data) or len(query.counts) > _MAX_LOOKUP_TERMS or size < _MIN_LOOKUP_ROWS:
-            return dense_scores(self.keywords(value))
-        credits = self._credits(self.postings, self.sizes.data, *term_weights(query, self.rarity()))
-        everywhere = cache(lambda: self.keywords(value))
+            return dense_scores(self._keywords(query))
+        lists, weights = self._weighted_terms(query)
+        everywhere = cache(lambda: self._keywords(query))
         known: dict[int, float] = {}
 
         def at(rows: Rows) -> Array:
-            if not isinstance(rows, slice) and len(rows) * max(4, len(credits)) <= max(1000, size // 16):
+            if not isinstance(rows, slice) and len(rows) * max(4, len(lists)) <= max(1000, size // 16):
                 wanted = rows.tolist()
                 if new := [row for row in wanted if row not in known]:
-                    known.update(zip(new, _scores_by_lookup(credits, np.array(new, np.int32)).tolist(), strict=True))
+                    known.update(zip(new, _scores_by_lookup(lists, weights, np.array(new)).tolist(), strict=True))
                 scores = np.array([known[row] for row in wanted])
                 # Only `keywords` tells the same text from one that outscores it.
                 if scores.max(initial=0) <= _FULL_SCORE:
@@ -232,29 +257,31 @@ class TextColumn(TokenColumn):
 
         def add(levels: Array, units: float) -> float:
             rough = np.zeros(size, np.float32)
-            for rows, credit, term_weight in credits:
-                np.add.at(rough, rows, (credit * (term_weight * units)).astype(np.float32))
+            for (rows, credits, _), weight in zip(lists, weights.tolist(), strict=True):
+                np.add.at(rough, rows, (credits * (weight * units)).astype(np.float32))
             if rough.max() > units:
                 rough[rough > units] = units
             levels += rough.astype(np.uint8)
             levels += 1
-            return float(bool(credits))
+            return float(any(len(credits.rows) for credits in lists))
 
         return Scores(at, add)
 
     def keywords(self, value: str) -> Array:
         """The exact keyword score of every row."""
-        query, rarity = tokenize.bag_of_words(value), self.rarity()
-        weights, self_score = term_weights(query, rarity)
-        scores = self._raw_scores(self.postings, self.sizes.data, weights, self_score)
-        if len(self.owners.data):
-            lengths = passage_length(self.passage_sizes.data, rarity)
-            np.maximum.at(scores, self.owners.data, self._raw_scores(self.passages, lengths, weights, self_score))
-        near = np.flatnonzero(scores > _FULL_SCORE)
-        same = near[self.sizes.data[near] == query.length]
-        for term in weights if len(same) else ():
-            rows, counts = self.postings.of(self.vocabulary.code(term))
-            same = np.intersect1d(same, rows[counts == query.counts[term]], assume_unique=True)
+        return self._keywords(tokenize.bag_of_words(value))
+
+    def _keywords(self, query: tokenize.Bag) -> Array:
+        sizes, counts = self.sizes.data, query.telling()
+        lists, weights = self._weighted_terms(query)
+        scores = _scores_of_all(lists, weights, len(sizes))
+        if len(owners := self.owners.data):
+            np.maximum.at(scores, owners, _scores_of_all(self._credits(counts, in_passages=True), weights, len(owners)))
+        same = np.flatnonzero(scores > _FULL_SCORE)
+        if len(same := same[sizes[same] == query.length]):
+            places, rows, stored_counts = self.postings.of_each(self.vocabulary.codes(counts))
+            is_equal = stored_counts == np.fromiter(counts.values(), float)[places]
+            same = same[np.bincount(rows[is_equal], minlength=len(sizes))[same] == len(counts)]
         soft_cap(scores)[same] = 1
         return scores
 
@@ -291,7 +318,8 @@ class TextColumn(TokenColumn):
         is_telling = ~np.fromiter(map(tokenize.is_stop_term, terms), bool, len(terms))[position]
         has_telling = np.bincount(bags.texts, is_telling, len(rows)) > 0
         searched = is_telling | ~has_telling[bags.texts]
-        bags, idf = bags.take(searched), rarity.of_count(self._holding(codes, terms))[position[searched]]
+        holding = self._holding(terms, *self.postings.of_each(codes)[:2])
+        bags, idf = bags.take(searched), rarity.of_count(holding)[position[searched]]
         weights = np.zeros(len(idf), np.float32)
         for text, (start, end) in enumerate(pairwise(np.searchsorted(bags.texts, np.arange(len(rows) + 1)).tolist())):
             if end > start:
@@ -299,14 +327,16 @@ class TextColumn(TokenColumn):
                 weights[start:end] = own / self_score
         return bags._replace(values=weights)
 
-    def _holding(self, codes: Array, terms: Sequence[str]) -> Array:
-        """How many cases hold each of these terms."""
-        rarity, live = self.rarity(), self._population().live.data
-        if rarity.cases != np.count_nonzero(live & (self.sizes.data >= 0)):
+    def _holding(self, terms: Sequence[str], places: Array, rows: Array) -> Array:
+        """How many cases hold each of these terms, given each entry's place among them and its row."""
+        rarity, population = self.rarity(), self._population()
+        n_texts = population.memo.get_or_make(
+            (self, "texts"), lambda: np.count_nonzero(population.live.data & (self.sizes.data >= 0))
+        )
+        if rarity.cases != n_texts:
             # The rarity is that of a larger collection than these rows.
             return np.fromiter(map(rarity.holding, terms), np.int64, len(terms))
-        entries, rows, _ = self.postings.of_each(codes)
-        return np.bincount(entries, live[rows], len(codes))
+        return np.bincount(places, None if population.all_live else population.live.data[rows], len(terms))
 
 
 class EmbeddedTextColumn(TextColumn):
@@ -376,7 +406,7 @@ class EmbeddedTextColumn(TextColumn):
         def passages_of(rows: Array) -> tuple[Array, Array]:
             counts = lengths[places[rows]]
             firsts = np.cumsum(counts) - counts
-            return matrix[np.arange(counts.sum()) + (self.starts.data[places[rows]] - firsts).repeat(counts)], firsts
+            return matrix[ranges(self.starts.data[places[rows]], counts)], firsts
 
         queries = np.add.reduceat(*passages_of(ours))
         queries /= np.maximum(np.linalg.norm(queries, axis=1, keepdims=True), 1e-30)

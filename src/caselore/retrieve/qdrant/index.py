@@ -210,8 +210,8 @@ class _BySlot(Postings):
     def add(self, codes: Any, rows: Any, values: Any = ()) -> None:
         super().add(np.searchsorted(self._slots, codes), rows, values)
 
-    def of_each(self, codes: Array) -> tuple[Array, Array, Array]:
-        return super().of_each(np.searchsorted(self._slots, codes))
+    def of_each(self, codes: Array, *, in_order: bool = False) -> tuple[Array, Array, Array]:
+        return super().of_each(np.searchsorted(self._slots, codes), in_order=in_order)
 
 
 class _WholeBookColumn(TokenColumn):

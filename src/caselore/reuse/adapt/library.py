@@ -44,9 +44,14 @@ class Steps(NamedTuple):
         return Steps(*(column[which] for column in self))
 
     def last_judged(self) -> "Steps":
-        """Each case's last judged step, since one that failed and then passed did its job."""
-        judged = self.take(~np.isnan(self.successes))
-        return judged.take(np.diff(judged.cases, append=-1) != 0)
+        """Each case's last judged step, since one that failed and then passed did its job.
+
+        A failure is left out if a later step was not judged, since that one may have got past it.
+        """
+        is_last = np.diff(self.cases, append=-1) != 0
+        judged = (~np.isnan(self.successes)).nonzero()[0]
+        last_judged = judged[np.diff(self.cases[judged], append=-1) != 0]
+        return self.take(last_judged[is_last[last_judged] | ~self.failed[last_judged]])
 
 
 class PlanLibrary:

@@ -154,7 +154,7 @@ class RecordKeeper:
         log = view.index.outcomes
         values = log.amounts(self._quantity)[lines]
         if self._trend:
-            values = without_trend(values, self._trend.predict_many_rows(rows), self._trend.scale)
+            values = without_trend(values, self._trend.predict_rows(rows), self._trend.scale)
         return Observations(rows, log.agents.data[lines] + 1, values, log.at.data[lines])
 
     def _estimate(self, view: View, lines: Array, rows: Array, n_agents: int) -> AgentRecords | None:

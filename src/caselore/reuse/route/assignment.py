@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.block import QueryBlock
 from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache
 from caselore.reuse.kernel import KernelEnsemble, ensemble_weights, kernel_weights
-from caselore.reuse.neighbours import NO_AGENT, Tuned
+from caselore.reuse.neighbours import NO_AGENT, Related, Tuned, entries_of
 
 # From a kernel that hears most neighbours to one that hears only the nearest.
 _POWERS = (1, 2, 4, 8, 16, 32)
@@ -52,27 +53,40 @@ class _AssignmentFit(NamedTuple):
 _UNFITTED = _AssignmentFit(KernelEnsemble.unfitted(_POWERS, prior_strength=0.1), True)
 
 
-def work_shares(view: View, tuned: Tuned, n_agents: int) -> Shares:
-    """Who takes cases like the query, and who takes cases at all."""
+def work_shares(block: QueryBlock, tuned: Tuned, n_agents: int) -> list[Shares]:
+    """For each query, who takes cases like it, and who takes cases at all."""
 
     def train(view: View, parts: Sequence[str], pool: Array) -> _AssignmentFit:
         return _train(view, LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights, _MAX_PROBES))
 
-    assigned, overall = _assigned_rows(view), overall_shares(view, n_agents)
-    found = view.nearest(tuned.k, assigned, tuned.weights)
-    found = found.part(found.similarities > 0)
-    cases, agents, portions = _portions(view, found.rows)
-    took_any = np.bincount(agents, minlength=n_agents) > 0
-    weights = kernel_weights(found.similarities, _EVIDENCE_POWER)
-    has_similar = np.bincount(agents, weights[cases], n_agents) >= _MIN_EVIDENCE
+    view, overall = block.view, overall_shares(block.view, n_agents)
+    related = Related.among(block.nearest(tuned.k, _assigned_rows(view), tuned.weights))
+    similarities = related.found.similarities
+    distinct, positions = np.unique(related.rows, return_inverse=True)
+    distinct_cases, agents, portions = _portions(view, distinct)
+    cases, entries = entries_of(distinct_cases, positions)
+    cells = related.queries[cases] * n_agents + agents[entries]
+
+    def by_agent(amounts: Array | None) -> Array:
+        return np.bincount(cells, amounts, len(block) * n_agents).reshape(len(block), n_agents)
+
+    counts = by_agent(None)
+    has_similar = by_agent(kernel_weights(similarities, _EVIDENCE_POWER)[related.mask][cases]) >= _MIN_EVIDENCE
+    n_takers = np.count_nonzero(counts, axis=1)[:, None]
+    shares = np.where(n_takers > 0, (counts > 0) / np.maximum(n_takers, 1), overall)
     # Where the same agents took every neighbour, no kernel can tell them apart.
-    if len(agents) == len(found.rows) * np.count_nonzero(took_any):
-        shares = took_any / took_any.sum() if len(agents) else overall
-        return Shares(shares, overall, has_similar, False, found)
-    fit = fit_cache.fitted(view, ("assignment", tuned.cache_key), _AssignmentFit, _assigned_rows, train) or _UNFITTED
-    votes = fit.kernel.neighbour_shares(found.similarities)
-    shares = np.bincount(agents, votes[cases] * portions, n_agents) + max(1 - votes.sum(), 0) * overall
-    return Shares(shares, overall, has_similar, fit.is_predictable, found)
+    is_predictable = differs = counts.sum(axis=1) != related.mask.sum(axis=1) * n_takers[:, 0]
+    if differs.any():
+        key = ("assignment", tuned.cache_key)
+        fit = fit_cache.fitted(view, key, _AssignmentFit, _assigned_rows, train) or _UNFITTED
+        votes = fit.kernel.neighbour_shares(similarities)
+        prior_shares = np.maximum(1 - votes.sum(axis=1, keepdims=True), 0)
+        voted = by_agent(votes[related.mask][cases] * portions[entries]) + prior_shares * overall
+        shares, is_predictable = np.where(differs[:, None], voted, shares), differs & fit.is_predictable
+    return [
+        Shares(shares[place], overall, has_similar[place], bool(is_predictable[place]), related.of(place))
+        for place in range(len(block))
+    ]
 
 
 def _assigned_rows(view: View) -> Array:

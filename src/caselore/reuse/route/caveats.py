@@ -5,8 +5,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from caselore.cases.errors import quote
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.columns import NumberColumn
@@ -16,8 +14,6 @@ from caselore.reuse.route.assignment import overall_shares
 from caselore.reuse.route.forecast import UNKNOWN_AGENT, Forecast, Forecasts
 from caselore.reuse.route.policy import Policy
 
-# An agent is new to such cases with less support than this, and this many times less than its share of all work.
-_FAMILIAR_SUPPORT, _UNFAMILIAR_RATIO = 5, 3
 # With less than half a close case behind it, an agent has not done such work.
 _MIN_SUPPORT_FOR_EXPERIENCE = 0.5
 
@@ -96,8 +92,7 @@ def success_notes(view: View, judged: Forecast | None, ranked: Mapping[str, int]
     if not view.query.parts:
         return
     best, best_code = next(iter(ranked.items()))
-    is_new = is_new_to_such_cases(judged)
-    new_agents = [name for name, code in ranked.items() if is_new[code]]
+    new_agents = [name for name, code in ranked.items() if judged.is_new_to_such_cases[code]]
     someone_has_experience = judged.support[list(ranked.values())].max() >= 1
     lacks_experience = judged.support[best_code] < _MIN_SUPPORT_FOR_EXPERIENCE
     if judged.records.counts[best_code] and lacks_experience and someone_has_experience:
@@ -106,9 +101,3 @@ def success_notes(view: View, judged: Forecast | None, ranked: Mapping[str, int]
     if new_agents:
         names = notes.list_names([quote(name) for name in new_agents])
         yield f"With few outcomes on such cases, the figures of {names} rest on other work."
-
-
-def is_new_to_such_cases(judged: Forecast) -> Array:
-    """By agent, whether it has had far less of such cases than of the work overall."""
-    fair_share = judged.support.sum() * judged.records.counts / judged.records.counts.sum()
-    return np.asarray((judged.support < _FAMILIAR_SUPPORT) & (fair_share > _UNFAMILIAR_RATIO * (judged.support + 1)))

@@ -1,16 +1,15 @@
 """Choosing among the candidates: who is eligible, their ranking, and exploration by Thompson sampling."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from caselore.retrieve.arrays import Array
-from caselore.retrieve.view import View
 from caselore.reuse.neighbours import SUCCESS
-from caselore.reuse.route.assignment import Shares, work_shares
-from caselore.reuse.route.escalation import follow_ups
-from caselore.reuse.route.forecast import Forecast, Forecaster, Forecasts
+from caselore.reuse.route.assignment import Shares
+from caselore.reuse.route.escalation import AfterFailure, follow_ups
+from caselore.reuse.route.forecast import Forecast, Forecasts
 
 # However well it has gone, the next case may be the exception, so success stays this far from 0 and 1.
 _MIN_DOUBT = 0.005
@@ -44,6 +43,15 @@ class Prospects(NamedTuple):
 class Policy:
     """The choice for one query. Arrays go by position among the agents: the candidates, and then those who failed.
 
+    Args:
+        forecasts: The query's forecasts.
+        after_failure: From the agents' codes, chances and results, gives what they do once another has failed.
+        prior: The chance of success when no outcome has been judged.
+        codes: The agents' codes.
+        n_failed: How many of them have failed.
+        costs: What a unit of each result costs, in units of success.
+        tries: How many may try in turn.
+
     Attributes:
         prospects: What each can be expected to do, allowing for those failures.
         tries: How many may try in turn.
@@ -58,23 +66,23 @@ class Policy:
 
     def __init__(
         self,
-        view: View,
-        forecaster: Forecaster,
         forecasts: Forecasts,
+        after_failure: Callable[[Array, Array, Mapping[str, Array]], AfterFailure],
+        prior: float,
         codes: Array,
         n_failed: int,
         costs: Mapping[str, float],
         tries: int,
     ) -> None:
-        self._view, self._forecaster, self._codes, self.tries = view, forecaster, codes, tries
+        self._codes, self.tries = codes, tries
         self._is_candidate = np.arange(len(codes)) < len(codes) - n_failed
         self.failed: list[int] = (~self._is_candidate).nonzero()[0].tolist()
         self._judged = judged = forecasts.get(SUCCESS)
-        self._unclipped = judged.expected[codes] if judged else np.full(len(codes), view.schema.prior)
+        self._unclipped = judged.expected[codes] if judged else np.full(len(codes), prior)
         evidence = judged.evidence[codes] if judged else np.zeros(len(codes))
         results = {name: forecast.expected[codes] for name, forecast in forecasts.items() if name is not None}
         if self.failed or tries > 1:
-            after = forecaster.after_failure(codes, self._unclipped.clip(0, 1), results)
+            after = after_failure(codes, self._unclipped.clip(0, 1), results)
             self._later_success, self._later_spent = after.success, _spent(costs, after.results, after.success.shape)
             if self.failed:
                 self._unclipped, evidence, results = after.given(self.failed)
@@ -84,13 +92,13 @@ class Policy:
         results = {name: round_figures(expected) for name, expected in results.items()}
         self.prospects = Prospects(success, evidence, results, _spent(costs, results, success.shape))
 
-    def rank(self, *, is_open: bool, explore: bool) -> None:
+    def rank(self, find_shares: Callable[[], Shares], *, is_open: bool, explore: bool) -> None:
         """Rank the candidates. `is_open` means that the caller named none, so experience decides who is eligible."""
         codes, prospects = self._codes, self.prospects
         self.shares: Shares | None = None
         self.eligible, self.habit, self.bonus = self._is_candidate, np.zeros(len(codes)), np.zeros(len(codes))
         if is_open or _may_yield_to_usual(prospects, self._judged, codes, self._is_candidate, explore):
-            self.shares = shares = work_shares(self._view, self._forecaster.tuned, self._forecaster.n_agents)
+            self.shares = shares = find_shares()
             if self._judged and self._judged.has_changed[shares.on_such_cases.argmax()]:
                 # Habit is no guide once the usual agent has changed.
                 shares = shares._replace(is_predictable=False)

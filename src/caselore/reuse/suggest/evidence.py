@@ -149,7 +149,7 @@ class Evidence:
         self.labels = self.target.labels[self.rows]
 
     def _search(self, keep_unrelated: bool) -> tuple[Array, Array]:
-        view, scores = self.view, dict(self.view.scores)
+        view, scores = self.view, {name: self.view.scores[name] for name in self.shares}
         for name, text in self.texts.items():
             by_search, overlap = scores[name].at(slice(None)), text.overlap()
             is_related = np.any((by_search > 0) | (overlap >= _MIN_COMMON_OVERLAP), where=self.target.eligible)

@@ -1,6 +1,6 @@
 """Suggesting an answer, and holding it back unless it is sure enough."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -78,27 +78,32 @@ def suggest(view: View, feature: str | None, precision: float | None) -> tuple[S
         precision: How often the answers that are given must be right, or None to give the best in any case.
     """
     evidence = Evidence(view, feature)
+    suggestion, rows = suggest_from(evidence, precision)
+    return replace(suggestion, precedents=matches_on_parts(evidence, rows) if len(rows) else ()), rows
+
+
+def suggest_from(evidence: Evidence, precision: float | None) -> tuple[Suggestion, Array]:
+    """The suggestion, with only the rows of its precedents, which are slow to read."""
+    view, record = evidence.view, evidence.record
     if not len(evidence.rows):
         note = nothing_to_go_by(evidence)
         return Suggestion(
             id=view.id, value=None, probability=0.0, options=(), precedents=(), notes=(note,)
         ), evidence.rows
 
-    prediction, record = predict(evidence), evidence.record
+    prediction = predict(evidence)
     ranked = _ranked(evidence, prediction)
-    cited = [_cited(cases, record.support) for _, cases in ranked]
-    rows = evidence.rows[np.concatenate(cited)]
-    precedents = matches_on_parts(evidence, rows)
-    firsts = np.cumsum([0, *map(len, cited)]).tolist()
+    cited = [evidence.rows[_cited(cases, record.support)] for _, cases in ranked]
+    rows, bodies = np.concatenate(cited), view.bodies(np.array([own[0] for own in cited]))
     options = tuple(
         Choice(
-            value=_value(precedents[first], feature),
+            value=evidence.target.value(body),
             probability=round(probability, 6),
             worked=_tidy(record.worked[cases].sum()),
             failed=_tidy(record.failed[cases].sum()),
-            precedents=tuple(match.case.id or "" for match in precedents[first:end]),
+            precedents=tuple(view.ids(own_rows)),
         )
-        for (probability, cases), first, end in zip(ranked, firsts, firsts[1:], strict=False)
+        for (probability, cases), own_rows, body in zip(ranked, cited, bodies, strict=True)
     )
 
     best, best_cases = options[0], ranked[0][1]
@@ -115,7 +120,7 @@ def suggest(view: View, feature: str | None, precision: float | None) -> tuple[S
         value=None if objection else best.value,
         probability=best.probability,
         options=options,
-        precedents=precedents,
+        precedents=(),
         notes=tuple(sentences),
     )
     return suggestion, rows
@@ -163,10 +168,6 @@ def _cited(cases: Array, support: Array) -> Array:
     against = cases[support[cases] == 0]
     speaking_for = cases[support[cases] > 0][: _MAX_PRECEDENTS - bool(len(against))]
     return np.concatenate([speaking_for, against])[:_MAX_PRECEDENTS]
-
-
-def _value(match: Match, feature: str | None) -> Any:
-    return match.case.solution if feature is None else match.case.features[feature]
 
 
 def _tidy(amount: float) -> float:

@@ -10,7 +10,7 @@ from caselore.cases import tokenize
 from caselore.cases.features import Rarity
 from caselore.cases.features.text import saturation
 from caselore.retain.vectors import digest
-from caselore.retrieve.arrays import Array
+from caselore.retrieve.arrays import Array, ranges
 from caselore.retrieve.columns import EmbeddedTextColumn
 from caselore.retrieve.columns.texts import END_TERMS, TextColumn
 
@@ -104,7 +104,7 @@ class QueryText:
         column, vocabulary = self.column, self.column.vocabulary
         starts, ends = column.excerpt_bounds.data[rows], column.excerpt_bounds.data[rows + 1]
         lengths = ends - starts
-        stored = column.excerpts.data[np.arange(lengths.sum()) + (ends - lengths.cumsum()).repeat(lengths)]
+        stored = column.excerpts.data[ranges(starts, lengths)]
         # A term that no case has gets a code of its own, past the vocabulary's.
         own = [
             len(vocabulary.tokens) + place if (code := vocabulary.code(term)) is None else code

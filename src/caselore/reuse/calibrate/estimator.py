@@ -6,16 +6,17 @@ same errors, each divided by how much its neighbours disagreed (normalised confo
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from caselore.retrieve.arrays import Array
+from caselore.retrieve.block import QueryBlock
 from caselore.retrieve.leave_one_out import LeaveOneOut, sample_positions
 from caselore.retrieve.view import Found, View
-from caselore.reuse.kernel import ensemble_weights, kernel_weights
-from caselore.reuse.ridge import MAX_TREND_CASES, Scale, Trend, Trends
+from caselore.reuse.kernel import ensemble_weights, kernel_weights, weighted_sum
+from caselore.reuse.ridge import MAX_TREND_CASES, Extrapolation, Scale, Trend, Trends
 
 # From a wide kernel to a narrow one. With the strengths, the trend and the two averages, that is 48 candidates.
 _POWERS = (2, 4, 12, 36)
@@ -118,27 +119,36 @@ class Estimator:
         self._conformity_scores = np.sort(fit.errors[usable] / (dispersions + self._mean_dispersion))
 
     def estimate(
-        self, parts: Mapping[str, Any], found: Found, amounts: Array, trend: Trend, coverage: float
-    ) -> tuple[float, float, float]:
-        """The estimate for a query with these `parts` and `found` neighbours, and its interval's two ends."""
+        self, block: QueryBlock, parts: Sequence[str], found: Found, amounts: Array, trend: Trend, coverage: float
+    ) -> tuple[Array, Extrapolation]:
+        """For each query, its estimate and its interval's two ends; and how far the queries are from the cases.
+
+        Args:
+            block: The queries.
+            parts: Those of their parts to go by.
+            found: Their neighbours.
+            amounts: The target for every row of the index.
+            trend: The trend on those parts.
+            coverage: How often an interval should hold the truth.
+        """
         fit, scale = self.fit, trend.scale
         targets = scale.transform(amounts[found.rows]) - trend.mean
-        near = _Neighbourhoods(found.similarities[None], targets[None], trend.predict_rows(found.rows)[None])
-        predictions = _candidate_predictions(near, np.array([trend.predict_query(parts)]), trend, fit.shrinkage)
-        centre = trend.mean + float((fit.weights @ predictions)[0])
+        near = _Neighbourhoods(found.similarities, targets, trend.predict_rows(found.rows))
+        at_queries, extrapolation = trend.predict_queries(block)
+        predictions = _candidate_predictions(near, at_queries, trend, fit.shrinkage)
+        centres = trend.mean + weighted_sum(fit.weights, predictions)
 
-        dispersion, usual = float(_dispersions(near, fit.trend_share)[0]), self._mean_dispersion
-        if any(name not in parts for name in fit.parts):
-            # The probes knew more than this query, so their usual dispersion is only a lower bound on its own.
-            usual = max(usual, dispersion)
-        # The errors were all made among the numbers seen, and say less the further the query is from those.
-        extrapolation = trend.extrapolation(parts)
-        width = (dispersion + usual) * (1 + extrapolation.distance)
+        dispersions = _dispersions(near, fit.trend_share)
+        # If the probes knew more than these queries, their usual dispersion is only a lower bound.
+        knew_more = any(name not in parts for name in fit.parts)
+        usual = np.maximum(self._mean_dispersion, dispersions) if knew_more else self._mean_dispersion
+        # The errors were all made among the numbers seen, and say less the further a query is from those.
+        widths = (dispersions + usual) * (1 + extrapolation.distances)
         omitted = fit.trend_share * extrapolation.omitted
         lower_score, upper_score = self._conformal_quantiles(coverage)
-        below = width * lower_score + min(omitted, 0)
-        above = width * upper_score + max(omitted, 0)
-        return scale.invert(centre), scale.invert(centre + below), scale.invert(centre + above)
+        below = widths * lower_score + np.minimum(omitted, 0)
+        above = widths * upper_score + np.maximum(omitted, 0)
+        return scale.invert(np.stack([centres, centres + below, centres + above], axis=1)), extrapolation
 
     def _conformal_quantiles(self, coverage: float) -> tuple[float, float]:
         """The scores that bound the interval: of each tail where there are errors enough, else symmetric."""
