@@ -133,7 +133,8 @@ class View:
         wider.scores |= {**self.scores, ALL_TEXT: all_text}
         return wider
 
-    def _shares(self, weights: Weights) -> dict[str, float]:
+    def shares(self, weights: Weights = None) -> dict[str, float]:
+        """Each part's share of the similarity."""
         shares = weight_shares(self.query.parts, self.schema, weights)
         if ALL_TEXT in self.scores:
             shares[ALL_TEXT] = ALL_TEXT_SHARE * shares[PROBLEM]
@@ -142,7 +143,7 @@ class View:
 
     def scored(self, rows: Array) -> Found:
         """These rows, in the order given, with their similarities."""
-        parts = (share * self.scores[name].at(rows) for name, share in self._shares(None).items())
+        parts = (share * self.scores[name].at(rows) for name, share in self.shares().items())
         return Found(rows, sum(parts, np.zeros(len(rows))))
 
     def leaders(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
@@ -154,7 +155,7 @@ class View:
     ) -> Found:
         among = self.visible if among is None else among
         everything = among is self.index.population.live.data and self.index.population.all_live
-        parts = [(share, self.scores[name]) for name, share in self._shares(weights).items()]
+        parts = [(share, self.scores[name]) for name, share in self.shares(weights).items()]
         return Found(*topk.top_k(parts, len(self.index), None if everything else among, k, floor, favoured))
 
     def nearest(self, k: int, among: Array | None = None, weights: Weights = None, floor: float = 0) -> Found:
@@ -188,7 +189,7 @@ class View:
     ) -> tuple[Match, ...]:
         """These rows as results, each with the breakdown of its similarity."""
         parts = [
-            (name, share, self.scores[name].at(found.rows).tolist()) for name, share in self._shares(weights).items()
+            (name, share, self.scores[name].at(found.rows).tolist()) for name, share in self.shares(weights).items()
         ]
         similarities = [round(value, 12) or value for value in found.similarities.tolist()]
         matches = []
@@ -235,6 +236,13 @@ class View:
         if not self.cached("has tries", passed_on.any):
             return self.observed(None)
         return self._means("solution success", None, lambda lines: ~passed_on[lines])
+
+    def solution_verdicts(self, rows: Array) -> tuple[Array, Array]:
+        """The outcomes that judge these rows' solutions: each one's place among the rows, and its row in the log."""
+        log = self.index.outcomes
+        cases, lines, _ = log.by_slot.of_each(self.index.slots.data[rows])
+        counted = log.in_force(self.query.as_of, lines) & ~np.isnan(log.values.data[lines]) & ~log.passed_on.data[lines]
+        return cases[counted], lines[counted]
 
     def _means(self, key: Hashable, result: str | None, is_counted: Callable[[Array], Array | bool]) -> Array:
         log = self.index.outcomes

@@ -1,6 +1,6 @@
 """The brief: what worked on similar problems, their pitfalls and what failed, as text for a prompt."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caselore.cases import failures, tokenize, validation
+from caselore.cases import failures
 from caselore.cases.fence import escape_field
 from caselore.cases.format import abbreviate, as_text, format_number, round_to_interval
-from caselore.cases.records import PASS_MARK, Case, Outcome, Step
+from caselore.cases.records import PASS_MARK, Outcome, Step
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
 from caselore.retrieve.arrays import Array
@@ -21,24 +21,16 @@ from caselore.retrieve.view import View
 from caselore.reuse.calibrate import Calibrator, calibration_need
 from caselore.reuse.lessons import REFLECTION_KEY, Pitfall, find_pitfalls
 from caselore.reuse.notes import filter_hint
-from caselore.reuse.precedents import Candidate, read_candidates, rerank
+from caselore.reuse.precedents import Candidate, read_matches
+from caselore.reuse.selection import choose_for_brief
 
 NO_PRECEDENT = "No similar past case was found."
 BRIEF_NEED = calibration_need()._replace(feedback=True)
 
-# Choosing the precedents.
-_CANDIDATES = 30  # Several times what is shown, since near-duplicates are folded into one.
-_MIN_SIMILARITY = 0.2  # Below this, a match shares little more than a stray word with the query.
-_MIN_FIX_SIMILARITY = 0.1  # Where all that is near has failed, a fix is worth showing from further away.
-_MIN_SHARE_OF_BEST = 0.4  # A match far behind the best one would only distract.
 _LOOSE_SIMILARITY = 0.3  # If the best match is below this, the brief says so.
-_MAX_LEADS, _MAX_PRECEDENTS = 4, 6  # More would lengthen the prompt with ever weaker matches.
 _MAX_PITFALLS = 8  # Each takes only a line or two.
-_DUPLICATE_OVERLAP = 0.8  # The Jaccard index of two cases' words above which the second adds nothing.
-_MANY_WORDS, _MIN_WORD_OVERLAP = 20, 0.4  # Texts so long that share fewer words, unstemmed, cannot reach that.
-_COMPARED_CHARS = 5000  # The start of a text is enough to tell a duplicate, and bounds the cost.
 
-# Fitting them into the budget: the characters that one field may take, tried in turn.
+# Fitting precedents into the budget: the characters that one field may take, tried in turn.
 _FIELD_WIDTHS = (2000, 1000, 500, 250, 160)
 _NARROW_WIDTH, _NARROWEST_WIDTH = 60, 25  # Too narrow to be worth showing, unless only one precedent is left.
 _PITFALLS_SHARE = 0.55  # The most of the budget that pitfalls take from precedents.
@@ -67,9 +59,8 @@ class _Precedent:
     """A case to show, and how many near-duplicates it stands for."""
 
     candidate: Candidate
-    problem: "_Wording"
-    solution: "_Wording"
-    duplicates: int = 0
+    match: Match
+    duplicates: int
 
     def fields(self, width: int) -> dict[str, str]:
         """Its texts by label. The steps have their arguments if those fit in `width`, or else only their commands."""
@@ -83,14 +74,7 @@ class _Precedent:
 
     @cached_property
     def _bare_steps(self) -> str:
-        return _format_steps(self.candidate.match.case.plan, has_arguments=False)
-
-    def resembles(self, other: "_Precedent") -> bool:
-        return (
-            self.candidate.worked == other.candidate.worked
-            and self.problem.resembles(other.problem)
-            and self.solution.resembles(other.solution)
-        )
+        return _format_steps(self.match.case.plan, has_arguments=False)
 
 
 class _Layout(NamedTuple):
@@ -125,7 +109,7 @@ def _write_brief(view: View, max_chars: int) -> tuple[str, Array, list[Match]]:
     if not body:
         return f"Similar past cases exist, but none fits in {max_chars} characters."[:max_chars], np.empty(0, int), []
 
-    matches = {precedent.candidate.row: precedent.candidate.match for precedent in included}
+    matches = {precedent.candidate.row: precedent.match for precedent in included}
     sources = [row for row in dict.fromkeys(int(pitfall.rows[0]) for pitfall in pitfalls) if row not in matches]
     if sources:
         matches |= zip(sources, wide_view.matches(wide_view.scored(np.array(sources))), strict=True)
@@ -136,87 +120,9 @@ def _write_brief(view: View, max_chars: int) -> tuple[str, Array, list[Match]]:
 
 
 def _choose_precedents(view: View) -> list[_Precedent]:
-    """The cases worth showing, in the order in which a small budget keeps them."""
-    candidates = read_candidates(view, view.nearest(_CANDIDATES, floor=_MIN_SIMILARITY))
-    warnings = [candidate for candidate in _near_the_best(candidates) if candidate.worked is False]
-    others = [candidate for candidate in candidates if candidate.worked is not False]
-    leads = _near_the_best(rerank(view, others))
-    best_fix = next((candidate for candidate in leads if candidate.worked), None)
-    if best_fix is None and warnings:
-        best_fix = _nearest_fix(view)
-    if best_fix:
-        leads = [best_fix, *(candidate for candidate in leads if candidate.row != best_fix.row)]
-
-    kept_leads = _fold_duplicates(leads, _MAX_LEADS)
-    # Beside enough that worked, a failure earns its place only by being as near as any of them.
-    if len(kept_leads) == _MAX_LEADS:
-        warnings = [candidate for candidate in warnings if candidate.relevance >= others[0].relevance]
-    kept_warnings = _fold_duplicates(warnings, _MAX_PRECEDENTS - len(kept_leads))
-    return [*kept_leads[:1], *kept_warnings[:1], *kept_leads[1:], *kept_warnings[1:]]
-
-
-def _near_the_best(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """The candidates that are not far behind the first, with any that came to nothing last."""
-    ordered = sorted(candidates, key=_came_to_nothing)
-    return [candidate for candidate in ordered if candidate.relevance >= _MIN_SHARE_OF_BEST * ordered[0].relevance]
-
-
-def _nearest_fix(view: View) -> Candidate | None:
-    """The nearest case that worked, however many failures are nearer."""
-    found = view.nearest(_CANDIDATES, view.solution_success() > 0, floor=_MIN_FIX_SIMILARITY)
-    return next((candidate for candidate in read_candidates(view, found) if candidate.worked), None)
-
-
-def _came_to_nothing(candidate: Candidate) -> bool:
-    """Whether the case was tried, as a cancelled run was, but has no solution, verdict or result to show."""
-    match = candidate.match
-    has_findings = any(outcome.success is not None or outcome.results for outcome in match.outcomes)
-    return bool(match.outcomes) and not has_findings and match.case.solution is None
-
-
-def _fold_duplicates(candidates: Sequence[Candidate], count: int) -> list[_Precedent]:
-    """The first `count` candidates that differ, each with the number of the others that nearly equal it."""
-    kept: list[_Precedent] = []
-    for candidate in candidates:
-        case = candidate.match.case
-        precedent = _Precedent(candidate, _problem_wording(case), _solution_wording(case))
-        if original := next(filter(precedent.resembles, kept), None):
-            original.duplicates += 1
-        elif len(kept) < count:
-            kept.append(precedent)
-    return kept
-
-
-class _Wording:
-    """A text to tell duplicates by. Splitting a long one into terms is slow, and its plain words seldom leave doubt."""
-
-    def __init__(self, text: str, fallback: Iterable[str] = ()) -> None:
-        self._text, self._fallback = text[:_COMPARED_CHARS], fallback
-        self._words = set(self._text.casefold().split())
-
-    @cached_property
-    def _terms(self) -> set[str]:
-        return set(tokenize.terms_in_order(self._text)) or set(self._fallback)
-
-    def resembles(self, other: "_Wording") -> bool:
-        if min(len(self._words), len(other._words)) >= _MANY_WORDS and not _overlaps(
-            self._words, other._words, _MIN_WORD_OVERLAP
-        ):
-            return False
-        return _overlaps(self._terms, other._terms, _DUPLICATE_OVERLAP)
-
-
-def _problem_wording(case: Case) -> _Wording:
-    return _Wording(case.problem or "", (f"{name}={validation.token(value)}" for name, value in case.features.items()))
-
-
-def _solution_wording(case: Case) -> _Wording:
-    return _Wording(" ".join([*(step.action for step in case.plan), as_text(case.solution or "")]))
-
-
-def _overlaps(first: set[str], second: set[str], jaccard_index: float) -> bool:
-    n_shared = len(first & second)
-    return n_shared >= jaccard_index * (len(first) + len(second) - n_shared)
+    chosen = choose_for_brief(view)
+    matches = read_matches(view, [candidate for candidate, _ in chosen])
+    return [_Precedent(candidate, match, count) for (candidate, count), match in zip(chosen, matches, strict=True)]
 
 
 # Writing.
@@ -273,7 +179,7 @@ def _format_pitfalls(pitfalls: Sequence[Pitfall], room: int) -> tuple[str, list[
 
 
 def _format_precedent(precedent: _Precedent, width: int) -> str:
-    match = precedent.candidate.match
+    match = precedent.match
     source = f"case {_escape(str(match.case.id), _NAME_CHARS)}, similarity {match.similarity:.1f}"
     lines = (f" {label}: {_escape(text, width)}\n" for label, text in precedent.fields(width).items())
     return f"{_HEADINGS[precedent.candidate.worked]} ({source})\n" + "".join(lines)
@@ -281,7 +187,7 @@ def _format_precedent(precedent: _Precedent, width: int) -> str:
 
 def _describe(precedent: _Precedent) -> dict[str, str]:
     """What there is to say of a precedent, by label, before it is cut."""
-    match, case = precedent.candidate.match, precedent.candidate.match.case
+    match, case = precedent.match, precedent.match.case
     reflection = case.meta.get(REFLECTION_KEY)
     # That of a run with errors stands among the pitfalls.
     has_own_lesson = isinstance(reflection, str) and not any(step.error for step in case.plan)
@@ -337,7 +243,7 @@ def _format_outcomes(outcomes: Sequence[Outcome]) -> str:
 
 def _caveat(view: View, precedents: Sequence[_Precedent]) -> str:
     """A line that says so, if the precedents have little to do with the query."""
-    matches = [precedent.candidate.match for precedent in precedents]
+    matches = [precedent.match for precedent in precedents]
     text_parts = (part for match in matches for name, part in match.breakdown.items() if name in (PROBLEM, ALL_TEXT))
     if PROBLEM in view.query.parts and not any(part.similarity for part in text_parts):
         return _FEATURES_ONLY
@@ -346,7 +252,7 @@ def _caveat(view: View, precedents: Sequence[_Precedent]) -> str:
 
 def _results_of(view: View, precedents: Sequence[_Precedent]) -> list[str]:
     """The results that some precedent has. Any other would be estimated from unrelated cases."""
-    outcomes = (outcome for precedent in precedents for outcome in precedent.candidate.match.outcomes)
+    outcomes = (outcome for precedent in precedents for outcome in precedent.match.outcomes)
     reported = {name for outcome in outcomes for name in outcome.results}
     return [name for name in view.session.settings.results if name in reported]
 

@@ -11,7 +11,7 @@ from caselore.cases.results import Match
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.index import Need, Pool
 from caselore.retrieve.view import View
-from caselore.reuse.precedents import Candidate, read_candidates, rerank
+from caselore.reuse.precedents import Candidate, read_candidates, read_matches, rerank
 
 # How many cases are read beyond those to be shown. The best example is often not among the nearest few.
 _EXTRA_CANDIDATES = 46
@@ -32,15 +32,15 @@ def examples(view: View, k: int, max_chars: int) -> tuple[list[dict[str, str]], 
     messages: list[dict[str, str]] = []
     room = max_chars
     for candidate in _ranked_successes(view, k):
-        case = candidate.match.case
-        request, reply = _format_request(case.problem, case.features), remove_invisible(as_text(case.solution))
+        request = _format_request(candidate.problem, candidate.body.get("features", {}))
+        reply = remove_invisible(as_text(candidate.solution))
         # A cut example would teach the model to stop short, and two replies to one request would contradict.
         if len(chosen) < k and request not in chosen and reply.strip() and len(request) + len(reply) <= room:
             chosen[request] = candidate
             messages[:0] = [{"role": "user", "content": request}, {"role": "assistant", "content": reply}]
             room -= len(request) + len(reply)
     rows = np.array([candidate.row for candidate in chosen.values()], np.int64)
-    return messages, rows, [candidate.match for candidate in chosen.values()]
+    return messages, rows, read_matches(view, list(chosen.values()))
 
 
 def _ranked_successes(view: View, k: int) -> list[Candidate]:
@@ -51,8 +51,8 @@ def _ranked_successes(view: View, k: int) -> list[Candidate]:
         candidate
         for candidate in read_candidates(view, found.part(found.similarities > 0))
         if candidate.worked
-        and candidate.match.case.solution is not None
-        and candidate.relevance >= _MIN_STANDING * candidate.match.similarity
+        and candidate.solution is not None
+        and candidate.relevance >= _MIN_STANDING * candidate.similarity
     ]
     return rerank(view, candidates[:_MAX_RERANKED]) + candidates[_MAX_RERANKED:]
 

@@ -7,20 +7,21 @@ then says whose solution is most like the one that the query needs.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from caselore.cases import tokenize
 from caselore.cases.format import as_text
-from caselore.cases.records import PASS_MARK, Case, solution_outcomes
+from caselore.cases.records import PASS_MARK
 from caselore.cases.results import Match
 from caselore.cases.schema import PROBLEM
 from caselore.retrieve import usefulness
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View
+from caselore.reuse.neighbours import group_means
 
 # A longer request is prose, in which word order is no guide.
 _MAX_PATTERN_CHARS = 400
@@ -36,60 +37,79 @@ _BLANK = "_"
 
 
 class Candidate(NamedTuple):
-    """A case that may be shown.
+    """A case that may be shown. Few are, and outcomes are slow to read, so `read_matches` reads only theirs.
 
     Attributes:
         row: Its row in the index.
-        match: The case and its similarity.
-        relevance: Its similarity, adjusted for feedback and age, and by `rerank`.
+        body: Its stored content.
+        similarity: Its similarity to the query.
+        relevance: That, adjusted for feedback and age, and by `rerank`.
+        worked: Whether its solution's mean verdict and its latest one both pass, or None if it was never judged.
     """
 
     row: int
-    match: Match
+    body: Mapping[str, Any]
+    similarity: float
     relevance: float
+    worked: bool | None
 
     @property
-    def worked(self) -> bool | None:
-        """Whether its solution's mean verdict and its latest one both pass, or None if it was never judged."""
-        outcomes = solution_outcomes(self.match.outcomes)
-        verdicts = [outcome.success for outcome in outcomes if outcome.success is not None]
-        return min(sum(verdicts) / len(verdicts), verdicts[-1]) >= PASS_MARK if verdicts else None
+    def problem(self) -> str:
+        return self.body.get("problem") or ""
+
+    @property
+    def solution(self) -> Any:
+        return self.body.get("solution")
 
 
 def read_candidates(view: View, found: Found) -> list[Candidate]:
     """These rows as candidates, the most relevant first."""
-    relevance = usefulness.adjusted_scores(view, *found).tolist()
-    return _most_relevant_first(map(Candidate, found.rows.tolist(), view.matches(found), relevance))
+    relevance, worked = usefulness.adjusted_scores(view, *found).tolist(), _worked(view, found.rows)
+    rows, similarities = found.rows.tolist(), found.similarities.tolist()
+    return _most_relevant_first(map(Candidate, rows, view.bodies(found.rows), similarities, relevance, worked))
+
+
+def read_matches(view: View, candidates: Sequence[Candidate]) -> list[Match]:
+    """The candidates as results, with their outcomes."""
+    rows = np.array([candidate.row for candidate in candidates], np.int64)
+    return list(view.matches(Found(rows, np.array([candidate.similarity for candidate in candidates]))))
+
+
+def _worked(view: View, rows: Array) -> list[bool | None]:
+    log, (cases, lines) = view.index.outcomes, view.solution_verdicts(rows)
+    order = np.lexsort((log.numbers.data[lines], log.at.data[lines]))
+    cases, verdicts = cases[order], log.values.data[lines[order]]
+    latest = dict(zip(cases.tolist(), verdicts.tolist(), strict=True))
+    means = group_means(cases, verdicts, len(rows)).tolist()
+    return [min(mean, latest[case]) >= PASS_MARK if case in latest else None for case, mean in enumerate(means)]
 
 
 def rerank(view: View, candidates: Sequence[Candidate]) -> list[Candidate]:
     """The candidates, with those whose solution the query is likeliest to need first."""
-    problem, cases = view.query.parts.get(PROBLEM), [candidate.match.case for candidate in candidates]
-    if not problem or len(problem) > _MAX_PATTERN_CHARS or sum(case.solution is not None for case in cases) < 2:
+    problem, n_solved = view.query.parts.get(PROBLEM), sum(candidate.solution is not None for candidate in candidates)
+    if not problem or len(problem) > _MAX_PATTERN_CHARS or n_solved < 2:
         return list(candidates)
-    values = _values_pattern(cases)
-    problems = [_terms(text or "", values) for text in (problem, *(case.problem for case in cases))]
+    values = _values_pattern(candidates)
+    problems = [_terms(text, values) for text in (problem, *(candidate.problem for candidate in candidates))]
     in_order = _overlaps(problems)
     if in_order[0, 1:].max() < _MIN_PATTERN_MATCH:
         return list(candidates)
 
     kernel = (in_order + _overlaps([sorted(set(terms)) for terms in problems])) / 2
     # These similarities need not be positive definite, and least squares cannot fail.
-    weights = np.linalg.lstsq(kernel[1:, 1:] + _RIDGE_PENALTY * np.eye(len(cases)), kernel[0, 1:], rcond=None)[0]
-    solutions = [_terms(as_text(case.solution or "")[:_SOLUTION_CHARS], values) for case in cases]
+    weights = np.linalg.lstsq(kernel[1:, 1:] + _RIDGE_PENALTY * np.eye(len(candidates)), kernel[0, 1:], rcond=None)[0]
+    solutions = [_terms(as_text(candidate.solution or "")[:_SOLUTION_CHARS], values) for candidate in candidates]
     predicted = (_overlaps(solutions) @ weights).clip(0, 1)
     by_pattern = _PREDICTED_SHARE * predicted + _WORDING_SHARE * in_order[0, 1:] ** 2
 
-    def rescore(candidate: Candidate, pattern_score: float) -> Candidate:
-        match = candidate.match
-        by_features = sum(
-            part.weight * part.similarity for name, part in match.breakdown.items() if name in view.schema.features
-        )
-        text_weight = sum(part.weight for name, part in match.breakdown.items() if name not in view.schema.features)
-        by_text = text_weight * pattern_score + _SEARCH_SHARE * (match.similarity - by_features)
-        return candidate._replace(relevance=(by_features + by_text) * candidate.relevance / max(match.similarity, 1e-9))
-
-    return _most_relevant_first(map(rescore, candidates, by_pattern.tolist()))
+    rows, _, similarities, relevance, _ = zip(*candidates, strict=True)
+    shares = {name: share for name, share in view.shares().items() if name in view.schema.features}
+    by_features = sum(share * view.scores[name].at(np.array(rows)) for name, share in shares.items())
+    by_text = (1 - sum(shares.values())) * by_pattern + _SEARCH_SHARE * (np.array(similarities) - by_features)
+    rescored = (by_features + by_text) * np.array(relevance) / np.maximum(similarities, 1e-9)
+    return _most_relevant_first(
+        candidate._replace(relevance=score) for candidate, score in zip(candidates, rescored.tolist(), strict=True)
+    )
 
 
 def _most_relevant_first(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -97,11 +117,11 @@ def _most_relevant_first(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: -round(candidate.relevance, 9))
 
 
-def _values_pattern(cases: Iterable[Case]) -> re.Pattern[str] | None:
+def _values_pattern(cases: Iterable[Candidate]) -> re.Pattern[str] | None:
     """Matches the values: what a solution copies from its own problem, as a quoted text or a number."""
     values = set()
     for case in cases:
-        problem = (case.problem or "")[:_MAX_PATTERN_CHARS].casefold()
+        problem = case.problem[:_MAX_PATTERN_CHARS].casefold()
         literals = chain.from_iterable(_LITERAL.findall(as_text(case.solution or "")[:_SOLUTION_CHARS].casefold()))
         values |= {literal for literal in literals if literal.strip() and literal in problem}
     longest_first = sorted(values, key=lambda value: (-len(value), value))

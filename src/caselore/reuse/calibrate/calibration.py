@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from caselore.cases.errors import did_you_mean, quote
+from caselore.cases.format import format_number
 from caselore.cases.records import Value
 from caselore.cases.results import Match
 from caselore.retain.books import Settings
@@ -296,7 +297,7 @@ def _unlike_agents_notes(view: View, result: str, described: Sequence[Found]) ->
     names = view.index.outcomes.agent_names.tokens
     for place in is_wide.nonzero()[0].tolist():
         ends = np.nanargmin(means[place]), np.nanargmax(means[place])
-        low, high = (f"{means[place, end]:.3g} for {quote(names[codes[end] - 1])}" for end in ends)
+        low, high = (f"{format_number(means[place, end])} for {quote(names[codes[end] - 1])}" for end in ends)
         yield (
             place,
             f"{result} is a mean over agents that differ widely, from {low} to {high}. Name an agent to get its own.",

@@ -253,10 +253,8 @@ class _Verdicts(NamedTuple):
 
     @classmethod
     def on_rows(cls, view: View, rows: Array) -> "_Verdicts":
-        log = view.index.outcomes
-        cases, lines, _ = log.by_slot.of_each(view.index.slots.data[rows])
-        counted = log.in_force(view.query.as_of, lines) & ~np.isnan(log.values.data[lines]) & ~log.passed_on.data[lines]
-        return cls(cases[counted], log.values.data[lines[counted]], log.since.data[lines[counted]])
+        log, (cases, lines) = view.index.outcomes, view.solution_verdicts(rows)
+        return cls(cases, log.values.data[lines], log.since.data[lines])
 
 
 def _replaced_solutions(view: View, rows: Array) -> list[tuple[int, int, int]]:
