@@ -63,7 +63,13 @@ def test_events_become_plans_with_agents_and_durations_and_no_hindsight_as_a_fea
         "id": "c1",
         "created_at": "2026-03-13T09:00:00Z",
         "plan": [{"action": "Open", "agent": "ann"}, {"action": "Close", "agent": "bo"}],
-        "features": {"first activity": "Open", "amount": 50, "channel": "web", "deadline": "2026-04-01"},
+        "features": {
+            "first activity": "Open",
+            "first agent": "ann",
+            "amount": 50,
+            "channel": "web",
+            "deadline": "2026-04-01",
+        },
         "meta": {"refund": 20, "outcome": "refunded", "signed": "2026-03-14T09:00:00Z"},
         "outcomes": [{"results": {"duration": 24}}],
     }
@@ -103,3 +109,36 @@ def test_a_table_with_one_row_for_each_case_is_no_event_log(file):
 def test_a_faulty_log_is_refused_with_its_place(content, message, file):
     with pytest.raises(InputError, match=message):
         read(file(content))
+
+
+def test_an_attribute_that_names_the_last_activity_is_hindsight_whatever_it_is_called(file):
+    rows = [
+        f"c{n},{activity},2026-03-0{day},{end},{end[0]}"
+        for n, end in enumerate(["Pay", "Refuse"])
+        for day, activity in ((1, "Open"), (2, end))
+    ]
+    first, _ = read(file("\n".join(["case,activity,time,path,desk", *rows])))
+    assert (first["meta"], first["features"]["desk"]) == ({"path": "Pay"}, "P")
+
+
+@pytest.mark.parametrize("header", ["CaseID,ActivityName,EventTime", "order_id,activity,timestamp"])
+def test_other_usual_names_are_recognised(header, file):
+    assert read(file(f"{header}\n1,Open,2026-03-01\n1,Close,2026-03-02\n")).count == 1
+
+
+def test_columns_that_a_process_mining_tool_writes_twice_are_one(file):
+    rows = [
+        f"Case 1,{activity},2012/10/0{day} 14:50:17.000,Variant 3,3,Variant 3" for day, activity in ((1, "A"), (2, "B"))
+    ]
+    (case,) = read(file("\n".join(["Case ID,Activity,Complete Timestamp,Variant,Variant index,variant", *rows])))
+    assert case["meta"] == {"Variant": "Variant 3", "Variant index": 3}
+
+
+@pytest.mark.parametrize(
+    ("header", "options"),
+    [("user_id,activity,date,calories", {}), ("case,activity,date,cost", {"results": ["cost"]})],
+)
+def test_rows_that_may_be_cases_themselves_stay_cases_with_a_note(header, options, file):
+    source = read(file(f"{header}\n1,Run,2026-03-01,300\n1,Swim,2026-03-02,200\n"), **options)
+    assert source.count == 2
+    assert any('activity="activity"' in note for note in source.notes)

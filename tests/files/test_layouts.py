@@ -2,13 +2,13 @@
 
 import json
 import zipfile
-from datetime import timedelta
+from datetime import date, timedelta
+from pathlib import Path
 
 import openpyxl
 import pytest
 
-import caselore
-from caselore import Category, InputError, Number, Schema
+from caselore import InputError
 from caselore.files import read
 
 JOBS = [
@@ -83,6 +83,14 @@ def test_what_is_not_in_the_table_is_left_out_with_a_note(name, as_workbook, fil
     "rows",
     [
         [HEADER, TAP, ["Total outage", "", 900], ["Wrong invoice total", "", 50], TILE],
+        [
+            ["job", "firm", "cost"],
+            ["roof", "BP", 100],
+            ["wall", "BP", 200],
+            ["tap", "BP", 300],
+            ["Total rewire", "BP", 600],
+        ],
+        [["job", "kind", "cost"], ["Dent", "loss", 100], ["Total loss", "loss", 900]],
         [["damage", "cost"], ["partial", 10], ["total", 900], ["Average", 40]],
         [["problem", "", "cost"], ["Tap drips", "", 1], ["Pipe burst", "", ""], ["Tile slipped", "", 2]],
         [HEADER, TAP, [], PIPE, [], ["Gutter leaks", "roofing", "TBD"]],
@@ -171,58 +179,6 @@ def test_versions_and_identifiers_are_not_amounts_and_queries_spell_them_either_
         assert [match.similarity for match in book.retrieve(features=query, where=query).matches] == [1, 1]
 
 
-JIRA = """\
-Summary,Issue key,Issue id,Status,Created,Description,Labels,Labels,Comment,Comment,Fix Version/s,Size
-Login loops for ever,APP-1,10001,Done,13/Mar/26 3:45 PM,It goes back to the form,auth,urgent,Seen twice,Fixed,1.10,3
-Export is very slow,APP-2,10002,Open,14/Mar/26 9:00 AM,,csv,,,,1.9,5
-Typo on the home page,APP-3,10003,Open,15/Mar/26 9:00 AM,,,,,,,8
-Crash in the search box,APP-4,10004,Open,16/Mar/26 9:00 AM,,,,,,,XL
-"""
-SERVICE_NOW = "number,short_description,description,opened_at\n"
-SERVICE_NOW += "INC001,Login loops for ever,It goes back to the form,2026-03-13 15:45:00\n"
-ISSUE = {"title": "Login loops for ever", "body": "It goes back to the form", "createdAt": "2026-03-13T15:45:00Z"}
-GITHUB = [ISSUE | {"number": 7, "state": "OPEN", "author": {"login": "a"}, "labels": [{"id": "x", "name": "auth"}]}]
-JIRA_API = {
-    "total": 1,
-    "issues": [
-        {
-            "key": "APP-1",
-            "fields": {"summary": ISSUE["title"], "description": ISSUE["body"], "created": ISSUE["createdAt"]},
-        }
-    ],
-}
-
-
-@pytest.mark.parametrize(
-    ("content", "id"),
-    [(JIRA, "APP-1"), (SERVICE_NOW, "INC001"), (json.dumps(GITHUB), "7"), (json.dumps(JIRA_API, indent=2), "APP-1")],
-)
-def test_a_ticket_has_its_key_as_id_and_its_title_and_description_as_problem(content, id, file):
-    first, *_ = read(file(content))
-    assert (first["id"], first["created_at"]) == (id, "2026-03-13T15:45:00Z")
-    assert first["problem"] == "Login loops for ever\n\nIt goes back to the form"
-
-
-def test_a_total_or_a_rule_does_not_change_how_tickets_are_read(file):
-    first, *rest = JIRA.splitlines()
-    cases = list(read(file("\n".join([first, "-" + ",-" * 11, *rest, "Total" + "," * 11 + "16"]))))
-    assert cases == list(read(file(JIRA)))
-
-
-def test_jiras_repeated_columns_are_lists_and_its_columns_stay_features(file):
-    first, *_ = read(file(JIRA))
-    assert first["meta"] == {"Comment": ["Seen twice", "Fixed"]}
-    expected = {
-        "Labels": ["auth", "urgent"],
-        "Fix Version/s": "1.10",
-        "Issue key": "APP-1",
-        "Summary": "Login loops for ever",
-    }
-    assert expected.items() <= first["features"].items()
-    (issue,) = read(file(json.dumps(GITHUB)))
-    assert (issue["features"]["labels"], issue["features"]["author.login"]) == (["auth"], "a")
-
-
 RECORDS = [
     {"id": "a", "zip": "01234", "car": {"make": "ford", "doors": 4}},
     {"id": "b", "zip": "09876", "car": {"make": "vw", "doors": 2}},
@@ -263,49 +219,6 @@ def test_a_fault_in_an_array_is_named_by_its_line(file):
         read(file('[\n {"a": 1},\n {"a": 2}'))
 
 
-# Each file, with the features that the first release read in its rows.
-RELEASED = {
-    "tickets": (
-        "Number,Short description,Description\nINC1,Cannot read email,The inbox is blank\n",
-        [{"Number": "INC1", "Short description": "Cannot read email", "Description": "The inbox is blank"}],
-    ),
-    "versions": (
-        "os,version\nmac,3.10\nmac,3.10\nwin,3.9\n",
-        [{"os": "mac", "version": 3.1}] * 2 + [{"os": "win", "version": 3.9}],
-    ),
-    "identifiers": ("OwnerID,elapsed\n7,1:30\n", [{"OwnerID": 7, "elapsed": "1:30"}]),
-    "events": (
-        "case,activity,time\nc1,Open,2026-03-01\nc1,Close,2026-03-02\n",
-        [
-            {"case": "c1", "activity": activity, "time": f"2026-03-0{day}"}
-            for day, activity in ((1, "Open"), (2, "Close"))
-        ],
-    ),
-}
-
-
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_file_that_the_first_release_imported_is_not_doubled_and_answers_the_same_queries(name, file, memory):
-    content, rows = RELEASED[name]
-    types = {column: Category() if isinstance(value, str) else Number() for column, value in rows[0].items()}
-    memory.casebook("old", Schema(types)).retain_many({"features": features} for features in rows)
-    ids = [entry.case.id for entry in memory.casebook("old").scan()]
-    for _ in range(2):
-        source = read(file(content))
-        book = memory.casebook("old", source.schema)
-        book.retain_many(source)
-        assert [entry.case.id for entry in book.scan()] == ids
-    assert book.retrieve(features=rows[0]).matches[0].similarity == 1
-
-
-def test_a_table_with_no_ids_imported_again_with_other_roles_is_updated_and_new_rows_are_added(file, memory):
-    book = memory.casebook("jobs")
-    book.retain_many(read(file("what,fix\nTap drips,New washer\nTap drips,New washer\n")))
-    for _ in range(2):
-        book.retain_many(read(file("what,fix\n" + "Tap drips,New washer\n" * 3 + "Leak,Seal\n"), problem="what"))
-        assert [entry.case.problem for entry in book.scan()] == ["Tap drips"] * 3 + ["Leak"]
-
-
 @pytest.mark.parametrize(
     ("foot", "count"),
     [
@@ -324,13 +237,85 @@ def test_a_subtotal_is_named_by_its_line(file):
     assert any("first on line 4" in note for note in read(file(csv_of(LAYOUTS["Excel's subtotals"]))).notes)
 
 
-def test_a_cover_sheet_is_passed_over(workbook):
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("Sheet 1", [["Quarterly report"], [], ["Prepared by", "Accounts"]]),
+        ("Sheet 1", [["Report", "Jobs"], ["Prepared by", "Accounts"], ["Region", "North"], ["Status", "Draft"]]),
+        ("Sheet 1", [["Firm:", "Acme"], ["Region:", "North"]]),
+        ("Sheet 1", [["Firm", "Acme"], ["Printed", date(2026, 3, 1)], ["Region", "North"], ["Jobs", 3]]),
+        ("Read me", [["Column", "Meaning", "Unit"], ["cost", "What was paid", "GBP"]]),
+    ],
+)
+def test_a_cover_sheet_is_passed_over(name, rows, workbook):
     book = openpyxl.load_workbook(path := workbook(JOBS))
-    cover = book.create_sheet("Cover", 0)
-    for row in (["Quarterly report"], [], ["Prepared by", "Accounts"]):
+    cover = book.create_sheet(name, 0)
+    for row in rows:
         cover.append(row)
     book.save(path)
     assert list(read(path)) == CASES
+
+
+def test_a_small_table_on_the_first_sheet_is_no_cover(workbook):
+    book = openpyxl.load_workbook(path := workbook([["project", "cost"], ["roof", 1], ["wall", 2]]))
+    other = book.create_sheet("Jobs")
+    for row in JOBS:
+        other.append(row)
+    book.save(path)
+    assert list(read(path).columns) == ["project", "cost"]
+
+
+def test_merged_cells_in_ods_read_as_they_look(tmp_path):
+    def cell(value, spans=""):
+        kind = f'"float" office:value="{value}"' if isinstance(value, int) else '"string"'
+        return f"<table:table-cell office:value-type={kind} {spans}><text:p>{value}</text:p></table:table-cell>"
+
+    covered = "<table:covered-table-cell/>"
+    rows = [
+        [cell("Jobs", 'table:number-columns-spanned="3"'), covered, covered],
+        map(cell, HEADER),
+        [cell("Tap drips"), cell("plumbing", 'table:number-rows-spanned="2"'), cell(100)],
+        [cell("Pipe burst"), covered, cell(300)],
+        map(cell, TILE),
+    ]
+    margin = '<table:table-cell table:number-columns-repeated="2"/>'
+    table = f'<table:table-row table:number-rows-repeated="2">{margin}</table:table-row>'
+    table += "".join(f"<table:table-row>{margin}{''.join(row)}</table:table-row>" for row in rows)
+    spaces = " ".join(
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for name in ("office", "table", "text")
+    )
+    sheet = f'<office:spreadsheet><table:table table:name="Jobs">{table}</table:table></office:spreadsheet>'
+    with zipfile.ZipFile(path := tmp_path / "jobs.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest/>")
+        archive.writestr(
+            "content.xml",
+            f"<office:document-content {spaces}><office:body>{sheet}</office:body></office:document-content>",
+        )
+    assert list(read(path)) == CASES
+
+
+def test_merged_cells_in_xls_read_as_they_look():
+    """The sample, written with xlwt, has a merged title and one cell for both jobs' "plumbing", from cell B2 on."""
+    assert list(read(Path(__file__).with_name("merged.xls"))) == CASES
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "value", "note"),
+    [
+        ("deadline", 46115, "2026-04-03", "as a spreadsheet's dates"),
+        ("closed_at", 46115.5, "2026-04-03T12:00:00Z", "as a spreadsheet's dates"),
+        ("DOB", 25569, "1970-01-01", "as a spreadsheet's dates"),
+        ("due", 25569, 25569, "as numbers, but"),
+        ("received", 46115, 46115, "as numbers, but"),
+        ("amount due", 46115, 46115, None),
+        ("salary", 46115, 46115, None),
+    ],
+)
+def test_a_day_count_is_a_date_under_a_name_for_one_and_a_doubt_gets_a_note(name, cell, value, note, workbook):
+    source = read(workbook([["id", name], ["a", cell]]))
+    assert [case["features"][name] for case in source] == [value]
+    assert [note in text for text in source.notes if "spreadsheet" in text] == ([True] if note else [])
 
 
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in JOBS[1:]]
@@ -356,17 +341,6 @@ def test_records_are_found_inside_the_reply_of_an_api(reply, file):
 )
 def test_one_record_with_a_list_of_its_own_is_one_case(record, file):
     assert read(file(json.dumps(record), "jobs.json")).count == 1
-
-
-def test_an_atlassian_document_is_the_description(file):
-    words = [{"type": "text", "text": "Ask "}, {"type": "mention", "attrs": {"text": "@ops"}}]
-    blocks = [
-        {"type": "paragraph", "content": words},
-        {"type": "codeBlock", "content": [{"type": "text", "text": "503"}]},
-    ]
-    fields = {"summary": "Login fails", "description": {"type": "doc", "version": 1, "content": blocks}}
-    (case,) = read(file(json.dumps({"issues": [{"key": "ENG-1", "fields": fields}]}), "jira.json"))
-    assert case["problem"] == "Login fails\n\nAsk @ops\n503"
 
 
 def test_the_index_of_a_shuffled_frame_has_no_weight(file):
@@ -395,26 +369,3 @@ def test_a_stray_mark_is_not_the_separator_of_a_taxonomy(file):
 def test_a_remark_below_a_table_of_two_columns_is_no_case(file):
     assert read(file("job,cost\nroof,1\nwall,2\n\nSource: the office\n")).count == 2
     assert read(file("job,cost\nroof,1\nwall,2\n\nsink,\n")).count == 3
-
-
-@pytest.mark.parametrize("name", RELEASED)
-def test_cases_fitted_to_a_casebook_can_be_read_after_it_is_closed(name, file):
-    content, rows = RELEASED[name]
-    types = {column: Category() if isinstance(value, str) else Number() for column, value in rows[0].items()}
-    with caselore.open(":memory:") as lore:
-        book = lore.casebook("old", Schema(types))
-        book.retain_many({"features": features} for features in rows)
-        source = read(file(content)).for_casebook(book)
-    assert len(list(source)) == source.count
-
-
-def test_attempts_that_the_first_release_stored_as_cases_are_not_doubled(file, memory):
-    book, verdicts = memory.casebook("old"), {"small": False, "large": True}
-    features = {"Issue key": "ENG-1"}
-    book.retain_many(
-        {"problem": "Login fails", "features": features, "outcomes": [{"agent": agent, "success": success}]}
-        for agent, success in verdicts.items()
-    )
-    path = file("Issue key,Summary,agent,success\nENG-1,Login fails,small,no\nENG-1,Login fails,large,yes\n")
-    book.retain_many(read(path))
-    assert (len(book), read(path).count) == (2, 1)

@@ -86,13 +86,13 @@ class Condition:
 def resolve_field(name: Any, schema: Schema, owner: str) -> Field:
     """What a name in `where` or `order_by` refers to. A feature wins over a built-in, which `case.<name>` reaches."""
     name = validation.text(name, "A filter's name")
+    name = schema.aliases.get(name, name)
     if (feature := schema.features.get(name)) is not None:
         if not feature.traits.filterable:
             raise InputError(f"Feature {quote(name)} is a {feature.kind}, which cannot be filtered or ordered.")
         if feature.traits.ordered:
             return Field("feature", name, "number", feature.as_number)
         return Field("feature", name, "set" if feature.traits.members else "other")
-    name = schema.aliases.get(name, name)
     if name.startswith(META_PREFIX):
         return Field("meta", name.removeprefix(META_PREFIX))
     if (own := name.removeprefix(CASE_PREFIX)) in _BUILT_IN:

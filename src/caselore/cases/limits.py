@@ -16,6 +16,8 @@ MAGNITUDE = 1e100
 LINE_CHARS = 16_000_000
 CELL_CHARS = CASE_BYTES
 COLUMNS = FEATURES
+# As many as a spreadsheet has. An export of all of Jira's fields has thousands, most of them empty.
+TABLE_COLUMNS = 16_384
 # A compressed file may always unpack to UNPACKED_BYTES, and past that to UNPACKED_RATIO times its own size.
 UNPACKED_BYTES = 256_000_000
 UNPACKED_RATIO = 200

@@ -182,6 +182,27 @@ def split_unit(text: str) -> tuple[str, str]:
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:size]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+# The months as French, German, Spanish, Portuguese, Italian, Dutch, Polish and Russian abbreviate or write them.
+_FOREIGN_MONTH_NAMES = (
+    "janv janvier januar ene enero janeiro gen gennaio januari sty янв",
+    "févr fév février februar febrero fev fevereiro febbraio februari lut фев февр",
+    "mars mär märz mrz marzo março mrt maart мар",
+    "avr avril abr abril aprile kwi апр",
+    "mai mayo maio mag maggio mei maj май мая",
+    "juin juni junio junho giu giugno cze июн",
+    "juil juillet juli julio julho lug luglio lip июл",
+    "août ago agosto augustus sie авг",
+    "septembre septiembre set setembro settembre wrz сен сент",
+    "octobre okt oktober octubre out outubro ott ottobre paź окт",
+    "novembre noviembre novembro lis ноя нояб",
+    "déc décembre dez dezember dic diciembre dezembro dicembre gru дек",
+)
+_FOREIGN_MONTHS = {
+    name: english
+    for english, names in zip(_MONTH_NAMES.split(), _FOREIGN_MONTH_NAMES, strict=True)
+    for name in names.split()
+}
+_MONTH_AFTER_DAY = re.compile(r"(\d{1,2}(?:[-/.]|\.? ))([^\W\d_]{3,10})\.?(?=[-/ ]\d)")
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/.]|\.? )(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?"
@@ -203,6 +224,7 @@ def parse_date(text: str, order: str | None = None) -> str:
     if is_serial_date(text):
         moment = _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
         return to_iso(moment).removesuffix("T00:00:00Z")
+    text = text if date_order_of(text) is not None else with_english_month(text)
     order = order or date_order_of(text) or "dmy"
     if order == AMBIGUOUS:
         readings = f"{quote(text)} could be {read_date(text, 'dmy')} or {read_date(text, 'mdy')}."
@@ -212,6 +234,19 @@ def parse_date(text: str, order: str | None = None) -> str:
         expected = f"in the order {order}" if date_order_of(text) else "such as 2026-03-01"
         raise InputError(f"{quote(text)} is not a date {expected}.")
     return day
+
+
+def with_english_month(text: str) -> str:
+    """A date such as "19/févr./26" as `read_date` takes it. Other text is unchanged.
+
+    >>> with_english_month("19/févr./26 7:31 PM")
+    '19/february/26 7:31 PM'
+    """
+    match = _MONTH_AFTER_DAY.match(text)
+    month = match[2].lower() if match else ""
+    if not match or not (month in _MONTHS or month in _FOREIGN_MONTHS):
+        return text
+    return match[1] + _FOREIGN_MONTHS.get(month, month) + text[match.end() :]
 
 
 def read_date(text: str, order: str) -> str | None:
@@ -273,26 +308,48 @@ def date_order_of(text: str) -> str | None:
 # Durations
 
 _DURATION = re.compile(r"(?:(\d{1,9}) days?,? )?(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,9})?))?", re.ASCII)
-# A bare "d" or "w" is left out, since Jira means working days and weeks by them.
+# A capital D or W is more likely part of a code, as in 3D.
+_DURATION_UNITS = ("weeks?|wks?|(?-i:w)", "days?|(?-i:d)", "hours?|hrs?|h", "minutes?|mins?|m", "seconds?|secs?|s")
 _SPELT_DURATION = re.compile(
-    "".join(
-        rf"(?:(\d{{1,9}}(?:\.\d{{1,2}})?) ?(?:{unit}),? ?)?"
-        for unit in ("days?", "hours?|hrs?|h", "minutes?|mins?|m", "seconds?|secs?|s")
-    ),
-    re.ASCII | re.IGNORECASE,
+    "".join(rf"(?:(\d{{1,9}}(?:\.\d{{1,2}})?) ?(?:{unit}),? ?)?" for unit in _DURATION_UNITS), re.ASCII | re.IGNORECASE
 )
+# What Jira and GitLab mean by a week and a day, unless they are set up otherwise.
+WORKING_DAYS_PER_WEEK, WORKING_HOURS_PER_DAY = 5, 8
 
 
-def read_hours(text: str) -> float | None:
-    """The hours in a length of time as spreadsheets, trackers, Python and pandas write one, if `text` is that.
+class Duration(NamedTuple):
+    """A length of time as it was written."""
+
+    weeks: float
+    days: float
+    hours: float
+    minutes: float
+    seconds: float
+
+    def in_hours(self, *, working: bool = False) -> float:
+        """The hours in all, with `working` weeks and days or those of the calendar."""
+        days_per_week, hours_per_day = (WORKING_DAYS_PER_WEEK, WORKING_HOURS_PER_DAY) if working else (7, 24)
+        days = days_per_week * self.weeks + self.days
+        return float(f"{hours_per_day * days + self.hours + self.minutes / 60 + self.seconds / 3600:.12g}")
+
+
+def read_duration(text: str) -> Duration | None:
+    """The length of time that `text` is, as spreadsheets, trackers, Python and pandas write one."""
+    if clock := _DURATION.fullmatch(text):
+        return Duration(0, *map(float, clock.groups("0")))
+    spelt = _SPELT_DURATION.fullmatch(text) if text else None
+    return Duration(*map(float, spelt.groups("0"))) if spelt else None
+
+
+def read_hours(text: str, *, working: bool = False) -> float | None:
+    """The hours in a length of time, if `text` is one. With `working`, a day has 8 hours and a week 5 days.
 
     >>> read_hours("1:30"), read_hours("1 day, 6:00:00"), read_hours("2 Hours 15 Minutes")
     (1.5, 30.0, 2.25)
+    >>> read_hours("1w 2d", working=True)
+    56.0
     """
-    if not text or not (match := _DURATION.fullmatch(text) or _SPELT_DURATION.fullmatch(text)):
-        return None
-    days, hours, minutes, seconds = map(float, match.groups("0"))
-    return float(f"{24 * days + hours + minutes / 60 + seconds / 3600:.12g}")
+    return None if (duration := read_duration(text)) is None else duration.in_hours(working=working)
 
 
 # Yes and no

@@ -65,18 +65,18 @@ class Parser:
 
     def value(self, name: str, text: str) -> Any:
         """The value of the feature `name` that `text` means, or None for a missing one."""
-        if name in self._aliases:
+        name = self._aliases.get(name, name)
+        if (feature := self._features.get(name)) is None:
             return text
-        feature = self._features[name]
         if feature.traits.numeric:
             text = self._strip_unit(name, text)
         return parse_value(text, feature, self.choices(name))
 
     def operand(self, name: str, operator: str, text: str) -> Any:
         """The value that `text` means in a filter on a feature, on `meta.<key>` or on a case's own field."""
+        name = self._aliases.get(name, name)
         if name in self._features:
             return self.value(name, text)
-        name = self._aliases.get(name, name)
         if name.startswith(META_PREFIX):
             if operator in ORDERINGS and not is_code(text) and (number := read_number(text, ".")) is not None:
                 return number

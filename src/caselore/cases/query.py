@@ -20,7 +20,7 @@ class Query:
         as_of: The past time to answer at, in microseconds since 1970, or None for now.
         origin: The id of the case that the query is about, which is never its own precedent.
         asked: The query as JSON, for the retrieval log.
-        ignored: The names that it gave values for, but that are the schema's aliases and not features.
+        ignored: The names that it gave values for, but that are aliases of something other than a feature.
     """
 
     parts: Mapping[str, Any]
@@ -39,8 +39,8 @@ def build_query(
     # An unknown name is refused even if its value is None.
     for name in validation.mapping(features, "features").keys() - schema.features.keys() - schema.aliases.keys():
         schema.check({name: None}, owner)
-    ignored = tuple(name for name in checked if name in schema.aliases)
-    checked = {name: value for name, value in checked.items() if name not in ignored}
+    ignored = tuple(name for name in checked if schema.aliases.get(name, name) not in schema.features)
+    checked = {schema.aliases.get(name, name): value for name, value in checked.items() if name not in ignored}
     checked = {name: value for name, value in checked.items() if type(value) is not str or value.strip()}
     known = schema.features
     checked = {name: known[name].as_stored(value) for name, value in checked.items()}

@@ -37,9 +37,9 @@ class Schema:
         problem: How the problem text is compared, and how much it counts.
         prior: Where a case's `confidence` and `usefulness` start, from 0 to 1.
         learning_rate: How far each outcome or piece of feedback moves them toward itself, from 0 to 1.
-        aliases: Other names for a meta key or a case's own field, such as `{"outcome": "meta.outcome"}`. Filters may
-            use them, and a query that gives one as a feature gets a note instead of an error. `files.read` lists here
-            the columns that it does not make features. A feature of the same name wins.
+        aliases: Other names that queries and filters may use for a feature, a meta key or a case's own field, such
+            as `{"outcome": "meta.outcome"}`. A query's value for one that is no feature is ignored, with a note.
+            `files.read` lists here the columns that it renames or leaves out. A feature of the same name wins.
     """
 
     features: Mapping[str, Feature] = field(default_factory=dict)
@@ -70,9 +70,7 @@ class Schema:
             object.__setattr__(self, name, validation.number(getattr(self, name), name, 0, 1))
         aliases = validation.mapping(self.aliases, "aliases")
         for name, target in aliases.items():
-            alias = f"The alias {quote(validation.name(name, 'An alias'))}"
-            if not validation.text(target, alias).startswith(RESERVED_PREFIXES):
-                raise InputError(f'{alias} must stand for "meta.KEY" or "case.FIELD", not {quote(target)}.')
+            validation.text(target, f"The alias {quote(validation.text(name, 'An alias'))}")
         object.__setattr__(self, "aliases", {name: aliases[name] for name in aliases if name not in self.features})
 
     @classmethod

@@ -19,18 +19,25 @@ from caselore.cases.features import (
     infer_feature,
     is_feature_value,
 )
+from caselore.cases.features.numeric import HOURS, WORKING_HOURS
 from caselore.cases.literals import BOOLEANS, MISSING, Notation, fold, name_key
-from caselore.files.values import MAX_LABEL_CHARS, PLACEHOLDERS, TYPED, Profile, classify, json_in, to_members, to_text
+from caselore.files.values import (
+    MAX_LABEL_CHARS,
+    NO_DAYS,
+    PLACEHOLDERS,
+    TYPED,
+    Profile,
+    classify,
+    json_in,
+    to_members,
+    to_text,
+)
 
 # Turns a cell that is not empty into its value, or into None if it means "missing".
 Converter = Callable[[str], Any]
 
 _DATE_NAME = re.compile(r"^date\b|(?<!to )\bdate$|^created at$")
 _LIST_NAME = re.compile(r"(tags|labels|keywords|categories|skills|topics)$", re.IGNORECASE)
-_VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|release|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
-_VERSION = re.compile(r"v?\d{1,4}(?:\.\d{1,4}){0,3}")
-_METRES_OR_MILLIONS = re.compile(r"[\d.]+ ?[mM]")
-_DURATION_NAME = re.compile(r"duration|elapsed|spent|taken|hours|effort|length|downtime|runtime", re.IGNORECASE)
 _REMARK_NAME = re.compile(r"^(comments?|attachments?|log work|work notes)$", re.IGNORECASE)
 _ABSENT = MISSING | PLACEHOLDERS
 
@@ -49,8 +56,8 @@ class Column:
         stored: The labels that the casebook already has for it.
         exported: Whether it is from caselore's own CSV, where every cell says what it is and nothing is guessed.
         is_lenient: Whether a program wrote it, so that an odd cell among numbers or dates is no slip.
-        is_version: Whether its cells are versions, which are not amounts: 3.10 is not 3.1.
-        is_duration: Whether its cells are lengths of time, which are read as hours.
+        meaning: What its cells are, where their spelling alone would mislead: a "version", which is no amount; a
+            "date"; or a length of time, in `HOURS` or `WORKING_HOURS`.
     """
 
     header: str
@@ -62,8 +69,11 @@ class Column:
     stored: Sequence[str] = ()
     exported: bool = False
     is_lenient: bool = False
-    is_version: bool = False
-    is_duration: bool = False
+    meaning: str | None = None
+
+    @property
+    def is_duration(self) -> bool:
+        return self.meaning in (HOURS, WORKING_HOURS)
 
     def infer_feature(self, kind: str | None) -> Feature:
         """The feature that suits the cells. If the caller named its `kind`, only the settings are inferred."""
@@ -84,6 +94,8 @@ class Column:
                 return replace(feature, stored_as="number")  # type: ignore[call-arg]
             wanted = evident or (Category.kind if is_false_date else feature.kind)
             feature = feature if feature.kind == wanted else infer_feature(self.name, values, wanted)
+            if self.is_duration and type(feature) is Number:
+                return replace(feature, stored_as=self.meaning)
             return self._with_spelling(feature, values) if type(feature) is Category else feature
 
         try:
@@ -100,31 +112,6 @@ class Column:
             return replace(feature, stored_as="boolean")
         is_numeric = self.profile.kinds["number"] and all(type(value) is str for value in values)
         return replace(feature, stored_as="text") if is_numeric and not self.exported else feature
-
-    def has_versions(self) -> bool:
-        """Whether it is named like a version and has dotted numbers, or has both 3.1 and 3.10 and little else."""
-        cells = {cell for cell in self.profile.sample if cell.lower() not in PLACEHOLDERS}
-        dotted = {cell for cell in cells if "." in cell and _VERSION.fullmatch(cell)}
-        if _VERSION_NAME.search(self.name):
-            return bool(dotted) and not self.exported
-        minors = [cell.partition(".")[2] for cell in dotted]
-        are_counted = dotted == cells and all(
-            minor.isdecimal() and int(minor) < 30 and minor == str(int(minor)) for minor in minors
-        )
-        return are_counted and any(f"{cell}0" in dotted for cell in dotted) and not self.exported
-
-    def has_durations(self, *, is_amount: bool) -> bool:
-        """Whether its cells are lengths of time. 9:30 is a time of day, unless the name or the role says otherwise."""
-        cells = [cell for cell in self.profile.sample if cell.lower() not in PLACEHOLDERS and cell[0] != TYPED]
-        if not cells or any(literals.read_hours(cell) is None for cell in cells):
-            return False
-        units = {literals.split_unit(cell)[1] for cell in cells}
-        if len(units) == 1 and all(units):
-            return False  # Numbers in one unit stay in it.
-        if all(map(_METRES_OR_MILLIONS.fullmatch, cells)):
-            return False
-        is_long = any("day" in cell.lower() or (literals.read_hours(cell) or 0) > 24 for cell in cells)
-        return is_amount or is_long or bool(_DURATION_NAME.search(self.name))
 
     def numbers_rows(self) -> bool:
         """Whether its cells are whole numbers that never repeat."""
@@ -148,8 +135,8 @@ class Column:
         spelled = {"number": Number.kind, "date": Date.kind}
         if self.exported:
             return next((spelled[kind] for kind in spelled if 0 < kinds[kind] == profile.filled), None)
-        if self.is_version or self.is_duration:
-            return Category.kind if self.is_version else Number.kind
+        if self.meaning:
+            return {"version": Category.kind, "date": Date.kind}.get(self.meaning, Number.kind)
         if kinds["code"] and not profile.convention("number"):
             return Category.kind if kinds["code"] + kinds["number"] == profile.filled else None
         if self.has_serial_dates():
@@ -162,6 +149,13 @@ class Column:
         if kinds["list"] == profile.filled:
             return None
         return Set.kind if 2 * kinds["list"] > profile.filled or self._looks_like_set() else None
+
+    def has_foreign_dates(self) -> bool:
+        """Whether its cells are dates, and some name their month in a language other than English."""
+        if not self.profile.kinds["text"] or self.profile.kinds["number"]:
+            return False
+        cells = (cell for cell in self.profile.sample if cell.lower() not in PLACEHOLDERS)
+        return all(literals.date_order_of(literals.with_english_month(cell)) is not None for cell in cells)
 
     def has_serial_dates(self) -> bool:
         """Whether it is named like a date, and holds the day counts that a spreadsheet keeps dates as."""
@@ -218,7 +212,7 @@ class Column:
     def text_converter(self) -> Converter:
         if self.exported:
             return self._exported_text
-        return lambda cell: None if len(cell) < 8 and cell.lower() in MISSING else to_text(cell)
+        return lambda cell: None if len(cell) < 8 and cell.lower() in MISSING else to_text(cell.removeprefix(NO_DAYS))
 
     @staticmethod
     def to_verdict(cell: str) -> bool | float | None:
@@ -227,13 +221,13 @@ class Column:
     def _parsing_converter(self, feature: Feature) -> Converter:
         notation, json_notation = Notation(self.decimal, self.date_order), Notation(".", self.date_order)
         traits, labels = feature.traits, {fold(str(label)) for label in feature.allowed_labels}
-        unit = self.profile.unit if traits.numeric else None
+        unit, is_duration = self.profile.unit if traits.numeric else None, self.is_duration and traits.numeric
 
         def convert(cell: str) -> Any:
             cell = cell.removeprefix("'") if self.exported else cell
             if not cell or (cell.lower() in _ABSENT and fold(cell) not in labels):
                 return None
-            if self.is_duration and traits.numeric and (hours := literals.read_hours(cell)) is not None:
+            if is_duration and (hours := literals.read_hours(cell, working=self.meaning == WORKING_HOURS)) is not None:
                 return hours
             if cell[0] == TYPED:
                 return feature.from_text(cell[1:], json_notation)
@@ -279,6 +273,8 @@ class Column:
                 return None if cell.lower() in PLACEHOLDERS else to_members(cell)
             if cell[0] == TYPED and cell[1] in "[{":
                 return json_in(cell)
+            # As a label, a sheet's length of time is spelled as Python spells it.
+            cell = cell.removeprefix(NO_DAYS)
             return to_text(usual.get(spelling_key(cell), cell) if len(cell) <= MAX_LABEL_CHARS else cell)
 
         return convert

@@ -9,7 +9,7 @@ import re
 import sqlite3
 import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -18,49 +18,30 @@ from typing import NamedTuple
 from caselore.cases import limits, literals, validation
 from caselore.cases.errors import Argument, InputError, Message, quote
 from caselore.cases.format import pluralize
-from caselore.cases.literals import MISSING, AmbiguousValueError, name_key
+from caselore.cases.literals import fold, name_key
 from caselore.cases.times import from_micros, to_iso, to_micros, to_utc
 from caselore.files.columns import spelling_key, usual_spellings
-from caselore.files.grid import Grid, Row
-from caselore.files.options import Options, find_column, role_argument
+from caselore.files.grid import Grid
+from caselore.files.options import Options
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
-from caselore.files.tables import ask_for_setting, read_table
-from caselore.files.values import TYPED, to_cell, to_text
-
-# The usual names of a log's columns, each in order of preference.
-_CASE = ("case:concept:name", "case concept:name", "case id", "caseid", "case", "case number", "trace id", "case key")
-_ACTIVITY: tuple[str, ...] = (
-    "concept:name",
-    "activity",
-    "activity name",
-    "activityid",
-    "activity id",
-    "event concept:name",
-    "event",
-)
-_ACTIVITY += ("event name", "task", "action", "step")
-_TIME: tuple[str, ...] = (
-    "time:timestamp",
-    "event time:timestamp",
-    "complete timestamp",
-    "completetimestamp",
-    "timestamp",
-    "event time",
-)
-_TIME += ("end timestamp", "end time", "time", "datetime", "date", "start timestamp", "start time", "start date")
-_START = ("start timestamp", "start time", "start date")
-_AGENT = ("org:resource", "event org:resource", "resource", "agent", "performer", "originator", "user", "actor")
-_LIFECYCLE = ("lifecycle:transition", "event lifecycle:transition")
+from caselore.files.tables import read_table
+from caselore.files.values import TYPED, Row, to_cell
 
 _HINDSIGHT = re.compile(
-    r"\b(outcome|result|status|state|end|enddate|ended|final|closed?|closure|resolved|resolution|completed?|completion"
-    r"|duration|elapsed|throughput|variant|decision|accepted|approved|rejected|cancell?ed|successful|success|reopened"
-    r"|satisfaction|rating|label|actual|num events|event count)\b"
+    r"\b(outcome|result|status|state|end|enddate|ended|final|last|closed?|closure|resolved|resolution|solved|completed?"
+    r"|completion|finish|finished|duration|elapsed|throughput|spent|took|taken|variant|decision|verdict|accepted"
+    r"|approved|rejected|cancell?ed|successful|success|reopened|escalated|refunded|rework|reworked|breach|breached"
+    r"|satisfaction|rating|label|actual|(met|made) sla|sla met|(cycle|lead|handling|turnaround|remaining) time"
+    r"|lifecycle|(trace|case) length|(num|n|nr|number of) (events|steps|activities)"
+    r"|(event|step|reassignment|reopen) count)\b"
 )
-_FORESIGHT = re.compile(r"due|deadline|planned|expected|estimated|target")
-_PLAN, _DURATION, _FIRST_ACTIVITY = "case.plan", "duration", "first activity"
-_SAMPLED_ROWS = 1000
+# Beside one of these words, an ending is what was planned, or is part of a name.
+_FORESIGHT = re.compile(r"due|deadline|planned|expected|estimated|target|last name|end user")
+_PLAN, _DURATION = "case.plan", "duration"
+FIRST_ACTIVITY, FIRST_AGENT = "first activity", "first agent"
+# An attribute that is the last activity in this share of the cases was filled in from it.
+_MIN_ENDING_SHARE = 0.9
 _MICROSECONDS_PER_HOUR = 3_600_000_000
 
 
@@ -77,113 +58,17 @@ class Event(NamedTuple):
     attributes: dict[str, str]
 
 
-def read_grid(stream: Stream, grid: Grid, options: Options) -> Source:
-    """The cases in a grid of cells: one for each row, unless the rows are the events of a log."""
-    places = _event_columns(stream, grid, options)
-    if places is None:
-        return read_table(stream, grid, options)
-    names = {role: grid.headers[index] for role, index in places.items()}
-    described = ", ".join(
-        f"{quote(names[role])} as the {role}" for role in ("case", "activity", "time") if role in names
-    )
-    stream.note(f"Read the rows as an event log, with {described}.")
-    stream.as_table = names["activity"]
-    return read_events(stream, _table_events(stream, grid, options, places), options)
+def read_events(
+    stream: Stream, events: Iterable[Event], options: Options, aliases: Mapping[str, str] | None = None
+) -> Source:
+    """The cases of an event log. They are gathered into a table, which is then read as any other.
 
-
-def _event_columns(stream: Stream, grid: Grid, options: Options) -> dict[str, int] | None:
-    """The position of the case, the activity and so on, if the table is an event log."""
-    named = dict(options.roles)
-    by_name = {name_key(header): index for index, header in enumerate(grid.headers)}
-    if grid.exported or ("activity" not in named and by_name.keys().isdisjoint(_ACTIVITY)):
-        return None
-    roles = {name_key(name): role for name, role in options.known_roles.items()}
-    named = {role: name for name, role in roles.items() if name in by_name} | named
-    places = {}
-    usual = (("case", "id", _CASE), ("activity", "activity", _ACTIVITY), ("time", "date", _TIME))
-    for part, role, names in (
-        *usual,
-        ("agent", "agent", _AGENT),
-        ("start", "", _START),
-        ("transition", "", _LIFECYCLE),
-    ):
-        if role in named:
-            places[part] = grid.headers.index(find_column(named[role], grid.headers, role_argument(role), stream))
-        elif (index := next((by_name[name] for name in names if name in by_name), None)) is not None:
-            places[part] = index
-    if "activity" in named:
-        if "case" not in places and "id" not in by_name:
-            raise stream.error(Message("an event log needs a column of cases. Name it with ", role_argument("id"), "."))
-        return {"case": by_name.get("id", 0)} | places
-    # A caller or a casebook that has the activity as a feature, or in another role, means a plain table.
-    claimed = {
-        *roles,
-        *map(name_key, (*options.types, *options.declared_features(), *(name for _, name in options.roles))),
-    }
-    if not {"case", "activity", "time"} <= places.keys() or name_key(grid.headers[places["activity"]]) in claimed:
-        return None
-    # Rows that share the caller's id, and an agent, are attempts at one case.
-    is_attempts = "id" in named and name_key(named["id"]) not in _CASE
-    return places if not is_attempts and _has_repeats(grid, places["case"]) and stream.use_newer_rule() else None
-
-
-def _has_repeats(grid: Grid, index: int) -> bool:
-    seen = set[str]()
-    for _, cells in grid.body(None):
-        if cells[index] in seen or len(seen) > 100_000:
-            return cells[index] in seen
-        seen.add(cells[index])
-    return False
-
-
-def _table_events(stream: Stream, grid: Grid, options: Options, places: dict[str, int]) -> Iterator[Event]:
-    order = options.date_order or (_date_order(grid, places["time"]) if "time" in places else None)
-    others = [(index, header) for index, header in enumerate(grid.headers) if index not in places.values()]
-    for line, cells in grid.body(options.progress):
-        parts = {part: to_text(cells[index]) for part, index in places.items() if cells[index].lower() not in MISSING}
-        for part in ("case", "activity"):
-            if part not in parts:
-                raise stream.error(f"the {part} is empty. Fill it in.", line, grid.headers[places[part]])
-        for part in parts.keys() & {"time", "start"}:
-            try:
-                parts[part] = _read_time(parts[part], order)
-            except InputError as error:
-                message = ask_for_setting(error) if isinstance(error, AmbiguousValueError) else error
-                raise stream.error(message, line, grid.headers[places[part]]) from None
-        attributes = {header: cells[index] for index, header in others if cells[index].lower() not in MISSING}
-        time, start, agent = map(parts.get, ("time", "start", "agent"))
-        yield Event(line, parts["case"], parts["activity"], time, start, agent, parts.get("transition", ""), attributes)
-
-
-def _date_order(grid: Grid, index: int) -> str | None:
-    """The order of day and month that the column of times shows, or else another column. ISO 8601 needs none."""
-    elsewhere = None
-    for number, (_, cells) in enumerate(grid.body(None)):
-        if cells[index][:4].isdigit():
-            break
-        if (order := literals.date_order_of(cells[index])) in literals.DATE_ORDERS:
-            return order
-        orders = map(literals.date_order_of, cells if number < _SAMPLED_ROWS and not elsewhere else ())
-        elsewhere = elsewhere or next((order for order in orders if order in literals.DATE_ORDERS), None)
-    return elsewhere
-
-
-def _read_time(text: str, order: str | None) -> str:
-    if text[4:5] == "-":
-        try:
-            to_utc(text)
-        except InputError:
-            pass
-        else:
-            return text
-    if text.isdecimal() and len(text) in (10, 13):
-        # Seconds or milliseconds since 1970.
-        return to_iso(from_micros(int(text) * 10 ** (16 - len(text))))
-    return literals.parse_date(text, order)
-
-
-def read_events(stream: Stream, events: Iterable[Event], options: Options) -> Source:
-    """The cases of an event log. They are gathered into a table, which is then read as any other."""
+    Args:
+        stream: The file.
+        events: Its events, in any order.
+        options: What the caller says about it.
+        aliases: For a log that is a table, what has become of the columns that are not attributes.
+    """
     log = _Log(stream, events, options)
     kept = [(role, name) for role, name in options.roles if role not in ("id", "activity", "date", "agent")]
     options = replace(
@@ -193,7 +78,11 @@ def read_events(stream: Stream, events: Iterable[Event], options: Options) -> So
             name: role for name, role in options.known_roles.items() if role in ("result", "meta", "ignore", "success")
         },
     )
-    source = read_table(stream, Grid(stream, log.rows, framed=False), options)
+    grid = Grid(stream, log.rows, framed=False)
+    # A filter on one of these still means the case's own field.
+    renamed = {**log.renamed(), **(aliases or {})}
+    grid.aliases = {name: target for name, target in renamed.items() if name not in ("id", "created_at")}
+    source = read_table(stream, grid, options)
     return replace(source, units={**source.units, _DURATION: "h"} if log.has_times else source.units)
 
 
@@ -209,15 +98,14 @@ class _Log:
         self.has_times = False
         # For each attribute: the cases that have it, that have it from the start, and in which it is a later time.
         self._holders, self._at_start, self._in_future = Counter[str](), Counter[str](), Counter[str]()
+        # And the cases in which it starts as the name of the last activity, where that is not the first as well.
+        self._names_ending, self._changing_cases = Counter[str](), 0
         self._actions, self._agents = Counter[str](), Counter[str]()
         self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", map(self._encode, events))
         count = self._gather()
         if not count:
             raise stream.error("the log has no events.")
-        roles = {
-            name_key(name): role for name, role in (*options.known_roles.items(), *((n, r) for r, n in options.roles))
-        }
-        wanted = {name_key(name) for name in (*options.types, *options.weights, *options.declared_features())}
+        roles, wanted = options.role_by_key(), options.feature_keys()
         # What the caller gives a role, such as a verdict, is read as it was at the end.
         self._with_role = {name for name in self._holders if name_key(name) in roles or name_key(_bare(name)) in roles}
         self._later = {
@@ -229,6 +117,8 @@ class _Log:
         stream.note(f"Made {pluralize(count, 'case')} of the events, each with its steps as a plan.")
         if self.has_times:
             stream.note(f"The result {quote(_DURATION)} is the hours from a case's first event to its last.")
+        if self._with_role:
+            stream.note("An attribute with a role, such as a result, has the last value that its case's events give.")
         if self._later:
             names = ", ".join(quote(_bare(name)) for name in sorted(self._later)[:12])
             advice = Message(" To make one a feature, give it a type with ", Argument("types"), ".")
@@ -279,6 +169,9 @@ class _Log:
             self._in_future.update(name for name, cell in first.items() if _is_after(cell, min(times)))
         # Where a log has an event for the start of each activity and one for its end, the end is the step.
         steps = [event for event in events if event.transition.lower() in ("", "complete", "completed")] or events
+        if (ending := fold(steps[-1].activity)) != fold(steps[0].activity):
+            self._changing_cases += 1
+            self._names_ending.update(name for name, cell in first.items() if fold(cell) == ending)
         agents = {event.agent for event in steps}
         cells = {
             "id": events[0].case,
@@ -289,7 +182,8 @@ class _Log:
             # Only one who did all of a case answers for its outcome.
             "agent": (agents.pop() or "") if len(agents) == 1 else "",
             f"result.{_DURATION}": to_cell((max(times) - min(times)) / _MICROSECONDS_PER_HOUR) if times else "",
-            _FIRST_ACTIVITY: steps[0].activity,
+            FIRST_ACTIVITY: steps[0].activity,
+            FIRST_AGENT: steps[0].agent or "",
         }
         return events[0].line, cells, first, last
 
@@ -297,11 +191,16 @@ class _Log:
         words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", _bare(name))).lower()
         comes_later = 2 * self._at_start[name] < self._holders[name]
         is_later_time = 2 * self._in_future[name] > self._at_start[name]
-        return comes_later or (not _FORESIGHT.search(words) and (is_later_time or bool(_HINDSIGHT.search(words))))
+        names_ending = self._names_ending[name] > _MIN_ENDING_SHARE * self._changing_cases
+        return (
+            comes_later
+            or names_ending
+            or (not _FORESIGHT.search(words) and (is_later_time or bool(_HINDSIGHT.search(words))))
+        )
 
     def _choose_headers(self) -> dict[str, str]:
         """A header for each attribute, unlike the others and those of a case's own cells."""
-        taken = {"id", "created at", "agent", "problem", _DURATION, _FIRST_ACTIVITY}
+        taken = {"id", "created at", "agent", "problem", _DURATION, FIRST_ACTIVITY, FIRST_AGENT}
         headers = {}
         for name in self._holders:
             header = next(
@@ -312,6 +211,10 @@ class _Log:
             taken.add(name_key(header))
             headers[name] = f"meta.{header}" if name in self._later else header
         return headers
+
+    def renamed(self) -> dict[str, str]:
+        """The header of each attribute that does not keep its name."""
+        return {name: header for name, header in self._headers.items() if header != name}
 
     def header_of(self, name: str) -> str:
         """The header of the attribute that the caller names."""

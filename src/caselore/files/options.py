@@ -42,9 +42,26 @@ class Options:
         schemas = (exported, self.known, self.schema)
         return {name: feature for schema in schemas if schema for name, feature in schema.features.items()}
 
-    def complete_schema(self, features: Mapping[str, Feature], default: Schema) -> Schema:
-        """The schema of these features together with those that the casebook or the caller already has."""
-        return replace(self.schema or self.known or default, features={**self.declared_features(), **features})
+    def feature_keys(self) -> set[str]:
+        """The `name_key` of each name that the caller or the casebook treats as a feature."""
+        return {name_key(name) for name in (*self.types, *self.weights, *self.declared_features())}
+
+    def role_by_key(self) -> dict[str, str]:
+        """The role of each column that has one, by `name_key`. The caller's wins over that of an earlier import."""
+        known = {name_key(name): role for name, role in self.known_roles.items()}
+        return known | {name_key(name): role for role, name in self.roles}
+
+    def named_columns(self) -> set[str]:
+        """The `name_key` of each column that the caller or the casebook has a use for."""
+        return self.feature_keys() | self.role_by_key().keys()
+
+    def complete_schema(
+        self, features: Mapping[str, Feature], default: Schema, aliases: Mapping[str, str] | None = None
+    ) -> Schema:
+        """The schema of these features and aliases together with those that the casebook or the caller already has."""
+        schema = self.schema or self.known or default
+        features = {**self.declared_features(), **features}
+        return replace(schema, features=features, aliases={**(aliases or {}), **schema.aliases})
 
 
 def role_argument(role: str, column: str | None = None) -> Argument:

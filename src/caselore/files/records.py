@@ -13,13 +13,13 @@ from caselore.cases.errors import Argument, InputError, Message, quote
 from caselore.cases.features import Feature, infer_feature
 from caselore.cases.literals import fold
 from caselore.cases.schema import Schema, flatten, stored_schema
-from caselore.files.events import read_grid
-from caselore.files.grid import Grid, Row
+from caselore.files.event_tables import read_grid
+from caselore.files.grid import Grid
 from caselore.files.options import Options, find_column, role_argument
 from caselore.files.source import Source
 from caselore.files.streams import FileError, Progress, Stream
 from caselore.files.trackers import with_plain_text
-from caselore.files.values import to_cell
+from caselore.files.values import Row, to_cell
 
 # Gives the records from the start, each with its line, each time that it is called.
 Objects = Callable[[Progress | None], Iterator[tuple[int, Any]]]
@@ -158,8 +158,8 @@ def _flat_grid(stream: Stream, objects: Objects, options: Options) -> Grid:
             places[key] = by_spelling.setdefault(fold(str(key)), len(headers))
             if places[key] == len(headers):
                 headers.append(str(key).replace("\0", "").strip() or f"column {len(headers) + 1}")
-            if len(places) > limits.COLUMNS:
-                raise stream.error(f"the objects have more than {limits.COLUMNS:,} different keys.", line)
+            if len(places) > limits.TABLE_COLUMNS:
+                raise stream.error(f"the objects have more than {limits.TABLE_COLUMNS:,} different keys.", line)
 
     def rows(progress: Progress | None) -> Iterator[Row]:
         yield 0, headers

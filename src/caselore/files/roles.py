@@ -49,7 +49,7 @@ def assign_named_roles(columns: list[Column], options: Options, stream: Stream) 
 
 def _assign_known_roles(columns: list[Column], taken: set[str], options: Options, stream: Stream) -> None:
     known = {name_key(name): role for name, role in options.known_roles.items()}
-    features = _feature_keys(options)
+    features = options.feature_keys()
     reused: list[str | Argument] = []
     for column in columns:
         role = known.get(key := name_key(column.header))
@@ -68,14 +68,15 @@ def _assign_known_roles(columns: list[Column], taken: set[str], options: Options
         stream.note(Message("As the casebook has them, took", *reused, "."))
 
 
-def _feature_keys(options: Options) -> set[str]:
-    """The keys of the names that the caller or the casebook treats as features."""
-    return {name_key(name) for name in (*options.types, *options.weights, *options.declared_features())}
+def guessed_role(header: str) -> str | None:
+    """The role that a column of this name may get when it is given none."""
+    key = name_key(header)
+    return _ROLE_BY_NAME.get(key, "problem" if _PROBLEM_NAME.fullmatch(key) else None)
 
 
 def guess_roles(columns: list[Column], options: Options) -> dict[str, Column]:
     """For each role that is still free, the column whose name suggests it."""
-    taken, features = {column.role for column in columns}, _feature_keys(options) - {"problem"}
+    taken, features = {column.role for column in columns}, options.feature_keys() - {"problem"}
     free = [column for column in columns if column.role == "feature"]
     guesses = {
         role: column
@@ -96,7 +97,9 @@ def assign_guessed_roles(guesses: dict[str, Column], stream: Stream) -> None:
     """Give each column its guessed role, if its values fit that."""
     assigned = []
     for role, column in guesses.items():
-        if column.exported or _fits_role(column, role):
+        # A ticket's date of creation may be in any language.
+        is_tickets_date = role == "date" and column.header in stream.derived_columns and column.has_foreign_dates()
+        if column.exported or is_tickets_date or _fits_role(column, role):
             column.role = role
             assigned += [] if column.header in stream.derived_columns else [f"{quote(column.header)} as the {role}"]
         elif column.header in stream.derived_columns:

@@ -10,6 +10,8 @@ from caselore.cases.interchange import Destination
 from caselore.cases.schema import Schema
 
 Records = Iterator[dict[str, Any]]
+# A case, after the line of its row.
+NumberedCase = tuple[int, dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -33,7 +35,7 @@ class Source:
     # The same records, sooner, for a caller that checks them anyway.
     _unchecked: Callable[[], Records] | None = field(default=None, repr=False)
     # The records with their lines, if each is one row of a table.
-    _numbered: Callable[[], Iterator[tuple[int, dict[str, Any]]]] | None = field(default=None, repr=False)
+    _numbered: Callable[[], Iterator[NumberedCase]] | None = field(default=None, repr=False)
     # Gives the source as it is for one casebook, which may already hold some of its rows.
     _fit: Callable[[Destination], "Source"] | None = field(default=None, repr=False)
     _messages: tuple[str, ...] = field(default=(), repr=False)

@@ -50,7 +50,6 @@ class Stream:
         data: The table, if it is one in memory and no file.
         unit: What errors count in it: a "line", a "row" or a "record".
         derived_columns: The columns that were added to its table.
-        as_table: If its table was read as an event log, a column that would otherwise be a feature.
         used_newer_rule: Whether `use_newer_rule` has said yes.
         may_grow: Whether it may change while it is read. Otherwise that is an error.
         notes: What its readers had to assume, for the user.
@@ -94,7 +93,6 @@ class Stream:
     def _start_reading(self, *, first_release: bool) -> None:
         self.notes: list[str] = []
         self.derived_columns: Collection[str] = ()
-        self.as_table: str | None = None
         self.used_newer_rule, self._first_release = False, first_release
 
     def afresh(self, *, first_release: bool = False) -> "Stream":

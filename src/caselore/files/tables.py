@@ -1,12 +1,10 @@
 """A table as cases: one pass learns what its columns are, and later ones convert its rows."""
 
-import pickle
-import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from itertools import groupby
-from operator import itemgetter
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from caselore.cases import interchange, limits, validation
@@ -14,26 +12,22 @@ from caselore.cases.duplicate_ids import IdTable, clash_message
 from caselore.cases.errors import Argument, InputError, Message, quote
 from caselore.cases.features import Category, Date, Feature, Number, likely_kind, provisional
 from caselore.cases.literals import AmbiguousValueError, name_key
-from caselore.cases.schema import PROBLEM, RESERVED_PREFIXES, Schema
-from caselore.cases.times import to_utc
+from caselore.cases.schema import META_PREFIX, PROBLEM, RESERVED_PREFIXES, Schema
+from caselore.files.attempts import NAME_THE_ATTEMPTS, attempt_columns, join_cells, merge_attempts
 from caselore.files.columns import Column, Converter
-from caselore.files.grid import Grid, Row
+from caselore.files.grid import Grid
+from caselore.files.meanings import settle_meaning
 from caselore.files.options import Options, find_column, role_argument
 from caselore.files.roles import OUTCOME_FIELDS, assign_guessed_roles, assign_named_roles, guess_roles
-from caselore.files.source import Source
+from caselore.files.source import NumberedCase, Source
 from caselore.files.streams import Stream
 from caselore.files.trackers import derive_ticket_columns
-from caselore.files.values import TYPED, Profile, json_in, shared_convention, to_text
-
-# A case, and the line of its row.
-_NumberedCase = tuple[int, dict[str, Any]]
+from caselore.files.values import TYPED, Profile, Row, json_in, shared_convention, to_text
 
 # The mappings that a row is gathered into, and the one that each role fills. Any other role is a field of the case.
 _CASE, _FEATURES, _META, _OUTCOME, _RESULTS = range(5)
 _TARGETS = {"feature": _FEATURES, "meta": _META, "result": _RESULTS}
 _TARGETS |= dict.fromkeys(["agent", "success", *OUTCOME_FIELDS], _OUTCOME)
-# The roles in which rows that are attempts at one case may differ.
-_ATTEMPT_ROLES = ("agent", "success", "result", "date", "ignored")
 
 # These bound memory: the cells that all columns sample, the size of a batch of rows, and the values remembered.
 _SAMPLED_CELLS, _BATCH_BYTES, _CACHED_VALUES = 400_000, 2_000_000, 200_000
@@ -45,17 +39,12 @@ _NO_IDS = Message(
     role_argument("id"),
     ".",
 )
-_NAME_THE_ATTEMPTS = Message(
-    " For attempts at one case, name the columns that differ with ",
-    *(role_argument("success"), ", ", role_argument("result"), ", ", role_argument("date")),
-    *(" or ", role_argument("ignore"), "."),
-)
 
 
 def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
     """The cases in a grid of cells, whichever format it came from."""
     table = _Table(stream, grid, options)
-    return Source(
+    source = Source(
         schema=table.schema,
         count=table.row_count - table.further_attempts,
         columns=table.read_as,
@@ -64,6 +53,17 @@ def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
         _records=table.cases,
         _numbered=None if table.further_attempts else table.convert_rows,
     )
+    return source if grid.exported else replace(source, _fit=partial(_with_schema_header, source))
+
+
+def _with_schema_header(source: Source, book: interchange.Destination) -> Source:
+    """A casebook with no schema infers one from the values, which do not show how the table spells or names them."""
+    schema = source.schema
+    inferred = [name for name, feature in schema.features.items() if not getattr(feature, "stored_as", None)]
+    if (len(inferred) == len(schema.features) and not schema.aliases) or len(book) or book.schema != Schema():
+        return source
+    header = {"caselore": interchange.VERSION, "schema": schema.to_dict(), "inferred": inferred}
+    return replace(source, _records=lambda: chain([header], source))
 
 
 class _Table:
@@ -84,6 +84,8 @@ class _Table:
         self.features: dict[str, Feature] = {}
         self.read_as: dict[str, str] = {}
         self.units: dict[str, str] = {}
+        self.aliases = dict(grid.aliases)
+        self.declared = options.declared_features()
 
         assign_named_roles(self.columns, options, stream)
         guesses = guess_roles(self.columns, options)
@@ -94,6 +96,11 @@ class _Table:
         assign_guessed_roles(guesses, stream)
         if not any(column.role == "id" for column in self.columns):
             stream.note(_NO_IDS)
+        self._check_feature_count()
+        # The declared features that no column has by their exact name, and the records that have fields nested in them.
+        unmatched = sorted(self.declared.keys() - {column.name for column in self.columns}, reverse=True)
+        self.unmatched = {name_key(name): name for name in unmatched}
+        self.parents = {header[:end] for header in grid.headers for end, mark in enumerate(header) if mark == "."}
         self.converters = list(self._choose_converters())
         self.schema = self._schema()
 
@@ -106,7 +113,7 @@ class _Table:
         """Profile each column, and look for ids that repeat. A guessed id column that has any is not the id."""
         key = next((column for column in self.columns if column.role == "id"), guesses.get("id"))
         key_index = self.grid.headers.index(key.header) if key else 0
-        varying = _attempt_columns(self.columns, guesses)
+        varying = attempt_columns(self.columns, guesses)
         fixed = [index for index in range(len(self.columns)) if index not in varying]
         with closing(IdTable()) as ids:
             for batch in self._batches():
@@ -117,20 +124,26 @@ class _Table:
                         column.profile.add(cells, lines)
                 for line, row in batch if key else ():
                     if row[key_index]:
-                        ids.add(to_text(row[key_index]), line, _join_cells(row, fixed), _join_cells(row, varying))
+                        ids.add(to_text(row[key_index]), line, join_cells(row, fixed), join_cells(row, varying))
             clash = ids.clash()
             self.further_attempts = ids.further_attempts() if varying and not clash else 0
         if self.further_attempts:
             self.stream.note("Rows that share an id were read as attempts at one case, each with its own outcome.")
         if key and clash:
             case_id, first, second = clash
-            way_out = _NAME_THE_ATTEMPTS if varying else ""
+            way_out = NAME_THE_ATTEMPTS if varying else ""
             if key.role == "id" or key.exported:
                 raise self.stream.error(Message(clash_message(case_id, first, second), way_out), second, key.header)
             del guesses["id"]
             key.role = "ignored" if key.header in self.grid.derived else key.role
             reason = f"Column {quote(key.header)} is not the id: lines {first} and {second} share {quote(case_id)}."
             self.stream.note(Message(reason, way_out))
+
+    def _check_feature_count(self) -> None:
+        count = sum(column.role == "feature" and bool(column.profile.sample) for column in self.columns)
+        if count > limits.FEATURES:
+            reason = f"{count:,} columns would be features; the limit is {limits.FEATURES:,}. Export fewer columns."
+            raise self.stream.error(reason)
 
     def _batches(self) -> Iterator[list[Row]]:
         batch, size = [], 0
@@ -158,26 +171,15 @@ class _Table:
                 self.stream.note(Message(f"Read the commas in {quote(column.header)} as thousands separators.", advice))
 
     def _settle_meaning(self, column: Column) -> None:
-        """Tell the columns that look like numbers but are versions, and those that look like times but are hours."""
         if column.role not in ("feature", "meta", "result") or column.exported:
             return
-        declared = self.options.declared_features().get(column.name)
+        was_feature, declared = column.role == "feature", self.declared.get(column.name)
         kind = self.types.get(column.header, declared and declared.kind)
-        is_amount = column.role == "result" or kind == Number.kind
-        if (is_amount or not kind) and column.has_durations(is_amount=is_amount) and self.stream.use_newer_rule():
-            column.is_duration, self.units[column.name] = True, "h"
-            self.stream.note(f"Read {quote(column.header)} as lengths of time, in hours.")
-        elif column.role != "result" and column.has_versions():
-            if declared and is_amount:
-                self.stream.note(
-                    f"{quote(column.header)} looks like versions, but is stored as numbers, so 3.10 is 3.1."
-                )
-            column.is_version = not kind and self.stream.use_newer_rule()
-        elif column.is_lenient and not kind and (odd := column.profile.first_odd_cell()):
-            self.stream.note(f"Read {quote(column.header)} as labels, since line {odd[0]} has {quote(odd[1])} in it.")
-        elif column.role == "feature" and not kind and column.holds_records():
-            column.role = "meta"
-            self.stream.note(f"Kept {quote(column.header)} as meta, since no feature type compares what it holds.")
+        settle_meaning(column, declared, kind, self.grid.jira_key is not None, self.stream)
+        if column.is_duration:
+            self.units[column.name] = "h"
+        if was_feature and column.role == "meta":
+            self.aliases[column.name] = META_PREFIX + column.name
 
     def _choose_converters(self) -> Iterator[tuple[int, Column, Converter]]:
         """Each column that is kept, with its position and the function that reads its cells."""
@@ -232,12 +234,10 @@ class _Table:
 
     def _feature(self, column: Column) -> Feature | None:
         """The column's feature, as it is declared or else inferred. An empty column has none."""
-        declared = self.options.declared_features()
-        if column.name not in declared:
-            free = declared.keys() - {other.name for other in self.columns}
-            column.name = min((name for name in free if name_key(name) == name_key(column.name)), default=column.name)
+        if column.name not in self.declared:
+            column.name = self.unmatched.pop(name_key(column.name), column.name)
         column.stored = self.options.spellings.get(column.name, ())
-        feature, kind = declared.get(column.name), self.types.get(column.header)
+        feature, kind = self.declared.get(column.name), self.types.get(column.header)
         if column.name == PROBLEM or column.name.startswith(RESERVED_PREFIXES):
             message = Message("no feature may have this name. Rename it, or pass ", role_argument("ignore"), ".")
             raise self.stream.error(message, column=column.header)
@@ -249,8 +249,7 @@ class _Table:
             feature = None
         if feature is None and not column.profile.sample and not kind:
             # A key that is null in some records and nested in others has its values under dotted names.
-            is_nested = any(header.startswith(f"{column.header}.") for header in self.grid.headers)
-            if column.header not in self.grid.unnamed and not is_nested:
+            if column.header not in self.grid.unnamed and column.header not in self.parents:
                 self.read_as[column.header] = "empty"
             return None
         is_guess = feature is None and kind is None
@@ -280,7 +279,7 @@ class _Table:
 
     def _schema(self) -> Schema:
         try:
-            schema = self.options.complete_schema(self.features, Schema())
+            schema = self.options.complete_schema(self.features, Schema(), self.aliases)
         except InputError as error:
             raise self.stream.error(error) from None
         for column in self.columns:
@@ -292,9 +291,9 @@ class _Table:
 
     def cases(self) -> Iterator[dict[str, Any]]:
         rows = self.convert_rows()
-        return _merge_attempts(rows, self.stream) if self.further_attempts else (case for _, case in rows)
+        return merge_attempts(rows, self.stream) if self.further_attempts else (case for _, case in rows)
 
-    def convert_rows(self) -> Iterator[_NumberedCase]:
+    def convert_rows(self) -> Iterator[NumberedCase]:
         steps = [
             (index, column, convert, _TARGETS.get(column.role, _CASE), _field_name(column), dict[str, Any]())
             for index, column, convert in self.converters
@@ -335,7 +334,7 @@ class _Table:
         return value
 
     def _way_out(self, column: Column) -> str:
-        if column.role != "feature" or column.name in self.options.declared_features():
+        if column.role != "feature" or column.name in self.declared:
             return " Correct the cell, or leave it empty."
         return Message(" Correct the cell, or pass ", Argument("types", {column.header: Category.kind}))
 
@@ -370,48 +369,3 @@ def _field_name(column: Column) -> str:
     if column.role in ("feature", "meta", "result"):
         return column.name
     return "created_at" if column.role == "date" else column.role
-
-
-# In a table with a row for each attempt, rows that share an id are one case with several outcomes.
-
-
-def _attempt_columns(columns: list[Column], guesses: Mapping[str, Column]) -> list[int]:
-    """The positions in which one case's rows may differ. Without an agent, a repeated id is more likely a slip."""
-    guessed = {column.header: role for role, column in guesses.items()}
-    roles = [guessed.get(column.header, column.role) for column in columns]
-    if "agent" not in roles or columns[0].exported:
-        return []
-    return [index for index, role in enumerate(roles) if role in _ATTEMPT_ROLES]
-
-
-def _join_cells(row: list[str], positions: list[int]) -> bytes:
-    return "\x1f".join([row[index] for index in positions]).encode()
-
-
-def _merge_attempts(rows: Iterable[_NumberedCase], stream: Stream) -> Iterator[dict[str, Any]]:
-    """Cases in the order of their first rows. The rows wait in a temporary file, since they may be far apart."""
-    with closing(sqlite3.connect("")) as db:
-        db.execute("CREATE TABLE rows (id TEXT, content BLOB)")
-        db.executemany("INSERT INTO rows VALUES (?, ?)", ((row[1].get("id"), pickle.dumps(row)) for row in rows))
-        ordered = db.execute(
-            "SELECT CASE WHEN id IS NULL THEN rowid ELSE min(rowid) OVER (PARTITION BY id) END AS first, content "
-            "FROM rows ORDER BY first, rowid"
-        )
-        for _, group in groupby(ordered, itemgetter(0)):
-            yield _merge_rows([pickle.loads(content) for _, content in group], stream)
-
-
-def _merge_rows(rows: list[_NumberedCase], stream: Stream) -> dict[str, Any]:
-    first_line, case = rows[0]
-    outcomes: list[dict[str, Any]] = []
-    dates: list[str] = []
-    for line, row in rows:
-        when = {"at": row.pop("created_at")} if "created_at" in row else {}
-        dates += when.values()
-        outcomes += [outcome | when for outcome in row.pop("outcomes", ())]
-        # A column that was only named like an outcome's has turned out to be a feature.
-        if row != case:
-            raise stream.error(Message(clash_message(case["id"], first_line, line), _NAME_THE_ATTEMPTS), line)
-    if dates:
-        case["created_at"] = min(dates, key=lambda date: to_utc(date, "The date"))
-    return case | {"outcomes": outcomes} if outcomes else case

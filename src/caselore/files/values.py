@@ -14,6 +14,9 @@ from typing import Any
 from caselore.cases import literals, validation
 from caselore.cases.literals import BOOLEANS, MISSING, is_ambiguous_decimal, is_plain_decimal, is_plain_integer
 
+# A row's cells, and the line on which it starts.
+Row = tuple[int, list[str]]
+
 TYPED = "\0"
 # A spreadsheet runs a cell that starts with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -21,6 +24,7 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 PLACEHOLDERS = frozenset({"na", "none", "nil", "unknown", "missing", "tbd", "tbc", "."})
 # A longer cell is no label, so its spelling is neither counted nor tidied.
 MAX_LABEL_CHARS = 200
+NO_DAYS = "0 days, "
 
 _MAX_SAMPLE_CHARS = 1_000_000
 # The decimal marks and date orders that cells can show, by kind of cell.
@@ -42,8 +46,9 @@ def format_duration(duration: timedelta) -> str:
     """A length of time as a cell. The days are written even if there are none, so that it is no time of day."""
     if duration < timedelta(0):
         return to_cell(duration / timedelta(hours=1))
-    clock = str(timedelta(seconds=duration.seconds, microseconds=duration.microseconds))
-    return f"{duration.days} days, {clock}"
+    # pandas has a subclass, which spells itself in another way.
+    text = str(timedelta(duration.days, duration.seconds, duration.microseconds))
+    return text if duration.days else NO_DAYS + text
 
 
 def json_in(cell: str) -> Any:
@@ -88,6 +93,11 @@ def classify(cell: str) -> tuple[str, str]:
         if (order := literals.date_order_of(cell)) is not None:
             return "date", order
     return ("list" if literals.read_list(cell) is not None else "text"), ""
+
+
+def count_values(cells: Iterable[str]) -> int:
+    """How many cells are numbers, dates or codes, which names seldom are."""
+    return sum(classify(cell)[0] in ("number", "date", "code") for cell in cells)
 
 
 class Profile:

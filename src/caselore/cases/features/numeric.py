@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, ClassVar
@@ -24,9 +24,19 @@ from caselore.cases.features.base import (
     name_words,
 )
 from caselore.cases.features.measures import CosineMeasure, DistanceMeasure
-from caselore.cases.literals import Notation, parse_date, parse_number, read_list
+from caselore.cases.literals import (
+    Notation,
+    is_serial_date,
+    parse_date,
+    parse_number,
+    read_date,
+    read_hours,
+    read_list,
+    with_english_month,
+)
 from caselore.cases.times import DAY, to_micros, to_utc
 
+HOURS, WORKING_HOURS = "hours", "working hours"
 CURVES = ("gaussian", "linear", "exponential")
 # A smaller scale, unit or vector would overflow what is divided by it.
 SMALLEST = 1e-30
@@ -41,6 +51,7 @@ _NUMBERING = re.compile(
     r"|[a-z](?:Code|Key|No|Nr|Num|Number|Index)$"
 )
 VECTOR_WORDS = {"vector", "vec", "embedding", "embeddings", "rgb"}
+_DAY_AND_MONTH = re.compile(r"\d{1,2}\W{1,2}[^\W\d]")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d($|[T ]\d\d:)")
 
 
@@ -75,6 +86,8 @@ class Number(Feature):
         log: Whether to measure the distance in log space, between ln(1 + x / unit).
         unit: With `log`, the size below which numbers are about evenly spaced.
         quantiles: Sample values. With them, the distance is between the numbers' ranks among them, from 0 to 1.
+        stored_as: "hours" or "working hours", if the numbers are lengths of time, which a query or a filter may then
+            spell as "1:30" or "1w 2d". A working week has 5 days of 8 hours. A table's columns get this by themselves.
 
     Examples:
         >>> Number(scale=4, curve="linear").similarity(1, 2), Number(curve="ratio").similarity(50, 200)
@@ -87,9 +100,12 @@ class Number(Feature):
     log: bool = False
     unit: float = 1.0
     quantiles: Sequence[float] = ()
+    stored_as: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.stored_as not in (None, HOURS, WORKING_HOURS):
+            raise InputError(f'stored_as must be "{HOURS}", "{WORKING_HOURS}" or None, not {quote(self.stored_as)}.')
         check_curve(self.curve, (*CURVES, "ratio"))
         unsorted = validation.iterable(self.quantiles, "quantiles")
         quantiles = tuple(sorted(validation.number(quantile, "A quantile") for quantile in unsorted))
@@ -111,7 +127,17 @@ class Number(Feature):
             raise InputError(f"expected a number, not {quote(value)}.")
 
     def from_text(self, text: str, notation: Notation = UNKNOWN_NOTATION) -> Any:
-        return parse_number(text, notation.decimal)
+        hours = self.as_stored(text)
+        return parse_number(text, notation.decimal) if isinstance(hours, str) else hours
+
+    def as_stored(self, value: Any) -> Any:
+        if self.stored_as is None or type(value) is not str:
+            return value
+        hours = read_hours(value.strip(), working=self.stored_as == WORKING_HOURS)
+        return value if hours is None else hours
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_dict().items() if name != "stored_as" or value}
 
     @cached_property
     def _ranks(self) -> tuple[Any, Any]:
@@ -216,6 +242,13 @@ class Date(Feature):
 
     def from_text(self, text: str, notation: Notation = UNKNOWN_NOTATION) -> Any:
         return parse_date(text, notation.date_order)
+
+    def as_stored(self, value: Any) -> Any:
+        """A spreadsheet's day count, or a day and a month's name, is read as in a table."""
+        if validation.is_number(value) and is_serial_date(str(value)):
+            return parse_date(str(value))
+        has_month_name = type(value) is str and _DAY_AND_MONTH.match(value)
+        return (has_month_name and read_date(with_english_month(value), "dmy")) or value
 
     @staticmethod
     def days(value: Any) -> float:

@@ -13,14 +13,14 @@ from typing import IO, Any
 from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, quote
 from caselore.cases.literals import read_date
-from caselore.files.events import read_grid
+from caselore.files.event_tables import read_grid
 from caselore.files.formats import Format
-from caselore.files.grid import EXPORT_MARK, Grid, Row
+from caselore.files.grid import EXPORT_MARK, Grid
 from caselore.files.options import Options
 from caselore.files.roles import CASE_FIELDS, OUTCOME_FIELDS, feature_header
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
-from caselore.files.values import FORMULA_STARTS, classify, json_in
+from caselore.files.values import FORMULA_STARTS, Row, classify, json_in
 
 # The first line by which Excel is told the delimiter.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
@@ -49,7 +49,7 @@ def _read(stream: Stream, options: Options, delimiter: str | None = None) -> Sou
     delimiter = options.delimiter or delimiter or _find_delimiter(stream)
     may_be_literal = delimiter == "\t" and EXPORT_MARK not in stream.first_line
     rows = partial(_tab_rows, stream) if may_be_literal else partial(_rows, stream, delimiter)
-    return read_grid(stream, Grid(stream, rows, delimiter=delimiter), options)
+    return read_grid(stream, Grid(stream, rows, delimiter=delimiter, wanted=options.named_columns()), options)
 
 
 def _find_delimiter(stream: Stream) -> str:

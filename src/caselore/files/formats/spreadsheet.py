@@ -8,29 +8,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from caselore.cases import limits
 from caselore.cases.errors import Argument, CaseloreError, Message, did_you_mean, quote
 from caselore.cases.format import pluralize
 from caselore.cases.literals import fold
-from caselore.files.events import read_grid
+from caselore.files.event_tables import read_grid
 from caselore.files.formats import Format
-from caselore.files.grid import Grid, Row
+from caselore.files.formats.workbook_xml import OdsExtent, spans_more, uncomputed_formulas
+from caselore.files.grid import Grid
 from caselore.files.options import Options
 from caselore.files.source import Source
-from caselore.files.streams import Progress, Stream, xml_parser
-from caselore.files.values import classify, format_duration, to_cell, to_text
+from caselore.files.streams import Progress, Stream
+from caselore.files.values import Row, classify, format_duration, to_cell, to_text
 
 # The first bytes of a zip archive (xlsx, ods) and of a compound file (xls).
 _SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_BLOCK_BYTES = 1 << 20
-_CELL_ADDRESS = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,12})["']""")
-_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
-_SAVED_VALUE = re.compile(rb"<(?:\w+:)?v(?: [^<>]*)?(?<!/)>([^<]+)")
 _SHEET = Argument("sheet")
 # How many rows of a sheet are looked at to tell whether it holds a table.
 _SAMPLED_ROWS = 200
+_MAX_COVER_ROWS = 40
+_COVER_NAME = re.compile(
+    r"(cover|title|front)( ?(sheet|page))?|read ?me|about|info|instructions|(table of )?contents|metadata|deckblatt"
+)
+_COVER_LABEL = re.compile(
+    r"\b(by|for|on|title|report|project|client|customer|company|department|author|owner|contact|date|period|version"
+    r"|revision|status|source|subject|purpose|reference|classification|currency|updated|generated|exported)$"
+)
 
 
 def _recognize(stream: Stream, options: Options) -> bool:
@@ -38,15 +43,34 @@ def _recognize(stream: Stream, options: Options) -> bool:
 
 
 def _read(stream: Stream, options: Options) -> Source:
-    return read_grid(stream, Grid(stream, _Sheet(stream, options.sheet).rows), options)
+    rows = _Sheet(stream, options.sheet).rows
+    return read_grid(stream, Grid(stream, rows, wanted=options.named_columns()), options)
 
 
-def _has_table(sheet: Any) -> bool:
-    """Whether two rows have two cells each, which a cover with a title and a line or two of text does not."""
+def _wide_rows(sheet: Any) -> list[list[Any]]:
+    """The filled cells of each of the first rows that has several."""
     if sheet.width < 2 or sheet.height < 2:
+        return []
+    rows = filter(None, ([cell for cell in row if cell != ""] for row in sheet.iter_rows()))
+    return [cells for cells in islice(rows, _SAMPLED_ROWS) if len(cells) > 1]
+
+
+def _is_cover(name: str, rows: list[list[Any]]) -> bool:
+    """Whether a sheet with these wide rows says what the workbook is, as labels with their values."""
+    if len(rows) > _MAX_COVER_ROWS:
         return False
-    rows = (row for row in sheet.iter_rows() if any(cell != "" for cell in row))
-    return sum(sum(cell != "" for cell in row) > 1 for row in islice(rows, _SAMPLED_ROWS)) > 1
+    if _COVER_NAME.fullmatch(fold(name)):
+        return True
+    labels = [fold(cells[0]) for cells in rows if isinstance(cells[0], str)]
+    if sum(label.endswith(":") for label in labels) * 2 > len(rows):
+        return True
+    if len(labels) < len(rows) or any(len(cells) > 2 for cells in rows):
+        return False
+    # Below its header, a table's column has one kind of value.
+    kinds = Counter(isinstance(value, str) and classify(value)[0] == "text" for _, value in rows[1:])
+    is_mixed = len(kinds) > 1 and 4 * min(kinds.values()) >= kinds.total()
+    has_no_header = isinstance(rows[0][1], date)
+    return is_mixed or has_no_header or sum(bool(_COVER_LABEL.search(label)) for label in labels) * 2 >= len(rows) + 1
 
 
 class _Sheet:
@@ -69,12 +93,15 @@ class _Sheet:
         if wanted is not None:
             return book.get_sheet_by_name(self._find_name(wanted, [sheet.name for sheet in sheets]))
         names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-        best = None
+        best, best_rank = None, (False, False, 0)
         for sheet in map(book.get_sheet_by_name, names):
-            has_table = _has_table(sheet)
-            if best is None or sheet.height > best.height or has_table:
-                best = sheet
-            if has_table:
+            rows = _wide_rows(sheet)
+            is_table = len(rows) > 1 and not _is_cover(sheet.name, rows)
+            # With no table anywhere, the first sheet that resembles one is better than the tallest.
+            rank = (is_table, len(rows) > 1, 0 if len(rows) > 1 else sheet.height)
+            if best is None or rank > best_rank:
+                best, best_rank = sheet, rank
+            if is_table:
                 break
         if best is None:
             raise self._stream.error(Message("the workbook has no visible sheet. Name one with ", _SHEET, "."))
@@ -117,7 +144,7 @@ class _Sheet:
                 )
                 if sum(part.file_size for part in archive.infolist()) > limit:
                     raise too_big
-                if _spans_more(archive, limits.SHEET_CELLS, self._stream):
+                if spans_more(archive, limits.SHEET_CELLS, self._stream):
                     raise self._stream.error(
                         f"a sheet spans more than {limits.SHEET_CELLS:,} cells. Delete far-off cells, or save as CSV."
                     )
@@ -167,8 +194,8 @@ class _Sheet:
             with zipfile.ZipFile(content) as archive:
                 if "content.xml" in archive.namelist():
                     with archive.open("content.xml") as part:
-                        ranges = _OdsExtent(self._stream).merges(part, position)
-                formulas = _uncomputed_formulas(archive, position)
+                        ranges = OdsExtent(self._stream).merges(part, position)
+                formulas = uncomputed_formulas(archive, position)
             if formulas and self._stream.use_newer_rule():
                 for row, column, _ in formulas:
                     self._uncomputed.setdefault(row, []).append(column)
@@ -240,105 +267,6 @@ def _join_header(upper: list[str], lower: list[str], merges: list[_Merge]) -> li
         f"{to_text(grouped[index])} {name}" if index in grouped and repeats[name] > 1 else name or upper[index]
         for index, name in enumerate(lower)
     ]
-
-
-def _uncomputed_formulas(archive: zipfile.ZipFile, position: int) -> list[tuple[int, int, str]]:
-    """The row, column and address of each formula in an xlsx sheet that was saved without its value."""
-    if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= set(archive.namelist()):
-        return []
-    workbook = archive.read("xl/workbook.xml")
-    ids = re.findall(rb"""<(?:\w+:)?sheet [^<>]*?:id=["']([^"']*)""", workbook)
-    links = re.findall(rb"<(?:\w+:)?Relationship [^<>]*>", archive.read("xl/_rels/workbook.xml.rels"))
-    link = next((link for link in links if position < len(ids) and b'Id="%s"' % ids[position] in link), b"")
-    target = re.search(rb'Target="(?:/?xl/)?([^"]*)', link)
-    if not target or (name := f"xl/{target[1].decode()}") not in archive.namelist():
-        return []
-    cells = []
-    with archive.open(name) as part:
-        for cell in _xlsx_cells(part):
-            start = cell.rfind(b" r=")
-            if start >= 0 and _FORMULA.search(cell, start) and (address := _CELL_ADDRESS.match(cell, start)):
-                value = _SAVED_VALUE.search(cell, start)
-                # A formula that gives an empty text has been computed.
-                saved = value[1] if value else b"text" if b't="str"' in cell[start:] else None
-                cells.append(
-                    (int(address[2]) - 1, _column_number(address[1]) - 1, (address[1] + address[2]).decode(), saved)
-                )
-    # XlsxWriter saves 0 for every formula, and asks for all to be computed on opening.
-    are_zeros = b"fullCalcOnLoad" in workbook and all(cell[3] in (None, b"0") for cell in cells)
-    return [cell[:3] for cell in cells if cell[3] is None or are_zeros]
-
-
-def _spans_more(archive: zipfile.ZipFile, limit: int, stream: Stream) -> bool:
-    """Whether a sheet spans more cells than this. It is asked first, since the parser allocates the whole rectangle.
-
-    Only a cell with content counts: formatting alone often reaches a sheet's last row.
-    """
-    for name in archive.namelist():
-        if "sheets/" in name or name == "content.xml":
-            with archive.open(name) as part:
-                if (_xlsx_area(part) if "sheets/" in name else _OdsExtent(stream).area(part)) > limit:
-                    return True
-    return False
-
-
-def _xlsx_cells(part: IO[bytes]) -> Iterator[bytes]:
-    """The XML of a sheet, cut after each cell that has content."""
-    rest = b""
-    while block := part.read(_BLOCK_BYTES):
-        *cells, rest = (rest[-4096:] + block).split(b"c>")
-        yield from cells
-
-
-def _xlsx_area(part: IO[bytes]) -> int:
-    height, columns = 0, {b"A"}
-    for cell in _xlsx_cells(part):
-        if match := _CELL_ADDRESS.match(cell, max(cell.rfind(b" r="), 0)):
-            height = max(height, int(match[2]))
-            columns.add(match[1])
-    return height * max(map(_column_number, columns))
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters.upper())))
-
-
-class _OdsExtent:
-    """An ods file writes equal rows and cells once, with a count. Its sheets are all loaded, so they add up."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-        self._earlier = self._row = self._column = self._height = self._width = 0
-        self._merges: list[list[tuple[tuple[int, int], tuple[int, int]]]] = []
-
-    def area(self, part: IO[bytes]) -> int:
-        parser = xml_parser(self._stream)
-        parser.StartElementHandler = self._start
-        parser.ParseFile(part)
-        return self._earlier + self._height * self._width
-
-    def merges(self, part: IO[bytes], position: int) -> list[tuple[tuple[int, int], tuple[int, int]]]:
-        """The first and last cell of each merged range in one sheet, as a row and a column from 0."""
-        self.area(part)
-        return self._merges[position] if position < len(self._merges) else []
-
-    def _start(self, tag: str, attributes: dict[str, str]) -> None:
-        if tag in ("table:table-cell", "table:covered-table-cell"):
-            rows, columns = (int(attributes.get(f"table:number-{way}-spanned", 1)) for way in ("rows", "columns"))
-            if rows * columns > 1 and self._merges:
-                self._merges[-1].append(
-                    ((self._row - 1, self._column), (self._row + rows - 2, self._column + columns - 1))
-                )
-            self._column += abs(int(attributes.get("table:number-columns-repeated", 1)))
-            if any(name.startswith(("office:", "table:formula")) for name in attributes):
-                self._height, self._width = self._row, max(self._width, self._column)
-        elif tag == "table:table-row":
-            self._row += abs(int(attributes.get("table:number-rows-repeated", 1)))
-            self._column = 0
-        elif tag == "table:table":
-            self._merges.append([])
-            self._earlier += self._height * self._width
-            self._row = self._height = self._width = 0
 
 
 FORMATS = tuple(

@@ -1,0 +1,161 @@
+"""Columns whose cells are not what they look like: versions, lengths of time, and dates as day counts."""
+
+import re
+
+from caselore.cases import literals
+from caselore.cases.errors import Argument, Message, quote
+from caselore.cases.features import Date, Feature, Number
+from caselore.cases.features.base import name_words
+from caselore.cases.features.numeric import HOURS, WORKING_HOURS
+from caselore.cases.literals import WORKING_DAYS_PER_WEEK, WORKING_HOURS_PER_DAY, name_key
+from caselore.files.columns import Column
+from caselore.files.streams import Stream
+from caselore.files.values import PLACEHOLDERS, TYPED
+
+_VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|release|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
+_VERSION = re.compile(r"v?\d{1,4}(?:\.\d{1,4}){0,3}")
+# No higher minor version is taken as a sign of versions, since 2.50 beside 2.5 is more likely a price.
+_MAX_MINOR_VERSION = 29
+
+_METRES_OR_MILLIONS = re.compile(r"[\d.]+ ?[mM]")
+_WORK_NAME = re.compile(r"estimate|spent|logged|effort|work|remaining", re.IGNORECASE)
+_DURATION_NAME = re.compile(
+    r"duration|elapsed|spent|taken|took|hours|effort|length|downtime|runtime|estimate|logged|remaining", re.IGNORECASE
+)
+# Days or weeks in words, or several units together, are nothing but a length of time.
+_PLAIN_DURATION = re.compile(r"day|week|[a-z],? ?\d", re.IGNORECASE)
+_BARE_DAYS_OR_WEEKS = re.compile(r"\d ?[dw]\b")
+
+_DATE_WORDS = {
+    *("date", "datetime", "day", "time", "timestamp", "when", "deadline", "due", "dob", "born", "birthday", "expiry"),
+    *("expires", "start", "started", "end", "ended", "finish", "finished", "created", "opened", "raised", "reported"),
+    *("updated", "modified", "closed", "resolved", "completed", "submitted", "received", "ordered", "shipped"),
+    *(
+        "delivered",
+        "signed",
+        "hired",
+        "joined",
+        "scheduled",
+        "eta",
+        "datum",
+        "fecha",
+        "enddate",
+        "startdate",
+        "duedate",
+    ),
+}
+_AMOUNT_WORDS = {
+    *("amount", "cost", "price", "total", "sum", "balance", "value", "fee", "pay", "payment", "salary", "count"),
+    *("units", "qty", "quantity", "number", "id", "per", "to", "ms", "seconds", "secs", "spent", "km", "miles"),
+    *("mileage", "odometer", "position", "pos", "offset", "zip"),
+}
+# These name an amount as often as a date, unless another word says which.
+_WEAK_DATE_WORDS = {"day", "time", "received", "ordered", "shipped", "delivered", "raised"}
+# The day counts of 1990 and 2050. Amounts seldom all lie between them.
+_FIRST_LIKELY_DAY, _LAST_LIKELY_DAY = 32_874, 54_789
+
+
+def settle_meaning(column: Column, declared: Feature | None, kind: str | None, is_jira: bool, stream: Stream) -> None:
+    """Set the column's `meaning`, or keep it as meta if nothing can compare it, and note why.
+
+    Args:
+        column: A column that has been profiled.
+        declared: The feature that the casebook or the caller's schema has for it.
+        kind: The type that the caller named, or else that feature's.
+        is_jira: Whether the table is an export of Jira.
+        stream: The file.
+    """
+    header = quote(column.header)
+    is_amount = column.role == "result" or kind == Number.kind
+    is_open = not kind and column.role != "result"
+    if (is_amount or not kind) and _has_durations(column, is_amount) and stream.use_newer_rule():
+        stored_as = declared.stored_as if isinstance(declared, Number) else None
+        column.meaning = stored_as or (WORKING_HOURS if _counts_working_days(column, is_jira) else HOURS)
+        day = f", with {WORKING_HOURS_PER_DAY} to a day and {WORKING_DAYS_PER_WEEK} days to a week"
+        stream.note(f"Read {header} as lengths of time, in hours{day if column.meaning == WORKING_HOURS else ''}.")
+    elif column.role != "result" and _has_versions(column):
+        if declared and is_amount:
+            stream.note(f"{header} looks like versions, but is stored as numbers, so 3.10 is 3.1.")
+        column.meaning = "version" if not kind and stream.use_newer_rule() else None
+    elif is_open and column.has_foreign_dates() and stream.use_newer_rule():
+        column.meaning = "date"
+    elif is_open and not column.has_serial_dates() and (days := _day_counts(column)):
+        _settle_day_counts(column, days, stream)
+    elif column.is_lenient and not kind and (odd := column.profile.first_odd_cell()):
+        stream.note(f"Read {header} as labels, since line {odd[0]} has {quote(odd[1])} in it.")
+    elif column.role == "feature" and not kind and column.holds_records() and stream.use_newer_rule():
+        column.role = "meta"
+        stream.note(f"Kept {header} as meta, since no feature type compares what it holds.")
+
+
+def _values(column: Column) -> list[str]:
+    return [cell for cell in column.profile.sample if cell.lower() not in PLACEHOLDERS]
+
+
+def _has_versions(column: Column) -> bool:
+    """Whether it is named like a version and has dotted numbers, or has both 3.1 and 3.10 and little else."""
+    cells = set(_values(column))
+    dotted = {cell for cell in cells if "." in cell and _VERSION.fullmatch(cell)}
+    if _VERSION_NAME.search(column.name):
+        return bool(dotted)
+    minors = (cell.partition(".")[2] for cell in dotted)
+    are_counts = all(
+        minor.isdecimal() and int(minor) <= _MAX_MINOR_VERSION and minor == str(int(minor)) for minor in minors
+    )
+    return dotted == cells and are_counts and any(f"{cell}0" in dotted for cell in dotted)
+
+
+def _has_durations(column: Column, is_amount: bool) -> bool:
+    """Whether its cells are lengths of time. 9:30 is a time of day, unless the name or the role says otherwise."""
+    cells = [cell for cell in _values(column) if cell[0] != TYPED and cell != "0"]
+    if not cells or any(literals.read_duration(cell) is None for cell in cells):
+        return False
+    units = {literals.split_unit(cell)[1] for cell in cells}
+    # Numbers that all have one unit stay in it.
+    if (len(units) == 1 and all(units)) or all(map(_METRES_OR_MILLIONS.fullmatch, cells)):
+        return False
+    is_over_a_day = any(duration.hours > 24 for duration in filter(None, map(literals.read_duration, cells)))
+    is_plain = is_over_a_day or any(map(_PLAIN_DURATION.search, cells))
+    return is_amount or is_plain or bool(_DURATION_NAME.search(column.name))
+
+
+def _counts_working_days(column: Column, is_jira: bool) -> bool:
+    """Whether its days and weeks are those of a tracker, in which "1w 2d" is 56 hours of work."""
+    cells = [cell for cell in _values(column) if ":" not in cell]
+    durations = [duration for duration in map(literals.read_duration, cells) if duration]
+    # A tracker would have carried these over into the next day or week.
+    overflows = any(
+        (duration.days and duration.hours >= WORKING_HOURS_PER_DAY)
+        or (duration.weeks and duration.days >= WORKING_DAYS_PER_WEEK)
+        for duration in durations
+    )
+    if overflows or not any(duration.days or duration.weeks for duration in durations):
+        return False
+    is_about_work = column.is_lenient or bool(_WORK_NAME.search(column.name))
+    return is_jira or (is_about_work and any(map(_BARE_DAYS_OR_WEEKS.search, cells)))
+
+
+def _day_counts(column: Column) -> list[float]:
+    """Its numbers, if it is named like a date and each could be a date that has lost its format in a spreadsheet."""
+    words = name_words(column.name)
+    is_named = words & _DATE_WORDS or name_key(column.name).endswith((" at", " on"))
+    cells = [cell.removeprefix(TYPED) for cell in _values(column)] if is_named and not words & _AMOUNT_WORDS else []
+    return [float(cell.replace(",", ".")) for cell in cells] if all(map(literals.is_serial_date, cells)) else []
+
+
+def _settle_day_counts(column: Column, days: list[float], stream: Stream) -> None:
+    words, first = name_words(column.name), f"{days[0]:.0f}"
+    is_weakly_named = not words & (_DATE_WORDS - _WEAK_DATE_WORDS) and not words & {"at", "on"}
+    is_recent = min(days) >= _FIRST_LIKELY_DAY and max(days) <= _LAST_LIKELY_DAY
+    is_date = (
+        not is_weakly_named and (is_recent or bool(words & {"dob", "born", "birthday"})) and stream.use_newer_rule()
+    )
+    column.meaning = "date" if is_date else None
+    if is_date:
+        reading = f"Read {quote(column.header)} as a spreadsheet's dates, so {first} is {literals.parse_date(first)}."
+    else:
+        reading = (
+            f"Read {quote(column.header)} as numbers, but in a spreadsheet {first} is {literals.parse_date(first)}."
+        )
+    other_reading = Argument("types", {column.header: Number.kind if is_date else Date.kind})
+    stream.note(Message(reading, " To change that, pass ", other_reading, "."))
