@@ -199,7 +199,7 @@ def test_refusals_are_in_plain_words(start, notes, repairs):
 
 
 def test_writers_that_wait_for_one_casebook_hold_up_no_other_and_are_bounded(api, lore, repairs, monkeypatch):
-    monkeypatch.setattr("caselore.http.dispatch._WAITING", 20)
+    monkeypatch.setattr("caselore.http.queues._MAX_PER_CASEBOOK", 20)
     lore.casebook("other")
     with ThreadPoolExecutor(24) as pool:
         with repairs._book.writing():

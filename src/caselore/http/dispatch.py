@@ -1,14 +1,13 @@
-"""Endpoints as Starlette routes, and the scheduler that shares the server's threads fairly among tenants."""
+"""Endpoints as Starlette routes, each of which waits for its tenant's turn and then runs on a thread."""
 
 import asyncio
 import sys
 import threading
-from collections import Counter, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import anyio.to_thread
@@ -22,117 +21,25 @@ from caselore import CaseloreError
 from caselore.http import errors
 from caselore.http.access import COOKIE, HANG_UP, authorize
 from caselore.http.endpoints import Endpoint
+from caselore.http.queues import THREADS, AnyLane, Queues
 from caselore.operations import Lane
 
 T = TypeVar("T")
-# The console reads whole casebooks for some pages. That has a lane of its own, so a search waits for no evaluation.
-AnyLane = Lane | Literal["report"]
-
-
-class _Shares(NamedTuple):
-    """How many of a lane's requests may run at once.
-
-    Attributes:
-        server: In all.
-        only_tenant: Of one tenant, while the server has seen no other.
-        tenant: Of one tenant among several. Python runs one thread at a time, so each more slows every other tenant.
-        casebook: For one casebook, so that those waiting for its lock leave threads for the tenant's others.
-    """
-
-    server: int
-    only_tenant: int
-    tenant: int
-    casebook: int
-
-
-# Apart, so that reads never queue behind writers that wait for a lock, nor either behind an evaluation.
-_SHARES: dict[AnyLane, _Shares] = {
-    "read": _Shares(server=32, only_tenant=8, tenant=2, casebook=8),
-    "write": _Shares(server=16, only_tenant=8, tenant=4, casebook=2),
-    "slow": _Shares(server=4, only_tenant=2, tenant=1, casebook=1),
-    "report": _Shares(server=4, only_tenant=2, tenant=1, casebook=2),
-}
 _TOKEN_THREADS = 4
-# How many requests may be waiting or under way: a casebook's writes or slow requests, and a tenant's in any lane.
-_WAITING = 200
-_WAITING_PER_TENANT = 2_000
 _REMEMBERED_TOKENS = 50_000
 # A quick request gives up the interpreter's lock at each database or array call, and by default waits 5 ms to get it
-# back from a busy thread. That is a hundred times its own work.
-_SHARED_SWITCH_SECONDS = 0.00001
+# back from a busy thread. Intervals shorter than this one make it no quicker, and cost more in switching.
+_SHARED_SWITCH_SECONDS = 0.0002
 # What the log shows for a request that nobody waited for, as in nginx.
 _CLIENT_CLOSED = 499
-
-
-class _Queue:
-    """One tenant's requests in one lane. The counts are by casebook."""
-
-    def __init__(self) -> None:
-        self.waiting: deque[tuple[str, asyncio.Future[None]]] = deque()
-        self.running: Counter[str] = Counter()
-        self.admitted: Counter[str] = Counter()
-
-
-class _Lane:
-    """Starts waiting requests within their shares, taking the tenants in rotation. It runs on the event loop."""
-
-    def __init__(self, name: AnyLane) -> None:
-        self._name, self._shares = name, _SHARES[name]
-        self._queues: dict[str, _Queue] = {}
-        self._running = 0
-        self.tenant_share = self._shares.only_tenant
-
-    def enter(self, tenant: str, casebook: str) -> asyncio.Future[None]:
-        """Queue a request. The future is done when it may start, and must be passed to `leave` whatever happens."""
-        queue = self._queues.setdefault(tenant, _Queue())
-        if self._name != "read" and queue.admitted[casebook] >= _WAITING:
-            raise errors.RefusedError(503, "Too many requests are waiting for this casebook. Try again.")
-        if queue.admitted.total() >= _WAITING_PER_TENANT:
-            raise errors.RefusedError(503, "Too many requests are waiting for this tenant. Try again.")
-        started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        queue.admitted[casebook] += 1
-        queue.waiting.append((casebook, started))
-        self._start_next(tenant)
-        return started
-
-    def leave(self, tenant: str, casebook: str, started: asyncio.Future[None]) -> None:
-        queue = self._queues[tenant]
-        # Subtracting a Counter also removes the counts that reach zero.
-        queue.admitted -= Counter([casebook])
-        if not queue.admitted:
-            del self._queues[tenant]
-        if not started.done():
-            queue.waiting.remove((casebook, started))
-            return
-        queue.running -= Counter([casebook])
-        self._running -= 1
-        for candidate in list(self._queues):
-            if self._start_next(candidate):
-                break
-
-    def _start_next(self, tenant: str) -> bool:
-        queue = self._queues[tenant]
-        if self._running >= self._shares.server or queue.running.total() >= self.tenant_share:
-            return False
-        for casebook, started in queue.waiting:
-            if queue.running[casebook] < self._shares.casebook:
-                queue.waiting.remove((casebook, started))
-                queue.running[casebook] += 1
-                self._running += 1
-                # To the back of the rotation.
-                self._queues[tenant] = self._queues.pop(tenant)
-                started.set_result(None)
-                return True
-        return False
 
 
 class Scheduler:
     """Gives each request a turn, so that no tenant waits for another's queue, and runs its work on a thread."""
 
     def __init__(self) -> None:
-        self._lanes = {name: _Lane(name) for name in _SHARES}
-        self._thread_count = sum(shares.server for shares in _SHARES.values())
-        self._workers = ThreadPoolExecutor(self._thread_count, "caselore-request")
+        self._queues = Queues()
+        self._workers = ThreadPoolExecutor(THREADS, "caselore-request")
         self._token_checkers = ThreadPoolExecutor(_TOKEN_THREADS, "caselore-token")
         self._tenants: dict[int, str] = {}
         self._first_tenant: str | None = None
@@ -141,7 +48,7 @@ class Scheduler:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         # MCP tools and exports run on anyio's threads, which must not run out before the shares do.
-        anyio.to_thread.current_default_thread_limiter().total_tokens += self._thread_count
+        anyio.to_thread.current_default_thread_limiter().total_tokens += THREADS
         self._loop = asyncio.get_running_loop()
         try:
             yield
@@ -160,16 +67,16 @@ class Scheduler:
             RefusedError: Too many requests are waiting, or the client hung up before its turn came.
         """
         tenant = await self._tenant_of(request)
-        started = self._lanes[lane].enter(tenant, casebook)
+        ticket = self._queues.enter(lane, tenant, casebook)
         try:
-            if not started.done():
-                await _wait_unless_hung_up(started, request)
+            if not ticket.started.done():
+                await _wait_unless_hung_up(ticket.started, request)
             yield
         except errors.UnauthorizedError:
             self._tenants.pop(_credentials(request), None)
             raise
         finally:
-            self._lanes[lane].leave(tenant, casebook, started)
+            self._queues.leave(ticket)
 
     async def on_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._workers, work)
@@ -192,12 +99,12 @@ class Scheduler:
         """Queue work that outlasts the request that asks for it. Any thread may call this."""
 
         async def run_in_turn() -> T:
-            started = self._lanes[lane].enter(tenant, casebook)
+            ticket = self._queues.enter(lane, tenant, casebook)
             try:
-                await asyncio.wait([started])
+                await asyncio.wait([ticket.started])
                 return await asyncio.wrap_future(_on_daemon_thread(work))
             finally:
-                self._lanes[lane].leave(tenant, casebook, started)
+                self._queues.leave(ticket)
 
         return asyncio.run_coroutine_threadsafe(run_in_turn(), self._loop)
 
@@ -216,8 +123,7 @@ class Scheduler:
 
     def _start_sharing(self) -> None:
         """Trade some of a lone tenant's throughput for the others' latency."""
-        for name, lane in self._lanes.items():
-            lane.tenant_share = _SHARES[name].tenant
+        self._queues.is_shared = True
         self._usual_switch_seconds = sys.getswitchinterval()
         sys.setswitchinterval(_SHARED_SWITCH_SECONDS)
 

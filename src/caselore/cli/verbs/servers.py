@@ -1,5 +1,6 @@
 """Verbs that serve other programs over HTTP and MCP, and manage the tokens that let them in."""
 
+import gc
 import ipaddress
 import logging
 import os
@@ -146,6 +147,8 @@ def serve(
             if watcher and not quiet:
                 threading.Thread(target=_announce_garden, args=(watcher, known), daemon=True).start()
 
+        # A full collection stops every thread, and would spend most of its time on the modules, which stay anyway.
+        gc.freeze()
         serve_app(app if quiet else RequestLog(app), listener, announce, grace=_GRACE_SECONDS)
 
 

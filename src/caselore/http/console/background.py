@@ -13,7 +13,7 @@ from starlette.responses import Response
 
 from caselore import Casebook
 from caselore.http.console.pages import Visit
-from caselore.http.dispatch import AnyLane
+from caselore.http.queues import AnyLane
 
 T = TypeVar("T")
 # A topic, followed by whatever else the work depends on.
