@@ -2,6 +2,7 @@
 
 import html
 import re
+import threading
 from contextlib import closing
 from functools import partial
 
@@ -13,6 +14,7 @@ import caselore.files
 from caselore import Case
 from caselore.garden import Garden
 from caselore.http.access import Gate
+from caselore.http.console import background, case_list
 
 PAGES = ("overview", "cases", "query", "agents", "queue", "decisions")
 
@@ -176,7 +178,7 @@ def test_the_grid_never_hides_a_rows_best_agent_and_can_show_all(client, lore):
     few = page(client, "agents")
     assert agents[-1] in words(few)
     assert "12 of 24 agents" in words(few)
-    assert re.findall(r"agent-\d\d", client.get(link(few, "Show all 24")).text) == agents
+    assert re.findall(r"agent-\d\d", client.get(link(few, "Show all 24")).text) == [agents[-1], *agents[:-1]]
 
 
 @pytest.mark.parametrize("status", ["active", "retired"])
@@ -216,4 +218,20 @@ def test_a_notes_front_matter_is_offered_once_as_a_filter(client, lore, notes):
     Garden(notes, lore, name="notes", all_notes=True).sync()
     offered = re.findall(r'<option value="([^"]*)"', page(client, "cases", "notes").text)
     assert {"domain", "meta.score"} <= set(offered)
-    assert "meta.domain" not in offered
+    assert {"meta.domain", "names", "topics", "meta._garden"}.isdisjoint(offered)
+    assert re.findall(r'name="f\.(\w+)"', page(client, "query", "notes").text) == ["domain", "type", "tags"]
+
+
+def test_a_search_of_a_large_casebook_shows_whole_word_matches_until_all_are_found(client, jobs, monkeypatch):
+    release, search = threading.Event(), case_list._search
+    monkeypatch.setattr(background, "LARGE_CASEBOOK", 10)
+    monkeypatch.setattr(background, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(case_list, "_search", lambda *arguments: release.wait(60) and search(*arguments))
+    first = client.get("/console/cases", params={"book": "jobs", "q": "floorboards"})
+    release.set()
+    assert (first.status_code, "The first matches" in words(first), "Floorboards creak" in words(first)) == (
+        202,
+        True,
+        True,
+    )
+    assert re.search(r"\d+ active cases? found", words(page(client, "cases", q="floorboards")))

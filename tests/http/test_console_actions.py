@@ -176,7 +176,7 @@ def test_with_several_unjudged_outcomes_a_verdict_goes_only_where_it_is_sent(cli
         refused = send(client, success="no", agent=agent, note="Wrong oil")
         assert f"{count} outcomes await a verdict" in words(refused)
         assert 'value="Wrong oil"' in refused.text
-    last = re.search(r'value="(\w+)">3\. The one by acme', shown.text)[1]
+    last = re.search(r'value="(\w+)">3\. acme', shown.text)[1]
     assert 'not by "bolt"' in words(send(client, success="no", agent="bolt", applies_to=last))
     assert [success for _, success in verdicts(book, "gate")] == [None] * 3
 
@@ -270,7 +270,7 @@ def test_retracting_takes_only_its_own_line_and_can_be_undone(client, jobs, nth,
     before = jobs.get("gate"), jobs.feedback("gate")
     done = form_for(page(client, "case", id="gate"), "retract", nth)(client)
     assert (len(jobs.get("gate").outcomes), len(jobs.feedback("gate"))) == left
-    assert f"Withdrew {('an outcome', 'feedback')[nth]} from gate" in words(done)
+    assert f"Withdrew {('an outcome', 'feedback')[nth]} from case gate" in words(done)
     form_for(done, "restore")(client)
     assert (jobs.get("gate"), jobs.feedback("gate")) == before
 

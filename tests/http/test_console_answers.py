@@ -180,8 +180,7 @@ def test_a_past_decision_shows_its_answer_and_marks_what_has_changed(client, job
 def test_the_overview_has_trends_a_verdict_savings_and_lessons_that_lead_to_runs(client, jobs):
     jobs.retain_many(caselore.files.read(EXAMPLES / "runs.jsonl"))
     jobs.retain({"id": "copy", "problem": "Leak", "meta": {"reused_from": "j01", "saved": {"tokens": 700}}})
-    while (response := page(client, "overview")).headers.get("refresh"):
-        assert "The verdict will appear here" in words(response)
+    response = page(client, "overview")
     evaluation = jobs.evaluate("calibrate", "cost")
     for expected in (
         "Success by",
@@ -193,6 +192,7 @@ def test_the_overview_has_trends_a_verdict_savings_and_lessons_that_lead_to_runs
     ):
         assert expected in words(response)
     assert listed(client, client.get(link(response, "See these runs"))) == ["copy"]
+    jobs.retain({"id": "talk", "problem": "bash: Error: connect ECONNREFUSED 127.0.0.1:5432"})
     assert sorted(listed(client, client.get(link(response, "Find its runs")))) == ["invoices", "orders"]
     run = words(page(client, "case", id="signup"))
     assert "This repo uses pnpm. Run the script with pnpm. Fixed by step 3" in run
@@ -247,8 +247,8 @@ def test_a_plan_of_shell_steps_shows_the_commands_of_a_precedent(client, lore):
     lore.casebook("jobs").retain_many([run("api", True), run("web", True), run("cli", True), run("docs", False)])
     shown = words(page(client, "query", problem="Release the web"))
     assert "bash As in web : build web bash As in web : test web" in shown
-    assert "As in docs" not in (shown := words(page(client, "query", problem="Release the docs")))
-    assert "bash As in" in shown
+    assert "What may go wrong 1 × time: make web No rule" in shown
+    assert "As in docs , which failed: build docs" in words(page(client, "query", problem="Release the docs"))
 
 
 def test_a_slow_query_gets_a_notice_in_a_browser_and_its_true_status_elsewhere(client, lore, jobs, monkeypatch):
@@ -291,3 +291,40 @@ def test_one_tenants_evaluations_hold_up_neither_its_searches_nor_another_tenant
         assert evaluating == ["a"]
     finally:
         release.set()
+
+
+@pytest.mark.parametrize(
+    ("times", "unit"),
+    [
+        (["01T09:00:10", "01T09:00:50", "01T09:07:00"], "minute"),
+        (["01T09:00", "01T09:59:59.5", "01T18:00"], "hour"),
+        (["01", "01", "02"], "day"),
+    ],
+)
+def test_the_overviews_periods_fit_the_history_and_each_leads_to_its_runs(client, lore, times, unit):
+    lore.casebook("jobs").retain_many(
+        {
+            "id": str(n),
+            "problem": "x",
+            "plan": ["a"] * (n + 1),
+            "created_at": f"2026-01-{at}",
+            "outcomes": [{"success": n > 0}],
+        }
+        for n, at in enumerate(times)
+    )
+    response = page(client, "overview")
+    assert f"Success by {unit} 100% from 1 outcome in the latest {unit}, against 50% from 2" in words(response)
+    assert f"Steps in a run by {unit} 3 from 1 run in the latest {unit}, against 1.5 from 2" in words(response)
+    latest, first = re.findall(r'href="(/console/cases\?[^"]*created_at[^"]*)"', response.text)[:2]
+    assert [sorted(listed(client, client.get(html.unescape(url)))) for url in (first, latest)] == [["0", "1"], ["2"]]
+
+
+def test_the_overview_of_undated_runs_draws_no_trend_and_judges_their_plans(client, lore):
+    lore.casebook("jobs").retain_many(
+        {"problem": f"Task{n}", "solution": f"Done {n}", "plan": ["a", "b"], "outcomes": [{"success": True}]}
+        for n in range(20)
+    )
+    response = page(client, "overview")
+    assert "There is no trend yet" in words(response)
+    assert "<svg" not in response.text
+    assert "the most common plan" in words(response)

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import threading
 from contextlib import closing
+from functools import cache
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
@@ -12,7 +13,8 @@ from urllib.parse import urlencode
 import pytest
 
 import caselore
-from caselore.http.console import queries, routes
+from caselore import admin
+from caselore.http.console import background, queries, routes
 from caselore.retain import tokens
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
@@ -23,6 +25,7 @@ pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH
 QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 MARKUP = "\"'></textarea></title><marquee id=injected>&amp;"
 ODD_ID = "../acme/api#12?a=1&b=%2F +é"
+HIDDEN_WIDTHS = "[...document.querySelectorAll('.scroll')].map(table => table.scrollWidth - table.clientWidth)"
 UNNAMED = """[...document.querySelectorAll('input:not([type=hidden]), select, textarea, svg, a, button')]
     .filter(each => each.labels && each.tagName != 'BUTTON' ? !each.labels.length : each.tagName == 'svg'
         ? !each.closest('[aria-hidden=true], [role=img][aria-label]') : !each.textContent.trim())
@@ -34,6 +37,16 @@ def browser():
     with playwright.sync_playwright() as driver:
         flags = ["--no-first-run", *(f"--disable-{name}" for name in QUIET)]
         yield driver.chromium.launch(executable_path=CHROMIUM, args=flags)
+
+
+@cache
+def devtools(tab):
+    return tab.context.new_cdp_session(tab)
+
+
+def set_animation_speed(tab, speed):
+    """Buttons ignore the pointer for a moment after a change. That moment can be hurried, or with 0 made to last."""
+    devtools(tab).send("Animation.setPlaybackRate", {"playbackRate": speed})
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +64,7 @@ def page(shared_tab, site):
     tab, messages = shared_tab
     messages.clear()
     tab.context.clear_cookies()
+    set_animation_speed(tab, 100)
     tab.set_viewport_size({"width": 1280, "height": 720})
     yield tab
     # A page that reloads itself would go on to ask the next test's database.
@@ -177,18 +191,62 @@ def test_an_action_far_down_the_queue_comes_back_to_its_place(page, lore):
     expect(page.get_by_role("button", name="Keep j20")).to_be_in_viewport()
 
 
-def test_many_features_stay_folded_and_no_column_is_lost_on_a_phone(page, lore):
+def test_many_features_and_long_names_stay_folded_and_no_column_is_lost_on_a_phone(page, lore):
     book = lore.casebook("jobs")
-    outcomes = [{"agent": "a-model-with-a-very-long-name-2025-01-01", "success": True}]
+    outcomes = [{"agent": f"a-model-with-a-very-long-name-2025-01-{n}", "success": True} for n in range(15)]
+    ids = [f"./a/benchmark/with/its/instances/in/folders/instance_{n}.shuffled.cnf" for n in range(6)]
     book.retain_many(
-        {"id": f"j{n}", "features": {f"f{k}": n + k for k in range(115)}, "outcomes": outcomes} for n in range(5)
+        {
+            "id": id,
+            "features": {f"RATIO_OF_CLAUSES_coefficient_of_variation_{k}": n + k / 7 for k in range(115)},
+            "outcomes": outcomes,
+        }
+        for n, id in enumerate(ids)
     )
-    page.goto("/console/query?book=jobs&like=j1")
+    book.route(like=ids[0])
+    page.goto(f"/console/case?book=jobs&id={ids[0]}")
+    assert page.get_by_role("heading", name="Curate").bounding_box()["y"] < 1200
+    assert page.locator("dd").first.bounding_box()["width"] > 100
+    page.goto(f"/console/query?book=jobs&like={ids[0]}")
     assert page.get_by_role("button", name="Run query").bounding_box()["y"] < 900
     assert page.evaluate("document.documentElement.scrollHeight") < 3500
     page.set_viewport_size({"width": 360, "height": 800})
-    (column := page.get_by_role("columnheader", name="Overall")).scroll_into_view_if_needed()
-    expect(column).to_be_in_viewport()
+    assert page.locator("[data-label=Overall]").first.is_visible()
+    for address in (None, "/console/decisions?book=jobs", "/console/cases?book=jobs"):
+        if address:
+            page.goto(address)
+        assert set(page.evaluate(HIDDEN_WIDTHS)) == {0}
+
+
+def test_the_second_half_of_a_slow_double_click_presses_nothing(page, lore):
+    book = lore.casebook("jobs")
+    book.retain_many({"id": f"j{n}", "problem": f"job{n}", "created_at": "2020-01-01"} for n in range(3))
+    page.goto("/console/queue?book=jobs")
+    set_animation_speed(page, 0)
+    page.get_by_role("button", name="Keep j0").click()
+    page.wait_for_url("**#done")
+    box = page.get_by_role("button", name="Keep j1").bounding_box()
+    assert page.evaluate("box => document.elementFromPoint(box.x + 9, box.y + 9).tagName", box) == "FORM"
+    set_animation_speed(page, 100)
+    page.get_by_role("button", name="Keep j1").click()
+    page.wait_for_url("**done.id=j1**")
+    assert [signal.case_id for signal in book.signals()] == ["j2"]
+
+
+def test_a_page_that_waits_for_a_report_loads_again_once_when_it_is_ready(page, lore, monkeypatch):
+    lore.casebook("jobs").retain({"id": "j1", "problem": "Leak", "created_at": "2020-01-01"})
+    release, survey, loads = threading.Event(), admin.survey_signals, []
+    monkeypatch.setattr(background, "LARGE_CASEBOOK", 1)
+    monkeypatch.setattr(background, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(admin, "survey_signals", lambda book: release.wait(30) and survey(book))
+    page.on("request", record := lambda request: request.is_navigation_request() and loads.append(request.url))
+    # With a fragment, as after a change. A browser might take its reloading for a jump within the page.
+    page.goto("/console/queue?book=jobs#done", wait_until="commit")
+    expect(page.get_by_role("heading", name="Working on it")).to_be_visible()
+    release.set()
+    page.get_by_role("button", name="Keep j1").wait_for()
+    page.remove_listener("request", record)
+    assert len(loads) == 2
 
 
 def test_a_slow_query_says_so_until_its_answer_comes(page, lore, monkeypatch):

@@ -37,6 +37,8 @@ _WORD = re.compile(r"[^\W_]+[+#]*")
 _MAX_TAG_DEPTH = 10
 # The keys of a note's meta that are not from its front matter.
 NOTE_KEYS = ("_garden", "_edition")
+# The features of a note that exist only to be searched.
+SEARCH_FEATURES = ("title", "topics", "names")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

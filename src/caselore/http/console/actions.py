@@ -56,7 +56,7 @@ class Action:
 
     Attributes:
         name: The last part of its address.
-        confirmation: The words that confirm it, before the case's id. `{record}` is "an outcome" or "feedback".
+        confirmation: The words that confirm it, before "case" and its id. `{record}` is "an outcome" or "feedback".
         undo: The name of the action that undoes it.
         target: The `_TARGET_PARAMS` that say which part of the case it changes.
     """
@@ -310,7 +310,7 @@ class _Keep(Action):
 
 
 class _Unkeep(_Keep):
-    name, confirmation, undo, is_kept = "unkeep", "Put back in the queue:", None, False
+    name, confirmation, undo, is_kept = "unkeep", "Put back in the queue", None, False
 
 
 ACTIONS: dict[str, type[Action]] = {

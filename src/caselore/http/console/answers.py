@@ -1,15 +1,18 @@
-"""Estimates and plans with the evidence that templates/answers.html shows beside them, for a query or a decision."""
+"""Estimates, plans and lessons with the evidence that templates/answers.html shows beside them."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from caselore import Calibration, Casebook, Entry, Match, Plan, Stat, Step
+from caselore import Calibration, Casebook, Entry, Lesson, Match, Plan, Stat, Step
 from caselore.cases.failures import has_failed
 from caselore.cases.format import estimates_to_show
 from caselore.cases.records import PASS_MARK, mean_verdict
+from caselore.http.console.case_list import ErrorKind
 from caselore.reuse.calibrate import DEFAULT_COVERAGE
+
+# An example comes from a failed case only if no other is at least this share as similar as the nearest.
+_MIN_RELATIVE_SIMILARITY = 0.5
 
 
 class Estimate(NamedTuple):
@@ -44,10 +47,11 @@ def coverage(options: Mapping[str, Any]) -> float:
 
 
 class Example(NamedTuple):
-    """How a precedent took one of a plan's steps."""
+    """How a precedent took one of a plan's steps, and whether that case failed in the end."""
 
     case_id: str
     step: Step
+    has_failed: bool
 
 
 class PlanWithExamples(NamedTuple):
@@ -60,21 +64,51 @@ class PlanWithExamples(NamedTuple):
 def with_examples(plan: Plan, done: Sequence[str]) -> PlanWithExamples:
     """A plan keeps only the arguments on which its precedents agree, which for a shell leaves nothing but "bash".
 
-    An action's nth use is shown as the nth that went well in the nearest precedent that has so many.
+    All the examples of an action come from one precedent, so that they make sense in their order. It is the nearest
+    that used the action as often without failing, or else the one that comes closest to that.
     """
-    precedents = [match for match in plan.precedents if not _is_failure(match)] or plan.precedents
-    uses_so_far, examples = Counter(done), {}
-    for position, step in enumerate(plan.steps):
-        turn = uses_so_far[step.action]
-        uses_so_far[step.action] += 1
-        for match in precedents:
-            uses = [past for past in match.case.plan if past.action == step.action and not has_failed(past.to_dict())]
-            if turn < len(uses):
-                if uses[turn].params.keys() - step.params.keys():
-                    examples[position] = Example(str(match.case.id), uses[turn])
-                break
+    floor = _MIN_RELATIVE_SIMILARITY * max((match.similarity for match in plan.precedents), default=0)
+    precedents = sorted(plan.precedents, key=lambda match: (match.similarity < floor, _is_failure(match)))
+    examples = {}
+    for action in {step.action for step in plan.steps} if precedents else ():
+        positions = [position for position, step in enumerate(plan.steps) if step.action == action]
+        good_uses = [_good_uses(match, action)[done.count(action) :][: len(positions)] for match in precedents]
+        source, uses = max(zip(precedents, good_uses, strict=True), key=lambda pair: len(pair[1]))
+        for position, use in zip(positions, uses, strict=False):
+            if use.params.keys() - plan.steps[position].params.keys():
+                examples[position] = Example(str(source.case.id), use, _is_failure(source))
     return PlanWithExamples(plan, examples)
+
+
+def _good_uses(match: Match, action: str) -> list[Step]:
+    return [step for step in match.case.plan if step.action == action and not has_failed(step.to_dict())]
 
 
 def _is_failure(match: Match) -> bool:
     return (verdict := mean_verdict(match.outcomes)) is not None and verdict < PASS_MARK
+
+
+class LinkedLesson(NamedTuple):
+    """A lesson as a page lists it.
+
+    Attributes:
+        lesson: The lesson.
+        advice: Its text, less any line that only repeats the error.
+        step_number: The number of the step that failed, in its first precedent.
+        kind: The kind of its error, by which its runs are listed.
+    """
+
+    lesson: Lesson
+    advice: str
+    step_number: int
+    kind: ErrorKind
+
+
+def with_links(lessons: Sequence[Lesson]) -> list[LinkedLesson]:
+    linked = []
+    for lesson in lessons:
+        first_line, _, rest = lesson.text.partition("\n")
+        advice = rest if rest and first_line.startswith(lesson.action) else lesson.text
+        step_number = lesson.precedents[0].case.plan.index(lesson.failed) + 1
+        linked.append(LinkedLesson(lesson, advice, step_number, ErrorKind.of(lesson)))
+    return linked

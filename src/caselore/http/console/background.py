@@ -25,17 +25,18 @@ LARGE_CASEBOOK = 5_000
 _WAIT_SECONDS = 1.0
 _CACHE_MINUTES = 5
 _MAX_CACHED_REPORTS = 16
-# How often a page that waits for a report loads itself again.
+# How often a client that is not a browser is told to look for a report again.
 _RELOAD_SECONDS = 1
 # The topic of the reports that list cases. A change to a case makes them out of date.
 SCAN_TOPIC = "scanned cases"
 
 
 class PendingError(Exception):
-    """The report is not ready yet."""
+    """The report is not ready yet. `job` is done when it is."""
 
-    def __init__(self) -> None:
+    def __init__(self, job: Future[Any]) -> None:
         super().__init__("This page reads every case of a large casebook. It will appear here when it is ready.")
+        self.job = job
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def compute(visit: Visit, key: Key, work: Callable[[], T], *, slow: bool = False
             lane: AnyLane = "slow" if slow else "report"
             job = jobs[key] = visit.scheduler.in_background(visit.lore.tenant, lane, book.name, lambda: _run(work))
     if not wait([job], _WAIT_SECONDS).done:
-        raise PendingError
+        raise PendingError(job)
     if job.exception():
         # A failure is shown once, and the next request tries again.
         with _jobs_lock:
@@ -96,10 +97,12 @@ def compute(visit: Visit, key: Key, work: Callable[[], T], *, slow: bool = False
     return job.result().report
 
 
-def reloading(response: Response) -> Response:
-    """A page that loads itself again shortly, to look for a report."""
-    response.headers["Refresh"] = str(_RELOAD_SECONDS)
-    return response
+class WaitingPage(Response):
+    """A page that lacks a report, and is to be loaded again when `job` is done."""
+
+    def __init__(self, page: Response, pending: PendingError) -> None:
+        super().__init__(page.body, page.status_code, {**page.headers, "Refresh": str(_RELOAD_SECONDS)})
+        self.job = pending.job
 
 
 def invalidate(book: Casebook, topic: str | None = None) -> None:

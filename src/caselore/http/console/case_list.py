@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from caselore import Casebook, Entry, InputError, NotFoundError, Text, admin
+from caselore import Case, Casebook, Entry, InputError, Lesson, NotFoundError, Text, admin
+from caselore.cases import failures
 from caselore.cases.format import format_value
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.parser import Parser
@@ -21,6 +22,21 @@ _MAX_SEARCH_WORDS = 50
 _PUNCTUATION = '.,;:!?"()'
 
 
+class ErrorKind(NamedTuple):
+    """What the steps behind a lesson have in common. The names of the fields are those of the address's parameters."""
+
+    action: str
+    error: str
+
+    @classmethod
+    def of(cls, lesson: Lesson) -> "ErrorKind":
+        return cls(lesson.action, failures.signature(lesson.error))
+
+    def was_met_in(self, case: Case) -> bool:
+        errors = (step.error for step in case.plan if step.action == self.action and step.error)
+        return any(failures.signature(error) == self.error for error in errors)
+
+
 def casebooks_page(visit: Visit) -> Response:
     return visit.render("books", books=[visit.lore.casebook(name) for name in visit.lore.casebooks()])
 
@@ -30,16 +46,23 @@ def cases_page(visit: Visit) -> Response:
     search, status = visit.params.get("q", "").strip(), visit.params.get("status") or ACTIVE
     parser = Parser(book) if status == ACTIVE else forms.parser_with_hidden_cases(book)
     filters = forms.read_filters(visit.params)
+    met = ErrorKind(visit.params["action"], visit.params.get("error", "")) if visit.params.get("action") else None
+    pending = None
     try:
         where = forms.parse_filters(filters, book.schema, parser)
-        if status == ACTIVE and not search and not book.retrieve(k=1, track=False).approximate:
+        if status == ACTIVE and not search and not met and not book.retrieve(k=1, track=False).approximate:
             listing = _list_newest(visit, where)
         else:
-            listing = _list_by_scan(visit, status, search, where)
+            listing = _list_by_scan(visit, status, search, where, met)
+    except background.PendingError as error:
+        if status != ACTIVE or met or not (matches := _whole_word_matches(book, search, where)):
+            raise
+        pending, listing = error, {"code": 202, "entries": matches, "n_found": None}
     except InputError as error:
         listing = {"code": 422, "error": forms.explain(error)}
     form: dict[str, Any] = {"search": search, "status": status, "filters": filters, "fields": forms.filter_fields(book)}
-    return visit.render("cases", total=len(book), **form, **listing)
+    page = visit.render("cases", total=len(book), met=met._asdict() if met else {}, **form, **listing)
+    return background.WaitingPage(page, pending) if pending else page
 
 
 def current_entries(book: Casebook, ids: Iterable[str]) -> Iterator[Entry]:
@@ -74,13 +97,21 @@ def _list_newest(visit: Visit, where: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _list_by_scan(visit: Visit, status: str, search: str, where: dict[str, Any]) -> dict[str, Any]:
+def _whole_word_matches(book: Casebook, search: str, where: dict[str, Any]) -> list[Entry]:
+    """What the index finds at once, to show while a large casebook is read for parts of words and for the count."""
+    matches = book.retrieve(search, where=where, k=PAGE_SIZE, all_text=True, track=False).matches if search else ()
+    return [match for match in matches if match.similarity]
+
+
+def _list_by_scan(
+    visit: Visit, status: str, search: str, where: dict[str, Any], met: ErrorKind | None
+) -> dict[str, Any]:
     """A page read from the store: for a search, for hidden cases, and in place of an index that would skip some."""
     book, start = visit.book, visit.offset()
     end = start + PAGE_SIZE
-    scan = book.scan(where | {"case.status": status})
+    scan = (entry for entry in book.scan(where | {"case.status": status}) if not met or met.was_met_in(entry.case))
     report = background.compute(
-        visit, (background.SCAN_TOPIC, status, search, repr(where)), lambda: _search(scan, search)
+        visit, (background.SCAN_TOPIC, status, search, repr(where), met), lambda: _search(scan, search)
     )
     ids, has_every_word = report.value
     entries = [entry for entry in current_entries(book, ids[start:end]) if entry.status == status]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import datetime
 from typing import NamedTuple
 
 from caselore import Schema
@@ -53,20 +53,21 @@ class Timeline(NamedTuple):
 
 
 class Period(NamedTuple):
-    """The mean of `n_outcomes` values in the period from `start`, and the address parameters that list its cases."""
+    """The mean of `n_values` values in the period from `start`, and the address parameters that list its cases."""
 
-    start: date
+    start: datetime
+    label: str
     mean: float
-    n_outcomes: int
+    n_values: int
     params: Mapping[str, list[str]]
 
 
 def trend_points(periods: Sequence[Period], scale: Scale) -> list[Point]:
     """A point for each period, placed by its date and its mean."""
-    first, days = periods[0].start, (periods[-1].start - periods[0].start).days
-    shares = [(period.start - first).days / days if days else 0.5 for period in periods]
+    first, span = periods[0].start, periods[-1].start - periods[0].start
+    shares = [(period.start - first) / span if span else 0.5 for period in periods]
     return [
-        Point(_inside_margins(share), scale(period.mean), period.mean, str(period.start))
+        Point(_inside_margins(share), scale(period.mean), period.mean, period.label)
         for share, period in zip(shares, periods, strict=True)
     ]
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from starlette.datastructures import QueryParams
 
-from caselore import Casebook, InputError, Number, Schema, admin
+from caselore import Casebook, Feature, InputError, Number, Schema, admin
 from caselore.cases import validation
 from caselore.cases.errors import Message, did_you_mean, quote, render
 from caselore.cases.filters import TRACK_RECORD
 from caselore.cases.parser import Parser, parse_value
-from caselore.garden.entries import NOTE_KEYS
+from caselore.garden.entries import NOTE_KEYS, SEARCH_FEATURES
+from caselore.http.console import notes
 
 Form = Mapping[str, str]
 OPERATORS = {"eq": "is", "ne": "is not", "gte": "is at least", "lte": "is at most", "gt": "is over", "lt": "is under"}
@@ -69,13 +70,19 @@ def filter_params(filters: Sequence[Filter], without: Filter | None = None) -> d
     return {name: [getattr(kept, name) for kept in filters if kept != without] for name in Filter._fields}
 
 
+def offered_features(book: Casebook, also: Collection[str] = ()) -> dict[str, Feature]:
+    """The features that forms offer. Those of a garden that exist only to be searched must be named in `also`."""
+    hidden = set(SEARCH_FEATURES) - set(also) if notes.has_notes(book) else ()
+    return {name: feature for name, feature in book.schema.features.items() if name not in hidden}
+
+
 def filter_fields(book: Casebook) -> list[tuple[str, str]]:
     """What a casebook can be filtered by, as the value and label of each option."""
-    features = [name for name, feature in book.schema.features.items() if feature.traits.filterable]
-    commonest_keys = list(book.values("case.meta"))[:MAX_CHOICES]
+    features = [name for name, feature in offered_features(book).items() if feature.traits.filterable]
     # A note's front matter is kept in its meta, and so repeats the features that were drawn from it.
-    repeated = features if NOTE_KEYS[0] in commonest_keys else ()
-    meta = [f"meta.{key}" for key in sorted(commonest_keys) if key not in (*NOTE_KEYS, *repeated)]
+    left_out = (*NOTE_KEYS, *features) if notes.has_notes(book) else ()
+    commonest_keys = list(book.values("case.meta"))[:MAX_CHOICES]
+    meta = [f"meta.{key}" for key in sorted(commonest_keys) if key not in left_out]
     return [(name, name) for name in dict.fromkeys([*features, *meta, "created_at", *TRACK_RECORD])]
 
 

@@ -2,12 +2,13 @@
 
 import json
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from caselore import Casebook, Feature, Schema
+from caselore import Casebook, Feature
 from caselore.cases.format import format_value
 from caselore.cases.parser import members
 from caselore.http.console import background, forms
@@ -71,7 +72,7 @@ class Grid(NamedTuple):
 
 def agents_page(visit: Visit) -> Response:
     book = visit.book
-    groupable = _groupable_features(book.schema)
+    groupable = _groupable_features(book)
     by = forms.choice(visit.params, "by", groupable, "category, set or number", next(iter(groupable), ""))
     result, start = forms.choice(visit.params, "result", book.results, "result"), visit.offset()
     report = background.compute(visit, ("grid", by, result), lambda: _build_grid(book, by, result))
@@ -81,7 +82,9 @@ def agents_page(visit: Visit) -> Response:
         "agents",
         report=report,
         rows=shown_rows,
-        agents=sorted(overall.cells) if visit.params.get("all") else _main_agents(shown_rows, result),
+        agents=_in_order(
+            overall, overall.cells if visit.params.get("all") else _main_agents(shown_rows, result), result
+        ),
         n_agents=len(overall.cells),
         **visit.page_links(start, has_more=len(rows) > start + PAGE_SIZE),
         kinds=[(name, name) for name in groupable],
@@ -97,12 +100,18 @@ def _main_agents(rows: list[Row], result: str) -> list[str]:
     cells = rows[-1].cells
     leaders = {agent for row in rows for agent in row.extremes(lowest_too=bool(result))}
     others = sorted(cells.keys() - leaders, key=lambda agent: (-cells[agent].count, -cells[agent].mean, agent))
-    return sorted([*leaders, *others[: max(_FEW_AGENTS - len(leaders), 0)]])
+    return [*leaders, *others[: max(_FEW_AGENTS - len(leaders), 0)]]
 
 
-def _groupable_features(schema: Schema) -> list[str]:
+def _in_order(overall: Row, agents: Iterable[str], result: str) -> list[str]:
+    """The most successful first, or by a result such as a cost the lowest. Those with few outcomes come last."""
+    cells, sign = overall.cells, 1 if result else -1
+    return sorted(agents, key=lambda agent: (cells[agent].count < _MIN_OUTCOMES, sign * cells[agent].mean, agent))
+
+
+def _groupable_features(book: Casebook) -> list[str]:
     """The features whose values can be rows: those with one label, then sets of labels, then numbers."""
-    traits = {name: feature.traits for name, feature in schema.features.items()}
+    traits = {name: feature.traits for name, feature in forms.offered_features(book).items()}
     return [
         *(name for name, has in traits.items() if has.labels and not has.listed),
         *(name for name, has in traits.items() if has.labels and has.members),

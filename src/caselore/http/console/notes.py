@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from caselore import Case, Casebook, Entry
 from caselore.garden import entries
-from caselore.garden.entries import GardenEntry
+from caselore.garden.entries import SEARCH_FEATURES, GardenEntry
 from caselore.garden.manifest import Manifest
 
 # Any other link, such as one to a file beside the note, would lead nowhere or into the console. It stays text.
@@ -32,6 +32,10 @@ def is_note(case: Case) -> bool:
     return isinstance(marker, dict) and isinstance(marker.get("body"), int)
 
 
+def has_notes(book: Casebook) -> bool:
+    return "_garden" in book.values("case.meta")
+
+
 def title(case: Case) -> str | None:
     """What to call a case: a note's title, or else its problem."""
     return entries.title_of(case) if is_note(case) else case.problem
@@ -41,7 +45,7 @@ def visible_features(case: Case) -> Mapping[str, Any]:
     """A case's features. Of a note's, those that exist only to be searched are left out."""
     if not is_note(case):
         return case.features
-    return {name: case.features[name] for name in ("domain", "type", "tags") if case.features.get(name)}
+    return {name: value for name, value in case.features.items() if value and name not in SEARCH_FEATURES}
 
 
 def read_note(book: Casebook, stored: Entry) -> Note | None:

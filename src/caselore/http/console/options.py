@@ -1,6 +1,6 @@
 """The options of the query form: how each is typed, and which argument of which answer it sets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from caselore import Number, Retrieval, Routing
@@ -13,6 +13,7 @@ from caselore.http.console.forms import Form
 from caselore.reuse.route.decision import MAX_TRIES
 
 MAX_MATCHES = 50
+_YES_OR_NO = {"yes": True, "no": False}
 # Reads what was typed in the field with this label.
 _Reader = Callable[[str, str, Parser], Any]
 
@@ -24,13 +25,14 @@ class Kind(NamedTuple):
     job: str | None = None
 
 
-# By their names in the retrieval log.
+# By their names in the retrieval log. The overview judges by the first job that it can. Plans come before
+# suggestions, since the last words of an agent's run are a solution that never comes again.
 KINDS = {
     "retrieval": Kind("Retrieval"),
     "calibration": Kind("Estimate", "calibrate"),
     "routing": Kind("Routing", "route"),
-    "suggestion": Kind("Suggestion", "suggest"),
     "plan": Kind("Plan", "adapt"),
+    "suggestion": Kind("Suggestion", "suggest"),
     "questions": Kind("Questions"),
 }
 
@@ -46,17 +48,16 @@ def _share(text: str, label: str, _: Parser) -> float:
         raise InputError(f"{quote(label)} must be a number from 0 to 1, not {quote(text)}.") from None
 
 
-def _choice(**values: Any) -> _Reader:
+def _choice(field: str, label: str, kind: str, values: Mapping[str, Any]) -> "Option":
+    """An option that is one of a few words, each of which stands for a value of the argument named as the field."""
+    hint = " or ".join(values)
+
     def read(text: str, label: str, _: Parser) -> Any:
         if text.lower() not in values:
-            raise InputError(f"{quote(label)} must be {' or '.join(values)}, not {quote(text)}.")
+            raise InputError(f"{quote(label)} must be {hint}, not {quote(text)}.")
         return values[text.lower()]
 
-    return read
-
-
-_ranking = _choice(similarity="similarity", usefulness="usefulness")
-_yes_or_no = _choice(yes=True, no=False)
+    return Option(field, label, hint, kind, field, read, tuple(values))
 
 
 def _name(text: str, label: str, _: Parser) -> str:
@@ -88,13 +89,14 @@ class Option(NamedTuple):
     kind: str
     argument: str
     read: _Reader
+    choices: tuple[str, ...] = ()
 
 
 OPTIONS = (
     Option("k", "Matches", f"1 to {MAX_MATCHES}", "retrieval", "k", _integer(MAX_MATCHES)),
     Option("min_similarity", "Least similarity", "0 to 1", "retrieval", "min_similarity", _share),
-    Option("rank", "Rank by", "similarity or usefulness", "retrieval", "rank", _ranking),
-    Option("all_text", "Match any text", "yes or no", "retrieval", "all_text", _yes_or_no),
+    _choice("rank", "Rank by", "retrieval", {"similarity": "similarity", "usefulness": "usefulness"}),
+    _choice("all_text", "Match any text", "retrieval", _YES_OR_NO),
     Option("agent", "Agent", "to estimate for", "calibration", "agent", _agent),
     Option("neighbours", "Neighbours", "to estimate from", "calibration", "k", _integer(limits.K)),
     Option("coverage", "Coverage", "of intervals, such as 0.9", "calibration", "coverage", _share),
@@ -108,7 +110,7 @@ OPTIONS = (
     Option("candidates", "Candidates", "agents, with commas", "routing", "candidates", _agents),
     Option("tries", "Tries", "agents in turn", "routing", "tries", _integer(MAX_TRIES)),
     Option("tried", "Already failed", "agents, with commas", "routing", "tried", _agents),
-    Option("explore", "Explore", "yes or no", "routing", "explore", _yes_or_no),
+    _choice("explore", "Explore", "routing", _YES_OR_NO),
 )
 
 
@@ -124,6 +126,12 @@ def parse(form: Form, parser: Parser) -> dict[str, dict[str, Any]]:
     # Questions are asked in order to be surer of the suggestion.
     arguments["questions"]["feature"] = arguments["suggestion"].get("feature")
     return arguments
+
+
+def filled_kinds(form: Form) -> set[str]:
+    """The kinds of answer of which some option is filled in."""
+    kinds = {option.kind for option in OPTIONS if option.field in forms.filled_fields(form)}
+    return kinds | {"routing"} if forms.filled_fields(form, "cost.") else kinds
 
 
 def logged_fields(decision: Retrieval | Routing, details: DecisionDetails) -> dict[Option, str]:

@@ -2,51 +2,61 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from datetime import date, timedelta
+from datetime import datetime, timedelta
 from statistics import fmean
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from caselore import Casebook, Evaluation, InputError, Lesson
-from caselore.cases import failures
+from caselore import Casebook, Evaluation, InputError
 from caselore.cases.interchange import ACTIVE
 from caselore.cases.records import solution_outcomes
-from caselore.http.console import background, forms
+from caselore.cases.times import to_iso
+from caselore.http.console import answers, background, forms
 from caselore.http.console.charts import Period
 from caselore.http.console.forms import Filter
 from caselore.http.console.options import KINDS
 from caselore.http.console.pages import Visit
+from caselore.reuse.jobs import JOBS
 
 _MAX_LESSONS = 8
 # The shortest unit of time is used in which the history has at most this many periods.
 _MAX_PERIODS = 30
 _JOB_TITLES = {kind.job: kind.title for kind in KINDS.values() if kind.job}
+_DAY = timedelta(days=1)
 
 
 class _Unit(NamedTuple):
-    """A unit of time: its name, its length in days at most, and the first day of the period that a day is in."""
+    """A unit of time: its name, its greatest length, and the start of the period that a time is in."""
 
     name: str
-    days: int
-    start_of: Callable[[date], date]
+    length: timedelta
+    start_of: Callable[[datetime], datetime]
+
+
+def _midnight(at: datetime) -> datetime:
+    return at.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
 _UNITS = (
-    _Unit("day", 1, lambda day: day),
-    _Unit("week", 7, lambda day: day - timedelta(day.weekday())),
-    _Unit("month", 31, lambda day: day.replace(day=1)),
-    _Unit("quarter", 92, lambda day: date(day.year, (day.month - 1) // 3 * 3 + 1, 1)),
-    _Unit("year", 366, lambda day: date(day.year, 1, 1)),
+    _Unit("minute", timedelta(minutes=1), lambda at: at.replace(second=0, microsecond=0)),
+    _Unit("hour", timedelta(hours=1), lambda at: at.replace(minute=0, second=0, microsecond=0)),
+    _Unit("day", _DAY, _midnight),
+    _Unit("week", 7 * _DAY, lambda at: _midnight(at) - at.weekday() * _DAY),
+    _Unit("month", 31 * _DAY, lambda at: _midnight(at).replace(day=1)),
+    _Unit("quarter", 92 * _DAY, lambda at: _midnight(at).replace(month=(at.month - 1) // 3 * 3 + 1, day=1)),
+    _Unit("year", 366 * _DAY, lambda at: _midnight(at).replace(month=1, day=1)),
 )
+_Observations = list[tuple[datetime, float]]
 
 
 class _History(NamedTuple):
-    """The mean success and the mean of one result in each period, by the date of the case."""
+    """Means in each period, by the time of the case: of success, of one result, and of the steps in a run."""
 
     unit: str
     success: list[Period]
     amounts: list[Period]
+    steps: list[Period]
 
 
 def overview_page(visit: Visit) -> Response:
@@ -54,13 +64,15 @@ def overview_page(visit: Visit) -> Response:
     result = forms.choice(visit.params, "result", book.results, "result", next(iter(book.results), ""))
     report = background.compute(visit, ("history", result), lambda: (_history(book, result), book.savings()))
     history, savings = report.value
+    verdict = pending = None
     try:
         # An evaluation takes seconds even on a small casebook, so the rest of the page does not wait for it.
         key = ("evaluation", job, result)
         verdict = background.compute(visit, key, lambda: _evaluate(book, job, result), slow=True)
-    except background.PendingError:
-        verdict = None
-    response = visit.render(
+    except background.PendingError as error:
+        pending = error
+    lessons = sorted(book.lessons(k=_MAX_LESSONS, track=False), key=lambda lesson: -lesson.count)
+    page = visit.render(
         "overview",
         report=report,
         history=history,
@@ -69,36 +81,49 @@ def overview_page(visit: Visit) -> Response:
         verdict=verdict,
         jobs=_JOB_TITLES,
         job=job,
-        lessons=[(lesson, _search_words(lesson)) for lesson in book.lessons(k=_MAX_LESSONS, track=False)],
+        higher_is_better={name: kind.higher_is_better for name, kind in JOBS.items()},
+        lessons=answers.with_links(lessons),
     )
-    return response if verdict else background.reloading(response)
+    return background.WaitingPage(page, pending) if pending else page
 
 
 def _history(book: Casebook, result: str) -> _History:
-    successes: list[tuple[date, float]] = []
-    amounts: list[tuple[date, float]] = []
+    successes: _Observations = []
+    amounts: _Observations = []
+    steps: _Observations = []
     for entry in book.scan({"case.status": ACTIVE}):
-        assert entry.case.created_at, "a stored case has a time"
-        day = entry.case.created_at.date()
+        at = entry.case.created_at
+        assert at, "a stored case has a time"
         # A try that was passed on cost something, but does not say how the case ended.
-        successes += [
-            (day, outcome.success) for outcome in solution_outcomes(entry.outcomes) if outcome.success is not None
-        ]
-        amounts += [(day, outcome.results[result]) for outcome in entry.outcomes if result in outcome.results]
-    days = [day for day, _ in successes + amounts]
-    span = (max(days) - min(days)).days if days else 0
-    unit = next((unit for unit in _UNITS if span < _MAX_PERIODS * unit.days), _UNITS[-1])
-    return _History(unit.name, list(_periods(successes, unit)), list(_periods(amounts, unit)))
+        verdicts = (outcome.success for outcome in solution_outcomes(entry.outcomes))
+        successes += [(at, verdict) for verdict in verdicts if verdict is not None]
+        amounts += [(at, outcome.results[result]) for outcome in entry.outcomes if result in outcome.results]
+        if entry.case.plan:
+            steps.append((at, len(entry.case.plan)))
+    unit = _unit_for([at for at, _ in successes + amounts + steps])
+    return _History(unit.name, *(list(_periods(values, unit)) for values in (successes, amounts, steps)))
 
 
-def _periods(observations: list[tuple[date, float]], unit: _Unit) -> Iterator[Period]:
-    days, values = defaultdict(list), defaultdict(list)
-    for day, value in observations:
-        days[unit.start_of(day)].append(day)
-        values[unit.start_of(day)].append(value)
-    for start in sorted(values):
-        filters = [Filter("created_at", "gte", str(start)), Filter("created_at", "lte", str(max(days[start])))]
-        yield Period(start, fmean(values[start]), len(values[start]), forms.filter_params(filters))
+def _unit_for(times: list[datetime]) -> _Unit:
+    span = max(times) - min(times) if times else timedelta()
+    # Dates with no time of day are not split into hours.
+    shortest = _DAY if all(at == _midnight(at) for at in times) else timedelta()
+    return next((unit for unit in _UNITS if shortest <= unit.length > span / _MAX_PERIODS), _UNITS[-1])
+
+
+def _periods(observations: _Observations, unit: _Unit) -> Iterator[Period]:
+    by_start: dict[datetime, _Observations] = defaultdict(list)
+    for at, value in observations:
+        by_start[unit.start_of(at)].append((at, value))
+    for start, within in sorted(by_start.items()):
+        last = max(at for at, _ in within)
+        if unit.length >= _DAY:
+            # As a filter, a day stands for the whole of it.
+            label, bounds = str(start.date()), (str(start.date()), str(last.date()))
+        else:
+            label, bounds = f"{start:%Y-%m-%d %H:%M}", (to_iso(start), to_iso(last))
+        filters = [Filter("created_at", "gte", bounds[0]), Filter("created_at", "lte", bounds[1])]
+        yield Period(start, label, fmean(value for _, value in within), len(within), forms.filter_params(filters))
 
 
 def _evaluate(book: Casebook, job: str, result: str) -> Evaluation | dict[str, str]:
@@ -114,8 +139,3 @@ def _evaluate(book: Casebook, job: str, result: str) -> Evaluation | dict[str, s
             # The page names the job beside its reason, in the console's word for it.
             reasons[name] = forms.explain(error).replace(f'Evaluating "{name}"', "This")
     return reasons
-
-
-def _search_words(lesson: Lesson) -> str:
-    """A search that finds the runs that met this kind of error."""
-    return " ".join([lesson.action, *failures.signature(lesson.error).replace("#", " ").split()])

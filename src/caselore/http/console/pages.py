@@ -45,7 +45,9 @@ HEADERS = {
 _ONE_TIME_PARAMS = ("done", "retry", "refresh")
 _ERROR_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something went wrong", 503: "Unavailable"}
 _NO_VALUE = "–"
-_AFTER_SEPARATOR = re.compile(r"(?<=[/_.])(?=\w)")
+_AFTER_SEPARATOR = re.compile(r"(?<=[/_])(?=\w)")
+_BACKTICKED = re.compile(r"`([^`]+)`")
+_MAX_ID_CHARS = 28
 
 
 def percent(share: float | None) -> str:
@@ -64,6 +66,19 @@ def _breakable(name: str) -> Markup:
     return Markup("<wbr>").join(_AFTER_SEPARATOR.split(name))
 
 
+def _short_id(case_id: str) -> str:
+    """An id in few characters. Its end is kept, which is where paths and numbered names differ."""
+    return case_id if len(case_id) <= _MAX_ID_CHARS else f"…{case_id[1 - _MAX_ID_CHARS :]}"
+
+
+def _with_code(sentence: str) -> Markup:
+    """A sentence in which what stands between backticks is set as code."""
+    parts = _BACKTICKED.split(sentence)
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if index % 2 else part for index, part in enumerate(parts)
+    )
+
+
 _FILTERS: dict[str, Callable[..., Any]] = {
     "text": format_value,
     "abbreviate": abbreviate,
@@ -74,6 +89,8 @@ _FILTERS: dict[str, Callable[..., Any]] = {
     "pretty_json": lambda value: json.dumps(value, ensure_ascii=False, indent=2),
     "estimate": format_estimate,
     "breakable": _breakable,
+    "short_id": _short_id,
+    "with_code": _with_code,
     "title_text": notes.title,
     "visible_features": notes.visible_features,
     "command": lambda step: command_of({"params": step.params}),

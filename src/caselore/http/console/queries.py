@@ -17,8 +17,8 @@ from caselore.http.console.forms import Filter, Form
 from caselore.http.console.options import KINDS, MAX_MATCHES, OPTIONS
 from caselore.http.console.pages import Visit
 
-# The fields that are folded away with the filters, unless one is filled in.
-_FOLDED_FIELDS = ("as_of", "logged_filter", *(option.field for option in OPTIONS))
+# As many pitfalls as a person will read beside the other answers.
+_MAX_LESSONS = 3
 
 
 class _Question(NamedTuple):
@@ -33,7 +33,7 @@ def query_page(visit: Visit) -> Response:
     book, parser = visit.book, Parser(visit.book)
     form = _logged_form(book, visit.params["again"]) if "again" in visit.params else dict(visit.params)
     filters = forms.read_filters(visit.params)
-    features = book.schema.features
+    features = forms.offered_features(book, also=forms.filled_fields(form, "f."))
 
     def page(**result: Any) -> Response:
         return visit.render(
@@ -51,7 +51,7 @@ def query_page(visit: Visit) -> Response:
                 name for name, feature in features.items() if feature.traits.labels and not feature.traits.listed
             ],
             costs=list(dict.fromkeys([*forms.filled_fields(form, "cost."), *book.results])),
-            has_options=any([*map(form.get, _FOLDED_FIELDS), forms.filled_fields(form, "cost."), filters]),
+            filled_kinds=options.filled_kinds(form),
             **result,
         )
 
@@ -114,19 +114,23 @@ def _answer(book: Casebook, question: _Question) -> dict[str, Any]:
         if arguments["routing"]:
             raise
         lacking.append(f"There is no routing. {forms.explain(error)}")
+    notes = {"suggestion": suggestion.notes, "calibration": calibration.notes, "plan": plan.notes}
+    notes["routing"] = routing.notes if routing else ()
     return {
         "query": retrieval.query,
         # A case that has nothing in common with the query is no match. With a filter alone, nothing is scored.
         "matches": [match for match in retrieval.matches if match.similarity or not match.breakdown],
+        "lessons": answers.with_links(book.lessons(**query, k=_MAX_LESSONS)),
         "brief": book.brief(**query),
         "suggestion": suggestion,
         "questions": book.questions(**query, **arguments["questions"]),
-        "calibration": calibration,
         "estimates": estimates,
         "coverage": answers.coverage(arguments["calibration"]),
         "routing": routing,
         "plan": answers.with_examples(plan, arguments["plan"].get("done", ())),
         "notes": retrieval.notes,
+        # What is said of the query itself is said once.
+        "own_notes": {kind: [note for note in own if note not in retrieval.notes] for kind, own in notes.items()},
         "lacking": lacking,
     }
 

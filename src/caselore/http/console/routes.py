@@ -50,6 +50,8 @@ _PROGRESS_NOTICES = {
 }
 # How long such a page may take before it says that it is under way.
 _PATIENCE_SECONDS = 1.0
+# A page that waits for a report is reloaded after this long in any case, before a proxy gives up on it.
+_LONGEST_WAIT_SECONDS = 20
 _STATIC_FILES = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 # The outcome form has a field for each result, and a few others.
 _MAX_FORM_FIELDS = limits.FEATURES + 20
@@ -85,36 +87,55 @@ def _route(scheduler: Scheduler, method: str, path: str, handler: Handler) -> Ro
 
     async def endpoint(request: Request) -> Response:
         request.scope[SCHEDULER] = scheduler
-        # Only a browser shows a notice. Any other client waits, and so gets the status of the page itself.
-        if path not in _PROGRESS_NOTICES or "text/html" not in request.headers.get("accept", ""):
+        # Only a browser shows a page before it is whole. Any other client gets the page's own status and headers.
+        if "text/html" not in request.headers.get("accept", ""):
             return await respond(request)
         # A task of its own, which keeps its turn until its thread is free even if the browser has left.
         page = asyncio.create_task(respond(request))
         _pages_under_way.add(page)
         page.add_done_callback(_pages_under_way.discard)
-        await asyncio.wait([page], timeout=_PATIENCE_SECONDS)
-        return page.result() if page.done() else _notice_then(page, *_PROGRESS_NOTICES[path])
+        await asyncio.wait([page], timeout=_PATIENCE_SECONDS if path in _PROGRESS_NOTICES else None)
+        address = f"{path}?{request.url.query}"
+        if not page.done():
+            return _in_parts(_notice_then(page, address, *_PROGRESS_NOTICES[path]))
+        if isinstance(ready := page.result(), background.WaitingPage):
+            return _in_parts(_then_reload(bytes(ready.body), ready, address), ready.status_code)
+        return ready
 
     return Route(path, endpoint, methods=[method], include_in_schema=False)
 
 
-def _notice_then(page: asyncio.Task[Response], title: str, heading: str) -> Response:
-    """A response that starts with a notice at once, and goes on with the page's body when that is ready."""
+def _in_parts(parts: AsyncIterator[bytes], code: int = 200) -> Response:
+    # The last header asks a proxy not to hold the first part back.
+    return StreamingResponse(parts, code, HEADERS | {"X-Accel-Buffering": "no"}, "text/html")
 
-    async def parts() -> AsyncIterator[bytes]:
-        yield bytes(render("progress", title=title, heading=heading).body)
-        late = await asyncio.shield(page)
-        # It is too late for headers, so those that a browser must act on go in the page.
-        if (
-            refresh := f"0; url={late.headers['location']}"
-            if "location" in late.headers
-            else late.headers.get("refresh")
-        ):
-            yield Markup('<meta http-equiv="refresh" content="{}">').format(refresh).encode()
-        yield bytes(late.body).partition(b"<body>")[2]
 
-    # The last header asks a proxy not to hold the notice back.
-    return StreamingResponse(parts(), media_type="text/html", headers=HEADERS | {"X-Accel-Buffering": "no"})
+async def _notice_then(page: asyncio.Task[Response], address: str, title: str, heading: str) -> AsyncIterator[bytes]:
+    """A notice at once, and then the page's body when that is ready."""
+    yield bytes(render("progress", title=title, heading=heading).body)
+    late = await asyncio.shield(page)
+    body = bytes(late.body).partition(b"<body>")[2]
+    if isinstance(late, background.WaitingPage):
+        async for part in _then_reload(body, late, address):
+            yield part
+    else:
+        # It is too late for a redirection's header.
+        yield _go_to(late.headers["location"]) if "location" in late.headers else body
+
+
+async def _then_reload(body: bytes, page: background.WaitingPage, address: str) -> AsyncIterator[bytes]:
+    """The page at once, and the order to reload it once its report is ready, so that it holds still until then."""
+    yield body
+    job = asyncio.wrap_future(page.job)
+    # A failure is for the reloaded page to show.
+    job.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([job], timeout=_LONGEST_WAIT_SECONDS)
+    # The address is spelt out, since a browser only scrolls when it is told to reload one that has a fragment.
+    yield _go_to(address)
+
+
+def _go_to(address: str) -> bytes:
+    return Markup('<meta http-equiv="refresh" content="0; url={}">').format(address).encode()
 
 
 def _signed_in(page: Page) -> Handler:
@@ -128,7 +149,7 @@ def _signed_in(page: Page) -> Handler:
             return page(visit)
         except background.PendingError as pending:
             notice = visit.render("notice", 202, title="Working on it", message=str(pending), waiting=True)
-            return background.reloading(notice)
+            return background.WaitingPage(notice, pending)
         except Exception as error:
             return visit.render("notice", **error_context(error))
 
