@@ -211,7 +211,8 @@ def _reaches(prediction: Prediction, precision: float) -> bool:
     as_sure = prediction.peers >= probability
     expected = np.append(prediction.peers[as_sure], probability).mean()
     observed = np.append(prediction.peers_right[as_sure], probability).mean()
-    return bool(min(expected, observed) >= precision)
+    # Both estimate the same share, the first steadily and the second without trusting the model.
+    return bool((expected + observed) / 2 >= precision)
 
 
 def _doubts(evidence: Evidence, best: Choice) -> list[str]:
