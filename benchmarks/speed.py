@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--large", type=int, default=1_000_000, help="the larger size")
     parser.add_argument("--cache", type=Path, metavar="FOLDER", help="keep the databases here for the next run")
     parser.add_argument("--text", nargs="+", default=[], metavar="FILE", help="gzipped cases with real problems")
+    parser.add_argument("--table", nargs="+", default=[], metavar="FILE", help="gzipped cases to time batches on")
     parser.add_argument("--cbrkit-python", metavar="PYTHON", help="an interpreter that has CBRkit")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -26,9 +26,9 @@ with book.attempt(problem, candidates=["a", "b"], timeout=120) as attempt:
 def rows(options):
     with tempfile.TemporaryDirectory() as folder:
         yield first_attempt(f"{folder}/long.db")
-        for job in ("calibrate", "route"):
-            whole, gaps = (batch_seconds(f"{folder}/{job}{count}.db", job, count) for count in (0, PATTERNS))
-            what = f"`{job}` on {BATCH} rows with {PATTERNS} patterns of missing cells, fits included"
+        for job, way in product(("calibrate", "route"), ("loop", "batch")):
+            whole, gaps = (batch_seconds(f"{folder}/{job}{way}{count}.db", job, way, count) for count in (0, PATTERNS))
+            what = f"A {way} of `{job}` on {BATCH} rows with {PATTERNS} patterns of missing cells, fits included"
             yield what, ms(gaps), f"with none {ms(whole)}", f"{gaps / whole:.1f} times the cost"
 
 
@@ -50,7 +50,7 @@ def first_attempt(path):
     return what, ms(float(done.stdout)), "its default timeout 5,000 ms", ""
 
 
-def batch_seconds(path, job, n_patterns):
+def batch_seconds(path, job, way, n_patterns):
     """CPU time, which includes that of the fits' threads."""
     rng = np.random.default_rng(0)
     patterns = [gaps for size in range(3) for gaps in combinations(COLUMNS, size)][: max(n_patterns, 1)]
@@ -70,6 +70,9 @@ def batch_seconds(path, job, n_patterns):
         batch = [features() | dict.fromkeys(patterns[row % len(patterns)]) for row in range(BATCH)]
         book.retrieve(None, batch[0])
         start = time.process_time()
-        for row in batch:
-            getattr(book, job)(None, row, track=False)
+        if way == "batch":
+            book.batch(job, [{"features": row} for row in batch])
+        else:
+            for row in batch:
+                getattr(book, job)(None, row, track=False)
         return time.process_time() - start

@@ -80,13 +80,13 @@ def search_terms(text: str) -> frozenset[str]:
     return terms - _STOP_TERMS or terms
 
 
-def wording(text: str) -> str:
-    """A form that two texts share if they differ only in capitals, spacing and final punctuation.
+def wording(words: Iterable[str]) -> str:
+    """A form that two texts' words share if the texts differ only in capitals, spacing and final punctuation.
 
-    >>> wording("Turn  the lights OFF!")
+    >>> wording("Turn  the lights OFF!".split())
     'turn the lights off'
     """
-    return " ".join(text.casefold().split()).rstrip(".?!。？！ ")
+    return " ".join(words).casefold().rstrip(".?!。？！ ")
 
 
 def strip_accents(text: str) -> str:

@@ -190,11 +190,14 @@ class Postings(Persistent):
         codes, starts = self.new_codes.data, self.starts.data
         if not len(codes):
             return
-        order = np.argsort(codes.astype(np.uint16) if codes.max() < 1 << 16 else codes, kind="stable")
-        places = starts.take(codes[order] + 1, mode="clip")
-        self.rows.replace(np.insert(self.rows.data, places, self.new_rows.data[order]))
-        if self._valued:
-            self.values.replace(np.insert(self.values.data, places, self.new_values.data[order]))
+        order: Array | slice = slice(None)
+        if (codes[1:] < codes[:-1]).any():
+            order = np.argsort(codes.astype(np.uint16) if codes.max() < 1 << 16 else codes, kind="stable")
+        places = starts.take(codes[order] + 1, mode="clip") if len(self.rows.data) else None
+        for merged, tail in [(self.rows, self.new_rows), (self.values, self.new_values)][: 1 + self._valued]:
+            merged.replace(
+                tail.data[order].copy() if places is None else np.insert(merged.data, places, tail.data[order])
+            )
         counts = np.bincount(codes, minlength=len(starts) - 1)
         counts[: len(starts) - 1] += np.diff(starts)
         self.starts.replace(np.concatenate([[0], np.cumsum(counts)]))

@@ -1,12 +1,15 @@
 """Columns of text, scored by keywords (BM25) and optionally by embeddings."""
 
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate, chain, groupby, pairwise
+from itertools import accumulate, chain, count, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from caselore.cases import tokenize
 from caselore.cases.features import Rarity
@@ -18,7 +21,7 @@ from caselore.cases.features.text import (
     soft_cap,
 )
 from caselore.retain.vectors import digest
-from caselore.retrieve.arrays import Array, GrowableArray, Postings, Vocabulary, ranges
+from caselore.retrieve.arrays import Array, GrowableArray, Postings, ranges
 from caselore.retrieve.columns.base import Population, Rows, Scores, dense_scores
 from caselore.retrieve.columns.sets import TokenColumn
 from caselore.retrieve.embedders import Embedder, same_model
@@ -90,10 +93,12 @@ class _Sparse(NamedTuple):
         position[rows] = np.arange(len(rows))
         terms, all_rows = postings.everything()
         counts = np.concatenate([postings.values.data, postings.new_values.data])
-        return cls(position[all_rows], terms, counts).take(position[all_rows] >= 0)
+        texts = position[all_rows]
+        return cls(texts, terms, counts) if len(rows) == n_rows else cls(texts, terms, counts).take(texts >= 0)
 
     def take(self, which: Array) -> "_Sparse":
-        return _Sparse(*(column[which] for column in self))
+        places = which.nonzero()[0] if which.dtype == bool else which
+        return _Sparse(*(column[places] for column in self))
 
     def dense(self, n_texts: int, column_of_term: Array) -> Array:
         """The terms that have a column, which is -1 for the others, as a dense matrix."""
@@ -157,15 +162,14 @@ class TextColumn(TokenColumn):
         first, (codes, bounds) = len(self.sizes.data), self._encode(texts)
         terms = np.diff(bounds)
         self.sizes.extend(np.where(terms, self._add_postings(self.postings, first, codes, terms), -1))
-        places = np.arange(len(codes)) - bounds[:-1].repeat(terms)
-        is_kept = (places < END_TERMS) | (places >= terms.repeat(terms) - END_TERMS)
-        self.excerpt_bounds.extend(len(self.excerpts.data) + np.minimum(terms, 2 * END_TERMS).cumsum())
-        self.excerpts.extend(codes[is_kept])
-        self.wordings.extend([digest(tokenize.wording(text)) if text else 0 for text in texts])
-        cuts = [(row, start) for row, count in enumerate(terms.tolist()) for start in tokenize.passage_starts(count)]
+        heads, tails = np.minimum(terms, END_TERMS), (terms - END_TERMS).clip(0, END_TERMS)
+        self.excerpt_bounds.extend(len(self.excerpts.data) + (heads + tails).cumsum())
+        ends = np.column_stack([bounds[:-1], bounds[1:] - tails]).ravel(), np.column_stack([heads, tails]).ravel()
+        self.excerpts.extend(codes[ranges(*ends)])
+        cuts = [(row, start) for row, size in enumerate(terms.tolist()) for start in tokenize.passage_starts(size)]
         if cuts:
             rows, starts = np.transpose(cuts)
-            codes = codes[np.add.outer(bounds[rows] + starts, np.arange(tokenize.PASSAGE)).ravel()]
+            codes = sliding_window_view(codes, tokenize.PASSAGE)[bounds[rows] + starts].ravel()
             terms = np.full(len(cuts), tokenize.PASSAGE)
             self.passage_sizes.extend(self._add_postings(self.passages, len(self.owners.data), codes, terms))
             self.owners.extend(first + rows)
@@ -173,23 +177,27 @@ class TextColumn(TokenColumn):
     def _encode(self, texts: list[str]) -> tuple[Array, Array]:
         """The codes of the texts' terms, end to end, and where each text begins and ends among them."""
         # Each distinct chunk is turned into codes once, which leaves one look-up for each chunk of a text.
-        chunks, places, bounds = Vocabulary(), [], [0]
-        for text in texts:
-            places += chunks.add(text.split())
+        chunks, places, bounds, wordings = defaultdict[str, int](count().__next__), array("i"), [0], []
+        for words in map(str.split, texts):
+            places.extend(map(chunks.__getitem__, words))
             bounds.append(len(places))
-        terms = list(map(tokenize.terms_of, chunks.tokens))
+            wordings.append(digest(tokenize.wording(words)) if words else 0)
+        self.wordings.extend(wordings)
+        terms = list(map(tokenize.terms_of, chunks))
         codes = np.array(self.vocabulary.add(chain.from_iterable(terms)), np.int32)
         self.adds_length.extend(list(map(tokenize.adds_length, self.vocabulary.tokens[len(self.adds_length.data) :])))
-        at, widths = np.fromiter(places, np.int64), np.fromiter(map(len, terms), np.int64)
-        ends = np.concatenate([[0], widths[at].cumsum()])
-        return codes[ranges((widths.cumsum() - widths)[at], widths[at])], ends[bounds]
+        at, widths = np.array(places, np.intp), np.fromiter(map(len, terms), np.int64)
+        starts, widths = (widths.cumsum() - widths)[at], widths[at]
+        return codes[ranges(starts, widths)], np.append(0, widths.cumsum())[bounds]
 
     def _add_postings(self, postings: Postings, first: int, codes: Array, terms: Array) -> Array:
         """Add rows from `first` on, each with its next so many `terms` of `codes`, and give their lengths."""
-        pairs, counts = np.unique(
-            codes.astype(np.int64) << 32 | np.arange(len(terms)).repeat(terms), return_counts=True
-        )
-        codes, rows = pairs >> 32, pairs & 0xFFFFFFFF
+        # A code and a row make one key, and keys of half the size sort twice as fast.
+        row_bits = len(terms).bit_length()
+        kind = np.uint32 if len(self.adds_length.data) << row_bits < 1 << 32 else np.uint64
+        keys = codes.astype(kind) << row_bits | np.arange(len(terms), dtype=kind).repeat(terms)
+        pairs, counts = np.unique(keys, return_counts=True)
+        codes, rows = (pairs >> row_bits).astype(np.int32), (pairs & (1 << row_bits) - 1).astype(np.int32)
         postings.add(codes, first + rows, counts)
         return np.bincount(rows, counts * self.adds_length.data[codes], len(terms))
 
@@ -224,8 +232,8 @@ class TextColumn(TokenColumn):
             if len(known) > _MAX_KEPT_TERMS:
                 known = {term: known[term] for term in terms if term in known}
                 population.memo[self, "credits", in_passages] = known
-            for term, (start, end), count in zip(new, pairwise(bounds.tolist()), holding.tolist(), strict=True):
-                known[term] = _Credits(rows[start:end], credits[start:end], count)
+            for term, (start, end), n_live in zip(new, pairwise(bounds.tolist()), holding.tolist(), strict=True):
+                known[term] = _Credits(rows[start:end], credits[start:end], n_live)
         return list(map(known.__getitem__, terms))
 
     def _weighted_terms(self, query: tokenize.Bag) -> tuple[list[_Credits], Array]:

@@ -36,7 +36,7 @@ class QueryText:
     def __init__(self, column: TextColumn, text: str, eligible: Array) -> None:
         self.column, self.text = column, text
         self._lengths, self._n_cases = np.diff(column.excerpt_bounds.data) * eligible, int(np.count_nonzero(eligible))
-        self.wording = digest(tokenize.wording(text))
+        self.wording = digest(tokenize.wording(text.split()))
         self._terms = list(tokenize.terms_in_order(text))
         del self._terms[END_TERMS:-END_TERMS]
         distinct = list(dict.fromkeys(self._terms))
