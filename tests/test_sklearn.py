@@ -78,13 +78,37 @@ def test_it_works_in_a_pipeline_under_cross_validation():
 
 
 def test_a_columns_type_can_be_stated():
-    frame = pd.DataFrame({"zip": [10, 11, 12, 13] * 3})
-    model = CaseClassifier({"zip": caselore.Category()}).fit(frame, list("aaab") * 3)
-    assert model.predict_proba(pd.DataFrame({"zip": [14]})).tolist() == [[0.75, 0.25]]
-    with pytest.raises(ValueError, match='Did you mean "zip"'):
-        CaseClassifier({"zap": caselore.Category()}).fit(frame, list("aaab") * 3)
+    frame = pd.DataFrame({"area": [10, 11, 12, 13] * 3})
+    model = CaseClassifier({"area": caselore.Category()}).fit(frame, list("aaab") * 3)
+    assert model.predict_proba(pd.DataFrame({"area": [14]})).tolist() == [[0.75, 0.25]]
+    with pytest.raises(ValueError, match='Did you mean "area"'):
+        CaseClassifier({"aera": caselore.Category()}).fit(frame, list("aaab") * 3)
 
 
 def test_without_scikit_learn_the_error_names_the_extra():
     program = "import sys; sys.modules['sklearn'] = None; import caselore.sklearn"
     assert "[sklearn]" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("convert", [pd.Series, list, pl.Series])
+def test_a_column_of_texts_needs_no_frame(convert):
+    frame, trades, _ = jobs(20, 0)
+    model = CaseClassifier().fit(convert([*frame["problem"][1:], None]), [*trades[1:], "roofer"])
+    assert model.predict(convert(["a leaking pipe", "loose tiles"])).tolist() == ["plumber", "roofer"]
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, lambda frame: frame.to_numpy(object)], ids=["frame", "array"])
+def test_lengths_of_time_are_amounts_and_every_kind_of_gap_is_missing(convert):
+    def frame(hours):
+        return pd.DataFrame({"took": pd.to_timedelta(hours, "h"), "rooms": pd.array([None] * len(hours), "Int64")})
+
+    model = CaseRegressor().fit(convert(frame([*range(1, 41), None])), [*range(10, 410, 10), 200])
+    assert model.predict(convert(frame([30.5]))) == pytest.approx([305], rel=0.05)
+
+
+def test_a_columns_name_tells_an_identifier_from_an_amount_and_is_given_in_errors():
+    frame = pd.DataFrame({"customer_id": [10, 11, 12, 13] * 3, "size": 1.5})
+    model = CaseClassifier().fit(frame[["customer_id"]], list("aaab") * 3)
+    assert model.predict_proba(pd.DataFrame({"customer_id": [14]})).tolist() == [[0.75, 0.25]]
+    with pytest.raises(ValueError, match='Row 1: Column "size": expected a number'):
+        CaseRegressor().fit(frame, range(12)).predict(frame.assign(size="large"))

@@ -5,7 +5,10 @@ scaling, encoding or imputing.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
@@ -14,11 +17,11 @@ from numpy.typing import NDArray
 import caselore
 from caselore.cases import validation
 from caselore.cases.errors import InputError, did_you_mean, quote, requires_extra
-from caselore.cases.features import Feature
+from caselore.cases.features import Feature, infer_feature
 from caselore.cases.schema import Schema
-from caselore.files.formats.frames import frame_features, frame_rows
-from caselore.retrieve.block import QueryBlock
-from caselore.reuse.calibrate import DEFAULT_COVERAGE, Calibrator, Stat, calibration_need
+from caselore.files.formats.frames import frame_features, frame_rows, to_json
+from caselore.retrieve.leave_one_out import sample_positions
+from caselore.reuse.calibrate import DEFAULT_COVERAGE
 
 with requires_extra("caselore.sklearn", "sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -35,6 +38,9 @@ __all__ = ["CaseClassifier", "CaseRegressor"]
 
 # Columns are stored under their positions, as x0, x1 and so on, so none can clash with this or a reserved name.
 _TARGET = "y"
+# How many of a column's values its type is inferred from.
+_SAMPLE_SIZE = 2000
+_STORED_NAME = re.compile(r'Feature "x(\d+)"')
 
 Row = dict[str, Any]
 
@@ -46,6 +52,14 @@ class _Cases:
         self.schema = schema
         self.book = caselore.open(":memory:").casebook("training", schema)
         self.book.retain_many(records)
+        self._latest: tuple[str, list[Row]] = ("", [])
+
+    def answer(self, job: str, rows: list[Row], options: Mapping[str, Any]) -> list[Row]:
+        """A job's answer for each row. The latest are kept, since predictions, intervals and precedents share them."""
+        question, latest = repr((job, rows, options)), self._latest
+        if latest[0] != question:
+            latest = self._latest = question, self.book.batch(job, [{"features": row} for row in rows], **options)
+        return latest[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Cases, (self.schema, list(self.book.export()))
@@ -80,39 +94,58 @@ class _CaseEstimator(BaseEstimator):  # type: ignore[misc]
         ]
         if not records:
             raise InputError("Every value of X is missing, so there is nothing to learn from.")
-        stated = self._stated_types(X)
-        others = ({"features": {name: row[name] for name in row if name not in stated}} for row in rows)
-        types = {**Schema.infer(others).features, **stated}
-        self._cases = _Cases(Schema(dict(sorted(types.items()))), records)
+        with self._own_column_names():
+            self._cases = _Cases(self._schema(X, rows), records)
         return self._cases.book
 
-    def _stated_types(self, X: Any) -> dict[str, Feature]:
-        """The types that `features` gives, and those of a frame's categorical columns."""
+    def _schema(self, X: Any, rows: list[Row]) -> Schema:
+        """The types that `features` gives, else those of a frame's categorical columns, else inferred ones."""
         names = list(map(str, getattr(X, "column_names", getattr(X, "columns", range(self.n_features_in_)))))
-        stated = {name: kind for name, kind in frame_features(X).items() if name in names} if _is_frame(X) else {}
-        for column, kind in (self.features or {}).items():
+        stated = frame_features(X) if _is_frame(X) else {}
+        for column, feature in (self.features or {}).items():
             if str(column) not in names:
-                raise InputError(
-                    f"features names {quote(column)}, which is no column. {did_you_mean(str(column), names)}"
-                )
-            stated[str(column)] = kind
-        return {f"x{names.index(name)}": kind for name, kind in stated.items()}
+                hint = did_you_mean(str(column), names)
+                raise InputError(f"features names {quote(column)}, which is no column. {hint}")
+            stated[str(column)] = feature
+        features = {}
+        for position, name in enumerate(names):
+            key = f"x{position}"
+            if name in stated:
+                features[key] = stated[name]
+            elif values := [row[key] for row in rows if key in row]:
+                # The name tells an identifier from an amount, and a place from a vector.
+                sample = [values[index] for index in sample_positions(len(values), _SAMPLE_SIZE)]
+                features[key] = infer_feature(name, sample)
+        return Schema(features)
 
-    def _queries(self, X: Any) -> list[Row]:
+    def _answers(self, X: Any, job: str, **options: Any) -> list[Row]:
         check_is_fitted(self)
-        known = self._cases.schema.features
-        return [{name: value for name, value in row.items() if name in known} for row in self._rows(X, reset=False)]
+        rows = self._rows(X, reset=False)
+        with self._own_column_names():
+            return self._cases.answer(job, rows, options)
+
+    @contextmanager
+    def _own_column_names(self) -> Iterator[None]:
+        """Have errors name a column as the caller knows it."""
+        try:
+            yield
+        except InputError as error:
+            names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+            message = _STORED_NAME.sub(lambda match: f"Column {quote(names[int(match[1])])}", str(error), count=1)
+            raise InputError(message) from None
 
     def _rows(self, X: Any, reset: bool) -> list[Row]:
         """Each row's values that are not missing, by feature name."""
         if _is_frame(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
             # A named index comes first, as if it were a column.
-            table = [row[len(row) - self.n_features_in_ :] for row in frame_rows(X)[1]]
+            table = [list(map(_plain, row[len(row) - self.n_features_in_ :])) for row in frame_rows(X)[1]]
         else:
+            X = [[text] for text in X] if _is_column_of_texts(X) else X
             # NumPy would turn the numbers in a list of mixed rows into text.
             dtype = object if isinstance(X, list) and np.asarray(X).dtype.kind == "U" else None
-            table = validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False).tolist()
+            array = validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite=False)
+            table = [list(map(_plain, row)) for row in array] if array.dtype == object else array.tolist()
         return [{f"x{column}": value for column, value in enumerate(row) if not _is_missing(value)} for row in table]
 
 
@@ -159,13 +192,13 @@ class CaseClassifier(ClassifierMixin, _CaseEstimator):  # type: ignore[misc]
         Args:
             X: Rows with the columns that `fit` was given.
         """
-        suggestions = self._suggestions(X)
-        probabilities = np.zeros((len(suggestions), len(self.classes_)))
-        for row, suggestion in zip(probabilities, suggestions, strict=True):
-            for option in suggestion.options:
-                row[option.value] = option.probability
+        options_by_row = self._options(X)
+        probabilities = np.zeros((len(options_by_row), len(self.classes_)))
+        for row, options in zip(probabilities, options_by_row, strict=True):
+            for option in options:
+                row[option["value"]] = option["probability"]
             # A suggestion leaves room for other answers, but here the answer is always one of the classes.
-            row += max(1 - row.sum(), 0) * (1 / len(row) if suggestion.options else self._class_shares)
+            row += max(1 - row.sum(), 0) * (1 / len(row) if options else self._class_shares)
         return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
     def precedents(self, X: Any) -> list[NDArray[np.int64]]:
@@ -174,10 +207,11 @@ class CaseClassifier(ClassifierMixin, _CaseEstimator):  # type: ignore[misc]
         Args:
             X: Rows with the columns that `fit` was given.
         """
-        return [_positions(each.options[0].precedents if each.options else ()) for each in self._suggestions(X)]
+        return [_positions(options[0]["precedents"] if options else ()) for options in self._options(X)]
 
-    def _suggestions(self, X: Any) -> list[caselore.Suggestion]:
-        return [self._cases.book.suggest(features=query, track=False) for query in self._queries(X)]
+    def _options(self, X: Any) -> list[list[Row]]:
+        """For each row, the classes that some case speaks for, the likeliest first."""
+        return [answer["options"] for answer in self._answers(X, "suggest")]
 
 
 class CaseRegressor(RegressorMixin, _CaseEstimator):  # type: ignore[misc]
@@ -205,7 +239,7 @@ class CaseRegressor(RegressorMixin, _CaseEstimator):  # type: ignore[misc]
         Args:
             X: Rows with the columns that `fit` was given.
         """
-        return np.array([stat.estimate for stat in self._stats(X)], np.float64)
+        return np.array([row[_TARGET] for row in self._estimates(X)], np.float64)
 
     def predict_interval(self, X: Any, coverage: float = DEFAULT_COVERAGE) -> NDArray[np.float64]:
         """The low and high end of each row's interval, as two columns. They are NaN with under ten training rows.
@@ -215,7 +249,8 @@ class CaseRegressor(RegressorMixin, _CaseEstimator):  # type: ignore[misc]
             coverage: The share of the time that an interval should hold the true value.
         """
         coverage = validation.number(coverage, "coverage", 0.01, 0.999)
-        return np.array([(stat.low, stat.high) for stat in self._stats(X, coverage)], np.float64).reshape(-1, 2)
+        ends = [(row[f"{_TARGET}.low"], row[f"{_TARGET}.high"]) for row in self._estimates(X, coverage)]
+        return np.array(ends, np.float64).reshape(-1, 2)
 
     def precedents(self, X: Any) -> list[NDArray[np.int64]]:
         """For each row, the positions of the training rows that are most like it, the nearest first.
@@ -223,15 +258,10 @@ class CaseRegressor(RegressorMixin, _CaseEstimator):  # type: ignore[misc]
         Args:
             X: Rows with the columns that `fit` was given.
         """
-        return [_positions(stat.precedents) for stat in self._stats(X)]
+        return [_positions(row["precedents"]) for row in self._estimates(X)]
 
-    def _stats(self, X: Any, coverage: float = DEFAULT_COVERAGE) -> list[Stat]:
-        stats = []
-        for query in self._queries(X):
-            # `calibrate` would also fit and estimate every numeric column that a row lacks.
-            with self._cases.book._view(calibration_need(), None, query, None, None, None) as view:
-                stats.append(Calibrator(QueryBlock([view]), coverage=coverage).estimates([_TARGET])[0].stats[_TARGET])
-        return stats
+    def _estimates(self, X: Any, coverage: float = DEFAULT_COVERAGE) -> list[Row]:
+        return self._answers(X, "calibrate", result=_TARGET, coverage=coverage)
 
 
 def _targets(estimator: _CaseEstimator, y: Any, dtype: Any) -> NDArray[Any]:
@@ -242,6 +272,18 @@ def _targets(estimator: _CaseEstimator, y: Any, dtype: Any) -> NDArray[Any]:
 
 def _is_frame(X: Any) -> bool:
     return hasattr(X, "columns")
+
+
+def _is_column_of_texts(X: Any) -> bool:
+    """Whether `X` is a series or a list of texts, as scikit-learn's text models take."""
+    is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    values = [value for value in map(_plain, X) if value is not None] if is_flat else []
+    return bool(values) and all(isinstance(value, str) for value in values)
+
+
+def _plain(value: Any) -> Any:
+    """A cell as a JSON value, with a length of time in hours."""
+    return value / timedelta(hours=1) if isinstance(value, timedelta) else to_json(value)
 
 
 def _is_missing(value: Any) -> bool:

@@ -9,10 +9,12 @@ import pytest
 from caselore_server import CaseloreServer
 
 import caselore
+import caselore.files
 from caselore import Casebook, Category, InputError, NotFoundError, Number, Schema, StoreError, Text, snapshots
 from caselore.attempts.protocol import CasebookLike
 from caselore.cli import main
 from caselore.client.remote import RemoteCasebook
+from caselore.client.transport import Transport
 from caselore.operations import OPERATIONS
 
 CASES = [
@@ -202,3 +204,14 @@ def test_a_batch_reads_a_frame_or_a_file_on_the_clients_side(books, tmp_path):
     frame.to_csv(tmp_path / "new.csv", index=False)
     for rows in (frame, tmp_path / "new.csv"):
         assert remote.batch("calibrate", rows, coverage=0.9) == local.batch("calibrate", rows, coverage=0.9)
+
+
+def test_a_table_is_imported_again_with_a_few_requests_and_scanned_into_a_frame(remote, monkeypatch):
+    frame = pandas.DataFrame({"what": [f"Leak {n}" for n in range(200)], "took": "1:30"})
+    book = remote.casebook("jobs")
+    book.retain_many(caselore.files.read(frame))
+    requests, send = [], Transport.json
+    monkeypatch.setattr(Transport, "json", lambda self, request: requests.append(request) or send(self, request))
+    book.retain_many(caselore.files.read(frame, problem="what"))
+    assert len(requests) < 10
+    assert list(book.scan({"took": "1:30"}).to_frame()["problem"]) == list(frame["what"])

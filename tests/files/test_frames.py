@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import caselore
@@ -173,3 +174,23 @@ def test_a_scan_has_to_frame_and_an_empty_result_keeps_its_columns(book, library
     assert names(book.calibrate("tap", where=nothing)) == names(book.calibrate("tap"))
     assert names(book.suggest("tap"))[:2] == ["value", "probability"]
     assert names(book.adapt("tap", where=nothing)) == names(book.adapt("tap"))
+
+
+@pytest.mark.parametrize(
+    ("column", "features"),
+    [
+        (pa.array([b"roofing"]), {"x": "roofing"}),
+        (pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())), {"x.a": 1}),
+        (pa.array(pd.period_range("2026-03", periods=1, freq="M")), {"x": "2026-03"}),
+    ],
+)
+def test_parquet_of_bytes_maps_and_periods_is_read_as_it_was_meant(column, features):
+    pyarrow.parquet.write_table(pa.table({"x": column}), buffer := io.BytesIO())
+    assert list(read(io.BytesIO(buffer.getvalue()))) == [{"features": features}]
+
+
+@pytest.mark.parametrize(
+    ("label", "cost", "count"), [("Total", 300, 2), ("All", 300, 2), ("All", 50, 3), ("total", 9, 3)]
+)
+def test_a_total_at_the_foot_of_a_frame_is_left_out(label, cost, count):
+    assert read(pd.DataFrame({"job": ["roof", "wall", label], "cost": [100, 200, cost]})).count == count

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from caselore.cases import duplicate_ids
 from caselore.cases.errors import InputError
 from caselore.cases.features import Category, Number
 from caselore.cases.schema import Schema
@@ -79,7 +80,9 @@ def test_newer_export_is_refused(file):
         read(file(lines({**HEADER, "caselore": 2}, CASE)))
 
 
-def test_an_id_repeated_far_apart_in_a_long_file_is_refused(file):
-    lines = [f'{{"id": "j{number}", "problem": "Leak"}}' for number in range(140_000)]
-    with pytest.raises(InputError, match="line 8 and, with other content, on line 140001"):
+def test_an_id_repeated_far_apart_in_a_long_file_is_refused(file, monkeypatch):
+    # So that the ids spill to disk, and are searched in several passes.
+    monkeypatch.setattr(duplicate_ids, "_BLOCK_BYTES", 4096)
+    lines = [f'{{"id": "j{number}", "problem": "Leak"}}' for number in range(1400)]
+    with pytest.raises(InputError, match="line 8 and, with other content, on line 1401"):
         read(file("\n".join([*lines, '{"id": "j7", "problem": "Draught"}']), "jobs.jsonl"))

@@ -213,6 +213,8 @@ def test_records_in_any_shape_give_the_same_cases_with_dotted_features(content, 
 
 
 def test_a_fault_in_an_array_is_named_by_its_line(file):
+    with pytest.raises(InputError, match="line 3: not valid JSON or YAML"):
+        read(file("- a: 1\n  b: 2\n\tc: 3\n", "jobs.yaml"))
     with pytest.raises(InputError, match="line 3: not valid JSON"):
         read(file('[\n {"a": 1},\n {"a": }\n]'))
     with pytest.raises(InputError, match="never closed"):
@@ -369,3 +371,35 @@ def test_a_stray_mark_is_not_the_separator_of_a_taxonomy(file):
 def test_a_remark_below_a_table_of_two_columns_is_no_case(file):
     assert read(file("job,cost\nroof,1\nwall,2\n\nSource: the office\n")).count == 2
     assert read(file("job,cost\nroof,1\nwall,2\n\nsink,\n")).count == 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        " job  | cost \n------+------\n roof |  100\n wall |  200\n(2 rows)\n",
+        "+------+------+\n| job  | cost |\n+------+------+\n| roof |  100 |\n| wall |  200 |\n+------+------+\n",
+        "| job | cost |\n|---|---:|\n| roof | 100 |\n| wall | 200 |\n",
+        "job,cost\n---,----\nroof,100\nwall,200\n\n(2 rows affected)\n",
+        'job,cost\n="roof",100\n="wall",200\n',
+        '{"job": {"$oid": "roof"}, "cost": {"$numberLong": "100"}}\n{"job": "wall", "cost": 200}',
+    ],
+    ids=["psql", "mysql", "markdown", "sqlcmd", "text formulas", "mongoexport"],
+)
+def test_what_a_databases_client_prints_is_read_as_its_rows(content, file):
+    assert [case["features"] for case in read(file(content))] == [
+        {"job": "roof", "cost": 100},
+        {"job": "wall", "cost": 200},
+    ]
+
+
+@pytest.mark.parametrize(
+    "cells", [('"{a,""b c""}"', "{a}"), ("\"('a', 'b c')\"", "\"('a',)\""), ("\"{'a', 'b c'}\"", "{'a'}")]
+)
+def test_lists_in_braces_or_brackets_have_their_members_without_those(cells, file):
+    source = read(file("id,tags\n1,{}\n2,{}\n".format(*cells)))
+    assert [case["features"]["tags"] for case in source] == [["a", "b c"], ["a"]]
+
+
+def test_the_two_header_rows_that_pandas_writes_are_one(file):
+    (case,) = read(file(",cost,cost\n,mean,max\ntrade,,\nroofing,1.5,2\n"))
+    assert case["features"] == {"trade": "roofing", "cost mean": 1.5, "cost max": 2}

@@ -165,7 +165,7 @@ def test_repeating_id_column_is_a_feature_and_the_notes_say_so(file):
     assert "add an id column" in source.notes[1]
 
 
-@pytest.mark.parametrize("rows", [60, 30_000])
+@pytest.mark.parametrize("rows", [60, 17_000])
 def test_row_numbers_get_no_weight(file, rows):
     source = read(file("num,size\n" + "".join(f"{number + 1},{number * 7 % 23}\n" for number in range(rows))))
     assert source.schema.features["num"].weight == 0

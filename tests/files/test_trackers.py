@@ -140,3 +140,16 @@ def test_a_trackers_weeks_and_days_are_working_time(header, cells, hours, file):
     source = read(file("\n".join([header, *rows])))
     assert [case["features"][header.split(",")[-1]] for case in source] == hours
     assert any("8 to a day" in note for note in source.notes) == (hours[0] == 56)
+
+
+def test_servicenows_pairs_of_a_value_and_its_display_are_one_value(file):
+    fields = {
+        "number": ("INC001", "INC001"),
+        "short_description": ("Mail is down", "Mail is down"),
+        "priority": ("1", "1 - Critical"),
+        "opened_at": ("2026-03-04 15:00:00", "03/04/2026 07:00"),
+    }
+    record = {name: {"value": value, "display_value": display} for name, (value, display) in fields.items()}
+    (case,) = read(file(json.dumps({"result": [record]})))
+    assert (case["id"], case["problem"], case["created_at"]) == ("INC001", "Mail is down", "2026-03-04T15:00:00Z")
+    assert case["features"]["priority"] == "1 - Critical"

@@ -125,7 +125,7 @@ def _column_names(results: Any) -> list[str]:
 
 
 def _entry_columns(entry_type: Any, features: Iterable[str]) -> list[str]:
-    blank = dict.fromkeys(entry_type.__dataclass_fields__) | {"outcomes": (), "breakdown": {}}
+    blank: dict[str, Any] = dict.fromkeys(entry_type.__dataclass_fields__) | {"outcomes": (), "breakdown": {}}
     case = unchecked_record(Case, None, None, dict.fromkeys(features), None, (), {}, None)
     return list(_entry_row(SimpleNamespace(**blank | {"case": case})))
 

@@ -375,6 +375,9 @@ def parse_verdict(text: str) -> bool | float:
 
 # Lists
 
+_BRACED_ITEM = re.compile(r"""'[^']*+'|"[^"]*+"|[^\s,'"{}]++""")
+_BRACED_ITEMS = re.compile(rf"(?:(?:{_BRACED_ITEM.pattern})(?:, ?|$))*+")
+
 
 def read_json(text: str) -> Any:
     """The JSON list or object that `text` is, or None."""
@@ -393,6 +396,18 @@ def read_list(text: str) -> list[Any] | None:
     if text.startswith("['") and text.endswith("']") and '"' not in text:
         return text[2:-2].split("', '")
     return None
+
+
+def read_braced_list(text: str) -> list[str] | None:
+    """The labels in `text`, if it is an array as PostgreSQL writes one, or a set or a tuple as Python does.
+
+    >>> read_braced_list('{a,"b, c"}'), read_braced_list("('a',)"), read_braced_list("(none)")
+    (['a', 'b, c'], ['a'], None)
+    """
+    is_braced = (text[:1], text[-1:]) == ("{", "}") or (text[:2], text[-1:]) == ("('", ")") or text == "()"
+    if not is_braced or not _BRACED_ITEMS.fullmatch(text[1:-1]):
+        return None
+    return [item[1:-1] if item[0] in "'\"" else item for item in _BRACED_ITEM.findall(text[1:-1])]
 
 
 def split_items(text: str, separators: str) -> list[str]:

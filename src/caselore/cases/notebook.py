@@ -36,7 +36,7 @@ def _matches(matches: Any) -> str:
     rows = (
         [
             _text(match.case.id),
-            f"{_bar(match.similarity)} {match.similarity:.2f}",
+            _on_one_line(f"{_bar(match.similarity)} {match.similarity:.2f}"),
             _text(match.case.problem or match.case.features)
             + (f"<br><small>{_text(match.case.solution)}</small>" if match.case.solution else ""),
             _breakdown(match),
@@ -53,8 +53,10 @@ def _breakdown(match: Any) -> str:
     parts = sorted(match.breakdown.items(), key=lambda pair: -pair[1].weight)[:_MAX_PARTS]
     heaviest = max((part.weight for _, part in parts), default=0) or 1
     return "<br>".join(
-        f"{_bar(part.similarity * part.weight / heaviest, part.weight / heaviest)} "
-        f"<small>{_text(name, 30)} {'missing' if part.missing else f'{part.similarity:.2f}'}</small>"
+        _on_one_line(
+            f"{_bar(part.similarity * part.weight / heaviest, part.weight / heaviest)} "
+            f"<small>{_text(name, 30)} {'missing' if part.missing else f'{part.similarity:.2f}'}</small>"
+        )
         for name, part in parts
     )
 
@@ -68,7 +70,7 @@ def _calibration(calibration: Any) -> str:
         interval = "none" if stat.low is None else f"{format_number(low)} to {format_number(high)}"
         chart = f"<small>{format_number(left)}</small> {_interval(*places)} <small>{format_number(right)}</small>"
         estimate = format_number(round_to_interval(stat.estimate, stat.low, stat.high))
-        rows.append([_text(name), f"<b>{estimate}</b>", interval, chart, f"{stat.count:,}"])
+        rows.append([_text(name), f"<b>{estimate}</b>", interval, _on_one_line(chart), f"{stat.count:,}"])
     rate = (
         ""
         if calibration.success_rate is None
@@ -88,7 +90,9 @@ def _routing(routing: Any) -> str:
             f"<b>{_text(option.agent)}</b> (chosen)" if option.agent == routing.agent else _text(option.agent),
             _interval(option.low, option.high, option.success),
             f"{option.success:.0%} ({option.low:.0%} to {option.high:.0%})",
-            ", ".join(f"{_text(name, 30)} {format_number(amount)}" for name, amount in option.results.items()),
+            ", ".join(
+                _on_one_line(f"{_text(name, 30)} {format_number(amount)}") for name, amount in option.results.items()
+            ),
             f"{option.count:,}",
         ]
         for option in routing.options[:_MAX_ROWS]
@@ -99,7 +103,7 @@ def _routing(routing: Any) -> str:
 
 def _suggestion(suggestion: Any) -> str:
     rows = (
-        [_text(option.value), f"{_bar(option.probability)} {option.probability:.0%}"]
+        [_text(option.value), _on_one_line(f"{_bar(option.probability)} {option.probability:.0%}")]
         for option in suggestion.options[:_MAX_ROWS]
     )
     answer = "No answer is sure enough." if suggestion.value is None else f"<b>{_text(suggestion.value)}</b>"
@@ -122,6 +126,11 @@ def _table(headers: list[str], rows: Iterable[list[str]], caption: str) -> str:
     body = "".join(line("td", cells) for cells in rows)
     table = f"<table><thead>{line('th', headers)}</thead><tbody>{body}</tbody></table>"
     return table + (f"<p><small>{caption}</small></p>" if caption else "")
+
+
+def _on_one_line(html: str) -> str:
+    """So that a narrow notebook does not part a bar from its figure."""
+    return f'<span style="white-space:nowrap">{html}</span>'
 
 
 def _bar(fill: float, length: float = 1.0) -> str:

@@ -57,7 +57,7 @@ class Column:
         exported: Whether it is from caselore's own CSV, where every cell says what it is and nothing is guessed.
         is_lenient: Whether a program wrote it, so that an odd cell among numbers or dates is no slip.
         meaning: What its cells are, where their spelling alone would mislead: a "version", which is no amount; a
-            "date"; or a length of time, in `HOURS` or `WORKING_HOURS`.
+            "date"; a "list" in braces; or a length of time, in `HOURS` or `WORKING_HOURS`.
     """
 
     header: str
@@ -136,7 +136,7 @@ class Column:
         if self.exported:
             return next((spelled[kind] for kind in spelled if 0 < kinds[kind] == profile.filled), None)
         if self.meaning:
-            return {"version": Category.kind, "date": Date.kind}.get(self.meaning, Number.kind)
+            return {"version": Category.kind, "date": Date.kind, "list": Set.kind}.get(self.meaning, Number.kind)
         if kinds["code"] and not profile.convention("number"):
             return Category.kind if kinds["code"] + kinds["number"] == profile.filled else None
         if self.has_serial_dates():
@@ -148,7 +148,7 @@ class Column:
                 return spelled[kind]
         if kinds["list"] == profile.filled:
             return None
-        return Set.kind if 2 * kinds["list"] > profile.filled or self._looks_like_set() else None
+        return Set.kind if 2 * kinds["list"] > profile.filled or self.looks_like_set() else None
 
     def has_foreign_dates(self) -> bool:
         """Whether its cells are dates, and some name their month in a language other than English."""
@@ -166,7 +166,8 @@ class Column:
     def _separators(self) -> str:
         return "".join(mark for mark in ";|" if any(mark in cell for cell in self.profile.sample)) or ","
 
-    def _looks_like_set(self) -> bool:
+    def looks_like_set(self) -> bool:
+        """Whether its cells are lists of short labels between separators."""
         separators = self._separators()
         lists = [to_members(cell, separators) for cell in self.profile.sample]
         members = [str(member) for items in lists for member in items]
@@ -247,6 +248,8 @@ class Column:
         def convert(cell: str) -> Any:
             if cell.lower() in MISSING or (cell == "NA" and traits.labels):
                 return None
+            if self.meaning == "list" and (braced := literals.read_braced_list(cell)) is not None:
+                return braced
             items = feature.from_text(to_text(cell), notation)
             if not traits.labels or cell[0] in (TYPED, "[") or type(items) is not list:
                 return items

@@ -1,5 +1,6 @@
 """Small files in JSON or YAML, such as a schema."""
 
+import math
 import os
 import re
 from itertools import accumulate
@@ -53,9 +54,18 @@ def _parse(stream: Stream, as_text: bool) -> Any:
 
 def _is_bounded(content: Any, budget: int) -> bool:
     """Whether `content` has at most `budget` items at all depths, with each YAML alias counted in full."""
-    waiting = [content]
-    while waiting and budget >= 0:
-        if isinstance(item := waiting.pop(), dict | list | tuple):
-            waiting.extend(item.values() if isinstance(item, dict) else item)
-            budget -= len(item)
-    return budget >= 0
+    sizes: dict[int, float] = {}
+
+    def size(item: Any) -> float:
+        if not isinstance(item, dict | list | tuple):
+            return 0
+        if id(item) not in sizes:
+            # An item that is met again while it is being counted contains itself.
+            sizes[id(item)] = math.inf
+            sizes[id(item)] = len(item) + sum(map(size, item.values() if isinstance(item, dict) else item))
+        return sizes[id(item)]
+
+    try:
+        return size(content) <= budget
+    except (RecursionError, OverflowError):
+        return False

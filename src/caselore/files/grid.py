@@ -25,6 +25,8 @@ _INVISIBLE = " \t\r\n\u00a0\u200b\u3000\ufeff"
 _JIRA_KEY = re.compile(r"[A-Z][A-Z\d_]+-\d+")
 # Jira numbers its issues from 10000, and names a custom field as in "Custom field (Team)".
 _JIRA_ID, _JIRA_CUSTOM_FIELD = re.compile(r"\d{5,}"), re.compile(r".+ \(.+\)")
+# Exports write ="01234" so that a spreadsheet keeps the zero.
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
 _NUMBERED_BY_PANDAS = re.compile(r"\.\d+$")
 
 
@@ -66,6 +68,8 @@ class Grid:
         self._span: slice | None = None
         # For each header, the positions that have it and whether they are a list, if any two share one.
         self._groups: list[tuple[list[int], bool]] | None = None
+        self._header_line, self._header = 0, list[str]()
+        self.exported = self._is_laid_out = False
 
         top = self._find_table(wanted)
         names = [cell.removeprefix("'") if self.exported else _tidy(cell) for cell in self._header]
@@ -79,7 +83,9 @@ class Grid:
             self._header_line = below.pop(0)[0]
             stream.note(f"Skipped line {self._header_line}, which gives units.")
         first_rows = [cells for _, cells in below]
-        self._filter = RowFilter(stream, self._header[: self._width], first_rows if self._is_laid_out else [])
+        has_text_formulas = any(_TEXT_FORMULA.fullmatch(cell) for cells in first_rows for cell in cells)
+        self._has_text_formulas = has_text_formulas and self._is_laid_out and stream.use_newer_rule()
+        self._filter = RowFilter(stream, self._header[: self._width], first_rows)
         self._check_header()
         self.jira_key = _find_jira_key(self.headers, first_rows)
         self._group_repeated_columns()
@@ -105,6 +111,10 @@ class Grid:
         self._header_line, self._header = layout.find_header(top) if self._framed else top[0]
         if self._framed and layout.is_indexed_column(top) and stream.use_newer_rule():
             self._header_line, self._header = top[0]
+        if self._framed and (joined := layout.two_level_header(top)) and stream.use_newer_rule():
+            self._header_line, self._header = joined
+            top = [joined, *(row for row in top if row[0] > self._header_line)]
+            stream.note("Read a header of two levels as one.")
         self.exported = self._framed and EXPORT_MARK in self._header
         self._is_laid_out = self._framed and not self.exported
         if self._is_laid_out and (span := layout.main_block(top, self._header_line)):
@@ -205,7 +215,9 @@ class Grid:
 
     def _data_rows(self, progress: Progress | None) -> Iterator[Row]:
         rows = self._rows_below_header(progress)
-        for line, cells in self._filter.data_rows(rows) if self._is_laid_out else rows:
+        if not self.exported:
+            rows = self._filter.data_rows(rows) if self._framed else self._filter.without_last_total(rows)
+        for line, cells in rows:
             if any(cells):
                 yield (line, cells) if len(cells) == self._width else self._fit_to_header(line, cells)
 
@@ -215,6 +227,8 @@ class Grid:
         for line, row in self._own_rows(progress):
             if line > self._header_line:
                 cells = [_trim_exported(cell) for cell in row] if self.exported else list(map(str.strip, row))
+                if self._has_text_formulas:
+                    cells = [match[1] if (match := _TEXT_FORMULA.fullmatch(cell)) else cell for cell in cells]
                 if not (self._framed and cells[:width] == header and width > 1):
                     yield line, cells
 

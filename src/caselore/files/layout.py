@@ -73,3 +73,19 @@ def is_indexed_column(top: list[Row]) -> bool:
     (_, header), *rows = top
     is_indexed = bool(rows) and all(len(cells) == 2 and cells[0].isdecimal() for _, cells in rows)
     return is_indexed and len(header) == 2 and not header[0]
+
+
+def two_level_header(top: list[Row]) -> Row | None:
+    """The header as one row, with its last line, if it is as pandas writes columns that have two levels of names."""
+    if len(top) < 3 or len({len(cells) for _, cells in top[:3]}) > 1:
+        return None
+    (_, upper), (lower_line, lower), (third_line, third) = top[:3]
+    n_index = next(index for index, cell in enumerate(upper) if cell)
+    if not n_index or any(lower[:n_index]) or not all(upper[n_index:] + lower[n_index:]) or count_values(lower):
+        return None
+    names = [f"{group} {name}" for group, name in zip(upper[n_index:], lower[n_index:], strict=True)]
+    # The names of the index, if it has any, are on a line of their own.
+    if all(third[:n_index]) and not any(third[n_index:]):
+        return third_line, [*third[:n_index], *names]
+    has_repeats = len(set(upper[n_index:])) < len(names)
+    return (lower_line, [*upper[:n_index], *names]) if has_repeats and count_values(third[n_index:]) else None

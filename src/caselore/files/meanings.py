@@ -1,10 +1,10 @@
-"""Columns whose cells are not what they look like: versions, lengths of time, and dates as day counts."""
+"""Columns whose cells are not what they look like: versions, lengths of time, dates as day counts, lists in braces."""
 
 import re
 
 from caselore.cases import literals
 from caselore.cases.errors import Argument, Message, quote
-from caselore.cases.features import Date, Feature, Number
+from caselore.cases.features import Date, Feature, Number, Sequence, Set
 from caselore.cases.features.base import name_words
 from caselore.cases.features.numeric import HOURS, WORKING_HOURS
 from caselore.cases.literals import WORKING_DAYS_PER_WEEK, WORKING_HOURS_PER_DAY, name_key
@@ -81,6 +81,8 @@ def settle_meaning(column: Column, declared: Feature | None, kind: str | None, i
         column.meaning = "date"
     elif is_open and not column.has_serial_dates() and (days := _day_counts(column)):
         _settle_day_counts(column, days, stream)
+    elif _has_braced_lists(column, kind) and stream.use_newer_rule():
+        column.meaning = "list"
     elif column.is_lenient and not kind and (odd := column.profile.first_odd_cell()):
         stream.note(f"Read {header} as labels, since line {odd[0]} has {quote(odd[1])} in it.")
     elif column.role == "feature" and not kind and column.holds_records() and stream.use_newer_rule():
@@ -103,6 +105,14 @@ def _has_versions(column: Column) -> bool:
         minor.isdecimal() and int(minor) <= _MAX_MINOR_VERSION and minor == str(int(minor)) for minor in minors
     )
     return dotted == cells and are_counts and any(f"{cell}0" in dotted for cell in dotted)
+
+
+def _has_braced_lists(column: Column, kind: str | None) -> bool:
+    """Whether it is a column of lists that has them as PostgreSQL writes an array, or Python a set or a tuple."""
+    cells = _values(column)
+    if not cells or any(literals.read_braced_list(cell) is None for cell in cells):
+        return False
+    return kind in (Set.kind, Sequence.kind) if kind else column.looks_like_set()
 
 
 def _has_durations(column: Column, is_amount: bool) -> bool:

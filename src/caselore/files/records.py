@@ -18,7 +18,7 @@ from caselore.files.grid import Grid
 from caselore.files.options import Options, find_column, role_argument
 from caselore.files.source import Source
 from caselore.files.streams import FileError, Progress, Stream
-from caselore.files.trackers import with_plain_text
+from caselore.files.trackers import with_plain_values
 from caselore.files.values import Row, to_cell
 
 # Gives the records from the start, each with its line, each time that it is called.
@@ -146,7 +146,7 @@ def _flat_grid(stream: Stream, objects: Objects, options: Options) -> Grid:
         # Filters use "case." for a case's own fields.
         renamed = {
             "case fields" if key == "case" and type(value) is dict else key: value
-            for key, value in with_plain_text(record).items()
+            for key, value in with_plain_values(record).items()
         }
         return {name: value if name in whole else _names_in(value) for name, value in flatten(renamed, whole).items()}
 

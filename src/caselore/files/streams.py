@@ -64,21 +64,14 @@ class Stream:
         self.encoding, self.data, self.unit = encoding, None, "line"
         self.is_folder = self.may_grow = self._is_decodable = False
         self._start_reading(first_release=False)
-        if not is_path and not callable(getattr(type(path), "read", None)) and not hasattr(type(path), "__enter__"):
-            self.name, self.data, self.unit = (
-                "the records" if isinstance(path, list | tuple) else "the frame",
-                path,
-                "row",
-            )
+        if not is_path and not _is_open_file(path):
+            self.name = "the records" if isinstance(path, list | tuple) else "the frame"
+            self.data, self.unit = path, "row"
             return
         own_name = path if is_path else getattr(path, "name", None)
-        self.name = (
-            "standard input"
-            if own_name == "-"
-            else str(own_name)
-            if isinstance(own_name, str | os.PathLike)
-            else "the file"
-        )
+        self.name = str(own_name) if isinstance(own_name, str | os.PathLike) else "the file"
+        if self.name == "-":
+            self.name = "standard input"
         with self._translate_errors():
             if not is_path or path == "-":
                 self._spool(sys.stdin.buffer if is_path else path)
@@ -225,6 +218,11 @@ class Stream:
                 yield "" if line == "\x1a" else line.lstrip("\ufeff")
         if progress:
             progress(self.size, self.size)
+
+
+def _is_open_file(value: Any) -> bool:
+    # The type is asked, since a frame has each of its columns as an attribute.
+    return callable(getattr(type(value), "read", None)) or hasattr(type(value), "__enter__")
 
 
 def xml_parser(stream: Stream) -> "expat.XMLParserType":

@@ -14,6 +14,8 @@ from caselore.files.values import TYPED, Row, classify, count_values
 _MAX_FOOTER_ROWS = 20
 # How much of the latest rows is kept, to see whether a row adds them up.
 _SUMMED_BYTES = 1_000_000
+_is_rule = re.compile(r"(?=.*[-=]{3})[-+=:| ]+").fullmatch
+_is_row_count = re.compile(r"\(\d+ rows?(?: affected)?\)|\d+ rows? (?:in set \(.*\)|selected\.)").fullmatch
 _is_total = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE).fullmatch
 # In a narrow table, one filled cell may well be a row of data, so a remark has to look like one.
 _is_remark = re.compile(r"[*†]|[^\W\d][\w ]{2,30}: ").match
@@ -35,7 +37,7 @@ _NUMBER_STARTS = frozenset(f"{TYPED}0123456789+-−(.£$€¥₹")
 
 
 class RowFilter:
-    """Tells the rows of data in a table that a person laid out from the other rows, and notes what it leaves out.
+    """Tells the rows of data in a table from the other rows, and notes what it leaves out.
 
     Attributes:
         value_columns: The positions of the columns whose first rows hold numbers or dates.
@@ -45,6 +47,7 @@ class RowFilter:
         """`top` is the first rows below the header, which show what a row of data looks like."""
         self._stream, self._header, self._width = stream, header, len(header)
         self._first_left_out: dict[str, int] = {}
+        top = [cells for cells in top if not _is_console_output(cells)]
         filled = sorted(sum(map(bool, cells)) for cells in top)
         self._usual_filled = filled[len(filled) * 3 // 4] if filled else 0
         # A string takes about 50 bytes besides its text.
@@ -66,6 +69,9 @@ class RowFilter:
             if all(cell.lower() in MISSING for cell in cells):
                 after_gap = True
                 continue
+            if _is_console_output(cells) and self._stream.use_newer_rule():
+                self._note_left_out("rules and row counts", line)
+                continue
             set_apart = after_gap or bool(held)
             if set_apart and recent and self._starts_another_table(cells) and self._stream.use_newer_rule():
                 self._stream.note(f"Left out another table below this one, from line {held[0][0] if held else line}.")
@@ -82,6 +88,20 @@ class RowFilter:
                 yield line, cells
         if held:
             self._stream.note(f"Skipped the total or remark below the table, from line {held[0][0]}.")
+
+    def without_last_total(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """The rows of a frame or of records. A program wrote them, so only the last may be a total, as pandas adds."""
+        recent: deque[list[str]] = deque(maxlen=self._summed_rows)
+        last = None
+        for row in rows:
+            if last is not None:
+                recent.append(last[1])
+                yield last
+            last = row
+        if last is not None and _is_last_total(last[1], recent) and self._stream.use_newer_rule():
+            self._stream.note(f"Skipped the total below the table, in {self._stream.unit} {last[0]}.")
+        elif last is not None:
+            yield last
 
     def _release(self, held: list[Row]) -> Iterator[Row]:
         """The rows that were held back, but for subtotals and the headings of groups."""
@@ -148,6 +168,24 @@ class RowFilter:
         if len(labels) > 2 or len(labels) == sum(map(bool, cells)):
             return False
         return _sums_up(cells, labels, recent) and self._stream.use_newer_rule()
+
+
+def _is_console_output(cells: list[str]) -> bool:
+    """Whether a row is a rule or a count of rows, as psql, mysql, sqlcmd and Markdown have."""
+    first = cells[0] or "".join(cells[1:2])
+    if first[:1] in ("-", "+", "=", ":") and _is_rule("".join(cells)):
+        return True
+    return not any(cells[1:]) and bool(_is_row_count(first))
+
+
+def _is_last_total(cells: list[str], recent: deque[list[str]]) -> bool:
+    labels = [cell for cell in cells if cell and not count_values([cell])]
+    if not recent or len(labels) != 1 or not count_values(cells):
+        return False
+    if labels[0] == "All":
+        return _adds_up(cells, recent)
+    has_gaps = sum(map(bool, cells)) < sum(map(bool, recent[-1]))
+    return bool(_is_total(labels[0])) and (has_gaps or _adds_up(cells, recent))
 
 
 def _sums_up(cells: list[str], labels: list[str], recent: deque[list[str]]) -> bool:

@@ -43,12 +43,34 @@ _BODIES = (
 )
 _KEYS = (
     *("issue key", "issuekey", "work item key", "ticket id", "ticket number", "ticket no", "incident number"),
-    *("incident id", "bug id", "issue number", "issue id", "work item id", "key", "identifier", "iid", "number"),
+    *(
+        "incident id",
+        "case number",
+        "bug id",
+        "issue number",
+        "issue id",
+        "work item id",
+        "key",
+        "identifier",
+        "iid",
+        "number",
+    ),
     *("ticket", "issue", "#", "vorgangsschlüssel", "clé de ticket", "clave de incidencia", "chave da item"),
 )
 _CREATED = (
     *("created", "createdat", "opened", "opened at", "sys created on", "created date", "created on", "date created"),
-    *("created at (utc)", "création", "erstellt", "creada", "creado", "criado", "creati", "aangemaakt", "utworzono"),
+    *(
+        "created at (utc)",
+        "date/time opened",
+        "création",
+        "erstellt",
+        "creada",
+        "creado",
+        "criado",
+        "creati",
+        "aangemaakt",
+        "utworzono",
+    ),
     *("создано", "作成日"),
 )
 # What only trackers have. Beside one of these, a column of plain whole numbers can be the key.
@@ -57,16 +79,30 @@ _WORKFLOW |= {"body", "html url", "web url", "createdat", "closedat"}
 _PREFIXED_KEY = re.compile(r"[A-Za-z#][\w./#-]{0,40}?\d{1,18}[a-z]?")
 # The id in a tracker's database, which nobody quotes: a long number, a hash or UUID, or one of GitHub's node ids.
 _INTERNAL_ID = re.compile(r"\d{4,}|[\da-f-]{24,36}|(?:I|PR|D)_[\w-]+|MD[\w+/]{10,}=*")
+_MONGODB_TAGS = ("$oid", "$date", "$numberInt", "$numberLong", "$numberDouble", "$numberDecimal")
 # The nodes of an Atlassian document that stand within a line.
 _INLINE_NODES = ("text", "mention", "emoji", "status", "date", "inlineCard")
 
 
-def with_plain_text(record: dict[str, Any]) -> dict[str, Any]:
-    """An issue from Jira's API with its Atlassian documents, such as its description, as text."""
+def with_plain_values(record: dict[str, Any]) -> dict[str, Any]:
+    """A record with the values that Jira, ServiceNow and MongoDB wrap in objects taken out of those."""
+    record = {name: _unwrap(value) for name, value in record.items()}
     if type(fields := record.get("fields")) is not dict:
         return record
     documents = {name: value for name, value in fields.items() if type(value) is dict and value.get("type") == "doc"}
     return record | {"fields": fields | {name: _document_text(value) for name, value in documents.items()}}
+
+
+def _unwrap(value: Any) -> Any:
+    if type(value) is not dict:
+        return value
+    if "display_value" in value and value.keys() <= {"display_value", "value", "link"}:
+        # ServiceNow displays a time in the user's own zone and format, and stores it in UTC.
+        is_time = type(stored := value.get("value")) is str and literals.date_order_of(stored) is not None
+        return stored if is_time else value["display_value"]
+    if len(value) == 1 and (tag := next(iter(value))) in _MONGODB_TAGS and type(value[tag]) is not dict:
+        return value[tag]
+    return value
 
 
 def _document_text(document: dict[str, Any]) -> str:

@@ -1,9 +1,10 @@
 """Data frames of pandas, Polars and Arrow, lists of records, and Parquet files."""
 
 import io
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import IO, Any
@@ -27,7 +28,7 @@ _BATCH_ROWS = 4096
 
 
 def frame_rows(frame: Any) -> tuple[list[str], Iterator[list[Any]]]:
-    """A frame's column names, and its rows as JSON values, with None for a missing one."""
+    """A frame's column names, and its rows as Python values, with None for a missing one."""
     table = _to_narwhals(frame)
     return list(map(str, table.columns)), _rows(table)
 
@@ -49,6 +50,8 @@ def _to_narwhals(frame: Any) -> Any:
             " ".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns
         ]
         frame = frame.set_axis(names, axis="columns")
+    elif narwhals.dependencies.is_pyarrow_table(frame):
+        frame = _with_plain_types(frame)
     try:
         table = narwhals.from_native(frame)
         return table.collect() if isinstance(table, narwhals.LazyFrame) else table
@@ -58,6 +61,33 @@ def _to_narwhals(frame: Any) -> Any:
         ) from None
     except narwhals.exceptions.NarwhalsError as error:
         raise InputError(f"The frame cannot be read: {error}") from None
+
+
+def _with_plain_types(table: Any) -> Any:
+    """An Arrow table with its maps as records, and as text its periods and the strings that were saved as bytes."""
+    import pyarrow
+
+    for index, field in enumerate(table.schema):
+        column, metadata = table.column(index), field.metadata or {}
+        # A type is an extension only once pandas has registered it. Until then its name is in the metadata.
+        extension = getattr(field.type, "extension_name", None) or metadata.get(b"ARROW:extension:name", b"").decode()
+        if extension == "pandas.period":
+            with requires_extra("A column of periods", "frames"):
+                import pandas
+
+            frequency = getattr(field.type, "freq", None) or json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
+            ordinals = column.cast(pyarrow.int64()).to_pylist()
+            periods = [None if n is None else str(pandas.Period(ordinal=n, freq=frequency)) for n in ordinals]
+            column = pyarrow.array(periods, pyarrow.string())
+        elif pyarrow.types.is_map(field.type):
+            records = [pairs and {str(key): value for key, value in pairs} for pairs in column.to_pylist()]
+            column = pyarrow.array([record or None for record in records])
+        elif field.type in (pyarrow.binary(), pyarrow.large_binary()):
+            # Bytes that are not text are refused later, with their place.
+            with suppress(pyarrow.ArrowInvalid):
+                column = column.cast(pyarrow.large_string())
+        table = table.set_column(index, field.name, column)
+    return table
 
 
 def _rows(table: Any) -> Iterator[list[Any]]:
@@ -75,10 +105,11 @@ def _values(column: Any) -> list[Any]:
     if column.dtype == narwhals.Float32:
         # Widened as it is, 0.1 would become 0.10000000149.
         values = [None if value is None else float(str(np.float32(value))) for value in values]
-    return list(map(_to_json, values))
+    return values
 
 
-def _to_json(value: Any, is_item: bool = False) -> Any:
+def to_json(value: Any, is_item: bool = False) -> Any:
+    """A value from a frame, NumPy or a database driver as a JSON value. `is_item` says that it is in a list."""
     if isinstance(value, np.ndarray | np.generic) and not isinstance(value, np.datetime64):
         value = value.tolist()
     if isinstance(value, float | Decimal):
@@ -89,9 +120,9 @@ def _to_json(value: Any, is_item: bool = False) -> Any:
     if isinstance(value, str | int) or value is None:
         return value
     if isinstance(value, list | tuple):
-        return [_to_json(item, True) for item in value]
+        return [to_json(item, True) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): _to_json(item, is_item) for key, item in value.items()}
+        return {str(key): to_json(item, is_item) for key, item in value.items()}
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, datetime):
@@ -113,7 +144,7 @@ def _stated_features(table: Any) -> dict[str, Feature]:
     for name, dtype in table.schema.items():
         if dtype in (narwhals.Categorical, narwhals.Enum):
             levels = dtype.categories if dtype == narwhals.Enum else _ordered_levels(table.get_column(name))
-            features[name] = ordered_feature(list(map(_to_json, levels))) or Category()
+            features[name] = ordered_feature(list(map(to_json, levels))) or Category()
     return features
 
 
@@ -133,7 +164,7 @@ def _read_object(stream: Stream, options: Options) -> Source:
         records = stream.data
 
         def listed(progress: Progress | None) -> Iterator[tuple[int, Any]]:
-            return enumerate(map(_to_json, records), 1)
+            return enumerate(map(to_json, records), 1)
 
         return read_records(stream, listed, options)
     return _read_frame(stream, _to_narwhals(stream.data), options)
@@ -144,7 +175,7 @@ def _read_frame(stream: Stream, table: Any, options: Options) -> Source:
 
     def objects(progress: Progress | None) -> Iterator[tuple[int, Any]]:
         for number, row in enumerate(_rows(table), 1):
-            yield number, dict(zip(names, row, strict=True))
+            yield number, dict(zip(names, map(to_json, row), strict=True))
             if progress and not number % _BATCH_ROWS:
                 progress(number, len(table))
 

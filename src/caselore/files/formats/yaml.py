@@ -25,13 +25,15 @@ def _recognize(stream: Stream, options: Options) -> bool:
 
 
 def _read(stream: Stream, options: Options) -> Source:
-    stream.unit = "record"
     # A table's values are read as they are written, as its cells are: 3.10 is a version, and 01234 a postcode.
     records = _records(stream, as_text=True)
     if is_interchange(enumerate(records), options):
         records = _records(stream, as_text=False)
     else:
         records = list(map(_with_nulls, records))
+
+    # Faults of syntax, which are placed by line, have been met by now.
+    stream.unit = "record"
 
     def objects(progress: Progress | None) -> Iterator[tuple[int, Any]]:
         return enumerate(records, 1)
