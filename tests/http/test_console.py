@@ -56,6 +56,8 @@ def test_misspelt_casebook_is_suggested_and_not_created(client, lore, jobs):
         ("query", {"f.rooms": "many"}, 422, '"rooms"'),
         ("query", {"problem": "leak", "k": "51"}, 422, "Matches"),
         ("query", {"problem": "leak", "as_of": "soon"}, 422, "soon"),
+        ("query", {"problem": "leak", "coverage": "1"}, 422, '"Coverage" must be a number from 0.01 to 0.999'),
+        ("query", {"problem": "leak", "feature": "rooms"}, 422, "leave its field blank"),
         ("agents", {"result": "costs"}, 422, 'Did you mean "cost"?'),
     ],
 )

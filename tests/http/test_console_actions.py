@@ -162,6 +162,7 @@ def test_a_verdict_with_no_agent_completes_any_unjudged_outcome_and_undo_takes_b
         judged, other = book.get("gate").outcomes
         assert judged == replace(before.outcomes[0], success=False, note="Oiled\nStill squeaks")
         assert other == before.outcomes[1]
+    assert "Gave a verdict to the outcome by acme on case gate" in words(done)
     undo = form_for(done, "revert")
     assert [undo(client).status_code for _ in range(2)] == [200, 200]
     assert book.get("gate") == before

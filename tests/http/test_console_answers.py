@@ -328,3 +328,8 @@ def test_the_overview_of_undated_runs_draws_no_trend_and_judges_their_plans(clie
     assert "There is no trend yet" in words(response)
     assert "<svg" not in response.text
     assert "the most common plan" in words(response)
+
+
+def test_the_lack_of_an_answer_that_was_asked_for_is_said_first(client, jobs):
+    shown = words(page(client, "query", problem="leak", agent="nobody"))
+    assert shown.index('such as a cost from "nobody"') < shown.index("Route to") < shown.index("There is no plan")

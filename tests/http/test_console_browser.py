@@ -22,7 +22,15 @@ expect = playwright.expect
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on PATH")
 
-QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
+QUIET = (
+    "gpu",
+    "quic",
+    "background-networking",
+    "component-update",
+    "sync",
+    "site-isolation-trials",
+    "back-forward-cache",
+)
 MARKUP = "\"'></textarea></title><marquee id=injected>&amp;"
 ODD_ID = "../acme/api#12?a=1&b=%2F +é"
 HIDDEN_WIDTHS = "[...document.querySelectorAll('.scroll')].map(table => table.scrollWidth - table.clientWidth)"
@@ -30,6 +38,8 @@ UNNAMED = """[...document.querySelectorAll('input:not([type=hidden]), select, te
     .filter(each => each.labels && each.tagName != 'BUTTON' ? !each.labels.length : each.tagName == 'svg'
         ? !each.closest('[aria-hidden=true], [role=img][aria-label]') : !each.textContent.trim())
     .map(each => each.outerHTML)"""
+SURVEY = f"""({{injected: document.querySelectorAll('marquee').length, text: document.querySelector('main').innerText,
+    unnamed: {UNNAMED}, width: document.documentElement.scrollWidth}})"""
 
 
 @pytest.fixture(scope="module")
@@ -59,16 +69,17 @@ def shared_tab(browser, shared_site):
 
 
 @pytest.fixture
-def page(shared_tab, site):
+def page(shared_tab, site, monkeypatch):
     """A signed-out tab on a running server. Anything that the policy blocks fails the test."""
     tab, messages = shared_tab
+    # On a busy machine too, a page comes whole, and does not load itself again under a test's hands.
+    monkeypatch.setattr(routes, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(background, "_WAIT_SECONDS", 60)
     messages.clear()
     tab.context.clear_cookies()
     set_animation_speed(tab, 100)
     tab.set_viewport_size({"width": 1280, "height": 720})
     yield tab
-    # A page that reloads itself would go on to ask the next test's database.
-    tab.goto("/console/static/icon.svg")
     assert [message for message in messages if "Content Security Policy" in message] == []
 
 
@@ -81,8 +92,7 @@ def tab_to(page, target):
     pytest.fail(f"Tab never reached {target}")
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
-def test_every_page_keeps_markup_as_text_names_its_controls_and_fits_the_screen(page, lore, width, scheme):
+def test_every_page_keeps_markup_as_text_names_its_controls_and_fits_the_screen(page, lore):
     book, long = lore.casebook(MARKUP), MARKUP + "w" * 200
     outcome = {"agent": long, "success": True, "results": {f"r{MARKUP}": 3}, "note": long, "key": MARKUP}
     content = {"problem": long, "features": {MARKUP: long}, "meta": {MARKUP: long}, "solution": {MARKUP: long}}
@@ -99,16 +109,18 @@ def test_every_page_keeps_markup_as_text_names_its_controls_and_fits_the_screen(
     for name, id in (("case", long), ("decision", decision)):
         addresses.append(f"/{name}?{urlencode({'book': MARKUP, 'id': id})}")
 
-    page.set_viewport_size({"width": width, "height": 800})
-    page.emulate_media(color_scheme=scheme)
     for address in ["", *addresses]:
         assert page.goto(f"/console{address}").status == 200, address
-        assert page.locator("marquee").count() == 0, address
-        assert MARKUP[:25] in page.locator("main").inner_text(), address
-        assert page.evaluate(UNNAMED) == [], address
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, address
-    red = page.evaluate(r"+getComputedStyle(document.body).backgroundColor.match(/\d+/)[0]")
-    assert (red < 128) == (scheme == "dark")
+        for width in (360, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            found = page.evaluate(SURVEY)
+            assert (found["injected"], found["unnamed"]) == (0, []), address
+            assert MARKUP[:25] in found["text"], address
+            assert found["width"] <= width, address
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        red = page.evaluate(r"+getComputedStyle(document.body).backgroundColor.match(/\d+/)[0]")
+        assert (red < 128) == (scheme == "dark")
 
 
 def test_query_is_asked_by_keyboard_and_its_bars_are_drawn_to_scale(page, lore):
@@ -239,6 +251,7 @@ def test_a_page_that_waits_for_a_report_loads_again_once_when_it_is_ready(page, 
     monkeypatch.setattr(background, "LARGE_CASEBOOK", 1)
     monkeypatch.setattr(background, "_WAIT_SECONDS", 0.01)
     monkeypatch.setattr(admin, "survey_signals", lambda book: release.wait(30) and survey(book))
+    page.goto("/console")
     page.on("request", record := lambda request: request.is_navigation_request() and loads.append(request.url))
     # With a fragment, as after a change. A browser might take its reloading for a jump within the page.
     page.goto("/console/queue?book=jobs#done", wait_until="commit")

@@ -56,7 +56,7 @@ class Action:
 
     Attributes:
         name: The last part of its address.
-        confirmation: The words that confirm it, before "case" and its id. `{record}` is "an outcome" or "feedback".
+        confirmation: The words that confirm it, before "case" and its id. `{record}` names the outcome or rating.
         undo: The name of the action that undoes it.
         target: The `_TARGET_PARAMS` that say which part of the case it changes.
     """
@@ -159,7 +159,7 @@ class _RecordAction(Action):
 
 
 class _Judge(_RecordAction):
-    name, confirmation, undo = "judge", "Gave a verdict to the unjudged outcome of", "revert"
+    name, confirmation, undo = "judge", "Gave a verdict to {record} on", "revert"
 
     def __init__(self, visit: Visit) -> None:
         super().__init__(visit)
@@ -173,7 +173,7 @@ class _Judge(_RecordAction):
 
 
 class _Unjudge(_RecordAction):
-    name, confirmation, undo = "unjudge", "Took back a verdict, and kept the rest of the outcome, on", "revert"
+    name, confirmation, undo = "unjudge", "Cleared the verdict, and kept the rest, of {record} on", "revert"
 
     def apply(self, edit: CaseEdit) -> None:
         edit.put_outcome(replace(self.outcome(edit), success=None))
@@ -183,7 +183,7 @@ class _Unjudge(_RecordAction):
 
 
 class _Revert(_RecordAction):
-    name, confirmation = "revert", "Put an outcome back as it was on"
+    name, confirmation = "revert", "Undid the change to {record} on"
 
     def apply(self, edit: CaseEdit) -> None:
         edit.revert_outcome(self.key)
@@ -369,9 +369,17 @@ def _confirmation(visit: Visit) -> dict[str, Any] | None:
     ):
         return None
     return {
-        "words": action.confirmation.format(record="feedback" if params.get("log") == _FEEDBACK else "an outcome"),
+        "words": action.confirmation.format(record=_name_record(visit, params)),
         "id": params["id"],
         "undo": action.undo,
         "undo_params": {name: params[name] for name in (*_TARGET_PARAMS, "version") if name in params},
         "position": params.get("position"),
     }
+
+
+def _name_record(visit: Visit, params: dict[str, str]) -> str:
+    if params.get("log") == _FEEDBACK:
+        return "feedback"
+    outcomes = visit.book.get(params["id"]).outcomes
+    agent = next((outcome.agent for outcome in outcomes if outcome.key == params.get("key")), None)
+    return f"the outcome by {agent}" if agent else "an outcome"

@@ -41,11 +41,14 @@ def _integer(high: int) -> _Reader:
     return lambda text, label, _: forms.parse_integer(text, quote(label), 1, high)
 
 
-def _share(text: str, label: str, _: Parser) -> float:
-    try:
-        return validation.number(parse_value(text, Number()), label, 0, 1)
-    except InputError:
-        raise InputError(f"{quote(label)} must be a number from 0 to 1, not {quote(text)}.") from None
+def _share(low: float = 0, high: float = 1) -> _Reader:
+    def read(text: str, label: str, _: Parser) -> float:
+        try:
+            return validation.number(parse_value(text, Number()), label, low, high)
+        except InputError:
+            raise InputError(f"{quote(label)} must be a number from {low} to {high}, not {quote(text)}.") from None
+
+    return read
 
 
 def _choice(field: str, label: str, kind: str, values: Mapping[str, Any]) -> "Option":
@@ -94,14 +97,14 @@ class Option(NamedTuple):
 
 OPTIONS = (
     Option("k", "Matches", f"1 to {MAX_MATCHES}", "retrieval", "k", _integer(MAX_MATCHES)),
-    Option("min_similarity", "Least similarity", "0 to 1", "retrieval", "min_similarity", _share),
+    Option("min_similarity", "Least similarity", "0 to 1", "retrieval", "min_similarity", _share()),
     _choice("rank", "Rank by", "retrieval", {"similarity": "similarity", "usefulness": "usefulness"}),
     _choice("all_text", "Match any text", "retrieval", _YES_OR_NO),
     Option("agent", "Agent", "to estimate for", "calibration", "agent", _agent),
     Option("neighbours", "Neighbours", "to estimate from", "calibration", "k", _integer(limits.K)),
-    Option("coverage", "Coverage", "of intervals, such as 0.9", "calibration", "coverage", _share),
+    Option("coverage", "Coverage", "of intervals, such as 0.9", "calibration", "coverage", _share(0.01, 0.999)),
     Option("feature", "Suggest a value of", "a category; else the solution", "suggestion", "feature", _name),
-    Option("precision", "Precision", "to suggest at, such as 0.95", "suggestion", "precision", _share),
+    Option("precision", "Precision", "to suggest at, such as 0.95", "suggestion", "precision", _share()),
     Option("questions", "Questions", "how many to ask", "questions", "k", _integer(limits.K)),
     Option("skip", "Do not ask about", "features, with commas", "questions", "skip", _names),
     Option("steps", "Steps done", "actions, with commas", "plan", "done", _actions),

@@ -73,6 +73,9 @@ def _read_question(book: Casebook, form: Form, filters: Sequence[Filter], parser
     if "exactly" in fields:
         # The case is only left out of the answer. What is blank stays blank.
         problem, features = problem or "", dict.fromkeys(book.schema.features) | features
+    wanted = book.schema.features.get(name := fields.get("feature", "").strip())
+    if wanted and wanted.traits.numeric and not wanted.traits.labels:
+        raise InputError(f'"Suggest a value of" takes a category. To estimate {quote(name)}, leave its field blank.')
     where = _with_logged_filter(forms.parse_filters(filters, book.schema, parser), fields.get("logged_filter"))
     as_of = to_utc(fields["as_of"], '"As of"') if "as_of" in fields else None
     return _Question(
@@ -96,24 +99,30 @@ def _answer(book: Casebook, question: _Question) -> dict[str, Any]:
     """Retrieve, suggest, estimate, route and plan, without logging any of it."""
     query, arguments = question
     retrieval = book.retrieve(**query, **arguments["retrieval"])
+    limits = [name for name, key in (("filter", "where"), ("as-of time", "as_of")) if query[key]]
+    if limits and not retrieval.matches and "min_similarity" not in arguments["retrieval"]:
+        return {"notes": [f"The {' and '.join(limits)} left no case to go by. Widen the query, and run it again."]}
     calibration = book.calibrate(**query, **arguments["calibration"])
     suggestion = book.suggest(**query, **arguments["suggestion"])
     plan = book.adapt(**query, **arguments["plan"])
     estimates = answers.estimates(book, calibration, retrieval.query)
-    lacking, routing = [], None
+
+    # By kind of answer, why there is none.
+    lacking, routing = {}, None
     if not suggestion.options:
-        lacking.append(" ".join(["There is no suggestion.", *suggestion.notes[:1]]))
+        lacking["suggestion"] = " ".join(["There is no suggestion.", *suggestion.notes[:1]])
     if not estimates:
         by_agent = f" from {quote(agent)}" if (agent := arguments["calibration"].get("agent")) else ""
-        lacking.append(f"There is no estimate, since no case in scope has a number such as a cost{by_agent}.")
+        lacking["calibration"] = f"There is no estimate, since no case in scope has a number such as a cost{by_agent}."
     if not (plan.steps or plan.next):
-        lacking.append("There is no plan, since no case in scope has steps to follow.")
+        lacking["plan"] = "There is no plan, since no case in scope has steps to follow."
     try:
         routing = book.route(**query, **arguments["routing"])
     except InputError as error:
         if arguments["routing"]:
             raise
-        lacking.append(f"There is no routing. {forms.explain(error)}")
+        lacking["routing"] = f"There is no routing. {forms.explain(error)}"
+
     notes = {"suggestion": suggestion.notes, "calibration": calibration.notes, "plan": plan.notes}
     notes["routing"] = routing.notes if routing else ()
     return {
@@ -128,10 +137,11 @@ def _answer(book: Casebook, question: _Question) -> dict[str, Any]:
         "coverage": answers.coverage(arguments["calibration"]),
         "routing": routing,
         "plan": answers.with_examples(plan, arguments["plan"].get("done", ())),
-        "notes": retrieval.notes,
+        # The lack of an answer is said first if its options were filled in, and otherwise last.
+        "notes": [*retrieval.notes, *(reason for kind, reason in lacking.items() if arguments[kind])],
+        "lacking": [reason for kind, reason in lacking.items() if not arguments[kind]],
         # What is said of the query itself is said once.
         "own_notes": {kind: [note for note in own if note not in retrieval.notes] for kind, own in notes.items()},
-        "lacking": lacking,
     }
 
 
