@@ -509,7 +509,7 @@ class Casebook:
         options: dict[str, Any] = {"result": result, "agent": agent, "coverage": coverage, "precision": precision}
         options |= {"candidates": candidates, "costs": costs, "tries": tries}
         open_view = partial(self._view, where=where, as_of=as_of, like=None)
-        return answer_rows(open_view, self.schema, job, as_cases(rows, self), options, progress)
+        return answer_rows(self._book, open_view, job, as_cases(rows, self), options, progress)
 
     def attempt(self, problem: str | None = None, features: Named = None, **options: Any) -> Attempt:
         """Wrap one piece of work in `with` or `async with`: it is advised at the start and retained at the end.

@@ -11,8 +11,6 @@ from caselore.retrieve import topk
 from caselore.retrieve.arrays import Array
 from caselore.retrieve.view import Found, View, Weights
 
-# More queries save little more, and hold the index's lock for longer.
-_MAX_QUERIES = 64
 # A text's scores are kept for every row, so in a large casebook a block has fewer queries.
 _MAX_CELLS = 1 << 22
 # With fewer queries or more rows than this, a pruned search for each query is quicker than scoring every pair.
@@ -21,11 +19,11 @@ _MIN_DENSE_QUERIES, _MAX_DENSE_ROWS = 4, 20_000
 _CACHED_CELLS = 1 << 15
 
 
-def block_size(view: View) -> int:
-    """How many queries to answer together. One, if the view was made for its own query alone."""
+def block_size(view: View, limit: int) -> int:
+    """How many queries to answer together, up to `limit`. One, if the view was made for its own query alone."""
     if view.partial or view.schema.problem.memory is not None:
         return 1
-    return max(1, min(_MAX_QUERIES, _MAX_CELLS // max(len(view.index), 1)))
+    return max(1, min(limit, _MAX_CELLS // max(len(view.index), 1)))
 
 
 class _Search(NamedTuple):

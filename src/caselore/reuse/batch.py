@@ -3,19 +3,17 @@
 Rows that give the same parts are answered in blocks. A single query is a block of one, so the answers are a loop's.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from functools import partial
-from itertools import takewhile
+from itertools import islice
 from typing import Any, NamedTuple
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, Message, did_you_mean, quote
-from caselore.cases.query import Query
-from caselore.cases.schema import Schema
-from caselore.retain.books import Session
+from caselore.retain.books import Book, Session
 from caselore.retrieve.block import QueryBlock, block_size
 from caselore.retrieve.index import Need
 from caselore.retrieve.view import View, query_builder
@@ -28,15 +26,24 @@ from caselore.reuse.suggest.evidence import Evidence, suggestion_need
 from caselore.reuse.suggest.suggestion import suggest_from
 
 Row = dict[str, Any]
-# What a job reads from the index, and how it answers a block of queries.
-Answerer = tuple[Need, Callable[[QueryBlock], Iterable[Row]]]
 # Opens a view for a need, a problem and its features.
 OpenView = Callable[[Need, Any, Any], AbstractContextManager[View]]
 # A mapping with no other keys is a case, and not a row whose keys are columns.
 _CASE_FIELDS = {"id", "problem", "solution", "plan", "meta", "created_at", "outcomes"}
 
 
-def _calibrate(result: str | None = None, agent: str | None = None, coverage: float = DEFAULT_COVERAGE) -> Answerer:
+class _Answerer(NamedTuple):
+    """What a job reads from the index, how it answers a block of queries, and how many it takes at a time.
+
+    A block holds the index's lock, so it should take no more than about a tenth of a second.
+    """
+
+    need: Need
+    answer: Callable[[QueryBlock], Iterable[Row]]
+    max_block: int = 64
+
+
+def _calibrate(result: str | None = None, agent: str | None = None, coverage: float = DEFAULT_COVERAGE) -> _Answerer:
     agent = None if agent is None else validation.name(agent, "agent")
     coverage = validation.number(coverage, "coverage", 0.01, 0.999)
 
@@ -54,10 +61,10 @@ def _calibrate(result: str | None = None, agent: str | None = None, coverage: fl
                 row |= zip((name, f"{name}.low", f"{name}.high"), figures, strict=True)
             yield row | {"precedents": next((list(stat.precedents) for stat in stats.values()), []), "notes": notes}
 
-    return calibration_need(None, agent), answer
+    return _Answerer(calibration_need(None, agent), answer)
 
 
-def _suggest(result: str | None = None, precision: float | None = None) -> Answerer:
+def _suggest(result: str | None = None, precision: float | None = None) -> _Answerer:
     feature = None if result is None else validation.name(result, "result")
     precision = None if precision is None else validation.number(precision, "precision", 0, 1)
 
@@ -71,10 +78,10 @@ def _suggest(result: str | None = None, precision: float | None = None) -> Answe
             row = {"value": found.value, "probability": found.probability, "options": options}
             yield row | {"precedents": block.view.ids(precedents), "notes": list(found.notes)}
 
-    return suggestion_need(feature), answer
+    return _Answerer(suggestion_need(feature), answer, max_block=8)
 
 
-def _route(candidates: Any = None, costs: Any = None, tries: int = 1) -> Answerer:
+def _route(candidates: Any = None, costs: Any = None, tries: int = 1) -> _Answerer:
     request = Request.checked(candidates, costs, False, None, tries, ())
 
     def answer(block: QueryBlock) -> Iterator[Row]:
@@ -86,10 +93,10 @@ def _route(candidates: Any = None, costs: Any = None, tries: int = 1) -> Answere
             row |= {f"result.{name}": amount for name, amount in best.results.items()}
             yield row | {"precedents": block.view.ids(choice.precedents.rows), "notes": choice.notes}
 
-    return request.need, answer
+    return _Answerer(request.need, answer)
 
 
-_ANSWERERS: Mapping[str, tuple[Callable[..., Answerer], tuple[str, ...]]] = {
+_ANSWERERS: Mapping[str, tuple[Callable[..., _Answerer], tuple[str, ...]]] = {
     "calibrate": (_calibrate, ("result", "agent", "coverage")),
     "suggest": (_suggest, ("result", "precision")),
     "route": (_route, ("candidates", "costs", "tries")),
@@ -98,8 +105,8 @@ BATCH_JOBS = tuple(_ANSWERERS)
 
 
 def answer_rows(
+    book: Book,
     open_view: OpenView,
-    schema: Schema,
     job: str,
     cases: Iterable[Mapping[str, Any]],
     options: Mapping[str, Any],
@@ -108,8 +115,8 @@ def answer_rows(
     """One row of answers for each case, in order.
 
     Args:
+        book: The casebook. Features that its schema lacks are ignored.
         open_view: Opens a view for a problem and its features.
-        schema: The casebook's schema. Features that it lacks are ignored.
         job: One of `BATCH_JOBS`.
         cases: Mappings with a `problem`, `features` or both, and perhaps an `id`.
         options: The job's options, with None for those not given.
@@ -121,78 +128,55 @@ def answer_rows(
     given = {name: value for name, value in options.items() if value is not None}
     if unexpected := [name for name in given if name not in accepted]:
         raise InputError(f"The job {quote(job)} takes no {unexpected[0]}. Its options are {', '.join(accepted)}.")
-    need, answer = make(**given)
-    cases = list(cases)
-    # What is being predicted must not be given away.
-    questions = _distinct_questions(cases, schema.features.keys() - {given.get("result")})
+    answerer, cases, n_done = make(**given), list(cases), 0
+    with book.reading() as session:
+        groups = _distinct_questions(session, cases, given.get("result"))
     rows: list[Row] = [{} if case.get("id") is None else {"id": case["id"]} for case in cases]
-    n_done = 0
-    for alike in questions:
-        start = 0
-        while start < len(alike):
-            open_first = partial(_open_for, open_view, need, alike[start])
-            for answered in run_job(open_first, partial(_answer_block, answer, alike, start)):
-                first, *repeats = alike[start].places
+    for waiting in groups:
+        while waiting:
+            open_first = partial(open_view, answerer.need, waiting[0].problem, waiting[0].features)
+            for answer in run_job(open_first, partial(_answer_block, answerer, waiting)):
+                first, *repeats = waiting.popleft().places
                 for place in repeats:
-                    rows[place] |= deepcopy(answered)
-                rows[first] |= answered
-                start, n_done = start + 1, n_done + 1 + len(repeats)
+                    rows[place] |= deepcopy(answer)
+                rows[first] |= answer
+                n_done += 1 + len(repeats)
             if progress:
                 progress(n_done, len(cases))
     return rows
 
 
 class _Question(NamedTuple):
-    """A problem and its features, with the places of the rows that ask it."""
+    """A problem and its features, the parts that they come to, and the places of the rows that ask it."""
 
     problem: Any
     features: Mapping[str, Any]
+    parts: Mapping[str, Any]
     places: list[int]
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Name the first of those rows in an `InputError`."""
-        try:
-            yield
-        except InputError as error:
-            raise InputError(Message(f"Row {self.places[0] + 1}: ", error)) from None
 
-    def query(self, session: Session) -> Query:
-        with self.blamed():
-            return query_builder(self.problem, self.features)(session)
-
-
-def _distinct_questions(cases: Sequence[Mapping[str, Any]], compared: set[str]) -> list[list[_Question]]:
-    """The questions that the rows ask, in groups that give the same parts."""
-    groups = defaultdict[frozenset[str | None], dict[str, _Question]](dict)
+def _distinct_questions(
+    session: Session, cases: Sequence[Mapping[str, Any]], target: str | None
+) -> list[deque[_Question]]:
+    """The questions that the rows ask, in groups that give the same parts. A bad row is refused before any work."""
+    # What is being predicted must not be given away.
+    compared = session.settings.schema.features.keys() - {target}
+    groups = defaultdict[tuple[str, ...], dict[str, _Question]](dict)
     for place, case in enumerate(cases):
-        features = validation.mapping(case.get("features"), f"Row {place + 1}: features")
-        features = {name: value for name, value in features.items() if name in compared and _is_given(value)}
-        problem = case.get("problem") if _is_given(case.get("problem")) else None
-        group = groups[frozenset(features if problem is None else [None, *features])]
-        group.setdefault(repr((problem, features)), _Question(problem, features, [])).places.append(place)
-    return [list(group.values()) for group in groups.values()]
+        try:
+            problem, features = case.get("problem") or None, validation.mapping(case.get("features"), "features")
+            features = {name: value for name, value in features.items() if name in compared}
+            parts = query_builder(problem, features)(session).parts
+        except InputError as error:
+            raise InputError(Message(f"Row {place + 1}: ", error)) from None
+        groups[tuple(parts)].setdefault(repr(parts), _Question(problem, features, parts, [])).places.append(place)
+    return [deque(group.values()) for group in groups.values()]
 
 
-def _is_given(value: Any) -> bool:
-    return value is not None and not (isinstance(value, str) and not value.strip())
-
-
-@contextmanager
-def _open_for(open_view: OpenView, need: Need, question: _Question) -> Iterator[View]:
-    with ExitStack() as stack:
-        with question.blamed():
-            view = stack.enter_context(open_view(need, question.problem, question.features))
-        yield view
-
-
-def _answer_block(
-    answer: Callable[[QueryBlock], Iterable[Row]], questions: Sequence[_Question], start: int, view: View
-) -> list[Row]:
-    """The answers to as many of the questions from `start` on as make a block. `view` is that of the first."""
-    queries = (question.query(view.session) for question in questions[start + 1 : start + block_size(view)])
-    alike = takewhile(lambda query: query.parts.keys() == view.query.parts.keys(), queries)
-    rows = list(answer(QueryBlock([view, *(view.with_parts(query.parts) for query in alike)])))
+def _answer_block(answerer: _Answerer, waiting: Iterable[_Question], view: View) -> list[Row]:
+    """The answers to as many of the questions as make a block. `view` is that of the first."""
+    others = islice(waiting, 1, block_size(view, answerer.max_block))
+    rows = list(answerer.answer(QueryBlock([view, *(view.with_parts(question.parts) for question in others)])))
     for row in rows:
         row["notes"] += view.caveats
     return rows
