@@ -1,5 +1,6 @@
 """Fits follow the history, and live routing starts from nothing."""
 
+import queue
 import random
 import threading
 import time
@@ -181,6 +182,24 @@ def test_other_queries_go_on_while_one_waits_for_the_first_fit(lore, held, monke
         held.set()
         assert not any("still being fitted" in note for note in waiting.result().notes)
         assert waiting.result().stats["cost"].low is not None
+
+
+def test_a_tenants_fits_wait_for_its_own_and_for_no_other_tenants(tmp_path, monkeypatch):
+    monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 0.001)
+    release, search, started = threading.Event(), LeaveOneOut.search, queue.Queue()
+
+    def held_search(view, *given):
+        started.put(view.fitter.book.tenant)
+        return release.wait(60) and search(view, *given)
+
+    monkeypatch.setattr(LeaveOneOut, "search", held_search)
+    with caselore.open(tmp_path / "db", tenant="busy") as busy, caselore.open(tmp_path / "db", tenant="calm") as calm:
+        for book in (busy.casebook("a", WIDE), busy.casebook("b", WIDE), calm.casebook("a", WIDE)):
+            book.retain_many(jobs(110))
+            book.calibrate(*query(1000))
+        running = [started.get(timeout=30), started.get(timeout=30)]
+        release.set()
+    assert sorted(running) == ["busy", "calm"]
 
 
 def test_an_attempt_is_routed_by_defaults_rather_than_miss_its_timeout(lore, held, monkeypatch):

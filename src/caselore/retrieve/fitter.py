@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from caselore.retain import forks
 from caselore.retain.books import Book
@@ -44,8 +45,20 @@ class _Task(NamedTuple):
     future: "Future[Any]"
 
 
+class _Turn(forks.Locking):
+    """Lets one tenant's fits run one at a time, so that its many casebooks cannot crowd out the other tenants."""
+
+    def run(self, fit: Callable[[], T]) -> T:
+        with self._lock:
+            return fit()
+
+
+# By database and tenant, for as long as any of its casebooks is open.
+_turns = WeakValueDictionary[tuple[object, str], _Turn]()
+
+
 class Fitter(forks.Locking):
-    """Runs one casebook's fits, one at a time.
+    """Runs one casebook's fits, in order.
 
     Attributes:
         book: The casebook.
@@ -55,6 +68,7 @@ class Fitter(forks.Locking):
 
     def __init__(self, book: Book) -> None:
         self.book, self.in_background, self.is_overdue = book, book.store.place is not None, False
+        self._turn = _turns.setdefault((book.store.place, book.tenant), _Turn())
         self._queue: deque[_Task] = deque()
         self._thread: threading.Thread | None = None
         self._running: _Task | None = None
@@ -103,7 +117,7 @@ class Fitter(forks.Locking):
     def _work(self) -> None:
         while task := self._next_task():
             try:
-                result = task.fit()
+                result = self._turn.run(task.fit)
             except Exception as error:
                 task.future.set_exception(error)
                 continue
