@@ -25,7 +25,7 @@ from caselore import admin
 PENDING = 16
 # Under the size from which the console caches its reports, so that each page is worked out afresh.
 CASES = 4_000
-LOADED_SECONDS, IDLE_SECONDS, PAUSE_SECONDS = 3, 1, 0.01
+LOADED_SECONDS, IDLE_SECONDS, PAUSE_SECONDS = 2, 0.6, 0.01
 THROUGHPUT_ROUNDS, THROUGHPUT_CLIENTS = 3, 8
 JOBS = "/v1/casebooks/jobs"
 LONG_QUERY = {"problem": " ".join(f"w{word}" for word in range(300)), "track": False}

@@ -1,13 +1,13 @@
 """A real `caselore serve` for tests, and the part of the contract suite that runs through the client."""
 
 import inspect
+import multiprocessing
 import os
-import subprocess
 import sys
 import threading
 import uuid
 
-import caselore
+import caselore.cli
 from caselore import admin
 
 # The files whose tests also run against a server. With CASELORE_TEST_ALL_STORES set, the slower ones do too.
@@ -26,27 +26,47 @@ def runs_remotely(test):
     return is_chosen and "lore" in test.fixturenames and not is_local
 
 
+# Importing the server's libraries takes seconds, so each server is forked from one process that has done so.
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload(["pytest", "uvicorn", "caselore.cli.verbs.servers", "caselore.http.app"])
+
+
+def _run_command(words, environment, errors):
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.stderr = os.fdopen(errors.fileno(), "w", buffering=1, closefd=False)
+    sys.exit(caselore.cli.main(words))
+
+
 class CaseloreServer:
-    """`caselore serve` in another process. After `stop`, `start` brings it back on the same port."""
+    """`caselore serve` in another process. `stop` kills it, and `start` brings it back on the same port."""
 
     def __init__(self, location, *arguments):
         self.location, self._arguments, self._port = str(location), arguments, "0"
 
     def start(self):
-        command = [sys.executable, "-m", "caselore", "serve", "--db", self.location, "--port", self._port, "--quiet"]
-        self._process = subprocess.Popen([*command, *map(str, self._arguments)], stderr=subprocess.PIPE, text=True)
-        self.url = self._process.stderr.readline().split()[-1]
+        words = ["serve", "--db", self.location, "--port", self._port, "--quiet", *map(str, self._arguments)]
+        reading, writing = _processes.Pipe(duplex=False)
+        with reading, writing:
+            self._process = _processes.Process(
+                target=_run_command, args=(words, dict(os.environ), writing), daemon=True
+            )
+            self._process.start()
+            self._errors = os.fdopen(os.dup(reading.fileno()))
+        announcement = self._errors.readline()
+        assert announcement.startswith("Serving"), announcement + self._errors.read()
+        self.url = announcement.split()[-1]
         self._port = self.url.rpartition(":")[2]
         # Read, so that a full pipe never stops the server.
-        self._reader = threading.Thread(target=self._process.stderr.read, daemon=True)
+        self._reader = threading.Thread(target=self._errors.read, daemon=True)
         self._reader.start()
         return self
 
     def stop(self):
         self._process.kill()
+        self._process.join()
         self._reader.join()
-        self._process.stderr.close()
-        self._process.wait()
+        self._errors.close()
 
     def token(self, tenant=None, may_write=True):
         """A new token, by default of a new tenant."""

@@ -1,9 +1,11 @@
+import inspect
 import os
+from contextlib import closing, nullcontext
 
 import pytest
 from caselore_server import CaseloreServer, runs_remotely
 from hypothesis import HealthCheck, settings
-from postgres_server import Server, new_schema
+from postgres_server import Server, SpareSchema, new_schema
 
 import caselore
 
@@ -49,13 +51,23 @@ def server(tmp_path_factory):
         yield started
 
 
+@pytest.fixture(scope="session")
+def spare_schema(postgres):
+    with closing(SpareSchema(postgres)) as spare:
+        yield spare
+
+
 @pytest.fixture
-def postgres_location(postgres, tmp_path):
-    schema = new_schema()
-    yield postgres.url(
-        schema=schema, index_folder=tmp_path / "lore.db-index", snapshot_folder=tmp_path / "lore.db-snapshots"
-    )
-    postgres.sql(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+def postgres_location(postgres, spare_schema, tmp_path, request):
+    """A schema that does not exist yet, or for a test that reaches it only through `lore`, one that is empty."""
+    schema, asked_for = new_schema(), inspect.signature(request.function).parameters.keys()
+    only_through_lore = "lore" in request.fixturenames and not asked_for & {"location", "postgres", "postgres_location"}
+    with spare_schema.lent_as(schema) if only_through_lore else nullcontext():
+        yield postgres.url(
+            schema=schema, index_folder=tmp_path / "lore.db-index", snapshot_folder=tmp_path / "lore.db-snapshots"
+        )
+    if not (only_through_lore and spare_schema.is_ready):
+        postgres.sql(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
 
 
 @pytest.fixture

@@ -9,10 +9,14 @@ import signal
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
 import pytest
+
+import caselore
+from caselore.retain.books import TABLES
 
 _schemas = itertools.count()
 
@@ -122,6 +126,38 @@ class Pooler:
 
     def url(self, **options):
         return self._server.url(**options).replace(":5432/", ":6432/")
+
+
+class SpareSchema:
+    """Passes one test's emptied tables on to the next, since making and dropping them takes longer than most tests."""
+
+    _NAME = "spare"
+
+    def __init__(self, server):
+        self._connection = server._psycopg.connect(server.admin, autocommit=True, prepare_threshold=None)
+        self._url = server.url(schema=self._NAME)
+        self.is_ready = False
+
+    @contextmanager
+    def lent_as(self, schema):
+        """Meanwhile `schema` is a new caselore database. Afterwards it is taken back, unless its layout changed."""
+        if not self.is_ready:
+            caselore.open(self._url).close()
+        self._connection.execute(f"ALTER SCHEMA {self._NAME} RENAME TO {schema}")
+        self.is_ready, before = False, self._layout(schema)
+        yield
+        if self._layout(schema) == before:
+            deletes = "".join(f"DELETE FROM {schema}.{table}; " for table in (*TABLES, "books", "tokens"))
+            self._connection.execute(f"{deletes} ALTER SCHEMA {schema} RENAME TO {self._NAME}")
+            self.is_ready = True
+
+    def _layout(self, schema):
+        """This changes when a table or index is made, altered, dropped or analysed."""
+        sql = "SELECT oid, xmin::text, reltuples FROM pg_class WHERE relnamespace = to_regnamespace(%s) ORDER BY oid"
+        return self._connection.execute(sql, (schema,)).fetchall()
+
+    def close(self):
+        self._connection.close()
 
 
 def new_schema():

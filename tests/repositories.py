@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+# Otherwise each commit starts a second process, and waits for the disk.
+_QUICK = ("-c", "maintenance.auto=false", "-c", "core.fsync=none")
 
 
 def isolate(monkeypatch, folder):
@@ -33,7 +35,7 @@ class Repository:
             environment[f"GIT_{role}_NAME"] = name
             environment[f"GIT_{role}_EMAIL"] = email or f"{name.lower().replace(' ', '.')}@example.org"
             environment[f"GIT_{role}_DATE"] = f"{1_600_000_000 + self.day * 86_400} +0000"
-        done = subprocess.run(["git", *words], cwd=self.path, env=environment, capture_output=True)
+        done = subprocess.run(["git", *_QUICK, *words], cwd=self.path, env=environment, capture_output=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.decode(errors="replace")
 

@@ -10,7 +10,7 @@ import inspect
 import tempfile
 import textwrap
 import typing
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 
@@ -48,18 +48,19 @@ def _parameters(function):
             yield position + each.name + ("" if each.default is each.empty else "=")
 
 
+@cache
+def _assigned_to_self(kind):
+    nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind))))
+    assigned = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    return {node.attr for node in assigned if ast.unparse(node.value) == "self"}
+
+
 def _members(kind):
     """Its fields, methods and properties, and what its own code assigns to `self`."""
     names = set(getattr(kind, "_fields", ()))
     for base in filter(_is_ours, kind.__mro__):
         names |= {*vars(base), *vars(base).get("__annotations__", ())} & {*dir(kind), *kind.__annotations__}
-        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
-            if (
-                isinstance(node, ast.Attribute)
-                and isinstance(node.ctx, ast.Store)
-                and ast.unparse(node.value) == "self"
-            ):
-                names.add(node.attr)
+        names |= _assigned_to_self(base)
     if dataclasses.is_dataclass(kind):
         names |= {each.name for each in dataclasses.fields(kind)}
     # scikit-learn adds these to its estimators.

@@ -1,9 +1,6 @@
 """Two servers on one PostgreSQL, through a kill and a crash. CASELORE_TEST_WRITES sets the number of writes."""
 
 import os
-import re
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -11,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+from caselore_server import CaseloreServer
 from postgres_server import Server
 
 import caselore
@@ -21,28 +19,10 @@ httpx = pytest.importorskip("httpx", reason="needs httpx")
 
 WRITES = int(os.environ.get("CASELORE_TEST_WRITES", 600))
 SHARED = max(10, WRITES // 50)
+JOBS = "/v1/casebooks/jobs"
 AGENTS = ["acme", "bolt", "crux"]
 QUESTIONS = ["retrieve", "calibrate", "route"]
 WORDS = ["leak", "roof", "wire", "door", "drain", "paint", "tile"]
-
-
-class Replica:
-    def __init__(self, database, log):
-        self._command = [sys.executable, "-m", "caselore", "serve", "--db", database, "--port", "0", "--quiet"]
-        self._log = log
-
-    def __enter__(self):
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(self._command, stdout=log, stderr=log)
-        while not (found := re.search(r" at (http://127\.0\.0\.1:\d+)\S*\n", self._log.read_text())):
-            assert self._process.poll() is None, self._log.read_text()
-            time.sleep(0.05)
-        self.url = f"{found[1]}/v1/casebooks/jobs"
-        return self
-
-    def __exit__(self, *_):
-        self._process.kill()
-        self._process.wait()
 
 
 def case(number, name):
@@ -82,21 +62,21 @@ def answers(client, url, questions):
 
 
 def assert_alike(client, replicas, questions):
-    (expected, fractions), *others = (answers(client, each.url, questions) for each in replicas)
+    (expected, fractions), *others = (answers(client, each.url + JOBS, questions) for each in replicas)
     for found, theirs in others:
         assert found == expected
         # Each index sums its rows in the order that it met them, which moves the last digits.
         assert theirs == pytest.approx(fractions, rel=1e-9)
 
 
-def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike(tmp_path):
+def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike():
     with ExitStack() as stack:
         database = stack.enter_context(Server(durable=True))
         lore = stack.enter_context(caselore.open(database.url()))
         book = lore.casebook("jobs", Schema({"trade": Category(), "rooms": Number(scale=2)}))
         book.retain_many(case(number, "shared") for number in range(SHARED))
         book.retain(case(0, "first"), [{"key": "first", "success": True, "agent": "acme", "results": {"cost": 5}}])
-        replicas = [stack.enter_context(Replica(database.url(), tmp_path / f"{name}.log")) for name in "ab"]
+        replicas = [stack.enter_context(CaseloreServer(database.url())) for _ in range(2)]
         client = stack.enter_context(httpx.Client(timeout=60, trust_env=False))
         acknowledged, failures, revived = threading.Semaphore(0), [], threading.Event()
 
@@ -108,7 +88,7 @@ def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike(t
             # Every tenth is sent again after its answer, as by a client that never heard it.
             wanted = 2 if number % 10 == 0 else 1
             for attempt in range(600):
-                url = replicas[(number + attempt) % 2].url
+                url = replicas[(number + attempt) % 2].url + JOBS
                 try:
                     response = client.post(url + path, json=body)
                     # Queries meanwhile make each index follow the writes a few at a time.
@@ -133,8 +113,8 @@ def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike(t
         stack.callback(revived.set)
         sent = pool.map(send, range(WRITES))
         after(WRITES // 5)
-        replicas[0].__exit__()
-        replicas[0].__enter__()
+        replicas[0].stop()
+        replicas[0].start()
         revived.set()
         after(WRITES * 2 // 5)
         database.stop("immediate")
@@ -152,5 +132,5 @@ def test_every_acknowledged_write_is_there_once_and_both_replicas_answer_alike(t
         ((outcomes, feedback, history),) = database.sql(f"SELECT {counted}")
         assert (outcomes + feedback, history) == (1 + WRITES, 0)
 
-        with Replica(database.url(), tmp_path / "fresh.log") as fresh:
+        with CaseloreServer(database.url()) as fresh:
             assert_alike(client, [*replicas, fresh], QUESTIONS)
