@@ -138,7 +138,7 @@ def service():
             call = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
             tools = client.post("/mcp", json=call, headers={"Accept": "application/json"}).json()["result"]["tools"]
     for route in app.routes:
-        if not route.path.startswith("/console/"):
+        if not route.path.startswith("/console/") and "/internal/" not in route.path:
             yield from ((f"route {method} {route.path_format}", []) for method in route.methods - {"HEAD"})
     for path, methods in spec["paths"].items():
         for method, operation in methods.items():

@@ -111,6 +111,17 @@ def test_the_feature_to_estimate_is_left_out_of_the_rows(memory):
     assert (row["id"], row["size"]) == ("new", book.calibrate(None, {"kind": "a"}).stats["size"].estimate)
 
 
+def test_an_alias_counts_and_a_misspelt_name_is_not_ignored_in_silence(memory):
+    schema = caselore.Schema({"kind": caselore.Category(), "size": caselore.Number(scale=2)}, aliases={"Area": "size"})
+    book = fill(memory.casebook("jobs", schema))
+    (row,) = book.batch("calibrate", [{"features": {"Area": 8}}])
+    assert row["cost"] == book.calibrate(None, {"size": 8}).stats["cost"].estimate
+    (row,) = book.batch("calibrate", [{"features": {"kind": "a", "sizee": 8, "colour": "red"}}])
+    assert row["notes"] == ['"sizee" is not a feature, so it was ignored. Did you mean "size"?']
+    with pytest.raises(InputError, match='Did you mean "size"'):
+        book.batch("calibrate", [{"features": {"sizee": 8}}])
+
+
 def test_a_wrong_option_or_row_is_named(memory):
     book = fill(memory.casebook("jobs"))
     with pytest.raises(InputError, match='"route" takes no coverage'):

@@ -202,6 +202,31 @@ def test_a_tenants_fits_wait_for_its_own_and_for_no_other_tenants(tmp_path, monk
     assert sorted(running) == ["busy", "calm"]
 
 
+def test_a_batch_waits_for_its_fit_however_late(lore, held, monkeypatch):
+    monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 0.001)
+    book, (problem, features) = lore.casebook("work", WIDE), query(1000)
+    book.retain_many(jobs(150))
+    assert book.calibrate(problem, features).stats["cost"].low is None
+    threading.Timer(0.05, held.set).start()
+    assert book.batch("calibrate", [{"problem": problem, "features": features}])[0]["cost.low"] is not None
+
+
+@pytest.mark.parametrize("job", ["calibrate", "route"])
+def test_replacing_every_case_gives_the_answer_of_a_fresh_start(tmp_path, job):
+    def answer(name, old_cases):
+        with caselore.open(tmp_path / name) as lore:
+            book = lore.casebook("work", WIDE)
+            book.retain_many(old_cases)
+            if old_cases:
+                getattr(book, job)(*query(1000))
+                book.retain_many(case | {"status": "retired"} for case in old_cases)
+            book.retain_many(jobs(120, 200))
+            found = getattr(book, job)(*query(1000))
+            return found.stats["cost"].high if job == "calibrate" else found.options[0].success
+
+    assert answer("replaced", list(jobs(120))) == pytest.approx(answer("fresh", []))
+
+
 def test_an_attempt_is_routed_by_defaults_rather_than_miss_its_timeout(lore, held, monkeypatch):
     monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 60)
     monkeypatch.setattr(advice, "_FIT_SHARE_OF_TIMEOUT", 0.001)

@@ -3,7 +3,7 @@
 from caselore.garden.editor import EditConflictError, Written
 from caselore.garden.entries import GardenEntry, GardenMatch
 from caselore.garden.garden import Garden
-from caselore.garden.index import GardenHit, GardenIndex, GardenNote
+from caselore.garden.index import GardenHit, GardenLookup, GardenNote
 from caselore.garden.ratings import Failure
 from caselore.garden.sync import FileProblem, Synced
 
@@ -14,7 +14,7 @@ __all__ = [
     "Garden",
     "GardenEntry",
     "GardenHit",
-    "GardenIndex",
+    "GardenLookup",
     "GardenMatch",
     "GardenNote",
     "Synced",

@@ -12,7 +12,7 @@ from caselore.cases.errors import quote
 from caselore.garden import entries, folders, identity, index, ratings
 from caselore.garden.editor import Editor, Written
 from caselore.garden.entries import GardenEntry
-from caselore.garden.index import GardenIndex, GardenNote
+from caselore.garden.index import GardenLookup, GardenNote
 from caselore.garden.locks import lock_folder
 from caselore.garden.manifest import Manifest, open_casebook
 from caselore.garden.search import find_named, search_entries
@@ -126,7 +126,7 @@ class Garden:
         where: Mapping[str, Any] | None = None,
         stack: Mapping[str, Any] | str | None = None,
         track: bool = True,
-    ) -> GardenIndex:
+    ) -> GardenLookup:
         """Give a short index of the notes that bear on a question, or none if it is off the garden's topics.
 
         It ranks as `search` does. Five hits come to about 1,000 tokens, and `read` gives a whole note.

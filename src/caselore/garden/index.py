@@ -64,7 +64,7 @@ class GardenHit(Value):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class GardenIndex(Value):
+class GardenLookup(Value):
     """The notes that bear on a question.
 
     Attributes:
@@ -97,12 +97,12 @@ class GardenNote(GardenEntry):
 
 def look_up(
     book: Casebook, text: str, *, limit: int, where: Mapping[str, Any] | None, stack: Any, track: bool
-) -> GardenIndex:
+) -> GardenLookup:
     """Make an index. `Garden.lookup` explains the arguments."""
     found, _ = search_on_topic(book, text, limit=limit, where=where, stack=stack, track=track)
     versions = freshness.parse_stack(stack)
     hits = tuple(to_hit(book, cast(GardenMatch, match), versions) for match in found.matches)
-    return GardenIndex(id=found.id, hits=hits, notes=found.notes)
+    return GardenLookup(id=found.id, hits=hits, notes=found.notes)
 
 
 def search_on_topic(

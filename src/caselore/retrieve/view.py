@@ -325,7 +325,8 @@ def query_builder(
             return replace(query, asked={**query.asked, "features": unscored}) if unscored else query
         if isinstance(like, AttemptId) and not settings.declared:
             # A new feature is learned when the attempt's case is retained.
-            values = {name: value for name, value in values.items() if name in settings.schema.features}
+            known = {*settings.schema.features, *settings.schema.aliases}
+            values = {name: value for name, value in values.items() if name in known}
         return build_query(settings.schema, session.label, text, values, where, as_of, origin)
 
     return ask

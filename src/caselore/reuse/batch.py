@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from caselore.cases import validation
 from caselore.cases.errors import InputError, Message, did_you_mean, quote
+from caselore.cases.schema import Schema
 from caselore.retain.books import Book, Session
 from caselore.retrieve.block import QueryBlock, block_size
 from caselore.retrieve.index import Need
@@ -20,6 +21,7 @@ from caselore.retrieve.view import View, query_builder
 from caselore.reuse.calibrate.calibration import DEFAULT_COVERAGE, Calibrator, calibration_need
 from caselore.reuse.calibrate.job import CalibrateJob
 from caselore.reuse.fit_cache import run_job
+from caselore.reuse.notes import MAX_LISTED, spelling_hint
 from caselore.reuse.route.decision import Request
 from caselore.reuse.route.router import Router
 from caselore.reuse.suggest.evidence import Evidence, suggestion_need
@@ -131,11 +133,13 @@ def answer_rows(
     answerer, cases, n_done = make(**given), list(cases), 0
     with book.reading() as session:
         groups = _distinct_questions(session, cases, given.get("result"))
+        spelling_notes = _check_names(session.settings.schema, cases)
     rows: list[Row] = [{} if case.get("id") is None else {"id": case["id"]} for case in cases]
     for waiting in groups:
         while waiting:
             open_first = partial(open_view, answerer.need, waiting[0].problem, waiting[0].features)
-            for answer in run_job(open_first, partial(_answer_block, answerer, waiting)):
+            for answer in run_job(open_first, partial(_answer_block, answerer, waiting), is_urgent=False):
+                answer["notes"] += spelling_notes
                 first, *repeats = waiting.popleft().places
                 for place in repeats:
                     rows[place] |= deepcopy(answer)
@@ -160,7 +164,9 @@ def _distinct_questions(
 ) -> list[deque[_Question]]:
     """The questions that the rows ask, in groups that give the same parts. A bad row is refused before any work."""
     # What is being predicted must not be given away.
-    compared = session.settings.schema.features.keys() - {target}
+    schema = session.settings.schema
+    known = {name: name for name in schema.features} | dict(schema.aliases)
+    compared = {name for name, meant in known.items() if meant in schema.features and meant != target}
     groups = defaultdict[tuple[str, ...], dict[str, _Question]](dict)
     for place, case in enumerate(cases):
         try:
@@ -171,6 +177,21 @@ def _distinct_questions(
             raise InputError(Message(f"Row {place + 1}: ", error)) from None
         groups[tuple(parts)].setdefault(repr(parts), _Question(problem, features, parts, [])).places.append(place)
     return [deque(group.values()) for group in groups.values()]
+
+
+def _check_names(schema: Schema, cases: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A note for each name that is ignored, but looks like a slip for a feature that no row has.
+
+    Raises:
+        InputError: The rows have features, but no problem and no feature that the casebook knows.
+    """
+    names = dict.fromkeys(name for case in cases for name in case.get("features") or ())
+    unknown = [name for name in names if name not in schema.features and name not in schema.aliases]
+    if unknown and len(unknown) == len(names) and schema.features and not any(case.get("problem") for case in cases):
+        raise InputError(f"There is no feature {quote(unknown[0])}. {did_you_mean(str(unknown[0]), schema.features)}")
+    absent = [name for name in schema.features if name not in names]
+    hints = ((name, spelling_hint(str(name), absent)) for name in unknown if absent)
+    return [f"{quote(name)} is not a feature, so it was ignored.{hint}" for name, hint in hints if hint][:MAX_LISTED]
 
 
 def _answer_block(answerer: _Answerer, waiting: Iterable[_Question], view: View) -> list[Row]:

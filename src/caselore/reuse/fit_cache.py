@@ -61,14 +61,19 @@ _log = logging.getLogger("caselore")
 _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
-def run_job(open_view: Callable[[], AbstractContextManager[View]], job: Callable[[View], T]) -> T:
-    """Run a job on a view, and again if a fit that it lacked is ready in time. So it must have no side effects."""
+def run_job(
+    open_view: Callable[[], AbstractContextManager[View]], job: Callable[[View], T], *, is_urgent: bool = True
+) -> T:
+    """Run a job on a view, and again if a fit that it lacked is ready in time. So it must have no side effects.
+
+    Work that is not urgent, such as a batch, waits for as long as its fits take.
+    """
     started: float | None = None
     while True:
         with open_view() as view:
             answer = job(view)
         started = started or time.monotonic()
-        if not view.pending_fits or not _await_fits(view, started):
+        if not view.pending_fits or not _await_fits(view, started if is_urgent else None):
             return answer
 
 
@@ -82,16 +87,16 @@ def waiting_at_most(seconds: float) -> Iterator[None]:
         _deadline.reset(token)
 
 
-def _await_fits(view: View, started: float) -> bool:
-    """Wait for the view's pending fits, and say whether any has arrived."""
+def _await_fits(view: View, started: float | None) -> bool:
+    """Wait for the view's pending fits, and say whether any has arrived. With no start, there is no time limit."""
     assert view.fitter is not None
     pending = {fit.future: fit for fit in view.pending_fits}
     for future in reversed(pending):
         view.fitter.hurry(future)
     has_arrived = False
     for future, patience, has_fallback in pending.values():
-        seconds_left = min(started + patience, _deadline.get()) - time.monotonic()
-        if seconds_left <= 0 or view.fitter.is_overdue:
+        seconds_left = None if started is None else min(started + patience, _deadline.get()) - time.monotonic()
+        if seconds_left is not None and (seconds_left <= 0 or view.fitter.is_overdue):
             continue
         if not wait([future], seconds_left).done:
             view.fitter.give_up_waiting()

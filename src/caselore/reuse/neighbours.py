@@ -32,10 +32,10 @@ class Tuned(Value):
     shrinkage: float = 1.0
     weights: Mapping[str, float] | None = None
 
-    @property
-    def cache_key(self) -> Hashable:
-        """These settings in a hashable form."""
-        return self.k, self.shrinkage, tuple((self.weights or {}).items())
+
+def cache_key(tuned: Tuned) -> Hashable:
+    """These settings in a hashable form."""
+    return tuned.k, tuned.shrinkage, tuple((tuned.weights or {}).items())
 
 
 def tuned_settings(view: View, tuning_key: str, defaults: Tuned) -> Tuned:

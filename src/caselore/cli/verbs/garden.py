@@ -19,7 +19,7 @@ from caselore.cli.sources import Database
 from caselore.cli.syntax import Where, WordReader
 from caselore.cli.terminal import Output, echo, progress_bar, warn
 from caselore.cli.verbs.curation import format_usefulness, show_signals
-from caselore.garden import Garden, GardenIndex, GardenMatch, GardenNote, Synced, Written, folders, frontmatter
+from caselore.garden import Garden, GardenLookup, GardenMatch, GardenNote, Synced, Written, folders, frontmatter
 from caselore.garden.hortora import Profiles
 
 Folder = Annotated[str, Argument(help="The folder of notes.")]
@@ -127,7 +127,7 @@ def lookup(folder: Folder, words: Words, scope: Scope, database: Database, outpu
         output.show(found, lambda: _show_index(found))
 
 
-def _show_index(index: GardenIndex) -> None:
+def _show_index(index: GardenLookup) -> None:
     for rank, hit in enumerate(index.hits, 1):
         echo(f"{rank}. {one_line(hit.id)}: {one_line(hit.title)}")
         for warning in hit.warnings:

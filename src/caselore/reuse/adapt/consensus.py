@@ -15,7 +15,7 @@ from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache
 from caselore.reuse.adapt.library import Actions, PlanLibrary
 from caselore.reuse.kernel import KernelEnsemble, ensemble_weights, kernel_weights
-from caselore.reuse.neighbours import Tuned
+from caselore.reuse.neighbours import Tuned, cache_key
 
 # From a kernel that hears most neighbours to one that hears only the nearest.
 _POWERS = (2, 4, 8, 16, 32, 64)
@@ -87,7 +87,7 @@ def neighbour_votes(view: View, library: PlanLibrary, neighbours: Found, tuned: 
     def voters(view: View) -> Array:
         return PlanLibrary.for_view(view).voting_rows(view)
 
-    kernel = fit_cache.fitted(view, ("plan kernel", tuned.cache_key), KernelEnsemble, voters, train) or _UNFITTED
+    kernel = fit_cache.fitted(view, ("plan kernel", cache_key(tuned)), KernelEnsemble, voters, train) or _UNFITTED
     shares, prior = kernel.neighbour_shares(neighbours.similarities), casebook_votes(view, library)
     codes = np.concatenate([library.codes.data[neighbours.rows], prior.codes])
     return Votes.tally(codes, np.concatenate([shares, max(1 - shares.sum(), 0) * prior.shares]))

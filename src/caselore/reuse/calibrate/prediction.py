@@ -21,7 +21,8 @@ from caselore.retrieve.leave_one_out import MAX_PROBES, LeaveOneOut
 from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache, notes
 from caselore.reuse.calibrate.estimator import Estimator, EstimatorFit
-from caselore.reuse.neighbours import Quantity, Tuned, restrict, tuned_settings
+from caselore.reuse.kernel import MIN_CASES_TO_FIT
+from caselore.reuse.neighbours import Quantity, Tuned, cache_key, restrict, tuned_settings
 from caselore.reuse.ridge import Scale, Trends, training_rows
 
 # The trend carries the broad picture, so the neighbours can be few.
@@ -219,16 +220,18 @@ class Target:
             sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights, n_probes)
             return EstimatorFit.train(view, sample, target_amounts(view, target, agent), tuned.shrinkage)
 
-        key = ("estimator", target, agent, tuned.cache_key, is_log)
+        key = ("estimator", target, agent, cache_key(tuned), is_log)
         shared = [name for name in fit_cache.shared_parts(view, parts, all_features=not is_result) if name != target]
         fit = fit_cache.fitted(view, key, EstimatorFit, cases, train, parts, shared, prepare_for_like=is_result)
         if fit is None:
             return None
         # Each holds its fit, so that no other fit can take that id.
-        estimators: dict[int, Estimator] = view.cached("estimators", dict)
+        estimators: dict[int, tuple[EstimatorFit, Estimator | None]] = view.cached("estimators", dict)
         if id(fit) not in estimators:
-            estimators[id(fit)] = Estimator(fit, _usable_probes(view, fit.slots, self.eligible))
-        return estimators[id(fit)]
+            usable = _usable_probes(view, fit.slots, self.eligible)
+            # An outdated fit's cases may all have been hidden since.
+            estimators[id(fit)] = fit, Estimator(fit, usable) if np.count_nonzero(usable) >= MIN_CASES_TO_FIT else None
+        return estimators[id(fit)][1]
 
 
 def _usable_probes(view: View, slots: Array, eligible: Array) -> Array:

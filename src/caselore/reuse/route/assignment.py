@@ -11,7 +11,7 @@ from caselore.retrieve.leave_one_out import LeaveOneOut
 from caselore.retrieve.view import Found, View
 from caselore.reuse import fit_cache
 from caselore.reuse.kernel import KernelEnsemble, ensemble_weights, kernel_weights
-from caselore.reuse.neighbours import NO_AGENT, Related, Tuned, entries_of
+from caselore.reuse.neighbours import NO_AGENT, Related, Tuned, cache_key, entries_of
 
 # From a kernel that hears most neighbours to one that hears only the nearest.
 _POWERS = (1, 2, 4, 8, 16, 32)
@@ -77,7 +77,7 @@ def work_shares(block: QueryBlock, tuned: Tuned, n_agents: int) -> list[Shares]:
     # Where the same agents took every neighbour, no kernel can tell them apart.
     is_predictable = differs = counts.sum(axis=1) != related.mask.sum(axis=1) * n_takers[:, 0]
     if differs.any():
-        key = ("assignment", tuned.cache_key)
+        key = ("assignment", cache_key(tuned))
         fit = fit_cache.fitted(view, key, _AssignmentFit, _assigned_rows, train) or _UNFITTED
         votes = fit.kernel.neighbour_shares(similarities)
         prior_shares = np.maximum(1 - votes.sum(axis=1, keepdims=True), 0)

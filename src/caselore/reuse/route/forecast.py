@@ -17,6 +17,7 @@ from caselore.reuse.neighbours import (
     Quantity,
     Related,
     Tuned,
+    cache_key,
     group_means,
     restrict,
     tuned_settings,
@@ -143,7 +144,7 @@ class Forecaster:
             sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights)
             return RouterFit.train(view, sample, tuned.shrinkage, quantities)
 
-        return fit_cache.fitted(self._view, ("router", tuned.cache_key, quantities), RouterFit, tried_rows, train)
+        return fit_cache.fitted(self._view, ("router", cache_key(tuned), quantities), RouterFit, tried_rows, train)
 
     def _records(self, quantity: Quantity, fit: QuantityFit, trend: Trend | None) -> AgentRecords | None:
         view = self._view

@@ -38,7 +38,7 @@ def route(view: View, request: Request) -> tuple[Routing, Array]:
     return router.routing(router.choose(0))
 
 
-class Choice(NamedTuple):
+class AgentChoice(NamedTuple):
     """The choice for one query of a block. Agents go by their place in `Router.names`.
 
     Attributes:
@@ -80,7 +80,7 @@ class Router:
     def _shares(self) -> list[Shares]:
         return work_shares(self._block, self._forecaster.tuned, self._forecaster.n_agents)
 
-    def choose(self, place: int) -> Choice:
+    def choose(self, place: int) -> AgentChoice:
         view, forecasts, request, codes = self._block.views[place], self._forecasts[place], self._request, self._codes
         after_failure = partial(self._forecaster.after_failure, place)
         policy = Policy(
@@ -104,11 +104,11 @@ class Router:
             *caveats.success_notes(view, forecasts.get(SUCCESS), ranked),
             *self._spelling_notes,
         ]
-        return Choice(
+        return AgentChoice(
             place, policy, order, chances, self._intervals(forecasts, policy.prospects), precedents, sentences
         )
 
-    def routing(self, choice: Choice) -> tuple[Routing, Array]:
+    def routing(self, choice: AgentChoice) -> tuple[Routing, Array]:
         """The choice with every candidate's figures, and the rows of its precedents."""
         view, request, first = self._block.views[choice.place], self._request, choice.order[0]
         routing = Routing(
@@ -129,7 +129,7 @@ class Router:
         )
         return routing, choice.precedents.rows
 
-    def option(self, choice: Choice, agent: int) -> Option:
+    def option(self, choice: AgentChoice, agent: int) -> Option:
         """One candidate's figures."""
         (success, _, results, spent), (low, high) = choice.policy.prospects, choice.intervals
         return Option(
