@@ -31,7 +31,13 @@ from caselore.retrieve.view import View, query_builder
 from caselore.reuse import brief, explain, notes
 from caselore.reuse.adapt.plan import PLAN_NEED, Plan, adapt
 from caselore.reuse.batch import answer_rows, as_cases
-from caselore.reuse.calibrate.calibration import Calibration, calibrate, calibration_need
+from caselore.reuse.calibrate.calibration import (
+    DEFAULT_COVERAGE,
+    Calibration,
+    calibrate,
+    calibration_need,
+    check_coverage,
+)
 from caselore.reuse.examples import examples, examples_need
 from caselore.reuse.explain import ROUTING, Answer, Explanation, cited_to_decision
 from caselore.reuse.fit_cache import run_job
@@ -336,7 +342,7 @@ class Casebook:
         like: str | None = None,
         k: int | None = None,
         agent: str | None = None,
-        coverage: float = 0.8,
+        coverage: float = DEFAULT_COVERAGE,
     ) -> Calibration:
         """Estimate what the work will cost: each result and numeric feature, with an interval.
 
@@ -348,7 +354,7 @@ class Casebook:
         """
         k = None if k is None else validation.integer(k, "k", 1, limits.K)
         agent = None if agent is None else validation.name(agent, "agent")
-        coverage = validation.number(coverage, "coverage", 0.01, 0.999)
+        coverage = check_coverage(coverage)
         open_view = partial(self._view, calibration_need(k, agent), problem, features, where, as_of, like)
         options = explain.changed_options(self.calibrate, k=k, agent=agent, coverage=coverage)
         return self._answer(open_view, lambda view: calibrate(view, k, agent, coverage), track, options)

@@ -227,6 +227,45 @@ def test_replacing_every_case_gives_the_answer_of_a_fresh_start(tmp_path, job):
     assert answer("replaced", list(jobs(120))) == pytest.approx(answer("fresh", []))
 
 
+@pytest.mark.parametrize("n_slips", [1, 12, 25])
+def test_retiring_slips_gives_the_routing_of_a_casebook_that_never_had_them(memory, n_slips):
+    def cost(name, slips):
+        book = memory.casebook(name, WIDE)
+        book.retain_many([*jobs(275), *slips])
+        book.route(*query(1000))
+        for case in slips:
+            book.retire(case["id"])
+        return book.route(query(1000)[0], query(1000)[1] | {"a": 1.5}).options[0].results["cost"]
+
+    slips = [case | {"outcomes": [case["outcomes"][0] | {"results": {"cost": 1e5}}]} for case in jobs(n_slips, 275)]
+    assert cost("repaired", slips) == pytest.approx(cost("clean", []), rel=0.05)
+
+
+def test_an_erase_during_a_fit_costs_the_waiting_query_nothing(lore, held, monkeypatch):
+    monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 60)
+    book = lore.casebook("work", Schema({"curve": caselore.Series()}))
+    book.retain_many(case | {"features": {"curve": [case["features"]["a"], 1, 2]}} for case in jobs(110))
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(book.calibrate, None, {"curve": [3, 1, 2]})
+        while not any(thread.name == "caselore fit" for thread in threading.enumerate()):
+            time.sleep(0.001)
+        book.erase("3")
+        held.set()
+        assert waiting.result().stats["cost"].low is not None
+
+
+def test_a_fit_that_an_erase_has_outdated_is_not_made(lore, held, fits, monkeypatch):
+    monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 0.001)
+    book = lore.casebook("work", WIDE)
+    book.retain_many(jobs(150))
+    for case_id in "0123":
+        book.erase(case_id)
+        book.calibrate(*query(1000))
+    held.set()
+    book.batch("calibrate", [dict(zip(("problem", "features"), query(1000), strict=True))])
+    assert fits == [149, 146]
+
+
 def test_an_attempt_is_routed_by_defaults_rather_than_miss_its_timeout(lore, held, monkeypatch):
     monkeypatch.setattr(fit_cache, "_WAIT_SECONDS", 60)
     monkeypatch.setattr(advice, "_FIT_SHARE_OF_TIMEOUT", 0.001)

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +25,10 @@ _MIN_SHARED_BYTES = 1 << 16
 _log = logging.getLogger("caselore")
 
 
+class OutdatedFitError(Exception):
+    """A fit was given up, because a case was erased or the schema changed. A query that wants it should start anew."""
+
+
 class PendingFit(NamedTuple):
     """A fit that a query would have used, had it been ready.
 
@@ -40,6 +44,7 @@ class PendingFit(NamedTuple):
 
 
 class _Task(NamedTuple):
+    name: Hashable
     fit: Callable[[], Any]
     save: Callable[[Any], object] | None
     future: "Future[Any]"
@@ -81,9 +86,9 @@ class Fitter(forks.Locking):
                 task.future.cancel()
             self._queue, self._thread, self._running, self.is_overdue = deque(), None, None, False
 
-    def start(self, fit: Callable[[], T], save: Callable[[T], object] | None = None) -> "Future[T]":
-        """Queue `fit`, and then `save` its result. The future is cancelled in a forked child."""
-        task = _Task(fit, save, Future())
+    def start(self, name: Hashable, fit: Callable[[], T], save: Callable[[T], object] | None = None) -> "Future[T]":
+        """Queue `fit` in place of any other of that name, and then `save` it. A forked child finds it cancelled."""
+        task = _Task(name, fit, save, Future())
         if not (self.in_background and self._enqueue(task)):
             task.future.set_result(fit())
         return task.future
@@ -111,6 +116,9 @@ class Fitter(forks.Locking):
                     # No thread can start while the interpreter shuts down.
                     return False
                 self._thread = thread
+            for outdated in [queued for queued in self._queue if queued.name == task.name]:
+                self._queue.remove(outdated)
+                outdated.future.set_exception(OutdatedFitError())
             self._queue.append(task)
         return True
 

@@ -24,7 +24,7 @@ from caselore.retrieve.arrays import Array, GrowableArray
 from caselore.retrieve.columnar import ColumnarIndex
 from caselore.retrieve.columns import Scores, numbers
 from caselore.retrieve.columns.base import dense_scores
-from caselore.retrieve.fitter import Fitter, PendingFit, snapshot
+from caselore.retrieve.fitter import Fitter, OutdatedFitError, PendingFit, snapshot
 from caselore.retrieve.log_columns import LogColumns, LogPosition
 from caselore.retrieve.side_texts import ALL_TEXT, ALL_TEXT_SHARE
 
@@ -294,6 +294,8 @@ class _FrozenView(View):
     def bodies(self, rows: Array) -> list[dict[str, Any]]:
         assert self.fitter is not None
         with self.fitter.book.reading() as session:
+            if session.erased != self.index.erased:
+                raise OutdatedFitError
             return lookup.bodies(session, *self.stored(rows))
 
 

@@ -18,7 +18,7 @@ from caselore.retain.books import Book, Session
 from caselore.retrieve.block import QueryBlock, block_size
 from caselore.retrieve.index import Need
 from caselore.retrieve.view import View, query_builder
-from caselore.reuse.calibrate.calibration import DEFAULT_COVERAGE, Calibrator, calibration_need
+from caselore.reuse.calibrate.calibration import DEFAULT_COVERAGE, Calibrator, calibration_need, check_coverage
 from caselore.reuse.calibrate.job import CalibrateJob
 from caselore.reuse.fit_cache import run_job
 from caselore.reuse.notes import MAX_LISTED, spelling_hint
@@ -47,7 +47,7 @@ class _Answerer(NamedTuple):
 
 def _calibrate(result: str | None = None, agent: str | None = None, coverage: float = DEFAULT_COVERAGE) -> _Answerer:
     agent = None if agent is None else validation.name(agent, "agent")
-    coverage = validation.number(coverage, "coverage", 0.01, 0.999)
+    coverage = check_coverage(coverage)
 
     def answer(block: QueryBlock) -> Iterator[Row]:
         settings = block.view.settings
@@ -127,12 +127,12 @@ def answer_rows(
     if validation.text(job, "job") not in _ANSWERERS:
         raise InputError(f"There is no batch job {quote(job)}. {did_you_mean(job, BATCH_JOBS)}")
     make, accepted = _ANSWERERS[job]
-    given = {name: value for name, value in options.items() if value is not None}
-    if unexpected := [name for name in given if name not in accepted]:
+    options = {name: value for name, value in options.items() if value is not None}
+    if unexpected := [name for name in options if name not in accepted]:
         raise InputError(f"The job {quote(job)} takes no {unexpected[0]}. Its options are {', '.join(accepted)}.")
-    answerer, cases, n_done = make(**given), list(cases), 0
+    answerer, cases, n_done = make(**options), list(cases), 0
     with book.reading() as session:
-        groups = _distinct_questions(session, cases, given.get("result"))
+        groups = _distinct_questions(session, cases, options.get("result"))
         spelling_notes = _check_names(session.settings.schema, cases)
     rows: list[Row] = [{} if case.get("id") is None else {"id": case["id"]} for case in cases]
     for waiting in groups:

@@ -31,7 +31,7 @@ from caselore.retain import fits
 from caselore.retain.feed import Checkpoint
 from caselore.retrieve.arrays import Array, LruCache
 from caselore.retrieve.columns.texts import TextColumn
-from caselore.retrieve.fitter import Fitter, PendingFit
+from caselore.retrieve.fitter import Fitter, OutdatedFitError, PendingFit
 from caselore.retrieve.leave_one_out import in_stored_order
 from caselore.retrieve.view import View
 from caselore.reuse.kernel import MIN_CASES_TO_FIT
@@ -48,6 +48,8 @@ _MAX_EXACT_CASES, _MAX_EXACT_OUTCOMES = 100, 2000
 _STEP = 0.1
 # Steps alone never leave the fit in use this far behind, so there has been a bulk change, and the new fit is awaited.
 _STALE = 0.3
+# Cases are often hidden because they were wrong, so each counts as this many new ones.
+_HIDDEN_WEIGHT = 5
 # A query with no good fit waits this many seconds for one, so that a busy machine seldom changes its answer,
 _WAIT_SECONDS = 3.0
 # and one whose fit is merely due to be replaced waits this many.
@@ -100,7 +102,7 @@ def _await_fits(view: View, started: float | None) -> bool:
             continue
         if not wait([future], seconds_left).done:
             view.fitter.give_up_waiting()
-        elif (error := future.exception()) is None:
+        elif (error := future.exception()) is None or isinstance(error, OutdatedFitError):
             has_arrived = True
         elif not has_fallback:
             raise error
@@ -207,21 +209,28 @@ def round_down(count: int, step: float) -> int:
 
 
 class _HistorySize(NamedTuple):
-    """The cases that a fit can learn from, and how often a case or outcome has been added, replaced or hidden."""
+    """How far a history has come.
+
+    Attributes:
+        cases: How many cases a fit can learn from.
+        changes: How often a case or outcome has been added, replaced or hidden.
+        hidden: How many cases are retired or superseded.
+    """
 
     cases: int
     changes: int
+    hidden: int
 
     @classmethod
     def of(cls, view: View, eligible: Array) -> "_HistorySize":
         current = (view.index.population.live.data, view.index.outcomes.in_force(None))
-        return cls(
-            int(np.count_nonzero(eligible)), sum(2 * len(mask) - int(np.count_nonzero(mask)) for mask in current)
-        )
+        changes = sum(2 * len(mask) - int(np.count_nonzero(mask)) for mask in current)
+        return cls(int(np.count_nonzero(eligible)), changes, int(np.count_nonzero(view.index.current.data < 0)))
 
     def drift(self, now: "_HistorySize") -> float:
         """By what share the history has changed since it had this size."""
-        return max(abs(new - old) / max(old, 1) for old, new in zip(self, now, strict=True))
+        in_cases = max(abs(now.cases - self.cases), _HIDDEN_WEIGHT * abs(now.hidden - self.hidden))
+        return max(in_cases / max(self.cases, 1), abs(now.changes - self.changes) / max(self.changes, 1))
 
 
 class _Versions(Generic[T]):
@@ -254,7 +263,7 @@ class _Versions(Generic[T]):
             body = msgspec.msgpack.encode([*previous, (size, fit)], enc_hook=_encode_array)
             fits.save(fitter.book, self._name, body, checkpoint)
 
-        self._versions = [*self._versions[-1:], (size, fitter.start(lambda: train(frozen, pool), save))]
+        self._versions = [*self._versions[-1:], (size, fitter.start(self._name, lambda: train(frozen, pool), save))]
 
     def choose(self, view: View, size: _HistorySize) -> T | None:
         """The version to answer with. If that one is not ready, it is noted as pending, and the older stands in."""
@@ -294,7 +303,7 @@ def _has_succeeded(future: "Future[Any]") -> bool:
 def _has_failed(future: "Future[Any]") -> bool:
     if future.cancelled():
         return True
-    if error := future.done() and future.exception():
+    if (error := future.done() and future.exception()) and not isinstance(error, OutdatedFitError):
         _log.warning("A fit failed, and will be tried again: %r", error)
     return bool(error)
 
@@ -328,10 +337,11 @@ def _decode_array(kind: type, stored: Any) -> Array:
 def _cuts_history(view: View) -> bool:
     """Whether `as_of` hides any case or outcome, which a fit made on the present would then have seen."""
     as_of = view.query.as_of
-    return as_of is not None and any(as_of < log.since.data.max(initial=as_of) for log in _logs(view))
+    return as_of is not None and any(as_of < table.since.data.max(initial=as_of) for table in _dated_tables(view))
 
 
-def _logs(view: View) -> tuple[Any, Any]:
+def _dated_tables(view: View) -> tuple[Any, Any]:
+    """The cases and the outcomes, whose rows each have a `since` and an `until`."""
     return view.index, view.index.outcomes
 
 
@@ -339,21 +349,25 @@ def _past_fit(
     whole: View, fitter: Fitter, key: Hashable, eligible: Callable[[View], Array], train: Train[T], parts: Sequence[str]
 ) -> T | None:
     """A fit that knows nothing after `as_of`. It is made a little earlier, for a walk through time to share."""
-    times = np.concatenate([log.since.data for log in _logs(whole)])
+    times = np.concatenate([table.since.data for table in _dated_tables(whole)])
     times = times[times <= whole.query.as_of]
     if not len(times):
         return None
     rank = round_down(len(times), _STEP) - 1
     moment = int(np.partition(times, rank)[rank])
     # What is known of that moment can still change, by a correction or by the import of older cases.
-    known = [int(np.count_nonzero(column.data <= moment)) for log in _logs(whole) for column in (log.since, log.until)]
+    known = [
+        int(np.count_nonzero(column.data <= moment))
+        for table in _dated_tables(whole)
+        for column in (table.since, table.until)
+    ]
     entry = ("past fit", key, parts, moment, *known)
     if entry in whole.index.fits and _has_failed(whole.index.fits[entry]):
         del whole.index.fits[entry]
 
     def start() -> Future[T | None]:
         earlier = _for_fitter(whole.unfiltered(moment), fitter)
-        return fitter.start(lambda: _train_if_enough(earlier, eligible, train, parts))
+        return fitter.start(entry, lambda: _train_if_enough(earlier, eligible, train, parts))
 
     if _has_succeeded(future := whole.index.fits.get_or_make(entry, start)):
         return future.result()

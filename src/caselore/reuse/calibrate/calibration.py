@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from caselore.cases import validation
 from caselore.cases.errors import did_you_mean, quote
 from caselore.cases.format import format_number
 from caselore.cases.records import Value
@@ -92,6 +93,10 @@ class Calibration(Value):
     mean_similarity: float
     precedents: tuple[Match, ...]
     notes: tuple[str, ...]
+
+
+def check_coverage(coverage: object) -> float:
+    return validation.number(coverage, "coverage", 0.01, 0.999)
 
 
 def calibration_need(k: int | None = None, agent: str | None = None) -> Need:

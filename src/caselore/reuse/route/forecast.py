@@ -128,7 +128,9 @@ class Forecaster:
             if SUCCESS in forecasts and result in forecasts:
                 for of_success, of_result in zip(forecasts[SUCCESS], forecasts[result], strict=True):
                     of_success.expected[:] += slope * of_result.interaction
-        return [{quantity: each[place] for quantity, each in forecasts.items()} for place in range(len(self._block))]
+        return [
+            {quantity: by_query[place] for quantity, by_query in forecasts.items()} for place in range(len(self._block))
+        ]
 
     def after_failure(self, place: int, codes: Array, success: Array, results: Mapping[str, Array]) -> AfterFailure:
         """For one query, what each of these agents can be expected to do once another has failed."""

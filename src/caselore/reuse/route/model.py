@@ -38,8 +38,9 @@ _PROPENSITY_KERNEL, _PROPENSITY_SMOOTHING = POWERS.index(4), 10
 _SLOPE_PENALTY = 1000
 # A trend is followed only if it brings the squared error below this share of what it is without.
 _MAX_TREND_LOSS = 0.9
-# A result is wild when it lies this many ranges beyond the range of all but these two tails.
-_WILD_RANGES, _TAIL = 3, 0.02
+# A result is wild when it lies this many ranges beyond the range of all but these two tails. Hiding more cases than
+# a tail holds makes a new fit.
+_WILD_RANGES, _TAIL = 3, 0.06
 
 
 class QuantityFit(NamedTuple):
@@ -114,19 +115,18 @@ def outcome_models(
     models = {}
     for quantity in quantities:
         observed = Observations.on_rows(view, sample.pool, quantity, in_order=True)
+        if quantity is not SUCCESS and len(observed.values):
+            observed = _trimmed(observed)
         if len(np.intersect1d(observed.cases, sample.probes)) >= MIN_CASES_TO_FIT:
-            is_success = quantity is SUCCESS
-            models[quantity] = OutcomeModel(
-                sample, observed if is_success else _winsorised(observed), is_success, shrinkage
-            )
+            models[quantity] = OutcomeModel(sample, observed, quantity is SUCCESS, shrinkage)
     return models
 
 
-def _winsorised(observed: Observations) -> Observations:
-    """With wild values clipped. Otherwise one slip would spoil the fit, and go on doing so once its case is hidden."""
+def _trimmed(observed: Observations) -> Observations:
+    """Without wild values. Otherwise one slip would spoil the fit, and go on doing so once its case is hidden."""
     low, high = np.quantile(observed.values, (_TAIL, 1 - _TAIL), method="nearest")
     reach = _WILD_RANGES * (high - low)
-    return observed._replace(values=observed.values.clip(low - reach, high + reach)) if reach else observed
+    return observed.take((observed.values >= low - reach) & (observed.values <= high + reach)) if reach else observed
 
 
 def _detrended_model(view: View, sample: LeaveOneOut, plain: "OutcomeModel", shrinkage: float) -> "OutcomeModel | None":
