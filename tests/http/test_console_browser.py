@@ -4,7 +4,7 @@ import shutil
 import ssl
 import subprocess
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -298,6 +298,11 @@ def tls_proxy(shared_site, tmp_path_factory):
                 self.wfile.write(reply.read())
 
         do_POST = do_GET
+
+        def handle(self):
+            # A browser opens spare connections, and drops them unused.
+            with suppress(ConnectionError, ssl.SSLError):
+                super().handle()
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem)
