@@ -1,6 +1,6 @@
 """What many tenants cost one server, and what an erase, the retrieval log and an upgrade cost a SQLite file.
 
-    python benchmarks/storage.py [--tenants 10000] [--large 100] [logs] [erase] [upgrade] [server]
+    python benchmarks/storage.py [--tenants 10000] [--large 40] [logs] [erase] [upgrade] [server]
 
 The server is `caselore serve` in a process of its own, with at most 1,024 open files. It needs Linux, for its figures.
 """
@@ -178,7 +178,7 @@ def log_sizes(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tenants", type=int, default=10_000)
-    parser.add_argument("--large", type=int, default=100, help=f"How many of them have {LARGE_CASES:,} cases.")
+    parser.add_argument("--large", type=int, default=40, help=f"How many of them have {LARGE_CASES:,} cases.")
     parser.add_argument("parts", nargs="*", default=["logs", "erase", "upgrade", "server"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

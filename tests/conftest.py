@@ -1,5 +1,7 @@
 import inspect
 import os
+import shutil
+import tempfile
 from contextlib import closing, nullcontext
 
 import pytest
@@ -25,6 +27,21 @@ SQLITE_ONLY = {
     "test_evaluating_leaves_no_trace_and_repeats",
     "test_locked_store_still_advises_and_the_write_lands_later",
 }
+
+
+MEMORY_FOLDER, MIN_FREE_BYTES = "/dev/shm", 4 << 30
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    """Keep the tests' files in memory where there is room, since each commit waits for a disk. `--basetemp` wins."""
+    if config.option.basetemp or not os.access(MEMORY_FOLDER, os.W_OK):
+        return
+    # Some tests write programs and run them.
+    can_execute = not os.statvfs(MEMORY_FOLDER).f_flag & os.ST_NOEXEC
+    if can_execute and shutil.disk_usage(MEMORY_FOLDER).free >= MIN_FREE_BYTES:
+        config.option.basetemp = folder = tempfile.mkdtemp(prefix="caselore-tests-", dir=MEMORY_FOLDER)
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def pytest_generate_tests(metafunc):

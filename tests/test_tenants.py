@@ -56,6 +56,23 @@ def test_an_idle_casebook_is_let_go_only_past_the_budget_and_loses_nothing(tmp_p
         assert book.retrieve("w3").matches == book.explain(found.id).matches == found.matches
 
 
+def test_unloading_also_frees_what_only_a_cycle_keeps(tmp_path, monkeypatch):
+    class Leftover:
+        def __init__(self):
+            self.cycle = self
+
+    monkeypatch.setattr(tenants, "_RELEASE_BYTES", 1)
+    gc.disable()
+    try:
+        with closing(Tenants(caselore.open(tmp_path / "lore.db"), 0)) as shared:
+            shared.lore("a").casebook("jobs").retain_many(CASES)
+            leftover = weakref.ref(Leftover())
+            shared.lore("b").casebook("jobs")
+            wait_until(lambda: leftover() is None)
+    finally:
+        gc.enable()
+
+
 def test_a_casebook_that_is_unloaded_while_a_request_holds_it_still_works(tmp_path):
     with closing(Tenants(caselore.open(tmp_path / "lore.db"), 0)) as shared:
         (held := shared.lore("a").casebook("jobs")).retain_many(CASES)

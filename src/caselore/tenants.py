@@ -1,23 +1,33 @@
 """Many tenants in one process: they share the database's connections, and a memory budget for their indexes."""
 
+import gc
 import logging
+import sys
 import threading
 import time
 from collections import OrderedDict
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 from weakref import WeakValueDictionary
 
 from caselore.casebook import Casebook
 from caselore.cases import validation
 from caselore.lore import Lore
 
-DEFAULT_BUDGET_MB = 256
+# With the server itself, its caches and a fit under way, this keeps a process within 500 MB.
+DEFAULT_BUDGET_MB = 176
 # What an open casebook takes without its index: its settings, log buffer and locks.
 _CASEBOOK_BYTES = 16_000
 # A casebook that was used more recently is never unloaded, or a few large, busy ones would keep displacing each other.
 _IDLE_SECONDS = 2.0
 _SWEEP_SECONDS = 0.5
+# Returning memory to the system holds up every thread for a moment. So it waits until this much has been unloaded, and
+# takes at most this share of the time.
+_RELEASE_BYTES, _RELEASE_TIME_SHARE = 24_000_000, 0.03
+# From glibc's malloc.h.
+_M_ARENA_MAX = -8
 _log = logging.getLogger("caselore")
 
 
@@ -49,7 +59,8 @@ class Tenants:
         # The least recently used first.
         self._loaded: OrderedDict[Casebook, _Loaded] = OrderedDict()
         self._unmeasured: dict[Casebook, _Loaded] = {}
-        self._total = 0
+        self._total = self._unreleased = 0
+        self._next_release = 0.0
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._sweeper: threading.Thread | None = None
@@ -94,6 +105,7 @@ class Tenants:
                 self._measure()
                 while not self._closed.is_set() and self._unload_oldest():
                     pass
+                self._release_memory()
             except Exception:
                 _log.warning("An idle casebook could not be unloaded.", exc_info=True)
             with self._lock:
@@ -125,9 +137,42 @@ class Tenants:
                 return False
             del self._loaded[oldest.casebook]
             self._total -= oldest.size
+        self._unreleased += oldest.size
         oldest.casebook._index.unload()
         # The home tenant's casebooks stay open, since they may hold an embedding function or a text memory.
         if oldest.lore is not self.home:
             # Not closed, since a request may still hold it. It is released when it is collected.
             oldest.lore._forget(oldest.casebook)
         return True
+
+    def _release_memory(self) -> None:
+        """Give the system the memory of what has been unloaded."""
+        if self._unreleased < _RELEASE_BYTES or time.monotonic() < self._next_release:
+            return
+        start = time.thread_time()
+        # Python collects cycles by their number, so a few that hold large arrays could stay for long.
+        gc.collect()
+        if glibc := _glibc():
+            # It keeps whatever lies between blocks that are still in use.
+            glibc.malloc_trim(0)
+        self._unreleased = 0
+        self._next_release = time.monotonic() + (time.thread_time() - start) / _RELEASE_TIME_SHARE
+
+
+def tune_allocator() -> None:
+    """Suit glibc's allocator, if that is in use, to a server. Call this before starting any thread."""
+    if glibc := _glibc():
+        # Otherwise each thread has a heap of its own, which keeps the memory of the largest fit that it ever ran.
+        glibc.mallopt(_M_ARENA_MAX, 1)
+        # Once it has freed a block this large, it stops returning each query's arrays only to fault them back in.
+        bytes(30 << 20)
+
+
+@cache
+def _glibc() -> Any:
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    library = ctypes.CDLL(None)
+    return library if hasattr(library, "gnu_get_libc_version") else None

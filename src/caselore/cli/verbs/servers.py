@@ -18,7 +18,7 @@ from caselore.cli.display import draw, format_day, one_line, table
 from caselore.cli.sources import Database
 from caselore.cli.terminal import Output, warn
 from caselore.lore import is_server_url
-from caselore.tenants import DEFAULT_BUDGET_MB
+from caselore.tenants import DEFAULT_BUDGET_MB, tune_allocator
 
 if TYPE_CHECKING:
     from caselore.garden.watcher import Watcher
@@ -121,8 +121,7 @@ def serve(
     from caselore.mcp.protocol import bind, serve_app
 
     start_logging()
-    # Once glibc has freed a block this large, it stops returning each query's arrays to the system to fault them back.
-    bytes(30 << 20)
+    tune_allocator()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
         gate = Gate(
