@@ -1,9 +1,11 @@
 """Fits follow the history, and live routing starts from nothing."""
 
+import gc
 import queue
 import random
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -264,6 +266,28 @@ def test_a_fit_that_an_erase_has_outdated_is_not_made(lore, held, fits, monkeypa
     held.set()
     book.batch("calibrate", [dict(zip(("problem", "features"), query(1000), strict=True))])
     assert fits == [149, 146]
+
+
+def test_a_fits_snapshot_is_freed_without_the_garbage_collector(lore, monkeypatch):
+    snapshots, search = [], LeaveOneOut.search
+
+    def noting_search(view, *given):
+        snapshots.append(weakref.ref(view.index.columns["problem"]))
+        return search(view, *given)
+
+    monkeypatch.setattr(LeaveOneOut, "search", noting_search)
+    book = lore.casebook("work", WIDE)
+    book.retain_many(jobs(150))
+    gc.disable()
+    try:
+        book.calibrate(*query(1000)), book.route(*query(1000))
+        book._index._fitter.close()
+        book.retain_many(jobs(1, 150))
+        book.retrieve(*query(1000))
+        assert snapshots
+        assert [snapshot() for snapshot in snapshots] == [None] * len(snapshots)
+    finally:
+        gc.enable()
 
 
 def test_an_attempt_is_routed_by_defaults_rather_than_miss_its_timeout(lore, held, monkeypatch):

@@ -171,9 +171,10 @@ def snapshot(index: ColumnarIndex) -> ColumnarIndex:
             return twin
         vars(twin).update({name: copied(value, only_grows) for name, value in vars(part).items()})
         if isinstance(twin, Column):
-            population = copied(twin._population(), False)
-            twin._population = lambda: population
+            twin.join(copied(twin._population(), False))
         return twin
 
     frozen: ColumnarIndex = copied(index, False)
+    # The two functions refer to each other, and would keep the copies until the next full collection.
+    copies.clear()
     return frozen

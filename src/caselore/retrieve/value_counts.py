@@ -140,7 +140,8 @@ def _count(
         meta.extend(0, [case.get("meta") for case in cases.values()])
         is_keys = target.source == "meta_keys"
         return _summed(meta.key_counts(everything) if is_keys else meta.value_counts(target.name, everything))
-    column = column_for(session.settings.schema.features[target.name], Population())
+    population = Population()
+    column = column_for(session.settings.schema.features[target.name], population)
     column.extend([case.get("features", {}).get(target.name) for case in cases.values()])
     return _summed(column.value_counts(everything) or ())
 

@@ -1,8 +1,9 @@
 """What the index asks of a column."""
 
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -51,8 +52,11 @@ class Column(Persistent):
         self.feature = feature
         # Names a row's value in a message. The index, which knows the case and the feature, replaces it.
         self.place: Callable[[int], str] = "Row {}".format
-        # Behind a function, so that it is not saved once for each column.
-        self._population: Callable[[], Population] = lambda: population
+        self.join(population)
+
+    def join(self, population: Population) -> None:
+        # Held weakly, since its cache refers to the columns, and an index should be freed as soon as it is dropped.
+        self._population = cast(Callable[[], Population], weakref.ref(population))
 
     def extend(self, values: Sequence[Any]) -> None:
         """Add rows. None is a missing value."""

@@ -46,7 +46,7 @@ class TokenColumn(Column):
         population = self._population()
 
         def holding(token: str) -> int:
-            rows = self._rows(token)
+            rows, population = self._rows(token), self._population()
             return len(rows) if population.all_live else int(np.count_nonzero(population.live.data[rows]))
 
         def compute() -> Rarity:

@@ -194,7 +194,7 @@ class TextColumn(TokenColumn):
         """Add rows from `first` on, each with its next so many `terms` of `codes`, and give their lengths."""
         # A code and a row make one key, and keys of half the size sort twice as fast.
         row_bits = len(terms).bit_length()
-        kind = np.uint32 if len(self.adds_length.data) << row_bits < 1 << 32 else np.uint64
+        kind: Any = np.uint32 if len(self.adds_length.data) << row_bits < 1 << 32 else np.uint64
         keys = codes.astype(kind) << row_bits | np.arange(len(terms), dtype=kind).repeat(terms)
         pairs, counts = np.unique(keys, return_counts=True)
         codes, rows = (pairs >> row_bits).astype(np.int32), (pairs & (1 << row_bits) - 1).astype(np.int32)
