@@ -25,7 +25,7 @@ CAUSES = {
     "rules": "100 rules",
     "line length": "16,000,000",
     "cell length": "4,000,000",
-    "columns": "2,000",
+    "columns": "16,384",
     "decompressed size": "unpacks to more than",
     "decompressed size of a schema file": "4,000,000",
     "decompressed size of a workbook": "too large",
