@@ -40,3 +40,16 @@ def test_the_column_that_was_imported_as_the_problem_is_the_problem(book):
 def test_a_table_with_nothing_to_go_by_is_refused(book):
     with pytest.raises(InputError, match='Did you mean "room"'):
         book.batch("suggest", [{"rooom": "attic"}])
+
+
+def test_a_case_may_name_and_spell_its_features_as_the_imported_table_did():
+    schema = caselore.Schema(
+        {"first activity": caselore.Category(), "spent": caselore.Number(duration="hours")},
+        aliases={"activity": "first activity", "outcome": "meta.outcome", "Case ID": "id"},
+    )
+    book = caselore.open(":memory:").casebook("log", schema)
+    book.retain({"id": "a", "features": {"activity": "open", "spent": "1:30", "outcome": "paid", "Case ID": 7}})
+    assert book.get("a").case.features == {"first activity": "open", "spent": 1.5}
+    assert book.get("a").case.meta == {"outcome": "paid", "Case ID": 7}
+    with pytest.raises(InputError, match="no feature"):
+        book.retain({"features": {"activity": "open", "colour": "red"}})

@@ -93,7 +93,7 @@ def test_cases_fitted_to_a_casebook_can_be_read_after_it_is_closed(name, file):
     with caselore.open(":memory:") as lore:
         book = lore.casebook("old", Schema(types))
         book.retain_many({"features": features} for features in rows)
-        source = read(file(content)).for_casebook(book)
+        source = read(file(content))._for_casebook(book)
     assert len(list(source)) == source.count
 
 

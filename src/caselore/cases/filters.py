@@ -115,7 +115,7 @@ def parse(where: Any, schema: Schema, owner: str) -> tuple[Condition, ...]:
             for kind, operand in test.items() if isinstance(test, Mapping) else [("eq", test)]:
                 value = validation.json_value(operand, "the value")
                 if target.source == "feature":
-                    as_stored = schema.features[target.name].as_stored
+                    as_stored = schema.features[target.name]._as_stored
                     value = (
                         list(map(as_stored, value))
                         if kind in LIST_OPERATORS and type(value) is list

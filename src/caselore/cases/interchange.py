@@ -78,12 +78,12 @@ class Destination(Protocol):
 class Reimportable(Protocol):
     """Records, such as a file's, that a casebook may already hold under other ids."""
 
-    def for_casebook(self, book: Destination) -> Iterable[Any]: ...
+    def _for_casebook(self, book: Destination) -> Iterable[Any]: ...
 
 
 def records_for(book: Destination, records: Iterable[Any]) -> Iterable[Any]:
     """The records as they are to be stored in this casebook, so that none that it holds is doubled."""
-    return records.for_casebook(book) if isinstance(records, Reimportable) else records
+    return records._for_casebook(book) if isinstance(records, Reimportable) else records
 
 
 def is_header(record: Any) -> bool:

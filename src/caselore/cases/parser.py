@@ -130,7 +130,7 @@ class Parser:
         if name not in self._labels:
             feature = self._features.get(name)
             has_labels = feature.traits.labels if feature else name.startswith(META_PREFIX) or name in (_AGENT, _ACTION)
-            listed = feature.allowed_labels if feature else ()
+            listed = feature._allowed_labels if feature else ()
             self._labels[name] = list(listed or (self._book.values(name) if has_labels else ()))
         return self._labels[name]
 

@@ -43,7 +43,7 @@ def build_query(
     checked = {schema.aliases.get(name, name): value for name, value in checked.items() if name not in ignored}
     checked = {name: value for name, value in checked.items() if type(value) is not str or value.strip()}
     known = schema.features
-    checked = {name: known[name].as_stored(value) for name, value in checked.items()}
+    checked = {name: known[name]._as_stored(value) for name, value in checked.items()}
     schema.check(checked, owner)
     if problem is not None:
         problem = validation.text(problem, PROBLEM)

@@ -10,6 +10,7 @@ from caselore.cases import limits, validation
 from caselore.cases.errors import InputError, closest_name, did_you_mean, quote
 from caselore.cases.features import (
     Feature,
+    Number,
     Text,
     Unregistered,
     feature_from_dict,
@@ -38,8 +39,9 @@ class Schema:
         prior: Where a case's `confidence` and `usefulness` start, from 0 to 1.
         learning_rate: How far each outcome or piece of feedback moves them toward itself, from 0 to 1.
         aliases: Other names that queries and filters may use for a feature, a meta key or a case's own field, such
-            as `{"outcome": "meta.outcome"}`. A query's value for one that is no feature is ignored, with a note.
-            `files.read` lists here the columns that it renames or leaves out. A feature of the same name wins.
+            as `{"outcome": "meta.outcome"}`. A query's value for one that is no feature is ignored, with a note,
+            and a new case's is kept as meta. `files.read` lists here the columns that it renames or leaves out.
+            A feature of the same name wins.
     """
 
     features: Mapping[str, Feature] = field(default_factory=dict)
@@ -97,6 +99,33 @@ class Schema:
     def parts(self) -> Mapping[str, Feature]:
         """All that a query can give: the problem text and the features."""
         return {PROBLEM: self.problem, **self.features}
+
+    @cached_property
+    def _respelled(self) -> frozenset[str]:
+        """The features whose values a table spells otherwise than they are stored, such as "1:30" for 1.5."""
+        return frozenset(
+            name
+            for name, feature in self.features.items()
+            if getattr(feature, "duration" if isinstance(feature, Number) else "value_type", None)
+        )
+
+    def _translate(self, case: Case) -> Case:
+        """A case that names and spells its features as an imported table did, as the import would have stored it."""
+        names = case.features.keys()
+        if names.isdisjoint(self.aliases.keys()) and names.isdisjoint(self._respelled):
+            return case
+        features: dict[str, Any] = {}
+        meta = dict(case.meta)
+        for name, value in case.features.items():
+            target = self.aliases.get(name, name)
+            if target in self.features and (target == name or target not in names):
+                features[target] = self.features[target]._as_stored(value)
+            elif name in self.aliases:
+                meta.setdefault(target.removeprefix(META_PREFIX) if target.startswith(META_PREFIX) else name, value)
+            else:
+                features[name] = value
+        is_same = features == case.features
+        return case if is_same else replace(case, features=features, meta=meta)
 
     def check(self, features: Mapping[str, Any], owner: str = "The schema") -> None:
         """Refuse names that are not features here, and values that are not of their feature's type."""

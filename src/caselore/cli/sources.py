@@ -171,7 +171,7 @@ class FileOptions:
             arguments |= known_arguments(into)
         with progress_bar("Examining") as report:
             source = read(path, progress=report, **arguments)
-            return source if into is None else source.for_casebook(into)
+            return source if into is None else source._for_casebook(into)
 
     def store(self, checked: admin.Import, source: "Source", book: Casebook) -> None:
         """Store a file's checked cases. The roles and units of its columns are kept for later imports."""

@@ -91,11 +91,11 @@ class Column:
             is_false_date = feature.kind == Date.kind and not self.exported
             is_identifier = feature.kind == Category.kind and evident == Number.kind and kind is None
             if is_identifier and values and self.decimal != "," and not self.profile.unit:
-                return replace(feature, stored_as="number")  # type: ignore[call-arg]
+                return replace(feature, value_type="number")  # type: ignore[call-arg]
             wanted = evident or (Category.kind if is_false_date else feature.kind)
             feature = feature if feature.kind == wanted else infer_feature(self.name, values, wanted)
             if self.is_duration and type(feature) is Number:
-                return replace(feature, stored_as=self.meaning)
+                return replace(feature, duration=self.meaning)
             return self._with_spelling(feature, values) if type(feature) is Category else feature
 
         try:
@@ -109,9 +109,9 @@ class Column:
     def _with_spelling(self, feature: Category, values: list[Any]) -> Category:
         """So that a query can give a label as the file does, or as the number that it looks like."""
         if values and all(type(value) is bool for value in values):
-            return replace(feature, stored_as="boolean")
+            return replace(feature, value_type="boolean")
         is_numeric = self.profile.kinds["number"] and all(type(value) is str for value in values)
-        return replace(feature, stored_as="text") if is_numeric and not self.exported else feature
+        return replace(feature, value_type="text") if is_numeric and not self.exported else feature
 
     def numbers_rows(self) -> bool:
         """Whether its cells are whole numbers that never repeat."""
@@ -194,10 +194,10 @@ class Column:
             return self.text_converter()
         if traits.listed and not self.exported:
             return self._list_converter(feature)
-        if feature.allowed_labels or (has_parser and not traits.labels and not traits.listed):
+        if feature._allowed_labels or (has_parser and not traits.labels and not traits.listed):
             return self._parsing_converter(feature)
         convert = self.converter(None)
-        return lambda cell: feature.as_stored(convert(cell))
+        return lambda cell: feature._as_stored(convert(cell))
 
     def meta_converter(self, kind: str | None) -> Converter:
         """Reads cells as the type that the caller named or that all of them show, and otherwise as labels."""
@@ -221,7 +221,7 @@ class Column:
 
     def _parsing_converter(self, feature: Feature) -> Converter:
         notation, json_notation = Notation(self.decimal, self.date_order), Notation(".", self.date_order)
-        traits, labels = feature.traits, {fold(str(label)) for label in feature.allowed_labels}
+        traits, labels = feature.traits, {fold(str(label)) for label in feature._allowed_labels}
         unit, is_duration = self.profile.unit if traits.numeric else None, self.is_duration and traits.numeric
 
         def convert(cell: str) -> Any:

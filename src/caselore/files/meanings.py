@@ -69,8 +69,8 @@ def settle_meaning(column: Column, declared: Feature | None, kind: str | None, i
     is_amount = column.role == "result" or kind == Number.kind
     is_open = not kind and column.role != "result"
     if (is_amount or not kind) and _has_durations(column, is_amount) and stream.use_newer_rule():
-        stored_as = declared.stored_as if isinstance(declared, Number) else None
-        column.meaning = stored_as or (WORKING_HOURS if _counts_working_days(column, is_jira) else HOURS)
+        duration = declared.duration if isinstance(declared, Number) else None
+        column.meaning = duration or (WORKING_HOURS if _counts_working_days(column, is_jira) else HOURS)
         day = f", with {WORKING_HOURS_PER_DAY} to a day and {WORKING_DAYS_PER_WEEK} days to a week"
         stream.note(f"Read {header} as lengths of time, in hours{day if column.meaning == WORKING_HOURS else ''}.")
     elif column.role != "result" and _has_versions(column):

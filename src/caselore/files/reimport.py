@@ -31,7 +31,7 @@ _LOOKUP_IDS = 1000
 def fit_to_casebook(source: Source, read: Reader, stream: Stream, options: Options, book: Destination) -> Source:
     """`source` with the types that the casebook already has, and with the ids under which it has the same rows."""
     if not len(book):
-        return source.for_casebook(book)
+        return source._for_casebook(book)
     stored = book.schema
     if options.known is None and _disagrees(source.schema, stored):
         options, stream = replace(options, known=stored), stream.afresh()
@@ -39,7 +39,7 @@ def fit_to_casebook(source: Source, read: Reader, stream: Stream, options: Optio
     options = replace(options, progress=None)
     if source._numbered is None:
         # A format that is no table may have its own way to tell what the casebook holds.
-        return _stored_as_rows(source, read, stream, options, book) or source.for_casebook(book)
+        return _stored_as_rows(source, read, stream, options, book) or source._for_casebook(book)
     # A column named "id" is the id however the table is read.
     if source.columns.get("id") == "id" and "id" not in stream.derived_columns:
         return source

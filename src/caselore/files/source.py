@@ -45,7 +45,7 @@ class Source:
         object.__setattr__(self, "_messages", self._messages or self.notes)
         object.__setattr__(self, "notes", tuple(map(str, self.notes)))
 
-    def for_casebook(self, book: Destination) -> "Source":
+    def _for_casebook(self, book: Destination) -> "Source":
         """The cases with the ids and types that a casebook already has for them. `retain_many` calls this itself.
 
         Args:

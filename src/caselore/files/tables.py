@@ -59,7 +59,7 @@ def read_table(stream: Stream, grid: Grid, options: Options) -> Source:
 def _with_schema_header(source: Source, book: interchange.Destination) -> Source:
     """A casebook with no schema infers one from the values, which do not show how the table spells or names them."""
     schema = source.schema
-    inferred = [name for name, feature in schema.features.items() if not getattr(feature, "stored_as", None)]
+    inferred = [name for name in schema.features if name not in schema._respelled]
     if (len(inferred) == len(schema.features) and not schema.aliases) or len(book) or book.schema != Schema():
         return source
     header = {"caselore": interchange.VERSION, "schema": schema.to_dict(), "inferred": inferred}
@@ -254,7 +254,7 @@ class _Table:
             return None
         is_guess = feature is None and kind is None
         if is_guess and (stated := self.grid.features.get(column.header)):
-            feature, kind = stated if stated.allowed_labels else None, stated.kind
+            feature, kind = stated if stated._allowed_labels else None, stated.kind
         feature = feature or self._infer(column, kind)
         if is_guess and column is self.columns[0] and column.header in self.grid.unnamed and column.numbers_rows():
             # pandas and R write the index so, and it is out of order once the frame has been sorted or sampled.

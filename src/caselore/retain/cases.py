@@ -83,8 +83,8 @@ def _fitted(session: Session, name: str, feature: Feature) -> Feature | None:
     try:
         for value in _stored_values(session, name):
             feature.check(value)
-            if not feature.is_settled:
-                feature = feature.settled_by(value)
+            if not feature._is_settled:
+                feature = feature._settled_by(value)
     except (ValueError, TypeError):
         return None
     return feature

@@ -68,6 +68,9 @@ class Intake:
                 parsed = record if type(record) is CaseRecord else interchange.parse(record)
                 if self._is_format_1:
                     parsed = parsed._replace(outcomes=list(map(_with_exception, parsed.outcomes)))
+                # An export is restored as it is.
+                if not self.headers and (case := self.settings.schema._translate(parsed.case)) is not parsed.case:
+                    parsed = parsed._replace(case=case)
                 batch.append((parsed, interchange.encode_body(interchange.content(parsed.case))))
             except InputError as error:
                 raise _with_location(error, self.count + len(batch), record) from None
@@ -132,9 +135,9 @@ class Intake:
             )
             found = infer_features({"features": features} for features in unknown)
         for name, feature in schema.features.items():
-            if not feature.is_settled:
+            if not feature._is_settled:
                 values = (record.case.features[name] for record in batch if name in record.case.features)
-                if settled := next((fixed for fixed in map(feature.settled_by, values) if fixed.is_settled), None):
+                if settled := next((fixed for fixed in map(feature._settled_by, values) if fixed._is_settled), None):
                     found[name] = settled
         if found:
             self.settled |= found.keys()

@@ -133,7 +133,7 @@ class Feature:
         """
         return float(validation.number(value, "the value"))
 
-    def as_stored(self, value: Any) -> Any:
+    def _as_stored(self, value: Any) -> Any:
         """A value from a query or a filter, in the form in which it would be stored. By default, unchanged.
 
         Args:
@@ -142,16 +142,16 @@ class Feature:
         return value
 
     @property
-    def allowed_labels(self) -> Sequence[Any]:
+    def _allowed_labels(self) -> Sequence[Any]:
         """All the labels that a value can be, if the type lists them. Otherwise none."""
         return ()
 
     @property
-    def is_settled(self) -> bool:
+    def _is_settled(self) -> bool:
         """False while a setting waits for the first stored value, as a vector's length does."""
         return True
 
-    def settled_by(self, value: Any) -> "Feature":
+    def _settled_by(self, value: Any) -> "Feature":
         """This feature with the settings that its first value fixes, or unchanged if the value fixes none.
 
         Args:

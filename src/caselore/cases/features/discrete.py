@@ -55,7 +55,7 @@ class Category(Feature):
     Args:
         weight: How much the feature counts beside the others.
         table: Similarities from 0 to 1 between pairs of labels. An entry holds both ways unless its reverse is given.
-        stored_as: What the values are, if a query or a filter may spell them otherwise: "boolean" reads "Y" as true,
+        value_type: What the values are, if a query or a filter may spell them otherwise: "boolean" reads "Y" as true,
             "number" reads "7" as 7, and "text" reads 3.9 as "3.9". A table's columns get this by themselves.
 
     Examples:
@@ -65,12 +65,12 @@ class Category(Feature):
 
     traits: ClassVar[Traits] = Traits(labels=True)
     table: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    stored_as: str | None = field(default=None, repr=False)
+    value_type: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.stored_as not in (None, "boolean", "number", "text"):
-            raise InputError(f'stored_as must be "boolean", "number", "text" or None, not {quote(self.stored_as)}.')
+        if self.value_type not in (None, "boolean", "number", "text"):
+            raise InputError(f'value_type must be "boolean", "number", "text" or None, not {quote(self.value_type)}.')
         table = validation.json_value(validation.mapping(self.table, "table"), "table")
         for row in table.values():
             for similarity in validation.mapping(row or {}, "A row of the table").values():
@@ -93,15 +93,15 @@ class Category(Feature):
         # A lone "y" or "n" is more likely a code.
         return BOOLEANS.get(text.lower(), text) if len(text) > 1 else text
 
-    def as_stored(self, value: Any) -> Any:
-        if self.stored_as == "boolean" and type(value) is str:
+    def _as_stored(self, value: Any) -> Any:
+        if self.value_type == "boolean" and type(value) is str:
             return BOOLEANS.get(value.strip().lower(), value)
-        if self.stored_as == "number" and type(value) is str and not is_code(value):
+        if self.value_type == "number" and type(value) is str and not is_code(value):
             return value if (number := read_number(value, ".")) is None else number
-        return str(value) if self.stored_as == "text" and validation.is_number(value) else value
+        return str(value) if self.value_type == "text" and validation.is_number(value) else value
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in super().to_dict().items() if name != "stored_as" or value}
+        return {name: value for name, value in super().to_dict().items() if name != "value_type" or value}
 
     def likes(self, query: Any) -> dict[str, float]:
         """The tokens of the labels that resemble `query`, each with its similarity."""

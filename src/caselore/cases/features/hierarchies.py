@@ -64,7 +64,7 @@ class Ordinal(Feature):
         return {token(level): rank for rank, level in enumerate(self.levels)}
 
     @property
-    def allowed_labels(self) -> Sequence[Any]:
+    def _allowed_labels(self) -> Sequence[Any]:
         return self.levels
 
     def check(self, value: Any) -> None:
@@ -92,7 +92,7 @@ class Ordinal(Feature):
         return LabelMeasure(self.likes, exact=False)
 
     def _replacing(self, stored: Feature) -> "Ordinal":
-        if lost := [level for level in stored.allowed_labels if token(level) not in self._ranks]:
+        if lost := [level for level in stored._allowed_labels if token(level) not in self._ranks]:
             raise InputError(f"has the level {quote(lost[0])}, which cases may hold, so it cannot be removed.")
         return self
 
@@ -176,7 +176,7 @@ class Taxonomy(Feature):
         return lineages
 
     @property
-    def allowed_labels(self) -> Sequence[Any]:
+    def _allowed_labels(self) -> Sequence[Any]:
         return list(self._lineages)
 
     def check(self, value: Any) -> None:

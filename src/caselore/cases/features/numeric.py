@@ -86,7 +86,7 @@ class Number(Feature):
         log: Whether to measure the distance in log space, between ln(1 + x / unit).
         unit: With `log`, the size below which numbers are about evenly spaced.
         quantiles: Sample values. With them, the distance is between the numbers' ranks among them, from 0 to 1.
-        stored_as: "hours" or "working hours", if the numbers are lengths of time, which a query or a filter may then
+        duration: "hours" or "working hours", if the numbers are lengths of time, which a query or a filter may then
             spell as "1:30" or "1w 2d". A working week has 5 days of 8 hours. A table's columns get this by themselves.
 
     Examples:
@@ -100,12 +100,12 @@ class Number(Feature):
     log: bool = False
     unit: float = 1.0
     quantiles: Sequence[float] = ()
-    stored_as: str | None = field(default=None, repr=False)
+    duration: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.stored_as not in (None, HOURS, WORKING_HOURS):
-            raise InputError(f'stored_as must be "{HOURS}", "{WORKING_HOURS}" or None, not {quote(self.stored_as)}.')
+        if self.duration not in (None, HOURS, WORKING_HOURS):
+            raise InputError(f'duration must be "{HOURS}", "{WORKING_HOURS}" or None, not {quote(self.duration)}.')
         check_curve(self.curve, (*CURVES, "ratio"))
         unsorted = validation.iterable(self.quantiles, "quantiles")
         quantiles = tuple(sorted(validation.number(quantile, "A quantile") for quantile in unsorted))
@@ -127,17 +127,17 @@ class Number(Feature):
             raise InputError(f"expected a number, not {quote(value)}.")
 
     def from_text(self, text: str, notation: Notation = UNKNOWN_NOTATION) -> Any:
-        hours = self.as_stored(text)
+        hours = self._as_stored(text)
         return parse_number(text, notation.decimal) if isinstance(hours, str) else hours
 
-    def as_stored(self, value: Any) -> Any:
-        if self.stored_as is None or type(value) is not str:
+    def _as_stored(self, value: Any) -> Any:
+        if self.duration is None or type(value) is not str:
             return value
-        hours = read_hours(value.strip(), working=self.stored_as == WORKING_HOURS)
+        hours = read_hours(value.strip(), working=self.duration == WORKING_HOURS)
         return value if hours is None else hours
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in super().to_dict().items() if name != "stored_as" or value}
+        return {name: value for name, value in super().to_dict().items() if name != "duration" or value}
 
     @cached_property
     def _ranks(self) -> tuple[Any, Any]:
@@ -243,7 +243,7 @@ class Date(Feature):
     def from_text(self, text: str, notation: Notation = UNKNOWN_NOTATION) -> Any:
         return parse_date(text, notation.date_order)
 
-    def as_stored(self, value: Any) -> Any:
+    def _as_stored(self, value: Any) -> Any:
         """A spreadsheet's day count, or a day and a month's name, is read as in a table."""
         if validation.is_number(value) and is_serial_date(str(value)):
             return parse_date(str(value))
@@ -324,11 +324,11 @@ class Vector(Feature):
         return min(1.0, max(0.0, dot_product / math.hypot(*query) / math.hypot(*case)))
 
     @property
-    def is_settled(self) -> bool:
+    def _is_settled(self) -> bool:
         return self.dimensions is not None
 
-    def settled_by(self, value: Any) -> "Vector":
-        if self.is_settled or type(value) is not list or not value:
+    def _settled_by(self, value: Any) -> "Vector":
+        if self._is_settled or type(value) is not list or not value:
             return self
         return replace(self, dimensions=len(value))
 
@@ -336,7 +336,7 @@ class Vector(Feature):
         return CosineMeasure(self.dimensions)
 
     def _replacing(self, stored: Feature) -> "Vector":
-        if not isinstance(stored, Vector) or not stored.is_settled:
+        if not isinstance(stored, Vector) or not stored._is_settled:
             return self
         if self.dimensions not in (None, stored.dimensions):
             raise InputError(f"holds vectors of {stored.dimensions} numbers, which is fixed.")
@@ -359,7 +359,7 @@ class Vector(Feature):
         return SPECIALIZED if float in item_types else UNSUITED
 
     def _fitted(self, sample: list[Any]) -> "Vector":
-        return self.settled_by(sample[0])
+        return self._settled_by(sample[0])
 
     def _is_uninformative(self, name: str, sample: list[Any]) -> bool:
         return False
