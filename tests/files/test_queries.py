@@ -53,3 +53,13 @@ def test_a_case_may_name_and_spell_its_features_as_the_imported_table_did():
     assert book.get("a").case.meta == {"outcome": "paid", "Case ID": 7}
     with pytest.raises(InputError, match="no feature"):
         book.retain({"features": {"activity": "open", "colour": "red"}})
+
+
+def test_a_row_of_a_file_that_gets_no_answer_is_warned_of(book, file):
+    path = file("fault,rooms,cost\nTap drips,1,10\nRoof leaks,2,30\nTotal,3,40\n", "new.csv")
+    with pytest.warns(UserWarning, match="line 4"):
+        assert len(book.batch("suggest", path)) == 2
+
+
+def test_a_series_is_a_table_of_one_column(book):
+    assert book.batch("suggest", pd.Series(["Tap drips"], name="fault"))[0]["value"] == "New washer"

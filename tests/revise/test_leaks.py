@@ -23,6 +23,7 @@ def tasks(memory, derive):
     [
         (lambda guess, hours: {"logged": hours}, '"logged" equals "hours"'),
         (lambda guess, hours: {"billed": 90 * hours + 40}, '"billed" alone explains'),
+        (lambda guess, hours: {"billed": 90 * hours} if round(guess * 100) % 2 else {}, '"billed" explains'),
         (lambda guess, hours: {"overrun": hours - guess}, '"guess" + "overrun" equals "hours"'),
         (lambda guess, hours: {"band": f"b{min(int(hours // 3), 6)}"}, '"band" alone explains'),
     ],

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from caselore.cases import limits, literals, validation
 from caselore.cases.errors import Argument, InputError, Message, quote
+from caselore.cases.features import Category
 from caselore.cases.format import pluralize
 from caselore.cases.literals import fold, name_key
 from caselore.cases.times import from_micros, to_iso, to_micros, to_utc
@@ -79,6 +80,8 @@ def read_events(
         },
     )
     grid = Grid(stream, log.rows, framed=False)
+    # Many logs number their resources and activities.
+    grid.features = {FIRST_ACTIVITY: Category(), FIRST_AGENT: Category()}
     # A filter on one of these still means the case's own field.
     renamed = {**log.renamed(), **(aliases or {})}
     grid.aliases = {name: target for name, target in renamed.items() if name not in ("id", "created_at")}

@@ -12,7 +12,10 @@ from caselore.files.columns import Column
 from caselore.files.streams import Stream
 from caselore.files.values import PLACEHOLDERS, TYPED
 
-_VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|release|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
+_VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
+# These name amounts too, such as a drug's release, so they count only where the values are few.
+_RELEASE_NAME = re.compile(r"(?<![a-z])(?:release|milestone|python)(?:[\W_](?:name|title|number|no))?$", re.IGNORECASE)
+_MAX_RELEASES = 10
 _VERSION = re.compile(r"v?\d{1,4}(?:\.\d{1,4}){0,3}")
 # No higher minor version is taken as a sign of versions, since 2.50 beside 2.5 is more likely a price.
 _MAX_MINOR_VERSION = 29
@@ -27,22 +30,11 @@ _PLAIN_DURATION = re.compile(r"day|week|[a-z],? ?\d", re.IGNORECASE)
 _BARE_DAYS_OR_WEEKS = re.compile(r"\d ?[dw]\b")
 
 _DATE_WORDS = {
-    *("date", "datetime", "day", "time", "timestamp", "when", "deadline", "due", "dob", "born", "birthday", "expiry"),
-    *("expires", "start", "started", "end", "ended", "finish", "finished", "created", "opened", "raised", "reported"),
-    *("updated", "modified", "closed", "resolved", "completed", "submitted", "received", "ordered", "shipped"),
-    *(
-        "delivered",
-        "signed",
-        "hired",
-        "joined",
-        "scheduled",
-        "eta",
-        "datum",
-        "fecha",
-        "enddate",
-        "startdate",
-        "duedate",
-    ),
+    *("date", "datetime", "day", "time", "timestamp", "when", "deadline", "due", "dob", "born", "birthday"),
+    *("expiry", "expires", "start", "started", "end", "ended", "finish", "finished", "created", "opened", "raised"),
+    *("reported", "updated", "modified", "closed", "resolved", "completed", "submitted", "received", "ordered"),
+    *("shipped", "delivered", "signed", "hired", "joined", "scheduled", "eta", "datum", "fecha", "enddate"),
+    *("startdate", "duedate"),
 }
 _AMOUNT_WORDS = {
     *("amount", "cost", "price", "total", "sum", "balance", "value", "fee", "pay", "payment", "salary", "count"),
@@ -77,6 +69,9 @@ def settle_meaning(column: Column, declared: Feature | None, kind: str | None, i
         if declared and is_amount:
             stream.note(f"{header} looks like versions, but is stored as numbers, so 3.10 is 3.1.")
         column.meaning = "version" if not kind and stream.use_newer_rule() else None
+        if column.meaning:
+            as_numbers = Argument("types", {column.header: Number.kind})
+            stream.note(Message(f"Read {header} as versions, not amounts. To change that, pass ", as_numbers, "."))
     elif is_open and column.has_foreign_dates() and stream.use_newer_rule():
         column.meaning = "date"
     elif is_open and not column.has_serial_dates() and (days := _day_counts(column)):
@@ -99,6 +94,8 @@ def _has_versions(column: Column) -> bool:
     cells = set(_values(column))
     dotted = {cell for cell in cells if "." in cell and _VERSION.fullmatch(cell)}
     if _VERSION_NAME.search(column.name):
+        return bool(dotted)
+    if _RELEASE_NAME.search(column.name) and len(cells) <= max(_MAX_RELEASES, len(_values(column)) // 3):
         return bool(dotted)
     minors = (cell.partition(".")[2] for cell in dotted)
     are_counts = all(

@@ -1,6 +1,7 @@
 """Reading a table for a casebook: with its types, roles and spellings, and as queries to answer row for row."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sized
 from typing import Any, Protocol
 
@@ -48,6 +49,9 @@ def read_queries(table: Any, book: BookWithResults) -> list[Mapping[str, Any]]:
         queries = [by_row.get(row, {}) for row in range(1, len(table) + 1)]
     else:
         queries = [record for record in source if "caselore" not in record]
+        for note in source.notes:
+            if note.startswith(("Left out", "Skipped")):
+                warnings.warn(f"{note} What is left out gets no answer.", stacklevel=2)
     features = arguments["known"].features
     is_usable = (
         query.get("problem") or not features.keys().isdisjoint(query.get("features") or ()) for query in queries

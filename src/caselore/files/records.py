@@ -76,6 +76,8 @@ def is_interchange(objects: Iterable[tuple[int, dict[str, Any]]], options: Optio
 def unwrap_records(document: dict[str, Any]) -> list[Any]:
     """The records in a file that is one object: those that it lists or tabulates, or else only itself."""
     values = list(document.values())
+    if document.get("type") == "FeatureCollection" and type(document.get("features")) is list:
+        return list(map(_unwrap_item, document["features"]))
     if (
         document.keys() <= _FIELDS
         or "caselore" in document
@@ -124,7 +126,9 @@ def _wrapped_list(document: dict[str, Any]) -> list[Any] | None:
 
 
 def _unwrap_item(item: Any) -> Any:
-    """The record in a GraphQL edge or an Elasticsearch hit."""
+    """The record in a GraphQL edge, an Elasticsearch hit or a GeoJSON feature."""
+    if type(item) is dict and item.get("type") == "Feature" and type(item.get("properties")) is dict:
+        return {key: item[key] for key in ("id", "geometry") if key in item} | item["properties"]
     if type(item) is dict and type(item.get("node")) is dict and item.keys() <= {"node", "cursor"}:
         return item["node"]
     if type(item) is dict and type(item.get("_source")) is dict:

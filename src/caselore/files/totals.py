@@ -33,6 +33,10 @@ _STATISTICS: dict[str, Callable[[list[float]], float]] = {
     "median": statistics.median,
     "count": len,
 }
+# These are a grade or a kind of school as often as a summary, so only arithmetic shows which.
+_is_ambiguous = re.compile(r"average|avg|mean|count|gesamt(?!ergebnis|summe|betrag)\w+").fullmatch
+# How many rows above such a label may be its group.
+_MAX_GROUP_ROWS = 200
 _NUMBER_STARTS = frozenset(f"{TYPED}0123456789+-−(.£$€¥₹")
 
 
@@ -64,6 +68,7 @@ class RowFilter:
         held: list[Row] = []
         recent: deque[list[str]] = deque(maxlen=self._summed_rows)
         after_gap = False
+        rows = iter(rows)
         for line, cells in rows:
             # A row of dashes is a rule, or gives no units.
             if all(cell.lower() in MISSING for cell in cells):
@@ -73,11 +78,13 @@ class RowFilter:
                 self._note_left_out("rules and row counts", line)
                 continue
             set_apart = after_gap or bool(held)
-            if set_apart and recent and self._starts_another_table(cells) and self._stream.use_newer_rule():
-                self._stream.note(f"Left out another table below this one, from line {held[0][0] if held else line}.")
+            if set_apart and recent and self._starts_another_table(cells, recent) and self._stream.use_newer_rule():
+                first, last = held[0][0] if held else line, max((n for n, row in rows if any(row)), default=line)
+                self._stream.note(f"Left out another table below this one, from line {first} to line {last}.")
                 return
             has_room = len(held) < _MAX_FOOTER_ROWS
-            if has_room and (self._is_footer(cells, set_apart) or self._is_statistic(cells, recent, held)):
+            is_margin = cells[0] == "All" and _is_margin(cells, recent) and self._stream.use_newer_rule()
+            if has_room and (is_margin or self._is_footer(cells, set_apart) or self._is_statistic(cells, recent, held)):
                 held.append((line, cells))
             elif self._is_subtotal(cells, recent):
                 self._note_left_out("totals", line)
@@ -144,17 +151,15 @@ class RowFilter:
         # Max may be a person who ties for the best score, and Average a grade that others have too.
         if (statistic in (min, max) and len(amounts) == 1) or _label(cells) in map(_label, recent):
             return False
-        for index, amount in amounts.items():
-            column = [value for row in recent if index < len(row) and (value := _amount(row[index])) is not None]
-            rounding = 0.5 * 10 ** -len(f"{amount:f}".rstrip("0").partition(".")[2])
-            if len(column) < 3 or not math.isclose(statistic(column), amount, rel_tol=1e-6, abs_tol=rounding):
-                return False
-        return self._stream.use_newer_rule()
+        return _is_figure_of(statistic, cells, recent, [len(recent)], fewest=3) and self._stream.use_newer_rule()
 
-    def _starts_another_table(self, cells: list[str]) -> bool:
+    def _starts_another_table(self, cells: list[str], recent: deque[list[str]]) -> bool:
         """Whether a row is a header: it has only words, and has one where the table has numbers or dates."""
         filled = list(filter(None, cells))
         if len(filled) < 2 or any(classify(cell)[0] != "text" or len(cell) > 40 for cell in filled):
+            return False
+        # A row of data with a word for a number, such as "pending", shares its other labels with the rows above.
+        if any(cell and cell == above for row in recent for cell, above in zip(cells, row, strict=False)):
             return False
         is_narrow = 2 * len(filled) <= self._usual_filled and not any(map(str.isdigit, "".join(filled)))
         repeats_a_name = not {fold(cell) for cell in filled}.isdisjoint(map(fold, self._header))
@@ -183,9 +188,41 @@ def _is_last_total(cells: list[str], recent: deque[list[str]]) -> bool:
     if not recent or len(labels) != 1 or not count_values(cells):
         return False
     if labels[0] == "All":
-        return _adds_up(cells, recent)
+        return _is_margin(cells, recent)
     has_gaps = sum(map(bool, cells)) < sum(map(bool, recent[-1]))
     return bool(_is_total(labels[0])) and (has_gaps or _adds_up(cells, recent))
+
+
+def _is_margin(cells: list[str], recent: deque[list[str]]) -> bool:
+    """Whether a row is the "All" of a pandas pivot table. Some of its columns may be means, so one sum is enough."""
+    if len(recent) < 2 or count_values(cells) != sum(map(bool, cells)) - 1 or _label(cells) in map(_label, recent):
+        return False
+    amounts = ((index, _amount(cell)) for index, cell in enumerate(cells))
+    return any(amount and math.isclose(amount, sum(_column(recent, index))) for index, amount in amounts)
+
+
+def _column(rows: Iterable[list[str]], index: int) -> list[float]:
+    return [value for row in rows if index < len(row) and (value := _amount(row[index])) is not None]
+
+
+def _is_figure_of(
+    statistic: Callable[[list[float]], float],
+    cells: list[str],
+    recent: deque[list[str]],
+    group_sizes: Iterable[int],
+    fewest: int,
+) -> bool:
+    """Whether each number in a row is the statistic of its column's last values, for one of `group_sizes`."""
+    amounts = [(amount, index) for index, cell in enumerate(cells) if (amount := _amount(cell)) is not None]
+    columns = [(amount, _column(recent, index)) for amount, index in amounts]
+
+    def matches(amount: float, values: list[float]) -> bool:
+        rounding = 0.5 * 10 ** -len(f"{amount:f}".rstrip("0").partition(".")[2])
+        return len(values) >= fewest and math.isclose(statistic(values), amount, rel_tol=1e-6, abs_tol=rounding)
+
+    return bool(columns) and any(
+        all(matches(amount, column[-size:]) for amount, column in columns) for size in group_sizes
+    )
 
 
 def _sums_up(cells: list[str], labels: list[str], recent: deque[list[str]]) -> bool:
@@ -198,11 +235,17 @@ def _sums_up(cells: list[str], labels: list[str], recent: deque[list[str]]) -> b
         lacks_words = not labels and has_gaps and not cells[0] and count_values(above) < sum(map(bool, above))
         return lacks_words and _adds_up(cells, recent)
     group, word = match["after"] or match["before"], match["first"] or match["last"]
+    if not group and _is_ambiguous(word):
+        if any(label in row for row in recent for label in labels if fold(label).rstrip(":") == word):
+            return False
+        sizes = range(2, min(len(recent), _MAX_GROUP_ROWS) + 1)
+        return has_gaps and _is_figure_of(_STATISTICS.get(word, sum), cells, recent, sizes, fewest=2)
     if not group:
         return word.startswith(("sub", "grand")) or (has_gaps and len(labels) == 1) or _adds_up(cells, recent)
-    if word.startswith("sub"):
-        return True
     names_group_above = group in map(fold, above)
+    if word.startswith("sub"):
+        # "Subtotal gastrectomy" is an operation. A real subtotal may be of a single row.
+        return names_group_above or _adds_up(cells, recent) or _is_figure_of(sum, cells, recent, [1], fewest=1)
     if len(labels) == 2 and not has_gaps:
         # A row as full as the others, such as "Total rewire", is a job unless everything points to a total.
         return names_group_above and _adds_up(cells, recent)

@@ -28,50 +28,19 @@ _TITLES = (
 )
 _BODIES = (
     *("description", "body", "details", "long description", "issue description", "ticket description", "desc"),
-    *(
-        "beschreibung",
-        "descripción",
-        "descrição",
-        "descrizione",
-        "beschrijving",
-        "opis",
-        "описание",
-        "説明",
-        "描述",
-        "설명",
-    ),
+    *("beschreibung", "descripción", "descrição", "descrizione", "beschrijving", "opis", "описание"),
+    *("説明", "描述", "설명"),
 )
 _KEYS = (
     *("issue key", "issuekey", "work item key", "ticket id", "ticket number", "ticket no", "incident number"),
-    *(
-        "incident id",
-        "case number",
-        "bug id",
-        "issue number",
-        "issue id",
-        "work item id",
-        "key",
-        "identifier",
-        "iid",
-        "number",
-    ),
-    *("ticket", "issue", "#", "vorgangsschlüssel", "clé de ticket", "clave de incidencia", "chave da item"),
+    *("incident id", "case number", "bug id", "issue number", "issue id", "work item id", "key", "identifier"),
+    *("iid", "number", "ticket", "issue", "#", "vorgangsschlüssel", "clé de ticket", "clave de incidencia"),
+    "chave da item",
 )
 _CREATED = (
-    *("created", "createdat", "opened", "opened at", "sys created on", "created date", "created on", "date created"),
-    *(
-        "created at (utc)",
-        "date/time opened",
-        "création",
-        "erstellt",
-        "creada",
-        "creado",
-        "criado",
-        "creati",
-        "aangemaakt",
-        "utworzono",
-    ),
-    *("создано", "作成日"),
+    *("created", "createdat", "opened", "opened at", "sys created on", "created date", "created on"),
+    *("date created", "created at (utc)", "date/time opened", "création", "erstellt", "creada", "creado"),
+    *("criado", "creati", "aangemaakt", "utworzono", "создано", "作成日"),
 )
 # What only trackers have. Beside one of these, a column of plain whole numbers can be the key.
 _WORKFLOW = {"state", "status", "assignee", "assignees", "labels", "url", "resolution", "issue type", "assigned to"}
@@ -147,7 +116,8 @@ def derive_ticket_columns(grid: Grid, options: Options, stream: Stream) -> bool:
         grid.headers[internal_id] = META_PREFIX + headers[internal_id]
         table.taken.remove("id")
     created = None if key is None else table.find(_CREATED, _are_dates)
-    for role, header, index in (("id", "id", key), ("date", "created_at", created)):
+    id_column = key if key is not None and "id" not in table.taken and table.can_be_id(key) else None
+    for role, header, index in (("id", "id", id_column), ("date", "created_at", created)):
         if index is not None and role not in table.taken:
             grid.derive(header, itemgetter(index))
             found.append(f"{quote(headers[index])} as the {role}")
@@ -183,6 +153,14 @@ class _Columns:
             return bool(cells) and (are_numbers or all(map(_PREFIXED_KEY.fullmatch, cells)))
 
         return self.find([*([name_key(self._grid.jira_key)] if self._grid.jira_key else []), *_KEYS], is_key)
+
+    def can_be_id(self, key: int) -> bool:
+        """Whether different rows have different keys, or may be several agents' attempts at one case."""
+        if "agent" in self.places or "agent" in self._named_roles:
+            return True
+        row_by_key: dict[str, int] = {}
+        rows = ((cells[key], hash(tuple(cells))) for _, cells in self._grid.body(None) if cells[key])
+        return all(row_by_key.setdefault(value, row) == row for value, row in rows)
 
     def find_internal_id(self, key: int) -> int | None:
         """The position of a column "id" that should give way to the key, by which people know a ticket."""

@@ -24,7 +24,9 @@ from caselore.reuse.notes import MAX_LISTED
 _MIN_CASES, MAX_CASES = 20, 2000
 # Honest features, such as a size or a person's own estimate, seldom explain this share of the variance in ranks.
 _MIN_EXPLAINED = 0.85
-# Nor do they avoid this share of the mistakes that always giving the commonest label would make.
+# A feature that only some cases have must explain more, since it is judged on fewer.
+_MIN_EXPLAINED_IN_PART = 0.95
+# Honest features seldom avoid this share of the mistakes that always giving the commonest label would make.
 _MIN_AVOIDED = 0.9
 # A text gives a label away if it has it in this share of the cases. A shorter label would be found in any text.
 _MIN_QUOTED, _MIN_LABEL_CHARS = 0.9, 3
@@ -91,6 +93,8 @@ def _amount_leaks(table: _Table, target: str, answers: Sequence[Any]) -> Iterato
             yield name, f"equals {target} in {share:.0%} of the cases"
         elif (explained := max(_explained(groups, ranks) for groups in table.groupings(name))) >= _MIN_EXPLAINED:
             yield name, f"alone explains {explained:.0%} of how {target} ranks the cases"
+        elif name in others and (explained := _explained_where_known(others[name], amounts)) >= _MIN_EXPLAINED_IN_PART:
+            yield name, f"explains {explained:.0%} of how {target} ranks the cases that have it"
     for formula, share in _formulas(others, amounts):
         yield formula, f"equals {target} in {share:.0%} of the cases"
     # The unit of a duration is unknown, and it is often rounded or in working hours, so ranks are compared.
@@ -146,6 +150,14 @@ def _explained(groups: Array, values: Array) -> float:
     sizes = np.bincount(groups)[groups]
     others = (group_means(groups, values)[groups] * sizes - values) / np.maximum(sizes - 1, 1)
     return float(1 - ((values - np.where(sizes > 1, others, values.mean())) ** 2).mean() / values.var())
+
+
+def _explained_where_known(numbers: Array, amounts: Array) -> float:
+    """The square of Spearman's correlation over the cases that have the number, or 0 if they are too few."""
+    known = ~np.isnan(numbers)
+    if known.sum() < _MIN_CASES or not np.ptp(numbers[known]) or not np.ptp(amounts[known]):
+        return 0.0
+    return float(np.corrcoef(_ranks(numbers[known]), _ranks(amounts[known]))[0, 1] ** 2)
 
 
 def _majority_mistakes(groups: Array, labels: Array) -> int:

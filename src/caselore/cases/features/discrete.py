@@ -37,6 +37,7 @@ from caselore.cases.validation import token
 # Whole numbers under such a name are identifiers: two that are close have nothing in common.
 _IDENTIFIER = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uid|pk|fk|rowid|sku|isbn|key|zip|zipcode|postcode)$|^id[\W_]|(?<!of)[\W_]code$)"
+    r"|(?i:^(?:(?:customer|client|account|employee|supplier|vendor)[\W_]?(?:no\.?|nr|number)|phone(?:[\W_]?number)?)$)"
     r"|[a-z](?:Id|ID|Key)$|[a-z](?<!Of)Code$"
 )
 _MAX_PATH_CHARS = 4096

@@ -42,6 +42,8 @@ def _to_narwhals(frame: Any) -> Any:
     with requires_extra("Reading a data frame", "frames"):
         import narwhals
 
+    if narwhals.dependencies.is_pandas_series(frame) or narwhals.dependencies.is_polars_series(frame):
+        frame = frame.to_frame()
     # An index with a name is a column. One without only numbers the rows.
     if narwhals.dependencies.is_pandas_dataframe(frame):
         levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
