@@ -4,6 +4,9 @@ import shutil
 import tempfile
 from contextlib import closing, nullcontext
 
+# Set before NumPy loads. The tests run in parallel, and BLAS threads that spin would take each other's cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import pytest
 from caselore_server import CaseloreServer, runs_remotely
 from hypothesis import HealthCheck, settings

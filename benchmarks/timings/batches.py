@@ -1,4 +1,4 @@
-"""`batch` beside a loop of single calls, in CPU time: on made-up cases, and on the cases of each --table."""
+"""`batch` beside a loop of single calls: on made-up cases, and on the cases of each --table."""
 
 import gzip
 import json
@@ -53,9 +53,9 @@ def compare(book, job, warm_up, asked):
     }
     for turn, part in enumerate((asked[: len(asked) // 2], asked[len(asked) // 2 :])):
         for way in sorted(ways, reverse=bool(turn)):
-            start = time.process_time()
+            start = time.perf_counter()
             ways[way](part)
-            seconds[way] += (time.process_time() - start) / len(asked)
+            seconds[way] += (time.perf_counter() - start) / len(asked)
     batch, loop = seconds.values()
     return f"{ms(batch)} a row", f"a loop {ms(loop)}", f"{loop / batch:.1f} times as fast"
 

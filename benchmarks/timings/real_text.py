@@ -1,11 +1,7 @@
-"""Decisions on real text, in new processes and in a live loop, beside mem0's search. It needs --text.
-
-All figures are CPU time, that of any fit in the background included, so that a busy machine changes them little.
-"""
+"""Decisions on real text, in new processes and in a live loop, beside mem0's search. It needs --text."""
 
 import gzip
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -20,7 +16,7 @@ import caselore
 from timings import ms
 from timings.mem0_peer import embedded, local_mem0
 
-SIZES, LIVE, PEER_QUERIES = (5000, 50_000), 200, 5
+SIZES, LIVE, PEER_QUERIES = (5000, 50_000), 600, 15
 
 
 def rows(options):
@@ -34,10 +30,10 @@ def rows(options):
                 yield f"{what} at {size:,}", figure, "", ""
 
 
-def cpu(call, *arguments, **options):
-    start = time.process_time()
+def elapsed(call, *arguments, **options):
+    start = time.perf_counter()
     call(*arguments, **options)
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def spread(seconds):
@@ -55,29 +51,26 @@ def figures(folder, stored, asked):
         return {"id": str(number), "problem": text, "outcomes": [outcome]}
 
     def command(verb):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
         line = [sys.executable, "-m", "caselore", verb, f"problem={asked[0]}", "--db", path]
-        subprocess.run(line, check=True, capture_output=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return ms(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+        return elapsed(subprocess.run, line, check=True, capture_output=True)
 
     with caselore.open(path) as lore:
         lore.casebook("texts").retain_many(case(*numbered) for numbered in enumerate(stored))
-    yield "The first command-line `retrieve`, which builds the index", command("retrieve")
-    yield "The first command-line `route`, which makes the fit", command("route")
+    yield "The first command-line `retrieve`, which builds the index", ms(command("retrieve"))
+    yield "The first command-line `route`, which makes the fit", ms(command("route"))
     command("calibrate")
     for verb in ("retrieve", "route", "brief"):
-        yield f"A later command-line `{verb}`", command(verb)
+        yield f"A later command-line `{verb}`", ms(np.median([command(verb) for _ in range(3)]))
     with caselore.open(path) as lore:
         book = lore.casebook("texts")
         for verb in (book.retrieve, book.brief):
             verb(asked[0])
-            yield f"`{verb.__name__}`", spread([cpu(verb, text) for text in asked])
-        yield "`brief(like=…)`", spread([cpu(book.brief, like=str(number)) for number in range(LIVE // 2)])
+            yield f"`{verb.__name__}`", spread([elapsed(verb, text) for text in asked])
+        yield "`brief(like=…)`", spread([elapsed(book.brief, like=str(number)) for number in range(LIVE)])
         book.route(asked[0])
         seconds = []
         for number, text in enumerate(asked, len(stored)):
-            seconds.append(cpu(book.route, text))
+            seconds.append(elapsed(book.route, text))
             book.retain(case(number, text))
         yield "`route`, with a write before each", spread(seconds)
     if find_spec("mem0"):
@@ -89,4 +82,4 @@ def mem0_searches(folder, stored, asked):
     with closing(memory.vector_store.client):
         payloads = [{"data": text, "user_id": "texts"} for text in stored]
         memory.vector_store.insert(list(map(embedded, stored)), payloads, [str(uuid.uuid4()) for _ in stored])
-        return [cpu(memory.search, text, filters={"user_id": "texts"}, top_k=10) for text in asked]
+        return [elapsed(memory.search, text, filters={"user_id": "texts"}, top_k=10) for text in asked]

@@ -230,7 +230,6 @@ class Trend:
         scale: The scale that the target is modelled on.
         mean: The mean of the scaled targets. Predictions are relative to it.
         sorted_targets: The scaled targets in order, relative to that mean.
-        left_out_predictions: The trend at each training case, had that case been left out.
     """
 
     def __init__(self, data: Trends, encoded: Sequence[tuple[_Regressor, Array]]) -> None:
@@ -238,25 +237,35 @@ class Trend:
         self._numbers = [regressor for regressor, _ in encoded if isinstance(regressor, _NumberRegressor)]
         self._categories = [regressor for regressor, _ in encoded if isinstance(regressor, _CategoryRegressor)]
         self.scale, self.mean, self._n_cases = data.scale, float(data.targets.mean()), len(data.rows)
-        features = np.hstack([np.empty((len(data.rows), 0)), *(block for _, block in encoded)])
-        self._column_means, n_columns = features.mean(axis=0), features.shape[1]
-        design, centred = np.hstack([features - self._column_means, data.controls]), data.targets - self.mean
+        design = np.hstack([*(block for _, block in encoded), data.controls], dtype=np.float64)
+        n_columns = design.shape[1] - data.controls.shape[1]
+        self._column_means = design[:, :n_columns].mean(axis=0)
+        design[:, :n_columns] -= self._column_means
+        path, centred = _RidgePath(design), data.targets - self.mean
         priors = [np.zeros(design.shape[1]), *self._proportional_prior(design, centred, self.scale.is_log)]
-        coefficients, inverse_gram = _solve(design, centred, priors)
+        coefficients, inverse_gram, leverages = path.solve(centred, priors)
         self._residual_bound = np.inf
         if design.shape[1]:
             centred, self._residual_bound = _huber_targets(design, centred, coefficients, inverse_gram)
             self.mean += float(centred.mean())
             centred -= centred.mean()
-            coefficients, inverse_gram = _solve(design, centred, priors)
+            coefficients, inverse_gram, leverages = path.solve(centred, priors)
         self.sorted_targets = np.sort(data.targets) - self.mean
         self._coefficients, self._inverse_gram = coefficients[:n_columns], inverse_gram[:n_columns, :n_columns]
         self._intercept, self._effects = -float(self._column_means @ self._coefficients), list(self._effects_by_code())
-        projected, features = design @ inverse_gram, design[:, :n_columns]
-        leverage = (projected * design).sum(axis=1) + 1 / self._n_cases
-        left_out_residuals = (centred - design @ coefficients) / np.maximum(1 - leverage, 1e-9)
-        own_pull = (projected[:, :n_columns] * features).sum(axis=1) * left_out_residuals
-        self.left_out_predictions: Array = features @ self._coefficients - own_pull
+        self._left_out_residuals = (centred - design @ coefficients) / np.maximum(1 - leverages, 1e-9)
+        self._rows, self._controls, self._control_inverse = (
+            data.rows,
+            data.controls,
+            inverse_gram[n_columns:, :n_columns],
+        )
+
+    def predict_training_rows(self) -> Array:
+        """The trend at each training case, had that case been left out."""
+        features = self._design(self._rows)
+        projected = features @ self._inverse_gram + self._controls @ self._control_inverse
+        own_pull = (projected * features).sum(axis=1) * self._left_out_residuals
+        return np.asarray(features @ self._coefficients - own_pull)
 
     @property
     def has_features(self) -> bool:
@@ -365,20 +374,27 @@ def _huber_targets(design: Array, targets: Array, coefficients: Array, inverse_g
     return pulled_in.copy(), bound
 
 
-def _solve(design: Array, targets: Array, priors: Sequence[Array]) -> tuple[Array, Array]:
-    """The coefficients and the inverse of the penalised Gram matrix, for the best penalty and prior.
+class _RidgePath:
+    """Ridge regressions on one design. One eigendecomposition serves every penalty, prior and set of targets."""
 
-    A prior is a set of coefficients that the penalty shrinks toward. One eigendecomposition serves every penalty.
-    """
-    eigenvalues, eigenvectors = np.linalg.eigh(design.T @ design)
-    rotated = design @ eigenvectors
-    inverse_eigenvalues = 1 / (np.maximum(eigenvalues, 0)[:, None] + _PENALTIES)
-    one_less_leverage = np.maximum(1 - rotated**2 @ inverse_eigenvalues - 1 / len(targets), 1e-9)
-    unexplained = [targets - design @ prior for prior in priors]
-    press = []
-    for rest in unexplained:
-        fitted = rotated @ (inverse_eigenvalues * (rotated.T @ rest)[:, None])
-        press.append((((rest[:, None] - fitted) / one_less_leverage) ** 2).mean(axis=0))
-    prior, penalty = divmod(int(np.argmin(press)), len(_PENALTIES))
-    inverse_gram = (eigenvectors * inverse_eigenvalues[:, penalty]) @ eigenvectors.T
-    return priors[prior] + inverse_gram @ (design.T @ unexplained[prior]), inverse_gram
+    def __init__(self, design: Array) -> None:
+        eigenvalues, self._eigenvectors = np.linalg.eigh(design.T @ design)
+        self._design, self._rotated = design, design @ self._eigenvectors
+        self._inverse_eigenvalues = 1 / (np.maximum(eigenvalues, 0)[:, None] + _PENALTIES)
+        # The intercept adds 1/n to each case's leverage.
+        self._leverages = self._rotated**2 @ self._inverse_eigenvalues + 1 / len(design)
+
+    def solve(self, targets: Array, priors: Sequence[Array]) -> tuple[Array, Array, Array]:
+        """The coefficients, the inverse of the penalised Gram matrix and the leverages, for the best penalty and prior.
+
+        A prior is a set of coefficients that the penalty shrinks toward.
+        """
+        unexplained = [targets - self._design @ prior for prior in priors]
+        one_less_leverage, press = np.maximum(1 - self._leverages, 1e-9), []
+        for rest in unexplained:
+            fitted = self._rotated @ (self._inverse_eigenvalues * (self._rotated.T @ rest)[:, None])
+            press.append((((rest[:, None] - fitted) / one_less_leverage) ** 2).mean(axis=0))
+        prior, penalty = divmod(int(np.argmin(press)), len(_PENALTIES))
+        inverse_gram = (self._eigenvectors * self._inverse_eigenvalues[:, penalty]) @ self._eigenvectors.T
+        coefficients = priors[prior] + inverse_gram @ (self._design.T @ unexplained[prior])
+        return coefficients, inverse_gram, self._leverages[:, penalty]

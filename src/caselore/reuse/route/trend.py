@@ -49,7 +49,7 @@ def left_out_trend(view: View, sample: LeaveOneOut, observed: Observations) -> t
     if trends is None or not (trend := trends.on(view, sample.parts)).has_features:
         return None
     at_cases = trend.predict_rows(sample.pool)
-    at_cases[np.isin(sample.pool, trends.rows)] = trend.left_out_predictions
+    at_cases[np.isin(sample.pool, trends.rows)] = trend.predict_training_rows()
     return trend.scale, at_cases
 
 
