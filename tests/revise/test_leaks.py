@@ -73,7 +73,7 @@ def test_a_feature_derived_from_the_suggested_answer_is_named(memory, derive, na
     book = tickets(memory, derive)
     for report in (str(book.evaluate("suggest", "team")), book.tune("suggest", "team").note):
         assert named in report
-        assert report.count("Possible leak") == 1
+        assert report.count("Is this known beforehand, or a leak?") == 1
 
 
 def test_features_derived_from_the_plan_are_named(memory):

@@ -215,6 +215,12 @@ _is_iso_day = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII).fullmatch
 # A date that has lost its format in a spreadsheet is a count of days. These span 1954 to 2064.
 is_serial_date = re.compile(r"[2-5]\d{4}(?:[.,]\d+)?", re.ASCII).fullmatch
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
+_UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# The size of a Unix time shows its unit: seconds, milliseconds, microseconds or nanoseconds.
+_UNIX_TIME = re.compile(r"-?([1-9]\d{8,18})(?:\.\d{1,9})?", re.ASCII)
+_UNITS_PER_SECOND = {9: 1, 10: 1, 11: 10**3, 12: 10**3, 13: 10**3, 15: 10**6, 16: 10**6, 18: 10**9, 19: 10**9}
+_is_compact_time = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d", re.ASCII).fullmatch
+DAY_MILLISECONDS = 86_400_000
 # As in POSIX, a two-digit year from this one on is in the 1900s.
 _CENTURY_PIVOT = 69
 
@@ -224,6 +230,8 @@ def parse_date(text: str, order: str | None = None) -> str:
     if is_serial_date(text):
         moment = _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
         return to_iso(moment).removesuffix("T00:00:00Z")
+    if unix_time := read_unix_time(text):
+        return unix_time
     text = text if date_order_of(text) is not None else with_english_month(text)
     order = order or date_order_of(text) or "dmy"
     if order == AMBIGUOUS:
@@ -234,6 +242,19 @@ def parse_date(text: str, order: str | None = None) -> str:
         expected = f"in the order {order}" if date_order_of(text) else "such as 2026-03-01"
         raise InputError(f"{quote(text)} is not a date {expected}.")
     return day
+
+
+def read_unix_time(text: str) -> str | None:
+    """`text` in ISO 8601, if it could be a count of seconds, or of thousandths or less of one, since 1970.
+
+    >>> read_unix_time("1775174400000"), read_unix_time("1775226600"), read_unix_time("202604031430")
+    ('2026-04-03', '2026-04-03T14:30:00Z', None)
+    """
+    match = _UNIX_TIME.fullmatch(text)
+    if not match or len(match[1]) not in _UNITS_PER_SECOND or (_is_compact_time(text) and int(text) % DAY_MILLISECONDS):
+        return None
+    microseconds = int(Decimal(text) * 10**6 / _UNITS_PER_SECOND[len(match[1])])
+    return to_iso(_UNIX_EPOCH + timedelta(microseconds=microseconds)).removesuffix("T00:00:00Z")
 
 
 def with_english_month(text: str) -> str:
@@ -308,6 +329,8 @@ def date_order_of(text: str) -> str | None:
 # Durations
 
 _DURATION = re.compile(r"(?:(\d{1,9}) days?,? )?(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,9})?))?", re.ASCII)
+# ServiceNow stores a length of time as the moment that long after the start of 1970.
+is_time_since_1970 = re.compile(r"197[0-4]-\d\d-\d\d[ T]\d\d:\d\d:\d\dZ?", re.ASCII).fullmatch
 # A capital D or W is more likely part of a code, as in 3D.
 _DURATION_UNITS = ("weeks?|wks?|(?-i:w)", "days?|(?-i:d)", "hours?|hrs?|h", "minutes?|mins?|m", "seconds?|secs?|s")
 _SPELT_DURATION = re.compile(
@@ -337,6 +360,8 @@ def read_duration(text: str) -> Duration | None:
     """The length of time that `text` is, as spreadsheets, trackers, Python and pandas write one."""
     if clock := _DURATION.fullmatch(text):
         return Duration(0, *map(float, clock.groups("0")))
+    if is_time_since_1970(text) and (moment := read_date(text, "ymd")):
+        return Duration(0, 0, 0, 0, (datetime.fromisoformat(moment) - _UNIX_EPOCH).total_seconds())
     spelt = _SPELT_DURATION.fullmatch(text) if text else None
     return Duration(*map(float, spelt.groups("0"))) if spelt else None
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -91,7 +91,14 @@ def _check_key(key: Any, what: str) -> str:
     return _check_unicode(str.__str__(key), what)
 
 
+def is_pandas_missing(value: Any) -> bool:
+    """Whether it is `pandas.NA` or `pandas.NaT`. pandas is not imported to tell."""
+    return type(value).__name__ in ("NAType", "NaTType")
+
+
 def _to_builtin(value: Any, what: str) -> Any:
+    if is_pandas_missing(value):
+        return None
     if isinstance(value, datetime):
         return to_iso(value)
     if isinstance(value, date):
@@ -229,9 +236,23 @@ def iterable(value: Any, what: str) -> Any:
 
 
 def mapping(value: Any, what: str) -> Mapping[str, Any]:
-    """A mapping, with None as an empty one."""
+    """A mapping, with None as an empty one. A row of a pandas frame is one too."""
     if value is None:
         return {}
     if type(value) is not dict and not isinstance(value, Mapping):
+        if hasattr(value, "iloc") and value.ndim == 1 and value.index.is_unique:
+            return {key: _frame_value(item) for key, item in value.items()}
         raise InputError(f"{what} must be a mapping of names to values, not {quote(value)}.")
     return value
+
+
+def _frame_value(value: Any) -> Any:
+    """A value in a frame's row, as an import reads it. pandas has NaN for a gap, and makes whole numbers floats."""
+    if isinstance(value, np.floating):
+        # Widened as it is, a 32-bit 0.1 would become 0.10000000149.
+        value = float(str(value))
+    if is_pandas_missing(value) or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, timedelta):
+        return value / timedelta(hours=1)
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from caselore.cases import literals
@@ -40,6 +41,7 @@ _DATE_NAME = re.compile(r"^date\b|(?<!to )\bdate$|^created at$")
 _LIST_NAME = re.compile(r"(tags|labels|keywords|categories|skills|topics)$", re.IGNORECASE)
 _REMARK_NAME = re.compile(r"^(comments?|attachments?|log work|work notes)$", re.IGNORECASE)
 _ABSENT = MISSING | PLACEHOLDERS
+_KIND_BY_MEANING = {"version": Category.kind, "label": Category.kind, "date": Date.kind, "list": Set.kind}
 
 
 @dataclass(kw_only=True)
@@ -57,7 +59,8 @@ class Column:
         exported: Whether it is from caselore's own CSV, where every cell says what it is and nothing is guessed.
         is_lenient: Whether a program wrote it, so that an odd cell among numbers or dates is no slip.
         meaning: What its cells are, where their spelling alone would mislead: a "version", which is no amount; a
-            "date"; a "list" in braces; or a length of time, in `HOURS` or `WORKING_HOURS`.
+            "label", which is no list; a "date"; a "list" in braces; or a length of time, in `HOURS` or
+            `WORKING_HOURS`.
     """
 
     header: str
@@ -136,7 +139,7 @@ class Column:
         if self.exported:
             return next((spelled[kind] for kind in spelled if 0 < kinds[kind] == profile.filled), None)
         if self.meaning:
-            return {"version": Category.kind, "date": Date.kind, "list": Set.kind}.get(self.meaning, Number.kind)
+            return _KIND_BY_MEANING.get(self.meaning, Number.kind)
         if kinds["code"] and not profile.convention("number"):
             return Category.kind if kinds["code"] + kinds["number"] == profile.filled else None
         if self.has_serial_dates():
@@ -162,6 +165,12 @@ class Column:
         sample = self.profile.sample
         is_named = bool(sample and _DATE_NAME.search(name_key(self.name)))
         return is_named and all(literals.is_serial_date(cell.removeprefix(TYPED)) for cell in sample)
+
+    def unix_times(self) -> list[str]:
+        """Its cells in ISO 8601, if each could be a Unix time."""
+        cells = [cell.removeprefix(TYPED) for cell in self.profile.sample if cell.lower() not in PLACEHOLDERS]
+        times = list(takewhile(bool, (literals.read_unix_time(cell) or "" for cell in cells)))
+        return times if len(times) == len(cells) else []
 
     def _separators(self) -> str:
         return "".join(mark for mark in ";|" if any(mark in cell for cell in self.profile.sample)) or ","

@@ -111,7 +111,8 @@ class Grid:
         self._header_line, self._header = layout.find_header(top) if self._framed else top[0]
         if self._framed and layout.is_indexed_column(top) and stream.use_newer_rule():
             self._header_line, self._header = top[0]
-        if self._framed and (joined := layout.two_level_header(top)) and stream.use_newer_rule():
+        joined = (layout.pivot_header(top) or layout.two_level_header(top)) if self._framed else None
+        if joined and stream.use_newer_rule():
             self._header_line, self._header = joined
             top = [joined, *(row for row in top if row[0] > self._header_line)]
             stream.note("Read a header of two levels as one.")

@@ -1,9 +1,9 @@
 """Where a table is on a sheet: its header, a row of units, and the columns that are its own."""
 
 from collections import Counter
-from itertools import groupby
+from itertools import accumulate, groupby
 
-from caselore.files.values import Row, classify, count_values
+from caselore.files.values import Row, classify, count_values, to_text
 
 
 def find_header(top: list[Row]) -> Row:
@@ -73,6 +73,30 @@ def is_indexed_column(top: list[Row]) -> bool:
     (_, header), *rows = top
     is_indexed = bool(rows) and all(len(cells) == 2 and cells[0].isdecimal() for _, cells in rows)
     return is_indexed and len(header) == 2 and not header[0]
+
+
+def pivot_header(top: list[Row]) -> Row | None:
+    """The header as one row, with its last line, if it is as pandas writes a pivot table.
+
+    That has a row for each level of the columns' names, and then one that has only the names of the index.
+    """
+    rows = [cells for _, cells in top]
+    depth = next((depth for depth in (2, 3) if depth + 1 < len(rows) and not any(rows[depth][-1:])), None)
+    if depth is None or len({len(cells) for cells in rows[: depth + 2]}) > 1:
+        return None
+    n_index = rows[depth].index("")
+    levels, body = [cells[n_index:] for cells in rows[:depth]], [cells[n_index:] for cells in rows[depth + 1 :]]
+    # If other rows have only their first cells too, these are headings among the rows.
+    if not n_index or any(rows[depth][n_index:]) or not all(map(any, body)) or not count_values(body[0]):
+        return None
+    # In a workbook, the name of a group of columns is only above the first.
+    groups = [list(accumulate(level, lambda last, name: str(name or last), initial=""))[1:] for level in levels[:-1]]
+    is_grouped = all(groups[0]) and len(set(groups[0])) < len(groups[0])
+    could_be_data = any(rows[0][:n_index]) and (count_values(levels[-1]) or not any(rows[1][:n_index]))
+    if not is_grouped or could_be_data:
+        return None
+    names = [" ".join(filter(None, map(to_text, parts))) for parts in zip(*groups, levels[-1], strict=True)]
+    return top[depth][0], [*rows[depth][:n_index], *names]
 
 
 def two_level_header(top: list[Row]) -> Row | None:

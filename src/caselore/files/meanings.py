@@ -1,4 +1,4 @@
-"""Columns whose cells are not what they look like: versions, lengths of time, dates as day counts, lists in braces."""
+"""Columns whose cells are not what they look like: versions, lengths of time, dates as numbers, lists in braces."""
 
 import re
 
@@ -10,7 +10,7 @@ from caselore.cases.features.numeric import HOURS, WORKING_HOURS
 from caselore.cases.literals import WORKING_DAYS_PER_WEEK, WORKING_HOURS_PER_DAY, name_key
 from caselore.files.columns import Column
 from caselore.files.streams import Stream
-from caselore.files.values import PLACEHOLDERS, TYPED
+from caselore.files.values import PLACEHOLDERS, TYPED, classify
 
 _VERSION_NAME = re.compile(r"(?i:(?<![a-z])(?:versions?|ver|firmware|semver|sdk)(?![a-z]))|[a-z]Version")
 # These name amounts too, such as a drug's release, so they count only where the values are few.
@@ -45,6 +45,14 @@ _AMOUNT_WORDS = {
 _WEAK_DATE_WORDS = {"day", "time", "received", "ordered", "shipped", "delivered", "raised"}
 # The day counts of 1990 and 2050. Amounts seldom all lie between them.
 _FIRST_LIKELY_DAY, _LAST_LIKELY_DAY = 32_874, 54_789
+_FIRST_LIKELY_YEAR, _LAST_LIKELY_YEAR = "1990", "2050"
+_BIRTH_WORDS = {"dob", "born", "birthday", "birth"}
+_UNIX_TIME_WORDS = {"ts", "epoch", "unix", "time"}
+# Beside a date's name, these give a Unix time's unit.
+_UNIT_WORDS = {"ms", "seconds", "secs"}
+
+# The place of an issue in Jira's backlog, such as "0|i0001z:".
+_JIRA_RANK = re.compile(r"[0-2]\|[0-9a-z]{6}:[0-9a-z]*")
 
 
 def settle_meaning(column: Column, declared: Feature | None, kind: str | None, is_jira: bool, stream: Stream) -> None:
@@ -76,6 +84,11 @@ def settle_meaning(column: Column, declared: Feature | None, kind: str | None, i
         column.meaning = "date"
     elif is_open and not column.has_serial_dates() and (days := _day_counts(column)):
         _settle_day_counts(column, days, stream)
+    elif is_open and (times := column.unix_times()):
+        _settle_unix_times(column, times, stream)
+    elif is_open and _has_jira_fields(column) and stream.use_newer_rule():
+        column.role, column.meaning = "meta", "label"
+        stream.note(f"Kept {header} whole as meta, since its separators do not make it a list.")
     elif _has_braced_lists(column, kind) and stream.use_newer_rule():
         column.meaning = "list"
     elif column.is_lenient and not kind and (odd := column.profile.first_odd_cell()):
@@ -112,11 +125,27 @@ def _has_braced_lists(column: Column, kind: str | None) -> bool:
     return kind in (Set.kind, Sequence.kind) if kind else column.looks_like_set()
 
 
+def _has_jira_fields(column: Column) -> bool:
+    """Whether it has Jira's ranks, or attachments, comments or logged work, as in "date;author;name;address"."""
+
+    def is_entry(cell: str) -> bool:
+        is_date = [classify(literals.with_english_month(field))[0] == "date" for field in cell.split(";", 3)]
+        return len(is_date) > 2 and sum(is_date[:2]) == 1 and not any(is_date[2:])
+
+    cells = _values(column)
+    are_fields = all(map(_JIRA_RANK.fullmatch, cells)) or all(map(is_entry, cells))
+    return bool(cells) and are_fields and column.looks_like_set()
+
+
 def _has_durations(column: Column, is_amount: bool) -> bool:
     """Whether its cells are lengths of time. 9:30 is a time of day, unless the name or the role says otherwise."""
     cells = [cell for cell in _values(column) if cell[0] != TYPED and cell != "0"]
     if not cells or any(literals.read_duration(cell) is None for cell in cells):
         return False
+    if any(map(literals.is_time_since_1970, cells)):
+        are_under_a_month = 2 * sum(cell.startswith("1970-01") for cell in cells) > len(cells)
+        is_likely = are_under_a_month or bool(_DURATION_NAME.search(column.name))
+        return is_amount or (is_likely and not name_words(column.name) & (_DATE_WORDS - _WEAK_DATE_WORDS))
     units = {literals.split_unit(cell)[1] for cell in cells}
     # Numbers that all have one unit stay in it.
     if (len(units) == 1 and all(units)) or all(map(_METRES_OR_MILLIONS.fullmatch, cells)):
@@ -154,9 +183,7 @@ def _settle_day_counts(column: Column, days: list[float], stream: Stream) -> Non
     words, first = name_words(column.name), f"{days[0]:.0f}"
     is_weakly_named = not words & (_DATE_WORDS - _WEAK_DATE_WORDS) and not words & {"at", "on"}
     is_recent = min(days) >= _FIRST_LIKELY_DAY and max(days) <= _LAST_LIKELY_DAY
-    is_date = (
-        not is_weakly_named and (is_recent or bool(words & {"dob", "born", "birthday"})) and stream.use_newer_rule()
-    )
+    is_date = not is_weakly_named and (is_recent or bool(words & _BIRTH_WORDS)) and stream.use_newer_rule()
     column.meaning = "date" if is_date else None
     if is_date:
         reading = f"Read {quote(column.header)} as a spreadsheet's dates, so {first} is {literals.parse_date(first)}."
@@ -164,5 +191,26 @@ def _settle_day_counts(column: Column, days: list[float], stream: Stream) -> Non
         reading = (
             f"Read {quote(column.header)} as numbers, but in a spreadsheet {first} is {literals.parse_date(first)}."
         )
-    other_reading = Argument("types", {column.header: Number.kind if is_date else Date.kind})
+    _note_reading(column, reading, stream)
+
+
+def _settle_unix_times(column: Column, times: list[str], stream: Stream) -> None:
+    """Numbers of this size may be amounts or ids, so it takes a date's name, or all being midnights, to be dates."""
+    words, header = name_words(column.name), quote(column.header)
+    first = _values(column)[0].removeprefix(TYPED)
+    is_named = bool(words & (_DATE_WORDS - _WEAK_DATE_WORDS | _UNIX_TIME_WORDS | {"at", "on"}))
+    is_named = is_named and not words & (_AMOUNT_WORDS - _UNIT_WORDS | {"by"})
+    is_recent = min(times) >= _FIRST_LIKELY_YEAR and max(times) < _LAST_LIKELY_YEAR
+    is_in_milliseconds = abs(float(first)) >= 1e10
+    are_midnights = is_in_milliseconds and len(set(times)) > 1 and not any("T" in time for time in times)
+    is_date = are_midnights or (is_named and (is_recent or bool(words & _BIRTH_WORDS)))
+    if is_date and stream.use_newer_rule():
+        column.meaning = "date"
+        _note_reading(column, f"Read {header} as Unix times, so {first} is {times[0]}.", stream)
+    elif is_named or (is_recent and is_in_milliseconds):
+        _note_reading(column, f"Did not read {header} as dates, but as a Unix time {first} is {times[0]}.", stream)
+
+
+def _note_reading(column: Column, reading: str, stream: Stream) -> None:
+    other_reading = Argument("types", {column.header: Number.kind if column.meaning else Date.kind})
     stream.note(Message(reading, " To change that, pass ", other_reading, "."))

@@ -54,8 +54,8 @@ def read(
     with its tool calls as steps, and the arguments that name columns name a run's fields or a trace's attributes.
 
     Args:
-        path: The file, which may be gzipped; a folder of logs; "-" for standard input; an open file; a frame of
-            pandas, Polars or Arrow; or a list of records.
+        path: The file, which may be gzipped; a folder of logs or of Parquet files; "-" for standard input; an open
+            file; a frame of pandas, Polars or Arrow; or a list of records.
         id: The column of case ids. With none, each case gets its id from its content.
         problem: The column of problem text.
         solution: The column of what was done.

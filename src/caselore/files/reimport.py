@@ -40,8 +40,8 @@ def fit_to_casebook(source: Source, read: Reader, stream: Stream, options: Optio
     if source._numbered is None:
         # A format that is no table may have its own way to tell what the casebook holds.
         return _stored_as_rows(source, read, stream, options, book) or source._for_casebook(book)
-    # A column named "id" is the id however the table is read.
-    if source.columns.get("id") == "id" and "id" not in stream.derived_columns:
+    # A column named "id" is the id however the table is read, but a newer rule may have derived or respelled it.
+    if source.columns.get("id") == "id" and not stream.used_newer_rule:
         return source
     # Decided now, since the casebook may be closed by the time that the records are read.
     former_ids = _former_ids(source, read, _earlier_readings(stream, options, stored), book)

@@ -97,14 +97,16 @@ def assign_guessed_roles(guesses: dict[str, Column], stream: Stream) -> None:
     """Give each column its guessed role, if its values fit that."""
     assigned = []
     for role, column in guesses.items():
-        # A ticket's date of creation may be in any language.
-        is_tickets_date = role == "date" and column.header in stream.derived_columns and column.has_foreign_dates()
+        # A ticket's date of creation may be in any language, or a Unix time.
+        has_unix_times = role == "date" and bool(column.unix_times())
+        is_derived_date = role == "date" and column.header in stream.derived_columns
+        is_tickets_date = is_derived_date and (has_unix_times or column.has_foreign_dates())
         if column.exported or is_tickets_date or _fits_role(column, role):
             column.role = role
             assigned += [] if column.header in stream.derived_columns else [f"{quote(column.header)} as the {role}"]
         elif column.header in stream.derived_columns:
             column.role = "ignored"
-        elif name_key(column.header) in _ROLE_BY_NAME:
+        elif name_key(column.header) in _ROLE_BY_NAME and not has_unix_times:
             reason = f"Column {quote(column.header)} is a feature, because not all of it reads as a {role}."
             stream.note(Message(reason, " Pass ", role_argument(role), " to see which row does not."))
     if assigned:

@@ -197,6 +197,13 @@ class _Table:
                 self.stream.note(f"Read {quote(column.header)} as numbers, in {unit}.")
             if convert:
                 yield index, column, convert
+            if convert and self._is_unix_creation_time(column):
+                yield index, replace(column, role="date"), convert
+
+    def _is_unix_creation_time(self, column: Column) -> bool:
+        """Whether a feature is the case's date too. It stays a feature, since the first release read it as one."""
+        is_date = name_key(column.header) == "created at" and self.read_as.get(column.header) == Date.kind
+        return is_date and bool(column.unix_times()) and not any(other.role == "date" for other in self.columns)
 
     def _role_converter(self, column: Column) -> Converter | None:
         role = column.role

@@ -187,9 +187,8 @@ def _is_prose(cells: list[str]) -> bool:
 
 def _are_dates(cells: list[str]) -> bool:
     def is_date(cell: str) -> bool:
-        return (
-            bool(literals.is_serial_date(cell)) or literals.date_order_of(literals.with_english_month(cell)) is not None
-        )
+        is_number = literals.is_serial_date(cell) or literals.read_unix_time(cell)
+        return bool(is_number) or literals.date_order_of(literals.with_english_month(cell)) is not None
 
     filled = [cell for cell in cells if cell.lower() not in MISSING]
     return bool(filled) and all(map(is_date, filled))

@@ -28,8 +28,10 @@ class Target(NamedTuple):
 
 def resolve(session: Session, name: str) -> Target:
     """What a name refers to. As in a filter, a feature wins over a built-in name, which `case.<name>` reaches."""
-    features = session.settings.schema.features
-    if (feature := features.get(validation.text(name, "feature"))) is not None:
+    features, aliases = session.settings.schema.features, session.settings.schema.aliases
+    asked = validation.text(name, "feature")
+    name = aliases.get(asked, asked)
+    if (feature := features.get(name)) is not None:
         if feature.traits.long:
             raise InputError(
                 f"Feature {quote(name)} is a {feature.kind}, whose values are not counted. Read them with scan."
@@ -47,6 +49,8 @@ def resolve(session: Session, name: str) -> Target:
         raise InputError(
             f"{quote(name)} is a result, not a feature, so its values are not counted. calibrate estimates it."
         )
+    if asked in aliases:
+        raise InputError(f"{quote(asked)} stands for {quote(name)}, whose values are not counted. Read them with scan.")
     known = [*features, "agent", "action", "meta.<key>"]
     raise InputError(f"{session.label} has no feature {quote(name)}. {did_you_mean(name, known)}")
 

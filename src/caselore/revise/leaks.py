@@ -36,7 +36,10 @@ _MAX_BINS, _MIN_BIN_CASES = 20, 5
 _TOLERANCE, _MIN_EXACT_SHARE = 1e-3, 0.5
 # Pairs are tried among this many features, on this many cases, since their count grows with the square.
 _MAX_PAIRED, _MAX_PAIRED_CASES = 40, 300
-_ADVICE = "A feature that is known only afterwards makes the scores too good: make it a result, or give it weight 0."
+_ADVICE = (
+    "If it is known beforehand, it is just a strong predictor. If it is known only afterwards, it is a leak that makes "
+    "the scores too good: make it a result, or give it weight 0."
+)
 
 
 def leak_notes(history: Sequence[PastCase], schema: Schema, job: Job) -> list[str]:
@@ -51,7 +54,7 @@ def leak_notes(history: Sequence[PastCase], schema: Schema, job: Job) -> list[st
         if len(cases) >= _MIN_CASES and len(set(answers)) > 1:
             find_leaks = _label_leaks if isinstance(answers[0], str) else _amount_leaks
             for suspect, finding in find_leaks(_Table(cases, features), target, answers):
-                findings.setdefault(suspect, f"Possible leak: {suspect} {finding}.")
+                findings.setdefault(suspect, f"Is this known beforehand, or a leak? {suspect} {finding}.")
     return [*list(findings.values())[:MAX_LISTED], _ADVICE] if findings else []
 
 

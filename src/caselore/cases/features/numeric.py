@@ -32,6 +32,7 @@ from caselore.cases.literals import (
     read_date,
     read_hours,
     read_list,
+    read_unix_time,
     with_english_month,
 )
 from caselore.cases.times import DAY, to_micros, to_utc
@@ -244,9 +245,11 @@ class Date(Feature):
         return parse_date(text, notation.date_order)
 
     def _as_stored(self, value: Any) -> Any:
-        """A spreadsheet's day count, or a day and a month's name, is read as in a table."""
+        """A spreadsheet's day count, a Unix time, or a day and a month's name, is read as in a table."""
         if validation.is_number(value) and is_serial_date(str(value)):
             return parse_date(str(value))
+        if unix_time := read_unix_time(str(value)):
+            return unix_time
         has_month_name = type(value) is str and _DAY_AND_MONTH.match(value)
         return (has_month_name and read_date(with_english_month(value), "dmy")) or value
 

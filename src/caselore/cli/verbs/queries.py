@@ -156,9 +156,25 @@ def _print_csv(rows: Sequence[Mapping[str, Any]]) -> None:
     from caselore.files.formats.delimited import format_cell
 
     columns, writer = list(dict.fromkeys(name for row in rows for name in row)), csv.writer(sys.stdout)
-    lines: list[Sequence[Any]] = [columns, *([row.get(name) for name in columns] for row in rows)]
+    lines: list[Sequence[Any]] = [columns, *([_plain_cell(name, row.get(name)) for name in columns] for row in rows)]
     for cells in lines:
         writer.writerow("" if cell is None else escape_controls(format_cell("solution", cell)) for cell in cells)
+
+
+def _plain_cell(column: str, value: Any) -> Any:
+    """Part of an answer as a spreadsheet shows it well: a list as plain text, and a figure without its noise."""
+    if column == "options":
+        return (
+            "; ".join(f"{_plain_cell('value', option['value'])} ({option['probability']:.0%})" for option in value)
+            or None
+        )
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name}: {_plain_cell('value', item)}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return (" " if column == "notes" else "; ").join(str(_plain_cell("value", item)) for item in value) or None
+    if isinstance(value, float) and column != "value":
+        return round(value, 2) if abs(value) >= 1000 else float(f"{value:.6g}")
+    return value
 
 
 @presenter()

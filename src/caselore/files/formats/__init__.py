@@ -55,9 +55,11 @@ def all_formats() -> dict[str, Format]:
 
 def detect_format(stream: Stream, options: Options) -> Format:
     """A file's format by its content, since files get renamed."""
-    if stream.is_folder or stream.data is not None:
-        takes = "folder" if stream.is_folder else "object"
-        return next(entry for entry in all_formats().values() if entry.takes == takes)
+    if stream.data is not None:
+        return all_formats()["frame"]
+    if stream.is_folder:
+        parquet = all_formats()["parquet"]
+        return parquet if parquet.recognize and parquet.recognize(stream, options) else all_formats()["runs"]
     if found := _recognize(stream, options, binary=True):
         return found
     if not stream.head().startswith(_UNREADABLE):

@@ -3,15 +3,18 @@
 import io
 import json
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import numpy as np
 
-from caselore.cases import limits
+from caselore.cases import limits, validation
 from caselore.cases.errors import CaseloreError, InputError, quote, requires_extra
 from caselore.cases.features import Category, Feature, ordered_feature
 from caselore.cases.frames import to_columns
@@ -25,6 +28,9 @@ from caselore.files.streams import Progress, Stream
 from caselore.files.values import format_duration
 
 _BATCH_ROWS = 4096
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+# What a partitioned table has in a folder's name for a missing value.
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def frame_rows(frame: Any) -> tuple[list[str], Iterator[list[Any]]]:
@@ -44,16 +50,14 @@ def _to_narwhals(frame: Any) -> Any:
 
     if narwhals.dependencies.is_pandas_series(frame) or narwhals.dependencies.is_polars_series(frame):
         frame = frame.to_frame()
-    # An index with a name is a column. One without only numbers the rows.
     if narwhals.dependencies.is_pandas_dataframe(frame):
-        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-        frame = frame.reset_index(levels) if levels else frame
+        frame = _with_index_as_columns(frame)
         names = [
             " ".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns
         ]
         frame = frame.set_axis(names, axis="columns")
     elif narwhals.dependencies.is_pyarrow_table(frame):
-        frame = _with_plain_types(frame)
+        frame = _with_plain_types(_with_saved_index_named(frame))
     try:
         table = narwhals.from_native(frame)
         return table.collect() if isinstance(table, narwhals.LazyFrame) else table
@@ -63,6 +67,34 @@ def _to_narwhals(frame: Any) -> Any:
         ) from None
     except narwhals.exceptions.NarwhalsError as error:
         raise InputError(f"The frame cannot be read: {error}") from None
+
+
+def _with_index_as_columns(frame: Any) -> Any:
+    """A pandas frame with a column for each level of its index, but for unnamed numbers, which only count the rows."""
+    names = list(frame.index.names)
+    for level, name in enumerate(names):
+        if name is None and frame.index.get_level_values(level).inferred_type not in ("integer", "floating", "empty"):
+            names[level] = _index_name([*frame.columns, *names])
+    levels = [name for name in names if name is not None and name not in frame.columns]
+    return frame.rename_axis(index=names).reset_index(levels) if levels else frame
+
+
+def _with_saved_index_named(table: Any) -> Any:
+    """The same for an Arrow table, in which pandas saves an unnamed index under a name of its own making."""
+    import pyarrow
+
+    for field in table.schema:
+        if field.name.startswith("__index_level_"):
+            if not pyarrow.types.is_integer(field.type) and not pyarrow.types.is_floating(field.type):
+                table = table.add_column(0, field.with_name(_index_name(table.column_names)), table[field.name])
+            table = table.drop_columns([field.name])
+    return table
+
+
+def _index_name(taken: list[Any]) -> str:
+    """The first of "index", "index 2" and so on that is free."""
+    names = ["index", *(f"index {number}" for number in range(2, len(taken) + 2))]
+    return next(name for name in names if name not in taken)
 
 
 def _with_plain_types(table: Any) -> Any:
@@ -125,7 +157,7 @@ def to_json(value: Any, is_item: bool = False) -> Any:
         return [to_json(item, True) for item in value]
     if isinstance(value, Mapping):
         return {str(key): to_json(item, is_item) for key, item in value.items()}
-    if type(value).__name__ in ("NAType", "NaTType"):
+    if validation.is_pandas_missing(value):
         return None
     if isinstance(value, datetime):
         moment = datetime.combine(value.date(), value.time(), value.tzinfo).replace(fold=value.fold)
@@ -185,7 +217,33 @@ def _read_frame(stream: Stream, table: Any, options: Options) -> Source:
 
 
 def _recognize_parquet(stream: Stream, options: Options) -> bool:
+    if stream.is_folder:
+        return {path.suffix.lower() in _PARQUET_SUFFIXES for path in _data_files(stream.path)} == {True}
     return stream.head().startswith(b"PAR1\x15") or stream.name.lower().endswith(".parquet")
+
+
+def _data_files(folder: Path) -> Iterator[Path]:
+    """The files at any depth, but for those that writers keep beside the data, such as _SUCCESS and .crc files."""
+    for root, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if "=" in name or not name.startswith(("_", ".")))
+        yield from (Path(root, name) for name in sorted(names) if not name.startswith(("_", ".")))
+
+
+def _parquet_parts(stream: Stream) -> list[tuple[Stream, dict[str, str | None]]]:
+    """Each file of a table, with the values that its folders, such as "year=2026", give to all its rows."""
+    if not stream.is_folder:
+        return [(stream, {})]
+    if (stream.path / "_delta_log").exists():
+        raise stream.error("a Delta table's files include rows that were deleted. Load it, and pass the frame.")
+    parts = []
+    for path in _data_files(stream.path):
+        if path.suffix.lower() in _PARQUET_SUFFIXES:
+            pairs = (folder.split("=", 1) for folder in path.relative_to(stream.path).parent.parts if "=" in folder)
+            partition = {unquote(name): None if value == _NO_PARTITION else unquote(value) for name, value in pairs}
+            parts.append((Stream(path), partition))
+    if not parts:
+        raise stream.error("the folder has no Parquet files.")
+    return parts
 
 
 def _read_parquet(stream: Stream, options: Options) -> Source:
@@ -194,25 +252,27 @@ def _read_parquet(stream: Stream, options: Options) -> Source:
 
     stream.unit = "row"
     too_large = stream.error("the table is too large to hold in memory. Read it in parts, and pass each as a frame.")
-    if stream.size > limits.WORKBOOK_BYTES:
+    parts = _parquet_parts(stream)
+    if sum(part.size for part, _ in parts) > limits.WORKBOOK_BYTES:
         raise too_large
+    tables, n_bytes, n_cells = [], 0, 0
+    for part, partition in parts:
+        with _translate_errors(part):
+            file = pyarrow.parquet.ParquetFile(io.BytesIO(b"".join(part.blocks())))
+            for group in map(file.metadata.row_group, range(file.metadata.num_row_groups)):
+                n_bytes += group.total_byte_size
+                # Each column's count is of its values, so it includes the items of lists.
+                n_cells += sum(group.column(index).num_values for index in range(group.num_columns))
+            if n_bytes > limits.WORKBOOK_BYTES or n_cells > limits.SHEET_CELLS:
+                raise too_large
+            table = file.read()
+            table.validate(full=True)
+            for name, value in partition.items():
+                if name not in table.column_names:
+                    table = table.append_column(name, pyarrow.array([value] * len(table), pyarrow.string()))
+            tables.append(table)
     with _translate_errors(stream):
-        file = pyarrow.parquet.ParquetFile(io.BytesIO(b"".join(stream.blocks())))
-        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-        # Each column's count is of its values, so it includes the items of lists.
-        sizes = [
-            (group.total_byte_size, sum(group.column(index).num_values for index in range(group.num_columns)))
-            for group in groups
-        ]
-        if (
-            sum(size for size, _ in sizes) > limits.WORKBOOK_BYTES
-            or sum(cells for _, cells in sizes) > limits.SHEET_CELLS
-        ):
-            raise too_large
-        table = file.read()
-        table.validate(full=True)
-        # pandas saves an index that has no name under such a one.
-        table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+        table = pyarrow.concat_tables(tables, promote_options="permissive") if tables[1:] else tables[0]
         return _read_frame(stream, _to_narwhals(table.unify_dictionaries()), options)
 
 
@@ -244,10 +304,11 @@ FORMATS = (
     Format(name="frame", suffixes=(), read=_read_object, takes="object"),
     Format(
         name="parquet",
-        suffixes=(".parquet", ".pq"),
+        suffixes=_PARQUET_SUFFIXES,
         read=_read_parquet,
         recognize=_recognize_parquet,
         write=_write_parquet,
         binary=True,
+        takes="folder",
     ),
 )

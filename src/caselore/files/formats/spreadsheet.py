@@ -16,8 +16,9 @@ from caselore.cases.format import pluralize
 from caselore.cases.literals import fold
 from caselore.files.event_tables import read_grid
 from caselore.files.formats import Format
-from caselore.files.formats.workbook_xml import OdsExtent, spans_more, uncomputed_formulas
+from caselore.files.formats.workbook_xml import OdsExtent, padded_cells, spans_more, uncomputed_formulas
 from caselore.files.grid import Grid
+from caselore.files.layout import pivot_header
 from caselore.files.options import Options
 from caselore.files.source import Source
 from caselore.files.streams import Progress, Stream
@@ -159,7 +160,10 @@ class _Sheet:
         with self._translate_errors():
             rows = self._plain_rows()
             if self._merges and self._stream.use_newer_rule():
-                rows = _unmerge(rows, self._merges, self._stream)
+                # A pivot table's header is joined later, as it is in CSV.
+                top = list(islice((row for row in self._plain_rows() if any(row[1])), _SAMPLED_ROWS))
+                header_line, _ = pivot_header(top) or (0, [])
+                rows = _unmerge(rows, [merge for merge in self._merges if merge.top > header_line], self._stream)
             for line, cells in rows:
                 yield line, cells
                 if progress and (line == total or not line % 2048):
@@ -171,6 +175,10 @@ class _Sheet:
             for column in self._uncomputed.get(line - 1, ()):
                 if 0 <= column - self._left < len(cells):
                     cells[column - self._left] = ""
+            for index, width in self._padded.get(line - 1, ()):
+                is_short = 0 <= index < len(cells) and type(row[index]) is not str and len(cells[index]) < width
+                if is_short and cells[index].isdecimal() and self._stream.use_newer_rule():
+                    cells[index] = cells[index].zfill(width)
             yield line, cells
 
     def _to_cell(self, value: Any) -> str:
@@ -187,11 +195,14 @@ class _Sheet:
         return to_cell(value)
 
     def _read_layout(self, content: io.BytesIO, position: int) -> None:
-        """Find the merged cells, and the formulas that the program which wrote the file did not compute."""
+        """Find the merged cells, those shown with leading zeros, and the formulas that were not computed."""
         self._left = self._sheet.start[1] if self._sheet.start else 0
         ranges, self._uncomputed = self._sheet.merged_cell_ranges or [], dict[int, list[int]]()
+        self._padded: dict[int, list[tuple[int, int]]] = {}
         if zipfile.is_zipfile(content):
             with zipfile.ZipFile(content) as archive:
+                for row, column, width in padded_cells(archive, position, self._stream):
+                    self._padded.setdefault(row, []).append((column - self._left, width))
                 if "content.xml" in archive.namelist():
                     with archive.open("content.xml") as part:
                         ranges = OdsExtent(self._stream).merges(part, position)

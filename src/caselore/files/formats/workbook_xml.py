@@ -1,4 +1,4 @@
-"""What the workbook parser does not tell, read from the XML: a sheet's extent, formulas, and merged cells in ods."""
+"""What the workbook parser does not tell, read from the XML: a sheet's extent, formulas, zeros, and merges in ods."""
 
 import re
 import zipfile
@@ -11,18 +11,64 @@ _BLOCK_BYTES = 1 << 20
 _CELL_ADDRESS = re.compile(rb"""\sr=["']([A-Za-z]{1,7})(\d{1,12})["']""")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _SAVED_VALUE = re.compile(rb"<(?:\w+:)?v(?: [^<>]*)?(?<!/)>([^<]+)")
+_CELL_STYLE = re.compile(rb"""\ss=["'](\d{1,9})["']""")
+# A format such as 00000 or 000-00-0000. Two zeros are more often a month or an hour than a code.
+_CODE_FORMAT = re.compile(r'0(?:[-\\" ]*0){2,29}(?:;@)?')
 
 
-def uncomputed_formulas(archive: zipfile.ZipFile, position: int) -> list[tuple[int, int, str]]:
-    """The row, column and address of each formula in an xlsx sheet that was saved without its value."""
+def _sheet_part(archive: zipfile.ZipFile, position: int) -> str | None:
+    """The name in the archive of an xlsx sheet."""
     if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= set(archive.namelist()):
-        return []
+        return None
     workbook = archive.read("xl/workbook.xml")
     ids = re.findall(rb"""<(?:\w+:)?sheet [^<>]*?:id=["']([^"']*)""", workbook)
     links = re.findall(rb"<(?:\w+:)?Relationship [^<>]*>", archive.read("xl/_rels/workbook.xml.rels"))
     link = next((link for link in links if position < len(ids) and b'Id="%s"' % ids[position] in link), b"")
     target = re.search(rb'Target="(?:/?xl/)?([^"]*)', link)
-    if not target or (name := f"xl/{target[1].decode()}") not in archive.namelist():
+    return name if target and (name := f"xl/{target[1].decode()}") in archive.namelist() else None
+
+
+def padded_cells(archive: zipfile.ZipFile, position: int, stream: Stream) -> Iterator[tuple[int, int, int]]:
+    """The row, column and number of digits of each cell in an xlsx sheet whose format pads it with zeros."""
+    name = _sheet_part(archive, position)
+    widths = _padded_widths(archive, stream) if name and "xl/styles.xml" in archive.namelist() else []
+    if name is None or not any(widths):
+        return
+    with archive.open(name) as part:
+        for cell in _xlsx_cells(part):
+            if address := _CELL_ADDRESS.match(cell, max(cell.rfind(b" r="), 0)):
+                tag = cell[cell.rfind(b"<", 0, address.start()) : cell.find(b">", address.end())]
+                style = int(found[1]) if (found := _CELL_STYLE.search(tag)) else 0
+                if style < len(widths) and widths[style]:
+                    yield int(address[2]) - 1, _column_number(address[1]) - 1, widths[style]
+
+
+def _padded_widths(archive: zipfile.ZipFile, stream: Stream) -> list[int]:
+    """For each style of cell, the number of digits that it pads to, or 0."""
+    by_format: dict[str | None, int] = {}
+    widths: list[int] = []
+    section = ""
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal section
+        tag = tag.rpartition(":")[2]
+        if tag in ("numFmts", "cellStyleXfs", "cellXfs", "dxfs"):
+            section = tag
+        elif (section, tag) == ("numFmts", "numFmt") and _CODE_FORMAT.fullmatch(attributes.get("formatCode", "")):
+            by_format[attributes.get("numFmtId")] = attributes["formatCode"].count("0")
+        elif (section, tag) == ("cellXfs", "xf"):
+            widths.append(by_format.get(attributes.get("numFmtId"), 0))
+
+    parser = xml_parser(stream)
+    parser.StartElementHandler = start
+    with archive.open("xl/styles.xml") as part:
+        parser.ParseFile(part)
+    return widths
+
+
+def uncomputed_formulas(archive: zipfile.ZipFile, position: int) -> list[tuple[int, int, str]]:
+    """The row, column and address of each formula in an xlsx sheet that was saved without its value."""
+    if (name := _sheet_part(archive, position)) is None:
         return []
     cells = []
     with archive.open(name) as part:
@@ -36,7 +82,7 @@ def uncomputed_formulas(archive: zipfile.ZipFile, position: int) -> list[tuple[i
                     (int(address[2]) - 1, _column_number(address[1]) - 1, (address[1] + address[2]).decode(), saved)
                 )
     # XlsxWriter saves 0 for every formula, and asks for all to be computed on opening.
-    are_zeros = b"fullCalcOnLoad" in workbook and all(cell[3] in (None, b"0") for cell in cells)
+    are_zeros = b"fullCalcOnLoad" in archive.read("xl/workbook.xml") and all(cell[3] in (None, b"0") for cell in cells)
     return [cell[:3] for cell in cells if cell[3] is None or are_zeros]
 
 
