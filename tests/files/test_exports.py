@@ -91,6 +91,8 @@ def test_a_number_shown_with_leading_zeros_keeps_them(tmp_path, memory):
         workbook.active[address].number_format = "00000"
     workbook.save(path := tmp_path / "jobs.xlsx")
     assert next(iter(read(path))) == {"id": "00007", "features": {"office": "01231", "rooms": 3}}
+    found = imported(memory, read(path)).retrieve(features={"office": 1231}, where={"office": 1231})
+    assert [(match.case.id, match.similarity) for match in found.matches] == [("00007", 1)]
     released = [{"id": "7", "features": {"office": 1231, "rooms": 3}}, {"id": "8", "features": {"office": 90210}}]
     assert_not_doubled(memory, path, released)
 

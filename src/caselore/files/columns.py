@@ -113,6 +113,9 @@ class Column:
         """So that a query can give a label as the file does, or as the number that it looks like."""
         if values and all(type(value) is bool for value in values):
             return replace(feature, value_type="boolean")
+        widths = {len(value) if type(value) is str and value.isdecimal() else 0 for value in values}
+        if self.profile.kinds["code"] and len(widths) == 1 and (width := widths.pop()) and not self.exported:
+            return replace(feature, value_type="0" * width)
         is_numeric = self.profile.kinds["number"] and all(type(value) is str for value in values)
         return replace(feature, value_type="text") if is_numeric and not self.exported else feature
 

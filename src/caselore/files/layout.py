@@ -1,7 +1,7 @@
 """Where a table is on a sheet: its header, a row of units, and the columns that are its own."""
 
 from collections import Counter
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from caselore.files.values import Row, classify, count_values, to_text
 
@@ -90,13 +90,18 @@ def pivot_header(top: list[Row]) -> Row | None:
     if not n_index or any(rows[depth][n_index:]) or not all(map(any, body)) or not count_values(body[0]):
         return None
     # In a workbook, the name of a group of columns is only above the first.
-    groups = [list(accumulate(level, lambda last, name: str(name or last), initial=""))[1:] for level in levels[:-1]]
+    groups = [_fill_rightward(level) for level in levels[:-1]]
     is_grouped = all(groups[0]) and len(set(groups[0])) < len(groups[0])
     could_be_data = any(rows[0][:n_index]) and (count_values(levels[-1]) or not any(rows[1][:n_index]))
     if not is_grouped or could_be_data:
         return None
     names = [" ".join(filter(None, map(to_text, parts))) for parts in zip(*groups, levels[-1], strict=True)]
     return top[depth][0], [*rows[depth][:n_index], *names]
+
+
+def _fill_rightward(cells: list[str]) -> list[str]:
+    last = ""
+    return [last := cell or last for cell in cells]
 
 
 def two_level_header(top: list[Row]) -> Row | None:

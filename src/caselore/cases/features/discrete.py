@@ -57,7 +57,8 @@ class Category(Feature):
         weight: How much the feature counts beside the others.
         table: Similarities from 0 to 1 between pairs of labels. An entry holds both ways unless its reverse is given.
         value_type: What the values are, if a query or a filter may spell them otherwise: "boolean" reads "Y" as true,
-            "number" reads "7" as 7, and "text" reads 3.9 as "3.9". A table's columns get this by themselves.
+            "number" reads "7" as 7, "text" reads 3.9 as "3.9", and zeros such as "00000" read 1231 as "01231".
+            A table's columns get this by themselves.
 
     Examples:
         >>> Category(table={"van": {"truck": 0.6}}).similarity("truck", "van")
@@ -70,8 +71,10 @@ class Category(Feature):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.value_type not in (None, "boolean", "number", "text"):
-            raise InputError(f'value_type must be "boolean", "number", "text" or None, not {quote(self.value_type)}.')
+        is_zeros = isinstance(self.value_type, str) and set(self.value_type) == {"0"}
+        if not is_zeros and self.value_type not in (None, "boolean", "number", "text"):
+            expected = '"boolean", "number", "text", zeros or None'
+            raise InputError(f"value_type must be {expected}, not {quote(self.value_type)}.")
         table = validation.json_value(validation.mapping(self.table, "table"), "table")
         for row in table.values():
             for similarity in validation.mapping(row or {}, "A row of the table").values():
@@ -99,6 +102,8 @@ class Category(Feature):
             return BOOLEANS.get(value.strip().lower(), value)
         if self.value_type == "number" and type(value) is str and not is_code(value):
             return value if (number := read_number(value, ".")) is None else number
+        if self.value_type and self.value_type[0] == "0" and type(value) is int:
+            return str(value).zfill(len(self.value_type))
         return str(value) if self.value_type == "text" and validation.is_number(value) else value
 
     def to_dict(self) -> dict[str, Any]:
