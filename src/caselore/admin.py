@@ -368,6 +368,12 @@ def editing(casebook: Casebook, case_id: str) -> Iterator[CaseEdit]:
     credit.rate_after_verdict(casebook, entry, edit.changed_outcome)
 
 
+def count_erased(casebook: Casebook) -> int:
+    """How many cases have ever been erased. What was read before this last rose may hold their text."""
+    with casebook._book.reading() as session:
+        return session.erased
+
+
 def survey_signals(casebook: Casebook) -> Survey:
     """Every curation signal, kept ones too. This reads every case."""
     casebook._tracker.flush()

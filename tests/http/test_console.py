@@ -14,7 +14,8 @@ import caselore.files
 from caselore import Case
 from caselore.garden import Garden
 from caselore.http.access import Gate
-from caselore.http.console import background, case_list
+from caselore.http.console import background, case_list, curation, notes
+from caselore.revise import signals
 
 PAGES = ("overview", "cases", "query", "agents", "queue", "decisions")
 
@@ -225,10 +226,10 @@ def test_a_notes_front_matter_is_offered_once_as_a_filter(client, lore, notes):
 
 
 def test_a_search_of_a_large_casebook_shows_whole_word_matches_until_all_are_found(client, jobs, monkeypatch):
-    release, search = threading.Event(), case_list._search
+    release, search = threading.Event(), case_list.search_entries
     monkeypatch.setattr(background, "LARGE_CASEBOOK", 10)
     monkeypatch.setattr(background, "_WAIT_SECONDS", 0.01)
-    monkeypatch.setattr(case_list, "_search", lambda *arguments: release.wait(60) and search(*arguments))
+    monkeypatch.setattr(case_list, "search_entries", lambda *arguments: release.wait(60) and search(*arguments))
     first = client.get("/console/cases", params={"book": "jobs", "q": "floorboards"})
     release.set()
     assert (first.status_code, "The first matches" in words(first), "Floorboards creak" in words(first)) == (
@@ -237,3 +238,25 @@ def test_a_search_of_a_large_casebook_shows_whole_word_matches_until_all_are_fou
         True,
     )
     assert re.search(r"\d+ active cases? found", words(page(client, "cases", q="floorboards")))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_bound_with_a_time_of_day_narrows_a_whole_day_and_does_not_replace_it(client, lore, order):
+    cases = ({"id": f"d{day}", "problem": "x", "created_at": f"2025-01-0{day}T09:30Z"} for day in (1, 2, 3))
+    lore.casebook("jobs").retain_many(cases)
+    tests, values = ["eq", "gte"][::order], ["2025-01-02", "2024-01-01T00:00"][::order]
+    assert listed(client, page(client, "cases", field=["created_at"] * 2, op=tests, value=values)) == ["d2"]
+
+
+def test_a_short_note_never_becomes_a_huge_page():
+    note = f"[a]: http://example.invalid/{'x' * 4000}\n\n{'[a] ' * 1000}"
+    assert len(notes._render(note)) < 2 * len(note)
+
+
+def test_the_queue_has_a_heading_for_every_kind_of_signal():
+    assert set(curation._SIGNAL_KINDS) >= set(signals._KINDS)
+
+
+def test_asking_again_respells_no_candidate(client, jobs):
+    routing = jobs.route("Dripping pipe", candidates=["ACME"])
+    assert "Route to ACME" in words(page(client, "query", again=routing.id))

@@ -85,10 +85,13 @@ def test_sign_in_leads_only_into_the_console(client, lore, back):
 
 
 def test_read_only_token_is_offered_no_change_and_refused_each(client, lore, jobs):
-    jobs.retire("j02")
+    retired = post(client, "retire", "j02")
     before = list(jobs.export())
     sign_in(client, lore, may_write=False)
-    for response in (page(client, "queue"), page(client, "case", id="j02", done="retire", changed="j02")):
+    confirmed = client.get(retired.url)
+    assert "Undo" in words(retired)
+    assert "Retired case" in words(confirmed)
+    for response in (page(client, "queue"), confirmed):
         assert re.findall(r'method="post" action="([^"]*)"', response.text) == ["/console/sign-out"]
     for action in actions.ACTIONS:
         assert post(client, action, "j02", new="j01", success="yes").status_code == 403
@@ -369,3 +372,65 @@ def test_signing_in_again_comes_back_to_the_form_as_it_was_typed(client, lore, j
     assert 'value="Leaked again"' in back.text
     assert '<option value="no" selected>' in back.text
     assert len(jobs.get("j01").outcomes) == 1
+
+
+def test_a_stale_click_gets_no_undo_of_what_someone_else_did_and_a_double_click_keeps_its_own(client, jobs):
+    jobs.retain({"id": "gate", "problem": "Gate"}, [{"agent": "acme", "key": "k"}])
+    stale = page(client, "case", id="gate")
+    jobs.record_outcome("gate", True, agent="acme", key="k", results={"cost": 90})
+    for action in ("judge", "outcome"):
+        answer = words(form_for(stale, action)(client, success="yes"))
+        assert ("Nothing changed" in answer, "Undo" in answer) == (True, False)
+    retire = form_for(page(client, "case", id="gate"), "retire")
+    assert ["Undo" in words(retire(client)) for _ in range(2)] == [True, True]
+
+
+def test_retract_and_undo_leave_outcomes_of_one_moment_in_their_order(client, jobs):
+    jobs.retain({"id": "gate", "problem": "Gate"}, [{"success": False, "key": "1"}, {"success": True, "key": "2"}])
+    before = jobs.get("gate")
+    for nth in (0, 1):
+        form_for(form_for(page(client, "case", id="gate"), "retract", nth)(client), "restore")(client)
+        assert jobs.get("gate") == before
+
+
+def test_undo_of_a_verdict_works_after_its_outcome_was_withdrawn_and_put_back(client, jobs):
+    jobs.retain({"id": "gate", "problem": "Gate"}, [{"agent": "acme", "key": "k"}])
+    judged = form_for(page(client, "case", id="gate"), "judge")(client, success="yes")
+    form_for(form_for(judged, "retract")(client), "restore")(client)
+    form_for(judged, "revert")(client)
+    assert jobs.get("gate").outcomes[0].success is None
+
+
+def test_a_verdict_is_refused_if_the_unjudged_outcome_has_changed(client, jobs):
+    jobs.retain({"id": "gate", "problem": "Gate"}, [{"agent": "acme", "key": "k", "results": {"cost": 40}}])
+    stale = page(client, "case", id="gate")
+    jobs.record_outcome("gate", agent="acme", key="k", results={"cost": 99})
+    assert form_for(stale, "outcome")(client, success="yes", **{"result.cost": "41"}).status_code == 409
+    assert jobs.get("gate").outcomes[0].results == {"cost": 99}
+
+
+def test_neither_an_old_form_nor_an_old_keep_applies_to_a_new_case_with_the_same_id(client, lore):
+    book = lore.casebook("jobs")
+    book.retain({"id": "gate", "problem": "Gate", "created_at": "2020-01-01"})
+    stale = page(client, "case", id="gate")
+    form_for(page(client, "queue"), "keep")(client)
+    assert not book.signals()
+    book.erase("gate")
+    book.retain({"id": "gate", "problem": "Another gate", "created_at": "2020-01-01"})
+    assert len(book.signals()) == 1
+    assert form_for(stale, "retire")(client).status_code == 409
+
+
+def test_a_kept_report_follows_an_erase_and_a_reinstatement(client, lore, monkeypatch):
+    monkeypatch.setattr(background, "LARGE_CASEBOOK", 2)
+    book = lore.casebook("jobs")
+    for name in ("north", "south", "secret"):
+        case = {"id": name, "features": {"client": name}, "created_at": "2020-01-01"}
+        book.retain(case, [{"agent": "acme", "success": True}])
+    assert "secret" in page(client, "agents").text
+    book.erase("secret")
+    assert "secret" not in page(client, "agents").text
+    retired = post(client, "retire", "north")
+    assert "north" not in page(client, "queue").text
+    form_for(retired, "reinstate")(client)
+    assert "north" in page(client, "queue").text

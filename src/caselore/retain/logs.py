@@ -51,10 +51,20 @@ def to_line(report: Outcome | Feedback, default_key: str | None = None) -> Line:
     )
 
 
-def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *, arrived: bool = False) -> bool:
+def append(
+    session: Session,
+    log: Log,
+    slot: int,
+    new: Line,
+    default_at: int,
+    *,
+    arrived: bool = False,
+    place: int | None = None,
+) -> bool:
     """Store `new` unless it is a retry, and say whether it was stored. Under a known key it is a correction.
 
     `arrived` marks a line that came inside its case's record, as from a file, rather than by a call of its own.
+    `place` is its turn among lines of the same time, if it is not to come last.
     """
 
     def repeats(at: int, body: bytes) -> bool:
@@ -67,7 +77,7 @@ def append(session: Session, log: Log, slot: int, new: Line, default_at: int, *,
         session.rows(f"SELECT at, since, value, body, place {under_key} AND until = ?", slot, new.key, FOREVER)
     )
     if old is None:
-        at, place = default_at if new.at is None else new.at, session.lines
+        at, place = default_at if new.at is None else new.at, session.lines if place is None else place
         # A retracted key comes back from now on, so `as_of` still shows the time without it.
         since = max(at, session.now) if session.rows(f"SELECT 1 {under_key} LIMIT 1", slot, new.key) else at
     else:
@@ -173,11 +183,11 @@ def named_log(name: str) -> Log:
 def restore(session: Session, case_id: str, key: str, log: Log) -> None:
     """Bring back the line that was last retracted under a key. If the key is in force, nothing changes."""
     slot, extra = session.slot(case_id), ", revision, retrieval, asked" if log is FEEDBACK else ""
-    sql = f"SELECT until, at, value, body{extra} FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
+    sql = f"SELECT until, at, value, body, place{extra} FROM {log.table} WHERE book = ? AND slot = ? AND key = ?"
     if (last := first_row(session.rows(f"{sql} ORDER BY line DESC LIMIT 1", slot, key))) is None:
         raise NotFoundError(f"Case {quote(case_id)} has nothing with key {quote(key)} to bring back.")
-    until, at, value, body, *about = last
-    if until != FOREVER and append(session, log, slot, Line(key, at, value, body), at) and about:
+    until, at, value, body, place, *about = last
+    if until != FOREVER and append(session, log, slot, Line(key, at, value, body), at, place=place) and about:
         _describe_feedback(session, *about)
 
 

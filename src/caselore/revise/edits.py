@@ -1,5 +1,7 @@
 """A change to one case, made in the same transaction as the checks that it depends on, and the ways to undo one."""
 
+from itertools import groupby, islice
+
 from caselore.cases import validation
 from caselore.cases.errors import NotFoundError, quote
 from caselore.cases.interchange import ACTIVE, Status
@@ -16,11 +18,13 @@ class CaseEdit:
     Attributes:
         case_id: The case's id.
         changed_outcome: The key of the outcome that was written or withdrawn, if any was.
+        has_written: Whether anything has been changed.
     """
 
     def __init__(self, session: Session, case_id: str) -> None:
         self.case_id = validation.name(case_id, "id")
         self.changed_outcome: str | None = None
+        self.has_written = False
         self._session, self._slot = session, session.slot(self.case_id)
 
     def entry(self) -> Entry:
@@ -38,6 +42,7 @@ class CaseEdit:
         if status.reason is not None:
             validation.text(status.reason, "reason")
         cases.change_status(self._session, self.case_id, status)
+        self.has_written = True
 
     def last_hidden_status(self) -> Status:
         """How the case was last retired or superseded, with the reason and the successor that it had then."""
@@ -66,23 +71,25 @@ class CaseEdit:
     def retract(self, log: str | None, key: str) -> None:
         """Withdraw the record with this key from "outcomes", from "feedback", or with None from both."""
         logs.retract(self._session, self.case_id, key, None if log is None else logs.named_log(log))
-        self.changed_outcome = key
+        self.changed_outcome, self.has_written = key, True
 
     def restore(self, log: str, key: str) -> None:
         """Undo `retract`."""
         logs.restore(self._session, self.case_id, key, logs.named_log(log))
-        self.changed_outcome = key
+        self.changed_outcome, self.has_written = key, True
 
     def set_kept(self, signal_id: str, is_kept: bool) -> None:
         """Say whether someone has decided to live with one of the case's signals."""
         signals.set_kept(self._session, signal_id, is_kept)
+        self.has_written = True
 
     def _append_outcome(self, line: logs.Line) -> str:
         logs.append(self._session, logs.OUTCOMES, self._slot, line, self._session.now)
-        self.changed_outcome = line.key
+        self.changed_outcome, self.has_written = line.key, True
         return line.key
 
     def _outcome_versions(self, key: str) -> list[logs.Line]:
-        """The last three lines that were stored under an outcome's key, the latest first."""
-        sql = "SELECT key, at, value, body FROM outcomes WHERE book = ? AND slot = ? AND key = ?"
-        return [logs.Line(*row) for row in self._session.rows(f"{sql} ORDER BY line DESC LIMIT 3", self._slot, key)]
+        """The last three versions of an outcome, the latest first. A line that was restored repeats the one before."""
+        sql = "SELECT key, at, value, body FROM outcomes WHERE book = ? AND slot = ? AND key = ? ORDER BY line DESC"
+        lines = (logs.Line(*row) for row in self._session.rows(sql, self._slot, key))
+        return [line for line, _ in islice(groupby(lines), 3)]

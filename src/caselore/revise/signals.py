@@ -25,7 +25,7 @@ _KINDS = ("NEVER_RETRIEVED", "HIGH_RETRIEVAL_LOW_QUALITY", "STALE", "NEVER_CITED
 # By default, a case is reported for going unused from this age, and is stale when it has not been found for this long.
 MIN_DAYS, STALE_DAYS = 30, 90
 # How the key starts under which a casebook's state notes a signal that someone has decided to live with.
-_KEPT_PREFIX = "console.kept."
+_KEPT_PREFIX = "signals.kept."
 # A case is of low quality if it has enough ratings to tell, and most of them are low.
 _MIN_RATINGS = 3
 _MIN_LOW_SHARE = 0.7
@@ -149,7 +149,7 @@ def compact(book: Book, keep_days: float) -> int:
 def find_signals(session: Session, min_days: float, stale_days: float) -> list[Signal]:
     """The signals that nobody has decided to live with, by kind and then id."""
     found, kept = _all_signals(session, min_days, stale_days), _kept_ids(session)
-    return [signal for signal in found if _signal_id(signal) not in kept] if kept else found
+    return [signal for signal_id, signal in _by_id(session, found).items() if signal_id not in kept] if kept else found
 
 
 class Survey(NamedTuple):
@@ -162,7 +162,7 @@ class Survey(NamedTuple):
 def survey(session: Session) -> Survey:
     """Look at every case, with the default ages."""
     found = _all_signals(session, MIN_DAYS, STALE_DAYS)
-    return Survey({_signal_id(signal): signal for signal in found}, session.seq)
+    return Survey(_by_id(session, found), session.seq)
 
 
 def split_survey(session: Session, earlier: Survey) -> tuple[dict[str, Signal], dict[str, Signal]]:
@@ -192,10 +192,16 @@ def _kept_ids(session: Session) -> set[str]:
     return {key.removeprefix(_KEPT_PREFIX) for (key,) in rows}
 
 
-def _signal_id(signal: Signal) -> str:
-    """Stands for a case and the reason to look at it. It is a hash, so that the id of an erased case is not kept."""
-    reason = signal.case_id, signal.kind, signal.evidence.get("of"), signal.evidence.get("low_ratings")
-    return hashlib.sha256(validation.encode_json(reason)).hexdigest()[:16]
+def _by_id(session: Session, signals: list[Signal]) -> dict[str, Signal]:
+    """An id stands for one revision of a case and the reason to look at it. It is a hash, and so keeps no case's id."""
+    sql = "SELECT id, slot, revision FROM cases WHERE book = ? AND status = ?"
+    revisions = {case_id: revision for case_id, *revision in session.rows(sql, ACTIVE)}
+
+    def signal_id(signal: Signal) -> str:
+        reason = revisions[signal.case_id], signal.kind, signal.evidence.get("of"), signal.evidence.get("low_ratings")
+        return hashlib.sha256(validation.encode_json(reason)).hexdigest()[:16]
+
+    return {signal_id(signal): signal for signal in signals}
 
 
 def _all_signals(session: Session, min_days: float, stale_days: float) -> list[Signal]:

@@ -6,7 +6,7 @@ The console keeps no session, so a form's address says what the page showed:
 - `casebook` is `Visit.casebook_id`. A form is refused if the name now means another casebook, as another tenant's.
 - `version` is `version_of` the case, and of the outcome or rating if one is named. It is compared in the transaction
   that makes the change. If it differs, the form is refused, unless the change has already been made: a form that is
-  sent twice finds the case changed by itself.
+  sent twice finds the case changed by itself. If someone else made that change, there is no Undo.
 - `back` is the page to return to, and `position` the case's place in that page's list.
 
 After a change, the address of the page returned to has `done`, the action's name, and the parameters above as
@@ -14,6 +14,7 @@ After a change, the address of the page returned to has `done`, the action's nam
 like any other. Nothing that was typed is ever in an address: an Undo reads what it restores from the case's history.
 """
 
+import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -29,12 +30,16 @@ from caselore.cases.interchange import ACTIVE, RETIRED, SUPERSEDED, Status
 from caselore.cases.parser import Parser, parse_verdict
 from caselore.http.console import background, forms
 from caselore.http.console.pages import Visit, digest, redirect, safe_return_url
+from caselore.retrieve.arrays import LruCache
 
 _OUTCOMES, _FEEDBACK = "outcomes", "feedback"
 # Values of the outcome form's lists.
 _NOT_JUDGED, _NEW_OUTCOME = "none", "new"
 # The parameters of an action's address that its confirmation and its Undo need too.
 _TARGET_PARAMS = ("log", "key", "signal", "position")
+# By a digest of each recent form, the version that it left, so that its second sending can offer the same Undo.
+_versions_left = LruCache(1000)
+_versions_lock = threading.Lock()
 
 
 class ChangedError(InputError):
@@ -43,7 +48,7 @@ class ChangedError(InputError):
 
 def version_of(entry: Entry, record: Outcome | Feedback | None = None) -> str:
     """Stands for a case's content and status, and for one of its outcomes or ratings if that is what a form changes."""
-    return digest(entry.revision, entry.status, entry.superseded_by, entry.reason, record)
+    return digest(entry.case, entry.revision, entry.status, entry.superseded_by, entry.reason, record)
 
 
 def unjudged_outcomes(entry: Entry) -> dict[str, Outcome]:
@@ -234,10 +239,14 @@ class _RecordOutcome(Action):
             raise InputError("There is nothing to record. Choose a verdict, or fill in a field.")
         self._chosen = fields.get("applies_to")
         self._shown_unjudged = visit.form["unjudged"].split() if "unjudged" in visit.form else None
+        self._shown_versions = visit.form["unjudged_versions"].split() if "unjudged_versions" in visit.form else None
 
     def apply(self, edit: CaseEdit) -> None:
         entry = edit.entry()
         if unjudged := self._outcome_to_complete(entry):
+            is_as_shown = self._shown_versions is None or version_of(entry, unjudged) in self._shown_versions
+            if unjudged.success is None and not is_as_shown:
+                raise ChangedError("The unjudged outcome has changed since you opened the page, as shown below.")
             _complete(edit, unjudged, self._typed)
             self.name, key = _Judge.name, str(unjudged.key)
         elif (sent := next((old for old in entry.outcomes if old.key == self._typed.key), None)) is None:
@@ -337,11 +346,26 @@ def apply(visit: Visit, name: str) -> Response:
                 f"at revision {entry.revision}, as shown below."
             )
         new_version = version_of(edit.entry(), action.record(edit))
-    background.invalidate(visit.book, background.SCAN_TOPIC)
+        is_own_change = _is_own_change(visit, name, new_version, edit.has_written)
+    background.invalidate(visit, background.SCAN_TOPIC)
+    if isinstance(action, _Reinstate):
+        # A survey that was made while the case was hidden lacks it.
+        background.invalidate(visit, background.SIGNALS_TOPIC)
     back = safe_return_url(visit.params.get("back"), visit.url("case", id=case_id))
-    done = {"id": case_id, "casebook": visit.casebook_id, "version": new_version, **action.target}
+    done = {"id": case_id, "casebook": visit.casebook_id, **action.target}
+    done |= {"version": new_version} if is_own_change else {}
     confirmation = urlencode({"done": action.name} | {f"done.{param}": value for param, value in done.items()})
     return redirect(f"{back}{'&' if '?' in back else '?'}{confirmation}#done")
+
+
+def _is_own_change(visit: Visit, name: str, version: str, has_written: bool) -> bool:
+    """Whether this form brought the case to this version, now or when it was first sent."""
+    form = digest(visit.casebook_id, name, list(visit.params.items()), dict(visit.form))
+    with _versions_lock:
+        if has_written:
+            _versions_left.pop(form, None)
+            _versions_left.get_or_make(form, lambda: version)
+        return _versions_left.get(form) == version
 
 
 def action_context(visit: Visit, back: str | None) -> dict[str, Any]:
@@ -368,10 +392,12 @@ def _confirmation(visit: Visit) -> dict[str, Any] | None:
         or params["id"] not in visit.book
     ):
         return None
+    is_own_change = "version" in params
+    words = action.confirmation if is_own_change else "Nothing changed, since that had already been done to"
     return {
-        "words": action.confirmation.format(record=_name_record(visit, params)),
+        "words": words.format(record=_name_record(visit, params)),
         "id": params["id"],
-        "undo": action.undo,
+        "undo": action.undo if is_own_change else None,
         "undo_params": {name: params[name] for name in (*_TARGET_PARAMS, "version") if name in params},
         "position": params.get("position"),
     }

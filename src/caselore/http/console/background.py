@@ -7,11 +7,10 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 from starlette.responses import Response
 
-from caselore import Casebook
+from caselore import admin
 from caselore.http.console.pages import Visit
 from caselore.http.queues import AnyLane
 
@@ -24,11 +23,13 @@ LARGE_CASEBOOK = 5_000
 # How long a page waits for its report before it says that the work is under way.
 _WAIT_SECONDS = 1.0
 _CACHE_MINUTES = 5
-_MAX_CACHED_REPORTS = 16
+# For one casebook and for the server. The oldest go, and if one of those has not yet begun, it never does.
+_MAX_CASEBOOK_REPORTS, _MAX_REPORTS = 16, 256
 # How often a client that is not a browser is told to look for a report again.
 _RELOAD_SECONDS = 1
 # The topic of the reports that list cases. A change to a case makes them out of date.
 SCAN_TOPIC = "scanned cases"
+SIGNALS_TOPIC = "signals"
 
 
 class PendingError(Exception):
@@ -59,7 +60,20 @@ class _Cached(NamedTuple):
     expires: float
 
 
-_jobs: WeakKeyDictionary[Casebook, dict[Key, Future[_Cached]]] = WeakKeyDictionary()
+class _Job(NamedTuple):
+    """A report that is made or under way, and how many cases had been erased when it was asked for."""
+
+    future: Future[_Cached | None]
+    n_erased: int
+
+    @property
+    def has_expired(self) -> bool:
+        is_made = self.future.done() and not self.future.cancelled() and not self.future.exception()
+        return bool(is_made and (cached := self.future.result()) and cached.expires < time.monotonic())
+
+
+# By `Visit.casebook_id` and key, since the server may close a casebook and open it again while a page waits.
+_jobs: dict[tuple[str, Key], _Job] = {}
 _jobs_lock = threading.Lock()
 
 
@@ -78,23 +92,28 @@ def compute(visit: Visit, key: Key, work: Callable[[], T], *, slow: bool = False
     book = visit.book
     if len(book) < LARGE_CASEBOOK and not slow:
         return Report(work())
+    name, n_erased = (visit.casebook_id, key), admin.count_erased(book)
     with _jobs_lock:
-        jobs = _jobs.setdefault(book, {})
-        job = jobs.get(key)
-        if job is None or _has_expired(job):
-            jobs.pop(key, None)
-            # The oldest go. Those under way stay, or asking for one again would queue it twice.
-            for old_key in [old_key for old_key, old in jobs.items() if old.done()][: 1 - _MAX_CACHED_REPORTS]:
-                del jobs[old_key]
+        for old_name, old in list(_jobs.items()):
+            if old.has_expired or (old_name[0] == name[0] and old.n_erased < n_erased):
+                del _jobs[old_name]
+        if name not in _jobs:
+            own = [old_name for old_name in _jobs if old_name[0] == name[0]]
+            for old_name in {*own[: 1 - _MAX_CASEBOOK_REPORTS], *list(_jobs)[: 1 - _MAX_REPORTS]}:
+                del _jobs[old_name]
             lane: AnyLane = "slow" if slow else "report"
-            job = jobs[key] = visit.scheduler.in_background(visit.lore.tenant, lane, book.name, lambda: _run(work))
-    if not wait([job], _WAIT_SECONDS).done:
-        raise PendingError(job)
-    if job.exception():
+            future = visit.scheduler.in_background(visit.lore.tenant, lane, book.name, lambda: _run(name, work))
+            _jobs[name] = _Job(future, n_erased)
+        future = _jobs[name].future
+    if not wait([future], _WAIT_SECONDS).done:
+        raise PendingError(future)
+    if future.exception() or future.result() is None:
         # A failure is shown once, and the next request tries again.
         with _jobs_lock:
-            jobs.pop(key, None)
-    return job.result().report
+            _jobs.pop(name, None)
+    if (cached := future.result()) is None:
+        raise PendingError(future)
+    return cached.report
 
 
 class WaitingPage(Response):
@@ -105,18 +124,19 @@ class WaitingPage(Response):
         self.job = pending.job
 
 
-def invalidate(book: Casebook, topic: str | None = None) -> None:
-    """Drop a casebook's finished reports, or all those whose keys start with `topic`."""
+def invalidate(visit: Visit, topic: str | None = None) -> None:
+    """Drop the casebook's finished reports, or all those whose keys start with `topic`."""
+    casebook_id = visit.casebook_id
     with _jobs_lock:
-        jobs = _jobs.get(book, {})
-        for key in [key for key, job in jobs.items() if (key[0] == topic if topic else job.done())]:
-            del jobs[key]
+        for (owner, key), job in list(_jobs.items()):
+            if owner == casebook_id and (key[0] == topic if topic else job.future.done()):
+                del _jobs[owner, key]
 
 
-def _has_expired(job: Future[_Cached]) -> bool:
-    return job.done() and not job.exception() and job.result().expires < time.monotonic()
-
-
-def _run(work: Callable[[], Any]) -> _Cached:
+def _run(name: tuple[str, Key], work: Callable[[], Any]) -> _Cached | None:
+    """None if the report was dropped while it waited for its turn."""
+    with _jobs_lock:
+        if name not in _jobs:
+            return None
     started_at = datetime.now(UTC)
     return _Cached(Report(work(), started_at), expires=time.monotonic() + 60 * _CACHE_MINUTES)

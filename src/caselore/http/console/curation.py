@@ -50,7 +50,7 @@ class _QueueItem(NamedTuple):
 def queue_page(visit: Visit) -> Response:
     """The casebook's curation signals, one kind at a time."""
     book, start = visit.book, visit.offset()
-    report = background.compute(visit, ("signals",), lambda: admin.survey_signals(book))
+    report = background.compute(visit, (background.SIGNALS_TOPIC,), lambda: admin.survey_signals(book))
     # Even a survey that was kept follows what anyone has since retired, superseded or kept.
     still_open, kept = admin.split_survey(book, report.value)
     by_kind: dict[str, list[tuple[str, Signal]]] = defaultdict(list, {_KEPT: list(kept.items())} if kept else {})

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date, timedelta
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from caselore.cases import validation
 from caselore.cases.errors import Message, did_you_mean, quote, render
 from caselore.cases.filters import TRACK_RECORD
 from caselore.cases.parser import Parser, parse_value
+from caselore.cases.times import to_utc
 from caselore.garden.entries import NOTE_KEYS, SEARCH_FEATURES
 from caselore.http.console import notes
 
@@ -39,21 +40,26 @@ class Filter(NamedTuple):
         return f"{self.field} {OPERATORS.get(self.op, self.op)} {self.value}"
 
 
-class _WithHiddenCases:
-    """A casebook whose `values` also counts retired and superseded cases."""
+class _WithValues:
+    """A casebook as a parser sees it, with another source of the spellings that it knows."""
 
-    def __init__(self, book: Casebook) -> None:
-        self._book = book
+    def __init__(self, book: Casebook, values: Callable[[str], Mapping[Any, int]]) -> None:
+        self._values = values
         self.schema: Schema = book.schema
         self.state: MutableMapping[str, Any] = book.state
 
     def values(self, feature: str, /) -> Mapping[Any, int]:
-        return admin.values(self._book, feature, hidden=True)
+        return self._values(feature)
 
 
 def parser_with_hidden_cases(book: Casebook) -> Parser:
     """A parser that also knows the spellings of retired and superseded cases."""
-    return Parser(_WithHiddenCases(book))
+    return Parser(_WithValues(book, lambda feature: admin.values(book, feature, hidden=True)))
+
+
+def literal_parser(book: Casebook) -> Parser:
+    """A parser that respells nothing, for a question that is to be asked just as it was logged."""
+    return Parser(_WithValues(book, lambda feature: {}))
 
 
 def read_filters(params: QueryParams) -> list[Filter]:
@@ -111,7 +117,7 @@ def parse_filters(filters: Sequence[Filter], schema: Schema, parser: Parser) -> 
         elif operator in ("eq", "ne"):
             conditions.setdefault("in" if operator == "eq" else "nin", []).append(value)
         else:
-            conditions[operator] = value
+            _add_bound(conditions, operator, value)
     return where
 
 
@@ -136,9 +142,17 @@ def _add_span(conditions: dict[str, Any], name: str, operator: str, start: Any, 
     if operator not in OPERATORS:
         raise InputError(f"There is no test {quote(operator)}. Choose one from the list.")
     if (low := {"eq": start, "gte": start, "gt": end}.get(operator)) is not None:
-        conditions["gte"] = max(low, conditions.get("gte", low))
+        _add_bound(conditions, "gte", low)
     if (high := {"eq": end, "lte": end, "lt": start}.get(operator)) is not None:
-        conditions["lt"] = min(high, conditions.get("lt", high))
+        _add_bound(conditions, "lt", high)
+
+
+def _add_bound(conditions: dict[str, Any], operator: str, bound: Any) -> None:
+    """Keep the tighter of two bounds with one test, which a whole day or a rounded figure can give."""
+    if operator in conditions and bound is not None:
+        tighter = max if operator == "gte" else min
+        bound = tighter(bound, conditions[operator], key=lambda end: end if validation.is_number(end) else to_utc(end))
+    conditions[operator] = bound
 
 
 def parse_name(text: str, label: str) -> str:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from caselore import Casebook, Feature
 from caselore.cases.format import format_value
+from caselore.cases.interchange import ACTIVE
 from caselore.cases.parser import members
 from caselore.http.console import background, forms
 from caselore.http.console.forms import Filter
@@ -123,7 +124,7 @@ def _build_grid(book: Casebook, by: str, result: str) -> Grid:
     """Average `result`, or else success, by agent and by value of the feature `by`. Either name may be empty."""
     observations = [
         (members(entry.case.features.get(by)), outcome.agent, float(amount))
-        for entry in book.scan({"case.status": "active"})
+        for entry in book.scan({"case.status": ACTIVE})
         for outcome in entry.outcomes
         if outcome.agent and (amount := outcome.results.get(result) if result else outcome.success) is not None
     ]

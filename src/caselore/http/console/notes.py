@@ -1,11 +1,12 @@
 """A garden's notes as the console shows them: by their title, with their markdown rendered and nothing in it active."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markupsafe import Markup
 
 from caselore import Case, Casebook, Entry
@@ -61,15 +62,20 @@ def read_note(book: Casebook, stored: Entry) -> Note | None:
 
 
 def _render(markdown: str) -> Markup:
-    if len(markdown) > _MAX_RENDERED_CHARS:
+    tokens = _parser().parse(markdown) if len(markdown) <= _MAX_RENDERED_CHARS else None
+    # A reference link repeats its address at each use, so a short note can come to a huge page.
+    if tokens is None or _link_chars(tokens) > _MAX_RENDERED_CHARS:
         return Markup('<p class="prose">{}</p>').format(markdown)
-    tokens = _parser().parse(markdown)
     for token in tokens:
         # The page's policy allows no inline style, which is how a table's columns are aligned.
         token.attrs.pop("style", None)
         if token.type in ("heading_open", "heading_close"):
             token.tag = f"h{min(int(token.tag[1]) + 1, 6)}"
     return Markup(_parser().renderer.render(tokens, _parser().options, {}))
+
+
+def _link_chars(tokens: Sequence[Token]) -> int:
+    return sum(len(str(value)) for token in tokens for child in token.children or () for value in child.attrs.values())
 
 
 class _WebLinksOnly(MarkdownIt):

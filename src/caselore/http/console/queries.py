@@ -60,7 +60,9 @@ def query_page(visit: Visit) -> Response:
         newest = book.retrieve(k=1, track=False).matches
         return page(example=newest[0].case if newest else None)
     try:
-        answer = _answer(book, _read_question(book, form, filters, parser))
+        answer = _answer(
+            book, _read_question(book, form, filters, forms.literal_parser(book) if "again" in visit.params else parser)
+        )
     except (InputError, NotFoundError) as error:
         return page(code=422, refusal=forms.explain(error))
     return page(answer=answer)
@@ -153,6 +155,9 @@ def _logged_form(book: Casebook, decision_id: str) -> dict[str, str]:
     if "like" in query and query["like"] in book:
         fields |= {"like": query["like"], "exactly": "yes"}
     for name, value in query.get("features", {}).items():
+        if name in book.schema.features and book.schema.features[name].traits.text:
+            # A field of one line would drop line breaks, and so join words.
+            value = " ".join(value.split())
         is_exact_as_json = isinstance(value, list | float)
         fields[f"f.{name}"] = json.dumps(value, ensure_ascii=False) if is_exact_as_json else format_value(value)
     if "where" in query:

@@ -144,7 +144,7 @@ def _signed_in(page: Page) -> Handler:
     def answer(visit: Visit) -> Response:
         try:
             if "refresh" in visit.params:
-                background.invalidate(visit.book)
+                background.invalidate(visit)
                 return redirect(visit.current_url())
             return page(visit)
         except background.PendingError as pending:
