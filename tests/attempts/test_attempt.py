@@ -136,6 +136,21 @@ def test_erase_removes_the_queries_of_every_run(book, lore, location):
     assert b"zzthatching" not in files
 
 
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_erase_removes_its_text_from_the_queries_of_an_attempt_that_never_finished(lore, location, is_logged):
+    book = lore.casebook("secrets")
+    book.retain({"id": "secret", "problem": "A private matter"})
+    with book.attempt(like="secret", candidates=["a"]) as attempt:
+        attempt.pause()
+    if is_logged:
+        book.signals()
+    with caselore.open(location) as other:
+        other.casebook("secrets").erase("secret")
+    book.signals()
+    for answer in (attempt.calibration, attempt.routing):
+        assert book.explain(answer.id).query == {"erased": True}
+
+
 def test_precedent_erased_meanwhile_is_not_cited(book):
     with book.attempt(*LEAK, id="new") as attempt:
         book.erase(attempt.precedents[0])

@@ -434,3 +434,11 @@ def test_a_kept_report_follows_an_erase_and_a_reinstatement(client, lore, monkey
     assert "north" not in page(client, "queue").text
     form_for(retired, "reinstate")(client)
     assert "north" in page(client, "queue").text
+
+
+@pytest.mark.parametrize(("action", "undo"), [("retire", "reinstate"), ("retract", "restore")])
+def test_going_back_after_an_undo_confirms_nothing(client, jobs, action, undo):
+    done = form_for(page(client, "case", id="j01"), action)(client)
+    assert "Undo" in words(client.get(done.url))
+    form_for(done, undo)(client)
+    assert "Undo" not in words(client.get(done.url))

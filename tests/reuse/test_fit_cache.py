@@ -415,3 +415,45 @@ def test_the_first_query_may_name_features_and_is_logged_as_asked(memory):
     assert (logged.query, logged.explore) == ({"features": ASKED}, True)
     with pytest.raises(InputError, match="explore"):
         book.route(candidates=["A"], explore="false")
+
+
+def proportional(lore, name, noise, count=400):
+    chance, book = random.Random(1), lore.casebook(name)
+    book.retain_many(
+        {
+            "id": str(size),
+            "features": {"size": size},
+            "outcomes": [{"key": "o", "agent": "AB"[size % 2], "results": {"cost": 10 * size * factor}}],
+        }
+        for size, factor in ((size, chance.uniform(1 - noise, 1 + noise)) for size in range(1, count + 1))
+    )
+    return book
+
+
+@pytest.mark.parametrize(("noise", "count"), [(0.1, 400), (0.3, 400), (0.3, 100)])
+def test_route_and_calibrate_follow_one_trend_through_noise(memory, noise, count):
+    book = proportional(memory, "work", noise, count)
+    assert book.calibrate(None, {"size": 2}).stats["cost"].estimate == pytest.approx(20, rel=0.2)
+    assert book.route(None, {"size": 2}).options[0].results["cost"] == pytest.approx(20, rel=0.2)
+
+
+def test_a_zero_that_is_left_out_does_not_change_the_scale(memory):
+    plain, with_zero = proportional(memory, "plain", 0.3), proportional(memory, "zero", 0.3)
+    with_zero.record_outcome("30", agent="A", key="o", results={"cost": 0})
+    with_zero.calibrate(None, {"size": 30})
+    expected, found = (book.calibrate(like="30").stats["cost"] for book in (plain, with_zero))
+    assert (found.estimate, found.low, found.high) == pytest.approx(
+        (expected.estimate, expected.low, expected.high), rel=0.01
+    )
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.9])
+def test_a_result_that_is_0_or_1_is_estimated_between_them(memory, share):
+    chance, book = random.Random(0), memory.casebook("work")
+    book.retain_many(
+        {"features": {"size": size}, "outcomes": [{"results": {"late": int(chance.random() < share)}}]}
+        for size in range(1, 400)
+    )
+    for size in (50, 200, 900):
+        stat = book.calibrate(None, {"size": size}).stats["late"]
+        assert 0 <= stat.low <= stat.estimate <= stat.high <= 1

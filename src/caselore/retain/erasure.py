@@ -107,7 +107,9 @@ def _forget_queries(session: Session, ids: Collection[str], problems: set[str]) 
     sql = "SELECT id, origin FROM queries WHERE book = ? AND {} IN ({{}})"
     about = select_in(session.tx, sql.format("origin"), (session.book,), list(ids))
     quoting = list(select_in(session.tx, sql.format("problem"), (session.book,), list(map(digest, problems))))
-    gone = {query for query, _ in about} | {query for query, origin in quoting if origin is None}
+    # An attempt that never finished has no case of its own, by which its queries could be erased.
+    stored = session.find(list({origin for _, origin in quoting if origin is not None}))
+    gone = {query for query, _ in about} | {query for query, origin in quoting if origin not in stored}
     session.tx.executemany("DELETE FROM queries WHERE book = ? AND id = ?", [(session.book, query) for query in gone])
     return gone, {query for query, _ in quoting} - gone
 

@@ -103,13 +103,13 @@ def _without_erased_queries(session: Session, decisions: Sequence[Decision]) -> 
     if not decisions or not session.erased:
         return decisions
     erased = erasure.ErasedSince(session, min(decision.answer["seq"] for decision in decisions))
-    absent = erasure.still_erased(
-        session, {decision.query["like"] for decision in decisions if "like" in decision.query}
-    )
+    origins = {decision.query["like"] for decision in decisions if "like" in decision.query}
+    absent, stored = erasure.still_erased(session, origins), session.find(list(origins))
 
     def is_erased(decision: Decision) -> bool:
         origin, problem = decision.query.get("like"), decision.query.get("problem")
-        return origin in absent or erased.covers(origin, problem, decision.answer["seq"], decision.at)
+        own_case = origin if origin in stored else None
+        return origin in absent or erased.covers(own_case, problem, decision.answer["seq"], decision.at)
 
     def cleared(decision: Decision) -> Decision:
         # What the erased cases held is no longer known, so any answer from before may repeat it.

@@ -82,10 +82,8 @@ class Action:
 
     def record(self, edit: CaseEdit) -> Outcome | Feedback | None:
         """The outcome or rating that `target` names, if it is in force."""
-        log: Iterable[Outcome | Feedback] = (
-            edit.feedback() if self.target.get("log") == _FEEDBACK else edit.entry().outcomes
-        )
-        return next((record for record in log if record.key == self.target.get("key")), None)
+        log = edit.feedback() if self.target.get("log") == _FEEDBACK else edit.entry().outcomes
+        return _with_key(log, self.target.get("key"))
 
 
 # Status
@@ -319,7 +317,7 @@ class _Keep(Action):
 
 
 class _Unkeep(_Keep):
-    name, confirmation, undo, is_kept = "unkeep", "Put back in the queue", None, False
+    name, confirmation, undo, is_kept = "unkeep", "Stopped keeping", None, False
 
 
 ACTIONS: dict[str, type[Action]] = {
@@ -393,6 +391,9 @@ def _confirmation(visit: Visit) -> dict[str, Any] | None:
     ):
         return None
     is_own_change = "version" in params
+    if is_own_change and params["version"] != _current_version(visit, params):
+        # The address has been opened again, as by Back, after an Undo or another change.
+        return None
     words = action.confirmation if is_own_change else "Nothing changed, since that had already been done to"
     return {
         "words": words.format(record=_name_record(visit, params)),
@@ -401,6 +402,16 @@ def _confirmation(visit: Visit) -> dict[str, Any] | None:
         "undo_params": {name: params[name] for name in (*_TARGET_PARAMS, "version") if name in params},
         "position": params.get("position"),
     }
+
+
+def _current_version(visit: Visit, params: dict[str, str]) -> str:
+    entry = visit.book.get(params["id"])
+    log = visit.book.feedback(params["id"]) if params.get("log") == _FEEDBACK else entry.outcomes
+    return version_of(entry, _with_key(log, params.get("key")))
+
+
+def _with_key(log: Iterable[Outcome | Feedback], key: str | None) -> Outcome | Feedback | None:
+    return next((record for record in log if record.key == key), None)
 
 
 def _name_record(visit: Visit, params: dict[str, str]) -> str:

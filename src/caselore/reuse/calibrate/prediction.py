@@ -3,6 +3,7 @@
 The estimator's interval comes from the errors made on past cases. It is widened, or withheld, where those are no guide.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,6 +40,8 @@ _MIN_TREND_SHARE = 0.1
 _MIN_VISIBLE_PROBES = 20
 # A table with gaps needs a fit for each of its features, so those are made on fewer probes.
 _FEATURE_PROBES = 200
+# A result that is always 0 or 1 is estimated between those, and with more decimals would show only smoothing.
+_BINARY_DECIMALS = 3
 # An estimate is its precedents' common value when it is this close to it, in standard deviations of the target.
 _SNAP_DISTANCE = 0.05
 
@@ -98,6 +101,7 @@ class _VisibleTarget(NamedTuple):
     trends: Trends
     leaked_parts: set[str]
     is_always_zero: bool
+    is_binary: bool
 
     @classmethod
     def of(cls, view: View, target: str, agent: str | None, eligible: Array, amounts: Array) -> "_VisibleTarget":
@@ -106,11 +110,8 @@ class _VisibleTarget(NamedTuple):
 
         def make() -> _VisibleTarget:
             leaked = _parts_set_by_rules(view, target, rows) if target in view.settings.results else set()
-            return cls(
-                Trends(rows, scale.transform(amounts[rows]), scale),
-                leaked,
-                not (scale.is_log or amounts[eligible].any()),
-            )
+            trends, known = Trends(rows, scale.transform(amounts[rows]), scale), amounts[eligible]
+            return cls(trends, leaked, not known.any(), bool(((known == 0) | (known == 1)).all()))
 
         return fit_cache.cached_by_content(view, (target, agent), (rows, amounts[rows], np.array(scale)), make)
 
@@ -148,6 +149,8 @@ class Target:
         trend = self._visible.trends.on(self._view, block.parts)
         neighbours = block.nearest(self.tuned.k, self.eligible, self.tuned.weights)
         figures, extrapolation = estimator.estimate(block, block.parts, neighbours, self.amounts, trend, coverage)
+        if self._visible.is_binary:
+            figures = figures.clip(0, 1).round(_BINARY_DECIMALS)
         predictions = [self._snapped(*pair, coverage) for pair in zip(figures.tolist(), precedents, strict=True)]
         if leaked := [name for name in block.parts if name in self._visible.leaked_parts]:
             warning = (
@@ -208,19 +211,19 @@ class Target:
 
     def _estimator(self, parts: tuple[str, ...]) -> Estimator | None:
         view, target, agent, tuned = self._view, self.name, self._agent, self.tuned
-        is_result, is_log = target in view.settings.results, self._visible.trends.scale.is_log
+        is_result, scale = target in view.settings.results, self._visible.trends.scale
+        # A case that this query does not see may be 0 or negative, and would put the fit on another scale.
+        lowest = -np.inf if not scale.is_log else 0.0 if scale.offset else math.ulp(0)
 
         def cases(view: View) -> Array:
-            # Another case may be negative where none that this query sees is, and then it has no logarithm.
-            is_usable = target_amounts(view, target, agent) >= (0 if is_log else -np.inf)
-            return np.asarray(cases_of(view, agent) & is_usable)
+            return np.asarray(cases_of(view, agent) & (target_amounts(view, target, agent) >= lowest))
 
         def train(view: View, parts: Sequence[str], pool: Array) -> EstimatorFit:
             n_probes = MAX_PROBES if is_result else _FEATURE_PROBES
             sample = LeaveOneOut.search(view, parts, pool, tuned.k, tuned.weights, n_probes)
             return EstimatorFit.train(view, sample, target_amounts(view, target, agent), tuned.shrinkage)
 
-        key = ("estimator", target, agent, cache_key(tuned), is_log)
+        key = ("estimator", target, agent, cache_key(tuned), lowest)
         shared = [name for name in fit_cache.shared_parts(view, parts, all_features=not is_result) if name != target]
         fit = fit_cache.fitted(view, key, EstimatorFit, cases, train, parts, shared, prepare_for_like=is_result)
         if fit is None:

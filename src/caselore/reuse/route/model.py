@@ -36,8 +36,9 @@ _MAX_TABLE_CELLS = 20_000_000
 _PROPENSITY_KERNEL, _PROPENSITY_SMOOTHING = POWERS.index(4), 10
 # The ridge penalty on standardised slopes: a result must foretell success over about this many outcomes to count.
 _SLOPE_PENALTY = 1000
-# A trend is followed only if it brings the squared error below this share of what it is without.
-_MAX_TREND_LOSS = 0.9
+# A trend is followed only if it brings the squared error below this share of what it is without. It may
+# instead do that for the relative error, as long as the squared error rises by no more than the second factor.
+_MAX_TREND_LOSS, _MAX_TOLERATED_LOSS = 0.9, 1.05
 # A result is wild when it lies this many ranges beyond the range of all but these two tails. Hiding more cases than
 # a tail holds makes a new fit.
 _WILD_RANGES, _TAIL = 3, 0.06
@@ -137,8 +138,16 @@ def _detrended_model(view: View, sample: LeaveOneOut, plain: "OutcomeModel", shr
     scale, trend = found
     relative = observed._replace(values=without_trend(observed.values, trend[observed.cases], scale))
     model = OutcomeModel(sample, relative, False, shrinkage)
-    errors = with_trend(model.predictions, trend[model.probed.cases], scale) - plain.probed.values
-    return model if errors @ errors < _MAX_TREND_LOSS * ((plain.predictions - plain.probed.values) ** 2).sum() else None
+    at_probed, actual = trend[model.probed.cases], plain.probed.values
+    errors = np.array([with_trend(model.predictions, at_probed, scale) - actual, plain.predictions - actual])
+    with_it, without_it = np.square(errors).sum(axis=1)
+    if with_it < _MAX_TREND_LOSS * without_it:
+        return model
+    if not scale.is_log or with_it > _MAX_TOLERATED_LOSS * without_it:
+        return None
+    # Noise in the largest amounts can hide that the smallest are forecast many times too high.
+    with_it, without_it = np.square(without_trend(errors, at_probed, scale)).sum(axis=1)
+    return model if with_it < _MAX_TREND_LOSS * without_it else None
 
 
 class OutcomeModel:
