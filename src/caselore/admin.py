@@ -319,7 +319,7 @@ def decisions(
     casebook: Casebook, limit: int, kind: str | None = None, before: str | None = None
 ) -> list[DecisionSummary]:
     """The latest entries of the retrieval log, the newest first. `before` is the id that the last page ended on."""
-    casebook._tracker.flush()
+    casebook._log_buffer.flush()
     return retrieval_log.latest(casebook._book, limit, kind, before)
 
 
@@ -338,7 +338,7 @@ class DecisionDetails(NamedTuple):
 
 
 def decision_details(casebook: Casebook, decision_id: str) -> DecisionDetails:
-    waiting = casebook._tracker.waiting(decision_id)
+    waiting = casebook._log_buffer.waiting(decision_id)
     with casebook._book.reading() as session:
         decision = retrieval_log.read(session, decision_id, waiting)
     if decision is None:
@@ -376,7 +376,7 @@ def count_erased(casebook: Casebook) -> int:
 
 def survey_signals(casebook: Casebook) -> Survey:
     """Every curation signal, kept ones too. This reads every case."""
-    casebook._tracker.flush()
+    casebook._log_buffer.flush()
     with casebook._book.reading() as session:
         return signals.survey(session)
 

@@ -89,7 +89,7 @@ class Casebook:
         self._embedders = Embedders()
         self._index = indexing(book, self._embedders)
         self._memory = TextMemoryScorer(book)
-        self._tracker = LogBuffer(book)
+        self._log_buffer = LogBuffer(book)
 
     @property
     def schema(self) -> Schema:
@@ -623,13 +623,13 @@ class Casebook:
             min_days: A case younger than this is not reported for going unused.
             stale_days: A case that no query has found for this long is stale.
         """
-        self._tracker.flush()
+        self._log_buffer.flush()
         with self._book.reading() as session:
             return signals.find_signals(session, min_days, stale_days)
 
     def usage(self) -> list[Usage]:
         """Count how often each active case was found, cited and rated, the most useful first."""
-        self._tracker.flush()
+        self._log_buffer.flush()
         return signals.usage(self._book)
 
     def feedback(self, case_id: str) -> list[Feedback]:
@@ -658,7 +658,7 @@ class Casebook:
         Returns:
             How many were dropped.
         """
-        self._tracker.flush()
+        self._log_buffer.flush()
         return signals.compact(self._book, keep_days)
 
     def record_outcome(
@@ -729,7 +729,7 @@ class Casebook:
         """
         given: dict[str, Any] = {"context": context, "retrieval": retrieval, "source": source, "note": note}
         feedback = Feedback(helped=helped, **given, key=key, at=None if at is None else times.to_utc(at, "at"))
-        waiting = self._tracker.waiting(feedback.retrieval) if feedback.retrieval else None
+        waiting = self._log_buffer.waiting(feedback.retrieval) if feedback.retrieval else None
         with self._book.writing() as session:
             slot = session.slot(validation.name(case_id, "case_id"))
             retrieval_log.record_feedback(session, slot, feedback, waiting)
@@ -805,7 +805,7 @@ class Casebook:
             id: A case's id, or several.
         """
         ids = validation.names(id, "id")
-        self._tracker.flush(wait=None)
+        self._log_buffer.flush(wait=None)
         with self._book.writing() as session:
             erasure.erase(session, ids)
         try:
@@ -832,7 +832,7 @@ class Casebook:
         Raises:
             NotFoundError: The query was not tracked, or has been compacted away.
         """
-        waiting = self._tracker.waiting(id := validation.name(id, "id"))
+        waiting = self._log_buffer.waiting(id := validation.name(id, "id"))
         with self._book.reading() as session:
             if (decision := retrieval_log.read(session, id, waiting)) is None:
                 raise NotFoundError(f"{session.label} has no retrieval {quote(id)}. Untracked queries are not kept.")
@@ -935,10 +935,10 @@ class Casebook:
             with self._book.writing() as session:
                 retrieval_log.write(session, [decision])
         elif decision:
-            self._tracker.add(decision)
+            self._log_buffer.add(decision)
 
     def _close(self) -> None:
-        self._tracker.close()
+        self._log_buffer.close()
         self._index.close()
 
 

@@ -225,7 +225,7 @@ class Lore:
     def _flush(self) -> None:
         """Write the retrievals that are still buffered."""
         for opened in list(self._casebooks.values()):
-            opened.casebook._tracker.flush()
+            opened.casebook._log_buffer.flush()
 
     def _drop_indexes(self, replaced: Sequence[books.Identity]) -> None:
         """Remove the indexes of the casebooks that a restore has replaced."""
@@ -274,7 +274,7 @@ class _OpenCasebook:
 
     def __init__(self, casebook: Casebook) -> None:
         self.casebook = casebook
-        self._resources = _Resources(casebook._book, casebook._tracker, casebook._index)
+        self._resources = _Resources(casebook._book, casebook._log_buffer, casebook._index)
         self._finalizer = weakref.finalize(casebook, self._resources.release_when_collected)
 
     def close(self) -> None:

@@ -100,7 +100,7 @@ def test_a_large_routing_names_the_same_precedents_after_erasing_and_compacting(
 def test_compacting_removes_all_of_a_large_answer(book):
     among_sixty(book, 8)
     retrieval = book.retrieve("w1 w2 w3 w4 w5", k=170)
-    book._tracker.flush()
+    book._log_buffer.flush()
     assert stored(book, "answer_tails", "id") == [retrieval.id]
     assert book.explain(retrieval.id).matches == retrieval.matches
     assert book.compact(0) == 1

@@ -95,7 +95,7 @@ class RemoteLore(Lore):
 class RemoteCasebook(Casebook):
     """A casebook on a server. Only the members that are more than one operation's request are written out here."""
 
-    _book = _index = _tracker = _memory = _embedders = property(_needs_the_database)
+    _book = _index = _log_buffer = _memory = _embedders = property(_needs_the_database)
 
     def __init__(self, name: str, transport: Transport) -> None:
         self.name = validation.name(name, "A casebook's name")

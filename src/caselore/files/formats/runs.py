@@ -23,7 +23,7 @@ from caselore.files.documents import read_values
 from caselore.files.formats import Format
 from caselore.files.options import Options, find_column, role_argument
 from caselore.files.runs import chats, traces, transcripts
-from caselore.files.runs.conversations import USER, Run, Skipped, ToolCall, Utterance
+from caselore.files.runs.conversations import USER, LoggedRun, Skipped, ToolCall, Utterance
 from caselore.files.runs.spans import is_traces
 from caselore.files.source import Source
 from caselore.files.streams import FileError, Stream
@@ -172,7 +172,7 @@ class _Importer:
         self._is_verdict: dict[str, bool] = {}
         self._feature_names = [*options.types, *options.weights, *options.declared_features()]
 
-    def add(self, run: Run, skipped: Skipped) -> None:
+    def add(self, run: LoggedRun, skipped: Skipped) -> None:
         fields = _flatten(run.fields) | _flatten(run.meta)
         if len(self._field_names) < limits.COLUMNS:
             self._field_names |= dict.fromkeys(fields)
@@ -202,7 +202,7 @@ class _Importer:
         """The value of the field that the caller named for a role."""
         return _lookup(fields, self.named[role]) if role in self.named else None
 
-    def _case(self, run: Run, fields: dict[str, Any], problem: Any) -> dict[str, Any]:
+    def _case(self, run: LoggedRun, fields: dict[str, Any], problem: Any) -> dict[str, Any]:
         calls = run.conversation.calls
         if len(calls) > _MAX_STEPS:
             self.stream.note(f"Runs of more than {_MAX_STEPS:,} steps keep only their first and last ones.")
@@ -229,7 +229,7 @@ class _Importer:
                     return self.capture.value(plain)
         return self.capture.excerpt(as_text(value), _MAX_TEXT_CHARS)
 
-    def _case_id(self, run: Run, named_id: Any) -> str | None:
+    def _case_id(self, run: LoggedRun, named_id: Any) -> str | None:
         """The run's id, or None if a later state of this run has been seen. Different runs never share one."""
         if "id" in self.named and named_id is None and self._has_field(self.named["id"]):
             raise InputError(f"the run has no {quote(self.named['id'])}, which is its id.")
@@ -255,7 +255,7 @@ class _Importer:
         self._seen[key] = (number, _Version(len(events), _digest(events), _digest(events[:-1])))
         return key if number == 1 else f"{key}-{number}"
 
-    def _is_copy(self, key: str, run: Run) -> bool:
+    def _is_copy(self, key: str, run: LoggedRun) -> bool:
         """Whether a run is an earlier state of the stored one with its id: its steps are the first of that one's."""
         row = self._db.execute("SELECT content FROM cases WHERE id = ?", (key,)).fetchone()
         stored = pickle.loads(row[0])[0] if row else {}
@@ -266,7 +266,7 @@ class _Importer:
     def _has_field(self, name: str) -> bool:
         return _lookup(dict.fromkeys(self._field_names, True), name) is not None
 
-    def _outcome(self, run: Run, fields: dict[str, Any]) -> dict[str, Any]:
+    def _outcome(self, run: LoggedRun, fields: dict[str, Any]) -> dict[str, Any]:
         success = self._field(fields, "success")
         if success is not None and (verdict := _read_verdict(success)) is None:
             raise InputError(
@@ -296,7 +296,7 @@ class _Importer:
                 sample.append(value)
         return features
 
-    def _meta(self, run: Run, fields: dict[str, Any]) -> dict[str, Any]:
+    def _meta(self, run: LoggedRun, fields: dict[str, Any]) -> dict[str, Any]:
         taken = {*(name for _, name in self.options.roles), *self._feature_names, "id", "agent", "model"}
         short = (
             (name, value)
@@ -309,7 +309,7 @@ class _Importer:
         masked: dict[str, Any] = self.capture.value(kept)
         return masked
 
-    def _time(self, run: Run, fields: dict[str, Any]) -> str | None:
+    def _time(self, run: LoggedRun, fields: dict[str, Any]) -> str | None:
         if (named := self._field(fields, "date")) is None:
             return _read_time(run.started)
         return _read_time(named) or literals.parse_date(as_text(named), self.options.date_order)

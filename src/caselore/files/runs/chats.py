@@ -7,7 +7,7 @@ from caselore.files.runs.conversations import (
     ASSISTANT,
     SYSTEM,
     USER,
-    Run,
+    LoggedRun,
     Skipped,
     count_tokens,
     first_of,
@@ -37,9 +37,9 @@ def message_keys(values: list[Any]) -> set[str]:
     return {key for record in records for key in record if _is_message_list(record[key])} or {"role", "content"}
 
 
-def read_chats(values: Iterable[tuple[int, Any]], skipped: Skipped, id_field: str | None) -> Iterator[Run]:
+def read_chats(values: Iterable[tuple[int, Any]], skipped: Skipped, id_field: str | None) -> Iterator[LoggedRun]:
     """The runs in a log. Messages on lines of their own are grouped by `id_field`, or by a field named like an id."""
-    open_runs: dict[str | None, Run] = {}
+    open_runs: dict[str | None, LoggedRun] = {}
     for line, value in values:
         if _holds_runs(value):
             yield from _whole_runs(value, line, skipped)
@@ -55,7 +55,7 @@ def read_chats(values: Iterable[tuple[int, Any]], skipped: Skipped, id_field: st
         if run and key is None and role_of(message) == SYSTEM and run.conversation.said_by(ASSISTANT):
             yield run
             run = None
-        run = run or Run(line=line, id=key, started=first_of(value, *_TIME_FIELDS))
+        run = run or LoggedRun(line=line, id=key, started=first_of(value, *_TIME_FIELDS))
         # A line with no message may still tell of its run, as a last one with the verdict does.
         if not run.conversation.add_message(message) and (key is None or "type" in value or "role" in value):
             skipped.add("record that is no chat message", line)
@@ -69,7 +69,7 @@ def read_chats(values: Iterable[tuple[int, Any]], skipped: Skipped, id_field: st
         yield run
 
 
-def _whole_runs(value: Any, line: int, skipped: Skipped) -> Iterator[Run]:
+def _whole_runs(value: Any, line: int, skipped: Skipped) -> Iterator[LoggedRun]:
     if _is_message_list(value):
         yield _run({}, value, line, skipped)
     elif isinstance(value, dict) and (found := _find_messages(value)):
@@ -82,13 +82,13 @@ def _whole_runs(value: Any, line: int, skipped: Skipped) -> Iterator[Run]:
                 skipped.add("record that is no chat message", line)
 
 
-def _run(record: dict[str, Any], messages: list[Any], line: int, skipped: Skipped) -> Run:
+def _run(record: dict[str, Any], messages: list[Any], line: int, skipped: Skipped) -> LoggedRun:
     request: dict[str, Any] = next((record[key] for key in _REQUEST_KEYS if isinstance(record.get(key), dict)), {})
     response = record["response"] if isinstance(record.get("response"), dict) else record
     response = response["body"] if isinstance(response.get("body"), dict) else response
     fields = {name: value for name, value in record.items() if value is not messages}
     run_id = first_of(record, *ID_FIELDS)
-    run = Run(line=line, id=None if run_id is None else str(run_id), fields=fields, meta=fields)
+    run = LoggedRun(line=line, id=None if run_id is None else str(run_id), fields=fields, meta=fields)
     run.started = first_of(record, *_TIME_FIELDS)
     for message in (*messages, *_replies(response, messages)):
         if run.conversation.add_message(message):
@@ -109,7 +109,7 @@ def _replies(response: dict[str, Any], messages: list[Any]) -> list[Any]:
     return [response] if is_message(response) else []
 
 
-def _note_reply(run: Run, message: dict[str, Any]) -> None:
+def _note_reply(run: LoggedRun, message: dict[str, Any]) -> None:
     run.model = _text(message.get("model")) or run.model
     run.tokens += count_tokens(first_of(message, "usage", "usage_metadata"))
 

@@ -200,7 +200,7 @@ class Conversation:
 
 
 @dataclass(kw_only=True)
-class Run:
+class LoggedRun:
     """One piece of work, as a log tells of it.
 
     Attributes:

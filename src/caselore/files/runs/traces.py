@@ -19,7 +19,7 @@ from caselore.files.runs.conversations import (
     ASSISTANT,
     USER,
     Conversation,
-    Run,
+    LoggedRun,
     Skipped,
     ToolCall,
     Utterance,
@@ -53,7 +53,7 @@ class Traces:
                 row = (span.trace, span.id, span.start, pickle.dumps((skipped.file, span)))
                 self._db.execute("INSERT OR REPLACE INTO spans VALUES (?, ?, ?, ?)", row)
 
-    def runs(self, skipped: Skipped) -> Iterator[Run]:
+    def runs(self, skipped: Skipped) -> Iterator[LoggedRun]:
         """A run for each trace, the earliest first."""
         # Where nothing wraps an agent's loop in a span, each call of the model is a trace. Their first tool call
         # shows that they are one run, and the last has all of it.
@@ -80,7 +80,7 @@ class Traces:
         self._db.close()
 
 
-def _trace_run(spans: list[Span]) -> tuple[Run | None, bool]:
+def _trace_run(spans: list[Span]) -> tuple[LoggedRun | None, bool]:
     """The run that a trace's spans tell of, and whether its first request already had tool results."""
     model_calls = [span for span in spans if span.is_model_call]
     exchanges = {span.id: exchange for span in model_calls if (exchange := _exchange(span))}
@@ -108,7 +108,9 @@ def _trace_run(spans: list[Span]) -> tuple[Run | None, bool]:
     for span in reversed(spans):
         fields |= span.attributes
     models = (span.get(*MODEL_KEYS) for span in (*reversed(with_messages), *reversed(model_calls)))
-    run = Run(conversation=conversation, line=spans[0].line, id=spans[0].trace, problem=thread_problem(first.requests))
+    run = LoggedRun(
+        conversation=conversation, line=spans[0].line, id=spans[0].trace, problem=thread_problem(first.requests)
+    )
     run.model = next((model for model in models if isinstance(model, str)), None)
     run.tokens = sum(map(_tokens, _innermost([span for span in model_calls if _tokens(span)], spans)))
     run.started = spans[0].start or None

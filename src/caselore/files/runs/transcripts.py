@@ -12,7 +12,7 @@ from caselore.cases.times import to_iso
 from caselore.files.runs.conversations import (
     ASSISTANT,
     USER,
-    Run,
+    LoggedRun,
     Skipped,
     content_text,
     count_tokens,
@@ -72,12 +72,12 @@ class _Thread:
     """Cuts a session's messages into runs. It looks only backward, so a longer log gives the same runs and more."""
 
     def __init__(self) -> None:
-        self.run: Run | None = None
+        self.run: LoggedRun | None = None
         self.count = 0
         self._requests: list[str] = []
         self._calls_before_prompt = 0
 
-    def add_prompt(self, text: str, line: int) -> Run | None:
+    def add_prompt(self, text: str, line: int) -> LoggedRun | None:
         """Take in what the user typed, and give the new run if it starts one."""
         if self.run and self._continues(self.run, text):
             self._calls_before_prompt = len(self.run.conversation.calls)
@@ -86,11 +86,11 @@ class _Thread:
         self._calls_before_prompt = 0
         self._requests.append(text)
         del self._requests[_REMEMBERED_REQUESTS:-_REMEMBERED_REQUESTS]
-        self.run, self.count = Run(line=line, problem=thread_problem(self._requests)), self.count + 1
+        self.run, self.count = LoggedRun(line=line, problem=thread_problem(self._requests)), self.count + 1
         self.run.conversation.say(USER, text)
         return self.run
 
-    def _continues(self, run: Run, text: str) -> bool:
+    def _continues(self, run: LoggedRun, text: str) -> bool:
         """Whether a prompt is a nod, or the user's help with a step that has just failed."""
         calls = run.conversation.calls
         has_new_calls = len(calls) > self._calls_before_prompt
@@ -99,7 +99,7 @@ class _Thread:
         return bool(is_stuck) or (has_task and count_words(text) < _MIN_REQUEST_WORDS and not text.startswith("/"))
 
 
-def read_claude_code(values: Iterable[tuple[int, Any]], skipped: Skipped) -> Iterator[Run]:
+def read_claude_code(values: Iterable[tuple[int, Any]], skipped: Skipped) -> Iterator[LoggedRun]:
     """The runs in a Claude Code transcript. A subagent's work is a run of its own."""
     threads: dict[tuple[str, ...], _Thread] = {}
     # A reply has a line for each of its blocks, and each repeats the usage so far.
@@ -136,7 +136,7 @@ def read_claude_code(values: Iterable[tuple[int, Any]], skipped: Skipped) -> Ite
     yield from (thread.run for thread in threads.values() if thread.run)
 
 
-def read_codex(values: Iterable[tuple[int, Any]], skipped: Skipped) -> Iterator[Run]:
+def read_codex(values: Iterable[tuple[int, Any]], skipped: Skipped) -> Iterator[LoggedRun]:
     """The runs in a Codex rollout. Early versions wrote each item bare, and later ones under "payload"."""
     thread, session, model, total_tokens = _Thread(), dict[str, Any](), None, 0
     for line, record in values:
