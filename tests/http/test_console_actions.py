@@ -442,3 +442,12 @@ def test_going_back_after_an_undo_confirms_nothing(client, jobs, action, undo):
     assert "Undo" in words(client.get(done.url))
     form_for(done, undo)(client)
     assert "Undo" not in words(client.get(done.url))
+
+
+def test_a_past_routing_marks_a_retired_case_that_only_one_of_its_options_names(client, jobs):
+    routing = jobs.route("Dripping pipe", {"trade": "plumbing"}, candidates=["acme", "flowright"])
+    nearest = {match.case.id for match in routing.precedents}
+    other = next(case_id for option in routing.options for case_id in option.precedents if case_id not in nearest)
+    assert "have changed since" not in words(page(client, "decision", id=routing.id))
+    jobs.retire(other)
+    assert f"have changed since: {other} (retired)" in words(page(client, "decision", id=routing.id))

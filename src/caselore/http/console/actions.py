@@ -339,6 +339,8 @@ def apply(visit: Visit, name: str) -> Response:
             action.apply(edit)
         elif not action.is_done(edit):
             successor = f" by {quote(entry.superseded_by)}" if entry.superseded_by else ""
+            if isinstance(action, _RecordAction):
+                raise ChangedError("This case or that row of it has changed since you opened the page, as shown below.")
             raise ChangedError(
                 f"This case has changed since you opened the page. It is now {entry.status}{successor}, "
                 f"at revision {entry.revision}, as shown below."

@@ -1,17 +1,21 @@
 """The pages of past decisions: the list of them with their answers, and each one as it was decided."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from starlette.responses import Response
 
 from caselore import Calibration, Casebook, Explanation, Match, NotFoundError, Plan, Routing, Suggestion, admin
 from caselore.admin import DecisionSummary
 from caselore.cases.format import abbreviate, estimates_to_show, pluralize
+from caselore.cases.interchange import ACTIVE
 from caselore.http.console import answers, forms, options
 from caselore.http.console.case_list import current_entries
 from caselore.http.console.options import KINDS, MAX_MATCHES
 from caselore.http.console.pages import PAGE_SIZE, Visit, format_estimate, percent
 
+# Enough for five precedents of each of sixty agents.
+_MAX_CHECKED_CASES = 300
 # A line of the list names this many cases or estimates, and is cut at this length.
 _FEW, _MAX_ANSWER_CHARS = 3, 120
 
@@ -85,8 +89,23 @@ def decision_page(visit: Visit) -> Response:
         questions=details.questions,
         matches=matches,
         changes=_changes_since(book, matches[:MAX_MATCHES]),
+        other_changes=_changes_to_named_cases(book, answer, decision.at, matches),
         limit=MAX_MATCHES,
     )
+
+
+def _changes_to_named_cases(book: Casebook, answer: object, at: datetime, matches: Sequence[Match]) -> dict[str, str]:
+    """What has become of the cases that an answer names by id alone, as each agent's own precedents are."""
+    parts = (*getattr(answer, "options", ()), *getattr(answer, "stats", {}).values(), *getattr(answer, "changes", ()))
+    shown = {match.case.id for match in matches}
+    named = dict.fromkeys(case_id for part in parts for case_id in part.precedents if case_id not in shown)
+    changes = {}
+    for entry in current_entries(book, list(named)[:_MAX_CHECKED_CASES]):
+        if entry.status != ACTIVE:
+            changes[str(entry.case.id)] = entry.status
+        elif any(outcome.at and outcome.at > at for outcome in entry.outcomes):
+            changes[str(entry.case.id)] = "a new outcome"
+    return changes
 
 
 def _changes_since(book: Casebook, matches: Sequence[Match]) -> dict[str | None, list[str]]:
