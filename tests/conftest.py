@@ -1,3 +1,5 @@
+import compileall
+import gc
 import inspect
 import os
 import shutil
@@ -45,6 +47,16 @@ def pytest_configure(config):
     if can_execute and shutil.disk_usage(MEMORY_FOLDER).free >= MIN_FREE_BYTES:
         config.option.basetemp = folder = tempfile.mkdtemp(prefix="caselore-tests-", dir=MEMORY_FOLDER)
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_sessionstart():
+    """Many tests start a new process, and where bytecode is not cached each would compile the package again."""
+    compileall.compile_dir(caselore.__path__[0], quiet=2)
+
+
+def pytest_collection_finish():
+    """The frameworks that the tests import leave millions of objects, which each full collection would visit."""
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
