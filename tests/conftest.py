@@ -1,4 +1,3 @@
-import compileall
 import gc
 import inspect
 import os
@@ -8,6 +7,8 @@ from contextlib import closing, nullcontext
 
 # Set before NumPy loads. The tests run in parallel, and BLAS threads that spin would take each other's cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Many tests start a new process, and without cached bytecode each would compile all that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import pytest
 from caselore_server import CaseloreServer, runs_remotely
@@ -47,11 +48,6 @@ def pytest_configure(config):
     if can_execute and shutil.disk_usage(MEMORY_FOLDER).free >= MIN_FREE_BYTES:
         config.option.basetemp = folder = tempfile.mkdtemp(prefix="caselore-tests-", dir=MEMORY_FOLDER)
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-
-
-def pytest_sessionstart():
-    """Many tests start a new process, and where bytecode is not cached each would compile the package again."""
-    compileall.compile_dir(caselore.__path__[0], quiet=2)
 
 
 def pytest_collection_finish():
